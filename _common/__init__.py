@@ -1,0 +1,1 @@
+"""What every voxwarp package needs: the exception types and safe file writing."""

@@ -1,0 +1,29 @@
+"""The failures that voxwarp expects. Each message is one line that names the input and cause."""
+
+
+class VoxwarpError(Exception):
+    """Base of every expected failure."""
+
+
+class InputError(VoxwarpError, ValueError):
+    """A file or array that can't be used."""
+
+
+class UsageError(VoxwarpError, ValueError):
+    """A wrong call: an unknown name, or options that don't go together."""
+
+
+class ModelError(VoxwarpError):
+    """A model or its weights can't be fetched, read or run."""
+
+
+class DeviceError(VoxwarpError):
+    """The device that was asked for can't be used."""
+
+
+class OutputError(VoxwarpError):
+    """A result can't be written."""
+
+
+class Cancelled(VoxwarpError):
+    """The caller stopped a long call."""

@@ -1,0 +1,42 @@
+"""Where caches live, and writing that never leaves half a file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from .errors import OutputError
+
+
+def cache_dir() -> Path:
+    """`$VOXWARP_CACHE`, or the platform's cache folder. It may not exist yet."""
+    if chosen := os.environ.get("VOXWARP_CACHE"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("voxwarp", appauthor=False)
+
+
+@contextlib.contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield an unused hidden path beside `target` and rename it to `target` on success.
+
+    The path ends in the target's name, so writers can go by its extension. Make a file or a
+    folder there; it is removed if the block fails.
+    """
+    draft = target.with_name(f".{os.urandom(4).hex()}.{target.name[-100:]}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        draft.replace(target)
+    except OSError as error:
+        raise OutputError(f"{target}: can't be written: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            if draft.is_dir():
+                shutil.rmtree(draft)
+            else:
+                draft.unlink()

@@ -1,0 +1,1 @@
+"""A TOML file per model, and its typed schema."""
