@@ -1,0 +1,245 @@
+"""Finds a model's files: in the user's folder, beside the config, in the cache, or by download."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import logging
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from .._common.errors import ModelError, OutputError
+from .._common.files import atomic_path, cache_dir
+from .._common.progress import Monitor
+from ..configs import FileSpec, ModelConfig
+from . import sources
+from .cache import locked
+
+_log = logging.getLogger("voxwarp")
+
+
+def fetch(
+    config: ModelConfig,
+    names: Iterable[str] | None = None,
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    monitor: Monitor | None = None,
+) -> dict[str, Path]:
+    """The paths of the files `names` (all by default), downloaded if they are not cached.
+
+    With `weights`, they are looked up in that folder and nothing is downloaded.
+    """
+    wanted = list(config.files if names is None else names)
+    for name in wanted:
+        if name not in config.files:
+            raise ModelError(f"{config.path}: [files] has no entry {name!r}")
+    try:
+        if weights is not None:
+            return {name: _in_folder(config, name, Path(weights).expanduser()) for name in wanted}
+        return {name: _ensure(config, name, monitor or Monitor()) for name in wanted}
+    except OSError as error:
+        raise ModelError(f"{error.filename or config.name}: {error.strerror or error}") from error
+
+
+def location(config: ModelConfig, name: str) -> Path:
+    """Where `fetch` expects the file, whether it is there or not."""
+    spec = config.files[name]
+    if spec.origin is None:
+        return config.path.parent / os.path.expanduser(spec.path or name)  # noqa: PTH111
+    folder = config.name
+    if not config.built_in:  # two users' configs may well share a name
+        folder += "-" + _short_hash(repr((spec.origin, spec.revision, spec.member)))
+    return cache_dir() / "models" / folder / name
+
+
+def state(config: ModelConfig) -> str:
+    """One of "built in", "cached", "partly cached", "damaged" and "not fetched"."""
+    paths = {name: location(config, name) for name in config.files}
+    present = [name for name, path in paths.items() if path.exists()]
+    if not all(_is_ready(paths[name], config.files[name]) for name in present):
+        return "damaged"
+    if len(present) < len(paths):
+        return "partly cached" if present else "not fetched"
+    return "cached" if any(spec.origin for spec in config.files.values()) else "built in"
+
+
+def stored_bytes(config: ModelConfig) -> int | None:
+    """The files' size on disk, or as the config states it. None if neither is known."""
+    total = 0
+    for name, spec in config.files.items():
+        path = location(config, name)
+        if path.exists():
+            total += sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+        elif spec.size is None:
+            return None
+        else:
+            total += spec.size
+    return total
+
+
+def _ensure(config: ModelConfig, name: str, monitor: Monitor) -> Path:
+    spec, target = config.files[name], location(config, name)
+    if _is_ready(target, spec):
+        return target
+    if spec.origin is None:
+        problem = "differs from the hash in" if target.exists() else "is missing; it is named in"
+        raise ModelError(f"{target}: {problem} {config.path}")
+    source = (spec.origin, spec.revision, spec.hub and (spec.member or name))
+    part = cache_dir() / "downloads" / f"{_short_hash(repr(source))}.part"
+    try:
+        part.parent.mkdir(parents=True, exist_ok=True)
+        with locked(part, monitor):
+            if _is_ready(target, spec):  # another process was quicker
+                return target
+            if target.exists():
+                _log.warning("%s differs from its pinned hash; fetching it again", target)
+            sources.download(spec, name, part, monitor)
+            try:
+                for other in _sharing_download(config, name):
+                    _install(config.files[other], other, part, location(config, other))
+            finally:
+                sources.discard(part)
+    except sources.Unavailable as error:
+        raise ModelError(
+            f"{config.name}: can't fetch {name}: {error}. Put {_describe(spec, name)} at "
+            f"{target}, or pass its folder as --weights"
+        ) from error
+    except (OSError, OutputError) as error:
+        cause = getattr(error.__cause__ or error, "strerror", None) or error
+        raise ModelError(
+            f"{cache_dir()}: can't store {name}: {cause}; set VOXWARP_CACHE to another folder"
+        ) from error
+    return target
+
+
+def _is_archive(spec: FileSpec) -> bool:
+    return bool(spec.wheel or (spec.url and spec.member))
+
+
+def _sharing_download(config: ModelConfig, name: str) -> list[str]:
+    """`name`, and the model's other missing files that the same archive holds."""
+    spec = config.files[name]
+    return [
+        other
+        for other, s in config.files.items()
+        if other == name
+        or (
+            _is_archive(spec)
+            and _is_archive(s)
+            and s.origin == spec.origin
+            and not _is_ready(location(config, other), s)
+        )
+    ]
+
+
+def _install(spec: FileSpec, name: str, download: Path, target: Path) -> None:
+    try:
+        with atomic_path(target) as draft, tempfile.TemporaryDirectory(dir=download.parent) as tmp:
+            file = Path(tmp, "file")
+            if _is_archive(spec):
+                with (
+                    zipfile.ZipFile(download) as archive,
+                    archive.open(spec.member or name) as member,
+                    file.open("wb") as out,
+                ):
+                    shutil.copyfileobj(member, out)
+            else:
+                download.replace(file)
+            if spec.sha256 and (found := sources.sha256_of(file)) != spec.sha256:
+                raise sources.Unavailable(f"its SHA-256 is {found}, not the pinned {spec.sha256}")
+            if spec.unpack:
+                _unpack(file, draft, PurePosixPath(name).name)
+            else:
+                shutil.move(file, draft)
+    except KeyError as error:
+        raise sources.Unavailable(f"the archive has no {spec.member or name}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise sources.Unavailable(f"the download is not a readable zip ({error})") from error
+
+
+def _unpack(file: Path, folder: Path, name: str) -> None:
+    """Unzip into `folder`. A single top folder called `name` is not repeated."""
+    with zipfile.ZipFile(file) as archive:
+        inside = [m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")]
+        strip = all(m.filename.startswith(f"{name}/") for m in inside)
+        folder.mkdir()
+        for member in inside:
+            if strip:
+                member.filename = member.filename.removeprefix(f"{name}/")
+            if member.filename:
+                archive.extract(member, folder)  # drops '..' and drive letters, makes no links
+
+
+def _is_ready(path: Path, spec: FileSpec) -> bool:
+    if spec.unpack:
+        return path.is_dir()
+    if spec.sha256 is None:
+        return path.exists()
+    return path.is_file() and _remembered_sha256(path) == spec.sha256
+
+
+def _remembered_sha256(path: Path) -> str:
+    """A large file is hashed once, and again only when it has changed."""
+    status = path.stat()
+    if status.st_size < 1 << 22:
+        return sources.sha256_of(path)
+    identity = (str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    note = cache_dir() / "hashes" / _short_hash(repr(identity))
+    with contextlib.suppress(OSError):
+        return note.read_text()
+    digest = sources.sha256_of(path)
+    with contextlib.suppress(OutputError), atomic_path(note) as draft:
+        draft.write_text(digest)
+    return digest
+
+
+def _in_folder(config: ModelConfig, name: str, folder: Path) -> Path:
+    spec = config.files[name]
+    path = folder if len(config.files) == 1 and folder.is_file() else _search(folder, name, spec)
+    if not _is_ready(path, spec):
+        _log.warning("%s is not the published %s of %s (its hash differs)", path, name, config.name)
+    return path
+
+
+def _search(folder: Path, name: str, spec: FileSpec) -> Path:
+    if not folder.is_dir():
+        raise ModelError(f"{folder}: the weights folder does not exist")
+    relative = PurePosixPath(name)
+    for layout in (relative, PurePosixPath(spec.member or name)):
+        for start in range(len(layout.parts)):  # the user may have named a folder further in
+            if (path := folder.joinpath(*layout.parts[start:])).exists():
+                return path
+    if spec.unpack and folder.resolve().name == relative.name:
+        return folder
+    found = [
+        path
+        for depth in range(1, 4)
+        for path in sorted(folder.glob("*/" * depth + glob.escape(relative.name)))
+    ]
+    found = [path for path in found if path.as_posix().endswith(f"/{name}")] or found
+    if len(found) > 1:
+        raise ModelError(f"{folder}: has both {found[0]} and {found[1]}; name one's folder")
+    if not found:
+        hint = f"; put {_describe(spec, name)} there" if spec.origin else ""
+        raise ModelError(f"{folder}: has no {name}{hint}")
+    return found[0]
+
+
+def _describe(spec: FileSpec, name: str) -> str:
+    if spec.wheel:
+        text = f"{spec.member or name} from the wheel {spec.wheel}"
+    elif spec.hub:
+        text = f"{spec.member or name} from the Hugging Face repository {spec.hub}"
+    else:
+        text = f"{spec.member} from {spec.url}" if spec.member else str(spec.url)
+    return f"the unpacked {text}" if spec.unpack else text
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

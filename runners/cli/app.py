@@ -1,0 +1,90 @@
+"""The entry points: they assemble the commands and turn failures into a line and an exit code."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from ..._common.errors import Cancelled, UsageError, VoxwarpError
+from . import console
+
+# Each name is a module here with a function of that name. They import their libraries only
+# when called, which keeps `--help` quick.
+_COMMANDS = ("animate", "segment", "optimize", "bench", "doctor")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    from . import models
+
+    app = _application(*_COMMANDS)
+    app.add_typer(models.app, name="models")
+    app.callback()(_root)
+    return _run(app, "voxwarp", argv)
+
+
+def animate_main(argv: Sequence[str] | None = None) -> int:
+    return _run(_application("animate"), "animate", argv)
+
+
+def segment_main(argv: Sequence[str] | None = None) -> int:
+    return _run(_application("segment"), "segment", argv)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print(f"voxwarp {metadata.version('voxwarp')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Animate portraits, segment 3D scans and speed up ONNX models."""
+
+
+def _application(*commands: str) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in commands:
+        if importlib.util.find_spec(f"{__package__}.{name}"):
+            app.command(name)(getattr(importlib.import_module(f"{__package__}.{name}"), name))
+    return app
+
+
+def _run(app: typer.Typer, program: str, argv: Sequence[str] | None) -> int:
+    """0 is success, 1 a failed input, 2 a wrong call, 130 an interruption."""
+    if argv is None and threading.current_thread() is threading.main_thread():
+        # A scheduler's SIGTERM unwinds like Ctrl-C, so that drafts are removed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with console.messages():
+            typer.main.get_command(app).main(args=argv, prog_name=program)
+    except SystemExit as end:
+        return end.code if isinstance(end.code, int) else int(end.code is not None)
+    except (KeyboardInterrupt, Cancelled):
+        return 130
+    except (VoxwarpError, MemoryError) as error:
+        if os.environ.get("VOXWARP_DEBUG"):
+            raise
+        cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        print(f"error: {console.one_line(cause)}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0

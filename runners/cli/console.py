@@ -1,0 +1,155 @@
+"""Messages and progress on standard error; tables and JSON on standard output."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from ..._common.progress import Progress
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print a JSON summary on stdout.")]
+QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show only warnings and errors.")]
+DeviceOption = Annotated[
+    str, typer.Option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.")
+]
+
+_LOG_INTERVAL_S = 10
+_log = logging.getLogger("voxwarp")
+
+
+def one_line(text: str) -> str:
+    """`text` with line breaks folded, and control codes (from file names, say) spelled out."""
+    folded = " ".join(line.strip() for line in text.strip().splitlines())
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in folded)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time: a live progress bar replaces sys.stderr.
+        print(prefix + one_line(record.getMessage()), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def messages() -> Iterator[None]:
+    """Show the library's log records as single lines."""
+    handler, level = _Handler(), _log.level
+    _log.addHandler(handler)
+    _log.setLevel(logging.DEBUG if os.environ.get("VOXWARP_DEBUG") else logging.INFO)
+    try:
+        yield
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(level)
+
+
+@contextlib.contextmanager
+def progress(quiet: bool = False) -> Iterator[Progress | None]:
+    """A progress callback: bars on a terminal, and a line now and then in a log file.
+
+    `quiet` also hides the informational messages, for the rest of the command.
+    """
+    if quiet:
+        _log.setLevel(logging.WARNING)
+        yield None
+    elif sys.stderr.isatty():
+        with _bars() as callback:
+            yield callback
+    else:
+        yield _occasional_lines()
+
+
+def _amount(stage: str, done: int, total: int | None) -> str:
+    if stage.startswith("downloading") and done:
+        return format_size(done) + (f" of {format_size(total)}" if total else "")
+    return f"{done}/{total}" if total else str(done or "")
+
+
+def _occasional_lines() -> Progress:
+    last = time.monotonic()
+
+    def report(stage: str, done: int, total: int | None) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _LOG_INTERVAL_S:
+            last = time.monotonic()
+            _log.info("%s %s", stage, _amount(stage, done, total))
+
+    return report
+
+
+@contextlib.contextmanager
+def _bars() -> Iterator[Progress]:
+    from rich import progress as rich
+    from rich.console import Console
+
+    bars = rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TextColumn("{task.fields[amount]}"),
+        rich.TimeRemainingColumn(),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        refresh_per_second=4,
+    )
+    tasks: dict[str, rich.TaskID] = {}
+    lock = threading.Lock()
+
+    def report(stage: str, done: int, total: int | None) -> None:
+        with lock:
+            if stage not in tasks:
+                # A stage of unknown length has no end of its own: the next one ends it.
+                for name, task in zip(list(tasks), bars.tasks, strict=True):
+                    if task.finished or task.total is None:
+                        bars.remove_task(tasks.pop(name))
+                tasks[stage] = bars.add_task(one_line(stage), total=total, amount="")
+            amount = _amount(stage, done, total)
+            bars.update(tasks[stage], completed=done, total=total, amount=amount)
+
+    with bars:
+        yield report
+
+
+def format_size(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{math.ceil(size / 1e3)} kB"
+
+
+def print_json(summary: Any) -> None:
+    """Paths become text, NumPy values plain numbers, and NaN null."""
+    print(json.dumps(_plain(summary), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str = "") -> None:
+    """Plain columns. `align` has a "<" or ">" for each; left is the default."""
+    cells = [[one_line(str(cell)) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = align.ljust(len(widths), "<")
+    for row in cells:
+        line = "  ".join(f"{c:{s}{w}}" for c, s, w in zip(row, sides, widths, strict=True))
+        encoding = sys.stdout.encoding or "utf-8"
+        print(line.rstrip().encode(encoding, "backslashreplace").decode(encoding))
