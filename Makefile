@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find ops/cpu -name '*.cpp' -o -name '*.h' 2>/dev/null) $(wildcard CMakeLists.txt)
 
-.PHONY: install dev test lint bench
+.PHONY: install dev demo test lint bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -19,6 +19,12 @@ $(VENV)/.installed: pyproject.toml $(NATIVE) | $(BIN)/python
 $(VENV)/.dev: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.installed
+
+demo: install
+	$(BIN)/voxwarp models pull samples --to demo
+	$(BIN)/segment demo/scan.nii.gz -o demo/labels.nii.gz
+	$(BIN)/animate demo/portrait.png demo/driving.mp4 --engine mesh -o demo/animated.mp4
+	@echo "Results: demo/labels.nii.gz and demo/animated.mp4"
 
 test: dev
 	$(BIN)/python -m pytest $(ARGS)

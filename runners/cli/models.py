@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import filecmp
 import logging
+import shutil
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ..._common.errors import OutputError
+from ..._common.files import atomic_path
 from ..._common.progress import Monitor
 from . import console
 
@@ -34,6 +39,10 @@ def models(context: typer.Context, as_json: console.JsonOption = False) -> None:
 @app.command()
 def pull(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Models, or TOML files.")],
+    folder: Annotated[
+        Path | None,
+        typer.Option("--to", metavar="DIR", help="Also copy the files there, for --weights."),
+    ] = None,
     as_json: console.JsonOption = False,
     quiet: console.QuietOption = False,
 ) -> None:
@@ -44,10 +53,24 @@ def pull(
     configs = [load_config(name) for name in names]
     with console.progress(quiet) as progress:
         for config in configs:
-            fetch(config, monitor=Monitor(progress))
+            files = fetch(config, monitor=Monitor(progress))
+            if folder is not None:
+                _copy(files, folder)
             logging.getLogger("voxwarp").info("%s is ready", config.name)
     if as_json:
         console.print_json([_entry(config) for config in configs])
+
+
+def _copy(files: dict[str, Path], folder: Path) -> None:
+    for name, source in files.items():
+        target = folder / name
+        if source.is_dir():
+            _copy({child.name: child for child in source.iterdir()}, target)
+        elif not target.exists():
+            with atomic_path(target) as draft:
+                shutil.copyfile(source, draft)
+        elif not filecmp.cmp(source, target, shallow=False):
+            raise OutputError(f"{target}: exists with other content; remove it or choose a folder")
 
 
 def _size(size: int | None) -> str:
