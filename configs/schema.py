@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import math
 import reprlib
 import types
 import typing
@@ -54,8 +53,6 @@ def _convert(kind: Any, value: Any, source: str, key: str) -> Any:
         return value
     if kind is float and type(value) in (int, float) and abs(value) < 1e308:
         return float(value)
-    if kind is float and type(value) is float and math.isinf(value):
-        raise ModelError(f"{source}: {key} must be finite")
     if origin is Literal and any(value == a and type(value) is type(a) for a in args):
         return value
     if origin in (typing.Union, types.UnionType):
@@ -70,10 +67,13 @@ def _convert(kind: Any, value: Any, source: str, key: str) -> Any:
             pairs = enumerate(zip(kinds, value, strict=True))
             return tuple(_convert(k, v, source, f"{key}[{i}]") for i, (k, v) in pairs)
     if origin is dict and isinstance(value, dict):
-        return {
+        table = {
             _key(args[0], name, source, key): _checked(args[1], item, source, f"{key}.{name}")
             for name, item in value.items()
         }
+        if len(table) < len(value):
+            raise ModelError(f"{source}: {key} has the same number twice")
+        return table
     if dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _dataclass(kind, value, source, key)
     raise _Mismatch
