@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.18...4.0)
+project(voxwarp LANGUAGES CXX)
+
+option(VOXWARP_SANITIZE "Build the kernels with AddressSanitizer" OFF)
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+  message(FATAL_ERROR "voxwarp's kernels use vector extensions: build with GCC or Clang")
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/cpu/*.cpp)
+
+# Each instruction set gets a module of its own, so that the linker can never hand an inline
+# function compiled for a wider one to a processor that lacks it. Python picks the module.
+set(instruction_sets baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+endif()
+set(flags_avx2 -mavx2 -mfma)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512)
+
+foreach(isa IN LISTS instruction_sets)
+  set(module _kernels_${isa})
+  nanobind_add_module(${module} NOMINSIZE NOSTRIP ${sources})
+  target_include_directories(${module} PRIVATE ops/cpu)
+  target_link_libraries(${module} PRIVATE Threads::Threads)
+  # nanobind knows classes by name, so each module's namespace gets a name of its own.
+  target_compile_definitions(${module} PRIVATE voxwarp=voxwarp_${isa} VOXWARP_MODULE=${module})
+  target_compile_options(
+    ${module} PRIVATE ${flags_${isa}} -ffp-contract=fast -fno-math-errno -fno-trapping-math -Wall)
+  if(VOXWARP_SANITIZE)
+    target_compile_options(${module} PRIVATE -fsanitize=address -O1)
+    target_link_options(${module} PRIVATE -fsanitize=address)
+  endif()
+  install(TARGETS ${module} LIBRARY DESTINATION voxwarp/ops/cpu)
+endforeach()

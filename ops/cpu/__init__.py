@@ -1,0 +1,1 @@
+"""The CPU device and its C++ kernels. Private."""

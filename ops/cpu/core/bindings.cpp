@@ -1,0 +1,141 @@
+#include "core/bindings.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+
+#include "core/kernel.h"
+#include "core/pool.h"
+
+namespace voxwarp {
+namespace {
+
+std::map<std::string, KernelFactory>& factories() {
+  static std::map<std::string, KernelFactory> table;
+  return table;
+}
+
+std::vector<void (*)(nb::module_&)>& definitions() {
+  static std::vector<void (*)(nb::module_&)> list;
+  return list;
+}
+
+nb::object item(void* dictionary, const char* name) {
+  return nb::handle(static_cast<PyObject*>(dictionary))[name];
+}
+
+template <class T>
+auto array_item(void* dictionary, const char* name) {
+  using Array = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+  return nb::cast<Array>(item(dictionary, name), /*convert=*/false);
+}
+
+// Kernels that run one after another without the interpreter in between.
+struct Sequence {
+  std::vector<std::shared_ptr<Kernel>> kernels;
+  int threads;
+
+  void run() const {
+    Burst burst(threads);
+    for (const auto& kernel : kernels) kernel->run();
+  }
+};
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> found;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
+    found.push_back("avx512");
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back("avx2");
+#endif
+  found.push_back("baseline");
+  return found;
+}
+
+void define(nb::module_& m) {
+  m.attr("LANES") = kLanes;
+  m.attr("REGISTERS") = kRegisters;
+  m.def("instruction_sets", &instruction_sets);
+  m.def("set_default_thread_count", &set_default_thread_count);
+  nb::class_<Buffer>(m, "Buffer")
+      .def(nb::init<std::uintptr_t>())
+      .def_rw("address", &Buffer::address);
+  nb::class_<Kernel>(m, "Kernel");
+  m.def("kernel", [](const std::string& name, nb::dict arguments) {
+    return factories().at(name)(Arguments(arguments.ptr()));
+  });
+  nb::class_<Sequence>(m, "Sequence")
+      .def(nb::init<std::vector<std::shared_ptr<Kernel>>, int>())
+      .def("__call__", &Sequence::run, nb::call_guard<nb::gil_scoped_release>());
+  for (auto definition : definitions()) definition(m);
+}
+
+}  // namespace
+
+bool on_import(void (*define)(nb::module_&)) {
+  definitions().push_back(define);
+  return true;
+}
+
+bool register_kernel(const char* name, KernelFactory factory) {
+  return factories().emplace(name, factory).second;
+}
+
+bool Arguments::has(const char* name) const {
+  PyObject* value = PyDict_GetItemString(static_cast<PyObject*>(dictionary_), name);
+  return value != nullptr && value != Py_None;
+}
+
+i64 Arguments::integer(const char* name) const { return i64(nb::int_(item(dictionary_, name))); }
+float Arguments::real(const char* name) const { return nb::cast<float>(item(dictionary_, name)); }
+
+std::string Arguments::text(const char* name) const {
+  return nb::cast<std::string>(item(dictionary_, name));
+}
+
+Triple Arguments::triple(const char* name) const {
+  return nb::cast<Triple>(item(dictionary_, name));
+}
+
+BufferRef Arguments::buffer(const char* name) const {
+  return has(name) ? nb::cast<BufferRef>(item(dictionary_, name)) : nullptr;
+}
+
+Arguments Arguments::child(const char* name) const {
+  return Arguments(nb::cast<nb::dict>(item(dictionary_, name)).ptr());
+}
+
+std::vector<Arguments> Arguments::children(const char* name) const {
+  std::vector<Arguments> all;
+  for (nb::handle each : nb::cast<nb::list>(item(dictionary_, name))) all.emplace_back(each.ptr());
+  return all;
+}
+
+std::vector<i64> Arguments::integers(const char* name) const {
+  const auto array = array_item<i64>(dictionary_, name);
+  return {array.data(), array.data() + array.size()};
+}
+
+std::vector<float> Arguments::reals(const char* name) const {
+  const auto array = array_item<float>(dictionary_, name);
+  return {array.data(), array.data() + array.size()};
+}
+
+const float* Arguments::borrowed_reals(const char* name) const {
+  return array_item<float>(dictionary_, name).data();
+}
+
+}  // namespace voxwarp
+
+// One more macro, so that VOXWARP_MODULE is expanded before nanobind pastes it into names.
+#define VOXWARP_DEFINE(name)            \
+  NB_MODULE(name, m) {                  \
+    nanobind::set_leak_warnings(false); \
+    voxwarp::define(m);                 \
+  }
+VOXWARP_DEFINE(VOXWARP_MODULE)
