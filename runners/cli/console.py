@@ -77,14 +77,31 @@ def _amount(stage: str, done: int, total: int | None) -> str:
 
 def _occasional_lines() -> Progress:
     last = time.monotonic()
+    starts: dict[str, tuple[float, int]] = {}
+    announced: set[str] = set()
 
     def report(stage: str, done: int, total: int | None) -> None:
         nonlocal last
-        if time.monotonic() - last >= _LOG_INTERVAL_S:
-            last = time.monotonic()
-            _log.info("%s %s", stage, _amount(stage, done, total))
+        now = time.monotonic()
+        if stage not in starts or done < starts[stage][1] or done == 0:
+            starts[stage] = (now, done)
+        since, first = starts[stage]
+        left = (now - since) / (done - first) * (total - done) if total and done > first else 0
+        long_wait = left > 3 * _LOG_INTERVAL_S and now - since > 1 and stage not in announced
+        if long_wait or now - last >= _LOG_INTERVAL_S:
+            last = now
+            if left > 0:
+                announced.add(stage)
+            estimate = f", about {_duration(left)} left" if left >= 1 else ""
+            _log.info("%s %s%s", stage, _amount(stage, done, total), estimate)
 
     return report
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 @contextlib.contextmanager
@@ -101,6 +118,7 @@ def _bars() -> Iterator[Progress]:
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
         refresh_per_second=4,
+        speed_estimate_period=600,
     )
     tasks: dict[str, rich.TaskID] = {}
     lock = threading.Lock()

@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -68,3 +69,17 @@ def test_a_terminal_gets_bars(capsys, monkeypatch):
         report("downloading [red]x", 2_000_000, 8_000_000)
     out, err = capsys.readouterr()
     assert not out and "downloading [red]x" in err and "2.0 MB of 8.0 MB" in err
+
+
+def test_a_log_file_gets_an_early_estimate_and_few_lines(capsys, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(console, "time", clock)
+    now = 0
+    with console.messages(), console.progress() as report:
+        for frame in range(7):
+            now = 2 * frame
+            report("rendering", frame, 301)
+    assert capsys.readouterr().err.splitlines() == [
+        "rendering 1/301, about 10 min left",
+        "rendering 6/301, about 10 min left",
+    ]
