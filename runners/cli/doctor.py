@@ -16,7 +16,12 @@ from . import console
 
 # Each group's wheels write the same folder, and the one installed last wins.
 _RIVALS = {
-    "onnxruntime": ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino"),
+    "onnxruntime": (
+        "onnxruntime",
+        "onnxruntime-gpu",
+        "onnxruntime-directml",
+        "onnxruntime-openvino",
+    ),
     "cv2": (
         "opencv-python-headless",
         "opencv-python",

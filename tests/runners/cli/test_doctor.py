@@ -14,7 +14,9 @@ def test_a_sound_install_is_described(capsys):
 
 def test_each_problem_is_named(tmp_path, monkeypatch, capsys):
     (tmp_path / "opencv_python-4.0.dist-info").mkdir()
-    (tmp_path / "opencv_python-4.0.dist-info/METADATA").write_text("Name: opencv-python\nVersion: 4")
+    (tmp_path / "opencv_python-4.0.dist-info/METADATA").write_text(
+        "Name: opencv-python\nVersion: 4"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "nibabel", None)
     (tmp_path / "file").touch()
