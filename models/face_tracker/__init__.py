@@ -1,0 +1,59 @@
+"""MediaPipe's face and person networks, from TFLite files to plain ONNX graphs."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._common.errors import ModelError
+from ..cache import cached_graph
+
+if TYPE_CHECKING:
+    import onnx
+
+_DETECTOR = "face_detection_full_range_sparse.tflite"
+_MESH = "face_landmark_with_attention.tflite"
+_PERSON = "selfie_segmentation.tflite"
+_CONNECTIONS = "face_mesh_connections.txt"
+
+
+def detector_graph(files: Mapping[str, Path]) -> Path:
+    """`image` (1,3,192,192) in [-1, 1] to `boxes` (1,2304,16) and `logits` (1,2304,1)."""
+    return _graph("face-detector", files[_DETECTOR])
+
+
+def mesh_graph(files: Mapping[str, Path]) -> Path:
+    """`image` (1,3,192,192) in [0, 1] to `points` (478,3) in its pixels and a `presence` logit."""
+    return _graph("face-mesh", files[_MESH])
+
+
+def person_graph(files: Mapping[str, Path]) -> Path:
+    """`image` (1,3,256,256) in [0, 1] to `person` (1,1,256,256), a probability."""
+    return _graph("person-outline", files[_PERSON])
+
+
+def _graph(name: str, path: Path) -> Path:
+    def build() -> onnx.ModelProto:
+        from . import builders
+
+        return builders.build(path, name)
+
+    return cached_graph(name, [path], build)
+
+
+def read_triangles(files: Mapping[str, Path]) -> NDArray[np.int32]:
+    """The mesh's triangles as (n, 3) point numbers, with holes at the eyes and the mouth."""
+    path = files[_CONNECTIONS]
+    text = path.read_text(encoding="utf-8", errors="replace")
+    found = re.search(r"FACEMESH_TESSELATION = frozenset\((\[[\d\s(),]+\])\)", text)
+    try:
+        edges = np.array(ast.literal_eval(found[1] if found else ""), np.int32).reshape(-1, 3, 2)
+    except (SyntaxError, ValueError):
+        raise ModelError(f"{path}: holds no list of the face mesh's triangles") from None
+    return np.ascontiguousarray(edges[:, :, 0])

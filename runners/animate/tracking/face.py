@@ -1,0 +1,109 @@
+"""One face's landmarks, and what can be measured from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in pixels."""
+
+Image = NDArray[np.uint8]
+
+# Pairs are in the picture's order: left, then right.
+EYE_CORNERS = ((33, 133), (362, 263))
+LID_MIDDLES = ((159, 145), (386, 374))
+IRIS_CENTRES = (468, 473)
+MOUTH_CORNERS = (78, 308)
+LIP_MIDDLES = (13, 14)
+FOREHEAD, NOSE_BASE, CHIN = 10, 2, 152
+
+# Points that mirror each other across the face and that no expression moves much.
+_LEFT = [33, 133, 234, 127, 162, 21, 54]
+_RIGHT = [263, 362, 454, 356, 389, 251, 284]
+# On an upright head the line from the forehead to the nose's base leans forward by this much.
+_PROFILE_LEAN = np.radians(3.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Face:
+    """`points` is (478, 3): x and y in pixels, and z on the same scale, away from the camera."""
+
+    points: NDArray[np.float32]
+
+    @cached_property
+    def box(self) -> Box:
+        left, top = self.points[:, :2].min(axis=0).tolist()
+        right, bottom = self.points[:, :2].max(axis=0).tolist()
+        return left, top, right, bottom
+
+    @property
+    def center(self) -> NDArray[np.float64]:
+        return np.reshape(self.box, (2, 2)).mean(axis=0)
+
+    @property
+    def size(self) -> float:
+        """The longer side of the box, in pixels."""
+        left, top, right, bottom = self.box
+        return max(right - left, bottom - top)
+
+    @cached_property
+    def rotation(self) -> NDArray[np.float64]:
+        """Columns: the head's own right, down and backward axes, in the picture's frame."""
+        points = self.points.astype(np.float64)
+        right = _unit((points[_RIGHT] - points[_LEFT]).sum(axis=0))
+        back = _unit(np.cross(right, points[NOSE_BASE] - points[FOREHEAD]))
+        down = np.cross(back, right)
+        cos, sin = np.cos(_PROFILE_LEAN), np.sin(_PROFILE_LEAN)
+        return np.stack([right, cos * down + sin * back, cos * back - sin * down], axis=1)
+
+    @property
+    def angles(self) -> tuple[float, float, float]:
+        """Pitch, yaw and roll in degrees. See `rotation_matrix` for their signs."""
+        pitch, yaw, roll = rotation_angles(self.rotation).tolist()
+        return pitch, yaw, roll
+
+    @property
+    def eye_openness(self) -> tuple[float, float]:
+        """The gap between the lids over the eye's width: about 0.3 open, under 0.1 shut."""
+        left, right = (
+            self._distance(*lids) / max(self._distance(*corners), 1e-6)
+            for lids, corners in zip(LID_MIDDLES, EYE_CORNERS, strict=True)
+        )
+        return left, right
+
+    @property
+    def lip_openness(self) -> float:
+        """The gap between the lips over the span of the eyes: under 0.02 shut."""
+        span = self._distance(EYE_CORNERS[0][0], EYE_CORNERS[1][1])
+        return self._distance(*LIP_MIDDLES) / max(span, 1e-6)
+
+    def _distance(self, first: int, second: int) -> float:
+        return float(np.hypot(*(self.points[first, :2] - self.points[second, :2])))
+
+
+def rotation_matrix(angles: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Pitch, then yaw, then roll, in degrees.
+
+    Positive pitch looks down, positive yaw turns the nose to the picture's left, and positive
+    roll is clockwise on the screen.
+    """
+    (cp, cy, cr), (sp, sy, sr) = np.cos(np.radians(angles)), np.sin(np.radians(angles))
+    pitch = np.array([[1, 0, 0], [0, cp, -sp], [0, sp, cp]])
+    yaw = np.array([[cy, 0, sy], [0, 1, 0], [-sy, 0, cy]])
+    roll = np.array([[cr, -sr, 0], [sr, cr, 0], [0, 0, 1]])
+    return roll @ yaw @ pitch
+
+
+def rotation_angles(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The inverse of `rotation_matrix`."""
+    pitch = np.arctan2(matrix[2, 1], matrix[2, 2])
+    yaw = np.arctan2(-matrix[2, 0], np.hypot(matrix[0, 0], matrix[1, 0]))
+    return np.degrees([pitch, yaw, np.arctan2(matrix[1, 0], matrix[0, 0])])
+
+
+def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:
+    return vector / max(float(np.linalg.norm(vector)), 1e-12)

@@ -1,0 +1,143 @@
+"""The detector and the mesh network, on single pictures."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common.progress import Monitor
+from ....configs import load_config
+from ....models import face_tracker
+from ....models.store import fetch
+from ....ops import Session
+from .face import Box, Face, Image
+from .window import MARGIN, SIDE, Window
+
+_PERSON_SIDE = 256
+_CELLS = 48
+_ANCHORS = (np.indices((_CELLS, _CELLS))[::-1].reshape(2, -1).T + 0.5) * (SIDE / _CELLS)
+_SAME_FACE = 0.3
+"""Windows whose centres are closer than this share of a side show one face."""
+
+
+class FaceFinder:
+    """Finds faces and their landmarks. It keeps no state, and threads may share it."""
+
+    def __init__(
+        self, weights: str | os.PathLike[str] | None = None, monitor: Monitor | None = None
+    ) -> None:
+        config = load_config("face-tracker")
+        self._files = fetch(config, weights=weights, monitor=monitor or Monitor())
+        # Networks this small gain nothing from more threads or from a GPU.
+        self._detector = Session(face_tracker.detector_graph(self._files), threads=1)
+        self._mesh = Session(face_tracker.mesh_graph(self._files), threads=1)
+
+    @cached_property
+    def triangles(self) -> NDArray[np.int32]:
+        """The mesh's triangles as (n, 3) point numbers, with holes at the eyes and the mouth."""
+        return face_tracker.read_triangles(self._files)
+
+    @cached_property
+    def _person(self) -> Session:
+        return Session(face_tracker.person_graph(self._files), threads=1)
+
+    def person(self, image: Image) -> NDArray[np.float32]:
+        """For each pixel of a head-and-shoulders picture, the chance that it shows a person."""
+        small = cv2.resize(image, (_PERSON_SIDE, _PERSON_SIDE), interpolation=cv2.INTER_AREA)
+        planes = small.transpose(2, 0, 1)[None] / np.float32(255)
+        straight, mirrored = (
+            self._person.run({"image": np.ascontiguousarray(x)})["person"][0, 0]
+            for x in (planes, planes[..., ::-1])
+        )
+        return cv2.resize((straight + mirrored[:, ::-1]) / 2, image.shape[1::-1])
+
+    def find(self, image: Image) -> list[Face]:
+        """Every face in the picture, the largest first."""
+        faces: list[Face] = []
+        for view in views(image):
+            for window in self.detect(image, view):
+                if any(same_face(window, Window.around(face)) for face in faces):
+                    continue
+                face = self.settle(image, window)
+                if face and not any(same_face(*map(Window.around, (face, f))) for f in faces):
+                    faces.append(face)
+        return sorted(faces, key=lambda face: -face.size)
+
+    def fit(self, image: Image, box: Box) -> Face | None:
+        """The face in a box that was given by hand, if the networks can see one there."""
+        window = Window.around_box(box)
+        left, top, right, bottom = box
+        found = self.detect(image, Window(window.x, window.y, 1.5 * window.side))
+        inside = [w for w in found if left <= w.x <= right and top <= w.y <= bottom]
+        for candidate in [*sorted(inside, key=window.distance), window]:
+            if face := self.settle(image, candidate):
+                return face
+        return None
+
+    def detect(self, image: Image, view: Window) -> list[Window]:
+        """Mesh windows around what the detector takes for faces in `view`, the surest first."""
+        result = self._detector.run({"image": view.crop(image, cv2.BORDER_CONSTANT) * 2 - 1})
+        logits = result["logits"].ravel()
+        kept = np.flatnonzero(logits > 0)
+        kept = kept[np.argsort(-logits[kept])]
+        scores = 1 / (1 + np.exp(-logits[kept]))
+        rows = result["boxes"][0, kept].reshape(-1, 8, 2)
+        sizes = rows[:, 1].max(axis=1)
+        places = view.to_picture(rows[:, [0, 2, 3]] + _ANCHORS[kept, None])
+        sizes = np.maximum(sizes * (view.side / SIDE), 1)
+
+        windows = []
+        free = np.ones(len(kept), bool)
+        while free.any():
+            best = int(free.argmax())
+            near = free & (np.hypot(*(places[:, 0] - places[best, 0]).T) < sizes[best] / 2)
+            centre, left_eye, right_eye = np.average(places[near], axis=0, weights=scores[near])
+            side = MARGIN * np.average(sizes[near], weights=scores[near])
+            angle = np.arctan2(*(right_eye - left_eye)[::-1])
+            windows.append(Window(float(centre[0]), float(centre[1]), float(side), float(angle)))
+            free &= ~near
+        return windows
+
+    def landmarks(self, image: Image, window: Window) -> Face | None:
+        """One run of the mesh network."""
+        result = self._mesh.run({"image": window.crop(image, cv2.BORDER_REPLICATE)})
+        points = result["points"]
+        if not (result["presence"][0] > 0 and np.isfinite(points).all()):
+            return None
+        depth = points[:, 2] * np.float32(window.side / SIDE)
+        return Face(np.column_stack([window.to_picture(points[:, :2]), depth]))
+
+    def settle(self, image: Image, window: Window) -> Face | None:
+        """Runs the mesh network from a rough window until the window fits the face."""
+        face = self.landmarks(image, window)
+        for _ in range(2):
+            face = face and self.landmarks(image, Window.around(face))
+        return face
+
+
+def same_face(first: Window, second: Window) -> bool:
+    apart = np.hypot(first.x - second.x, first.y - second.y)
+    return bool(apart < _SAME_FACE * max(first.side, second.side))
+
+
+def views(image: Image) -> Iterator[Window]:
+    """Where to look: the whole, a wider view for close-ups, then parts for small faces."""
+    height, width = image.shape[:2]
+    longest = max(height, width)
+    yield Window((width - 1) / 2, (height - 1) / 2, longest)
+    yield Window((width - 1) / 2, (height - 1) / 2, 2 * longest)
+    side = longest / 2.5
+    if side < SIDE:
+        return
+    columns, rows = (
+        np.linspace(side / 2, length - side / 2, int(np.ceil((length / side - 1) / 0.76)) + 1)
+        if length > side
+        else [length / 2]
+        for length in (width, height)
+    )
+    yield from (Window(float(x), float(y), side) for y in rows for x in columns)

@@ -1,0 +1,117 @@
+"""Follows one face through a clip."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from .face import Box, Face, Image
+from .finder import FaceFinder, same_face, views
+from .window import Window
+
+_THUMBNAIL = 24
+_CUT_LEVELS = 22.0
+"""A cut changes a thumbnail by more grey levels than this, and by far more than of late."""
+_SLACK = 0.012
+"""The window stays put within this share of its side, so that it feeds no noise back."""
+_REFIT = 0.06
+"""A face this far from its window is measured again from a better one."""
+_SURVEY_FRAMES = 15
+"""Other faces are looked for this often, so that none is later taken for ours."""
+
+
+class FaceTracker:
+    """Stays on one face: `start`, or else the largest in the first frame that has any.
+
+    After a loss or a cut it takes the face nearest to where its own was, but never one that
+    it has seen beside its own. `restarted` is true for the first face after a start, a loss or
+    a cut: earlier frames say nothing of that one, so smoothing should begin anew.
+    """
+
+    def __init__(self, finder: FaceFinder, start: Face | Box | None = None) -> None:
+        self.restarted = False
+        self._finder = finder
+        self._box = None if isinstance(start, Face) else start
+        self._window = Window.around(start) if isinstance(start, Face) else None
+        self._locked = False
+        self._others: list[Window] = []
+        self._frames = 0
+        self._thumbnail: NDArray[np.float32] | None = None
+        self._usual_change = 0.0
+
+    def track(self, frame: Image) -> Face | None:
+        """The face in the next frame, or None while it is absent."""
+        self._frames += 1
+        cut = self._is_cut(frame)
+        face = self._follow(frame) if self._locked and not cut else None
+        self.restarted = face is None
+        if face is None:
+            face = self._search(frame)
+            self.restarted = self._locked = face is not None
+            if face:
+                self._window = Window.around(face)
+        if face and (self.restarted or self._frames % _SURVEY_FRAMES == 0):
+            found = self._finder.detect(frame, next(views(frame)))
+            self._others = [w for w in found if not same_face(w, Window.around(face))]
+        return face
+
+    def _follow(self, frame: Image) -> Face | None:
+        assert self._window is not None
+        face = self._finder.landmarks(frame, self._window)
+        if face and self._window.distance(Window.around(face)) > _REFIT:
+            self._window = Window.around(face)
+            face = self._finder.landmarks(frame, self._window)
+        if face is None:
+            return None
+        fitted = Window.around(face)
+        if any(other.distance(fitted) < _REFIT for other in self._others):
+            return None
+        distance = self._window.distance(fitted)
+        if distance > _SLACK:
+            self._window = self._window.toward(fitted, 1 - _SLACK / distance)
+        return face
+
+    def _search(self, frame: Image) -> Face | None:
+        last = self._window
+        if last is None and self._box is not None:
+            return self._finder.fit(frame, self._box)
+        # The whole frame every time, and the other views in turn, to keep absent frames cheap.
+        whole, *parts = views(frame)
+        if last is None and self._frames == 1:
+            return next(iter(self._finder.find(frame)), None)
+        looks = [whole, parts[self._frames % len(parts)]]
+        if last is not None:
+            looks.insert(0, Window(last.x, last.y, 2 * last.side))
+        found = [window for view in looks for window in self._finder.detect(frame, view)]
+        self._others = [
+            min((w for w in found if same_face(w, other)), key=other.distance, default=other)
+            for other in self._others
+        ]
+        found = [w for w in found if not any(same_face(w, other) for other in self._others)]
+        found.sort(key=last.distance if last else lambda window: -window.side)
+        return next(filter(None, (self._finder.settle(frame, w) for w in found)), None)
+
+    def _is_cut(self, frame: Image) -> bool:
+        sparse = cv2.resize(frame, (4 * _THUMBNAIL,) * 2, interpolation=cv2.INTER_NEAREST)
+        small = cv2.resize(sparse, (_THUMBNAIL,) * 2, interpolation=cv2.INTER_AREA)
+        previous, self._thumbnail = self._thumbnail, small.astype(np.float32)
+        if previous is None:
+            return False
+        changes = np.abs(self._thumbnail - previous).mean(axis=2)
+        change = float(changes.mean())
+        if change <= max(_CUT_LEVELS, 3 * self._usual_change):
+            self._usual_change += 0.3 * (change - self._usual_change)
+            return False
+        self._usual_change = change / 3
+        # A bystander whose part of the picture did not change is still there.
+        scale = _THUMBNAIL / np.array(frame.shape[:2])
+        self._others = [w for w in self._others if _around(changes, w, scale) < _CUT_LEVELS / 2]
+        return True
+
+
+def _around(changes: NDArray[np.float32], window: Window, scale: NDArray[np.float64]) -> float:
+    centre, reach = np.array([window.y, window.x]), window.side / 3
+    top, left = np.clip((centre - reach) * scale, 0, _THUMBNAIL - 1).astype(int)
+    bottom, right = np.clip((centre + reach) * scale, 0, _THUMBNAIL - 1).astype(int)
+    return float(changes[top : bottom + 1, left : right + 1].mean())
