@@ -21,6 +21,8 @@ from .window import MARGIN, SIDE, Window
 _PERSON_SIDE = 256
 _CELLS = 48
 _ANCHORS = (np.indices((_CELLS, _CELLS))[::-1].reshape(2, -1).T + 0.5) * (SIDE / _CELLS)
+_LIKELY, _CERTAIN = 4.0, 18.0
+"""Presence logits. Clear faces score over 20; coins, wheels and the like up to 12."""
 _SAME_FACE = 0.3
 """Windows whose centres are closer than this share of a side show one face."""
 
@@ -63,7 +65,7 @@ class FaceFinder:
             for window in self.detect(image, view):
                 if any(same_face(window, Window.around(face)) for face in faces):
                     continue
-                face = self.settle(image, window)
+                face = self.confirm(image, window)
                 if face and not any(same_face(*map(Window.around, (face, f))) for f in faces):
                     faces.append(face)
         return sorted(faces, key=lambda face: -face.size)
@@ -103,11 +105,11 @@ class FaceFinder:
             free &= ~near
         return windows
 
-    def landmarks(self, image: Image, window: Window) -> Face | None:
-        """One run of the mesh network."""
+    def landmarks(self, image: Image, window: Window, doubt: float = 0) -> Face | None:
+        """One run of the mesh network. `doubt` is the presence logit that a face must exceed."""
         result = self._mesh.run({"image": window.crop(image, cv2.BORDER_REPLICATE)})
         points = result["points"]
-        if not (result["presence"][0] > 0 and np.isfinite(points).all()):
+        if not (result["presence"][0] > doubt and np.isfinite(points).all()):
             return None
         depth = points[:, 2] * np.float32(window.side / SIDE)
         return Face(np.column_stack([window.to_picture(points[:, :2]), depth]))
@@ -118,6 +120,17 @@ class FaceFinder:
         for _ in range(2):
             face = face and self.landmarks(image, Window.around(face))
         return face
+
+    def confirm(self, image: Image, window: Window) -> Face | None:
+        """`settle`, for a window that may well show something that only resembles a face."""
+        if (face := self.settle(image, window)) is None:
+            return None
+        window = Window.around(face)
+        if self.landmarks(image, window, _CERTAIN):
+            return face
+        again = self.detect(image, Window(window.x, window.y, 2.5 * window.side, window.angle))
+        seen = any(same_face(window, other) for other in again)
+        return face if seen and self.landmarks(image, window, _LIKELY) else None
 
 
 def same_face(first: Window, second: Window) -> bool:

@@ -90,7 +90,7 @@ class FaceTracker:
         ]
         found = [w for w in found if not any(same_face(w, other) for other in self._others)]
         found.sort(key=last.distance if last else lambda window: -window.side)
-        return next(filter(None, (self._finder.settle(frame, w) for w in found)), None)
+        return next(filter(None, (self._finder.confirm(frame, w) for w in found)), None)
 
     def _is_cut(self, frame: Image) -> bool:
         sparse = cv2.resize(frame, (4 * _THUMBNAIL,) * 2, interpolation=cv2.INTER_NEAREST)
