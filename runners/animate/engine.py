@@ -38,6 +38,9 @@ Motion = dict[str, NDArray[Any]]
 Target = dict[str, NDArray[Any]]
 """Where a portrait should go. Float arrays are smoothed over time, entry by entry."""
 
+UNSMOOTHED = "raw_"
+"""An array of a target whose name begins with this is not smoothed."""
+
 
 @dataclass(frozen=True)
 class View:

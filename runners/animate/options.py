@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, get_args
 
 from ..._common.errors import UsageError
@@ -22,7 +22,7 @@ _RANGES = {
     "driving_crop_scale": (0.5, 10),
     "driving_crop_x": (-1, 1),
     "driving_crop_y": (-1, 1),
-    "max_size": (16, math.inf),
+    "max_size": (16, 1e7),
     "start": (0, 1e7),
     "duration": (1e-3, 1e7),
     "reference": (0, 1e7),
@@ -43,13 +43,14 @@ class Options:
 
     relative: bool = True
     """Add the driver's change since its reference frame, or else copy its pose and expression."""
-    reference: float | None = None
-    """The time of the driver's neutral frame. None is the first frame with a face in each shot."""
+    reference: float | Literal["auto"] | None = None
+    """The time of the driver's neutral frame. By default each shot has its own: its first with a
+    face, or with "auto" its most neutral."""
     region: Region = "all"
     multiplier: float = 1.0
     """Scales the whole change from the source. At 0 nothing moves."""
     smoothing: float | None = None
-    """A Kalman filter's observation variance. None is 3e-7 between two videos, else 0."""
+    """A Kalman filter's observation variance. None is 3e-7 for two videos, 3e-6 live, else 0."""
     stitching: bool = True
     """Keep the head on the source's shoulders."""
     retarget_eyes: bool = False
@@ -92,8 +93,12 @@ class Options:
         _check_choice("audio", self.audio, ("driving", "source", "none"))
         for name in ("face", "driving_face"):
             _check_face(name, getattr(self, name))
+        if self.driving_face == "all" and self.face != "all":
+            raise UsageError("--driving-face all needs --face all")
+        if self.reference is not None and not self.relative:
+            raise UsageError("--reference does not go with --absolute")
         if not self.crop:
-            cropping = ("crop_", "driving_crop_")
+            cropping = ("crop_", "driving_", "face")
             clashes = [name for name in self.changed() if name.startswith(cropping)]
             clashes += ["paste_back"] * bool(self.paste_back)
             if clashes := [name for name in clashes if name != "crop_driving" or self.crop_driving]:
@@ -102,6 +107,15 @@ class Options:
     @property
     def pastes(self) -> bool:
         return self.crop and self.stitching if self.paste_back is None else self.paste_back
+
+    @property
+    def retargets(self) -> bool:
+        return self.retarget_eyes or self.retarget_lips
+
+    @property
+    def measures_openness(self) -> bool:
+        """Whether the source's eyes or lips must be measured."""
+        return self.retargets or self.normalize_lips or self.steady_eyes
 
     def changed(self) -> list[str]:
         """The names of the options that differ from their defaults."""
@@ -135,11 +149,11 @@ class Pose:
 
 def _check_ranges(values: Options | Pose) -> None:
     for name, value in vars(values).items():
-        if name in _RANGES and value is not None:
+        if name in _RANGES and value is not None and (name, value) != ("reference", "auto"):
             low, high = _RANGES[name]
-            if not (low <= value <= high and math.isfinite(value)):
+            if not (isinstance(value, Real) and low <= float(value) <= high):
                 span = f"at least {low:g}" if high >= 1e7 else f"between {low:g} and {high:g}"
-                raise UsageError(f"--{name.replace('_', '-')} is {value}; it must be {span}")
+                raise UsageError(f"--{name.replace('_', '-')} is {value!r}; it must be {span}")
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

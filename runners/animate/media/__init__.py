@@ -1,0 +1,1 @@
+"""Pictures, clips, cameras and sound, in and out. It knows nothing of faces."""

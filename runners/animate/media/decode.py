@@ -1,0 +1,168 @@
+"""Turns a container's video stream into upright RGB frames with steady times."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from ...._common.errors import InputError
+from ..engine import Image
+from .frame import DEFAULT_RATE, MAX_PIXELS, Colour, check_size
+
+# The default conversion is quicker, but about one level too dark.
+EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+LOCAL_ONLY = {"protocol_whitelist": "file"}
+"""A playlist that poses as a clip must not reach the network."""
+
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
+
+
+def video_stream(container: Any, name: str) -> Any:
+    """The container's main picture stream, after a check of its size."""
+    cover = av.stream.Disposition.attached_pic
+    streams = [stream for stream in container.streams.video if not stream.disposition & cover]
+    if not streams:
+        raise InputError(f"{name}: has no video" + ", only sound" * bool(container.streams.audio))
+    best = container.streams.best("video")
+    stream = best if best in streams else streams[0]
+    if stream.codec_context is None:
+        raise InputError(f"{name}: its video codec is not supported")
+    if stream.codec_context.name in ("ansi", "bintext", "xbin", "idf"):  # FFmpeg draws text files
+        raise InputError(f"{name}: is not a picture or a video")
+    if stream.width and stream.height:
+        check_size(stream.width, stream.height, name)
+    return stream
+
+
+class Decoder:
+    """`exact` is for frames that will be shown; the others are only measured."""
+
+    def __init__(self, container: Any, name: str, *, exact: bool) -> None:
+        self._container, self._name, self._exact = container, name, exact
+        self.stream = stream = video_stream(container, name)
+        rates = (stream.guessed_rate, stream.average_rate)
+        self.rate = Fraction(next((r for r in rates if r and 0.01 < r <= 240), DEFAULT_RATE))
+        self.tick = Fraction(stream.time_base or 1 / self.rate)
+        self.damaged = 0
+        """How many packets could not be decoded."""
+        self.reached = Fraction(0)
+        """The end of the latest packet of any stream."""
+        self.broke_off = False
+        self._codec = stream.codec_context
+        tags = {key.lower(): value for key, value in stream.metadata.items()}
+        if exact and tags.get("alpha_mode") == "1" and self._codec.name in ("vp8", "vp9"):
+            # FFmpeg's own decoders skip WebM's alpha.
+            library = "libvpx" if self._codec.name == "vp8" else "libvpx-vp9"
+            self._codec = av.CodecContext.create(library, "r")
+        self._codec.options = {"max_pixels": str(2 * MAX_PIXELS)}
+        self._reformatter = VideoReformatter()
+        self._size: tuple[int, int] | None = None
+
+    def pictures(self) -> Iterator[tuple[Any, Fraction]]:
+        """Decoded pictures with their times on the container's clock, which always rise."""
+        step = max(round(1 / self.rate / self.tick), 1) * self.tick
+        last: Fraction | None = None
+        shift = Fraction(0)
+        for picture in self._decoded():
+            if picture.pts is None:
+                time = Fraction(0) if last is None else last + step
+            else:
+                time = picture.pts * self.tick + shift
+            if last is not None and time <= last:
+                # Joined recordings start their clock again; a repeated stamp is only nudged.
+                if last - time > 1:
+                    shift += last + step - time
+                    time = last + step
+                else:
+                    time = last + self.tick
+            last = time
+            yield picture, time
+
+    def duration(self, picture: Any) -> Fraction:
+        return (picture.duration or max(round(1 / self.rate / self.tick), 1)) * self.tick
+
+    def _decoded(self) -> Iterator[Any]:
+        try:
+            for packet in self._container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                    self.reached = max(self.reached, end)
+                if packet.stream.index == self.stream.index and packet.size:
+                    yield from self._decode(packet)
+        except (av.FFmpegError, IndexError):  # PyAV's error for a stream that appears midway
+            self.broke_off = True
+        yield from self._decode(None)
+
+    def _decode(self, packet: Any) -> list[Any]:
+        try:
+            return list(self._codec.decode(packet))
+        except av.FFmpegError:
+            self.damaged += packet is not None
+            return []
+
+    def image(self, picture: Any) -> Image:
+        """Upright, with square pixels, and of the first frame's size."""
+        check_size(picture.width, picture.height, self._name)
+        alpha = self._exact and any(part.is_alpha for part in picture.format.components)
+        settings: dict[str, Any] = {"interpolation": EXACT} if self._exact else {}
+        if picture.color_trc in _HDR_TRANSFERS:
+            settings |= {"dst_color_trc": 1, "dst_color_primaries": 1}
+        aspect = self.stream.sample_aspect_ratio
+        width = round(picture.width * aspect) if aspect and 0.2 < aspect < 5 else picture.width
+        try:
+            rgb = self._reformatter.reformat(
+                picture,
+                width=width,
+                format="rgba" if alpha else "rgb24",
+                src_color_range=picture.color_range,
+                threads=1,
+                **settings,
+            )
+        except av.FFmpegError as error:
+            raise InputError(f"{self._name}: its colours can't be converted: {error}") from error
+        image = _upright(rgb.to_ndarray(), picture)
+        self._size = self._size or image.shape[:2]
+        return _fitted(image, *self._size)
+
+
+def colour_of(picture: Any) -> Colour:
+    """The coding under which a result looks as this picture does."""
+    if picture.color_trc in _HDR_TRANSFERS or picture.colorspace not in _YUV_MATRICES:
+        return Colour()
+    if picture.format.is_rgb or picture.format.has_palette:
+        return Colour()
+    return Colour(
+        picture.colorspace, picture.color_range, picture.color_primaries, picture.color_trc
+    )
+
+
+def _upright(image: Image, picture: Any) -> Image:
+    """Apply the display matrix, which turns by right angles and may mirror."""
+    data = picture.side_data.get("DISPLAYMATRIX")
+    if data is None:
+        return image
+    a, b, _, c, d = np.frombuffer(bytes(data), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        image, a, d = np.asarray(cv2.transpose(image), np.uint8), c, b
+    if a < 0 or d < 0:
+        image = np.asarray(cv2.flip(image, -1 if a < 0 and d < 0 else int(a < 0)), np.uint8)
+    return image
+
+
+def _fitted(image: Image, height: int, width: int) -> Image:
+    """Screen and call recordings change size midway: keep the shape, and add black bars."""
+    if image.shape[:2] == (height, width):
+        return np.ascontiguousarray(image)
+    scale = min(height / image.shape[0], width / image.shape[1])
+    rows, columns = (max(round(side * scale), 1) for side in image.shape[:2])
+    top, left = (height - rows) // 2, (width - columns) // 2
+    canvas = np.zeros((height, width, image.shape[2]), np.uint8)
+    canvas[top : top + rows, left : left + columns] = cv2.resize(image, (columns, rows))
+    return canvas

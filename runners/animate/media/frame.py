@@ -1,0 +1,169 @@
+"""A timed frame, and what all sources of frames have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Sized
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...._common.errors import InputError
+from ..engine import Image
+
+MAX_PIXELS = 64_000_000
+MAX_SIDE = 16_384
+SYNTHETIC = "Synthetic media: animated by voxwarp"
+"""Every output says this in its metadata."""
+
+DEFAULT_RATE = Fraction(25)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An upright picture, shown from `time` for `duration` seconds."""
+
+    image: Image
+    time: Fraction
+    duration: Fraction
+
+
+@dataclass(frozen=True)
+class Colour:
+    """How a video codes colour, in FFmpeg's numbers. The default is BT.709 in limited range."""
+
+    matrix: int = 1
+    range: int = 1
+    primaries: int = 1
+    transfer: int = 1
+
+
+@dataclass(frozen=True)
+class Span:
+    """A part of a clip, in seconds from its first frame."""
+
+    start: Fraction = Fraction(0)
+    end: Fraction | None = None
+
+    @classmethod
+    def of(cls, start: float, duration: float | None = None) -> Span:
+        first = Fraction(start).limit_denominator(10**6)
+        if duration is None:
+            return cls(first)
+        return cls(first, first + Fraction(duration).limit_denominator(10**6))
+
+    # A frame belongs to the span that holds its middle, so rounded time stamps do no harm.
+    def is_before(self, time: Fraction, duration: Fraction) -> bool:
+        return time + duration / 2 <= self.start
+
+    def is_after(self, time: Fraction, duration: Fraction) -> bool:
+        return self.end is not None and time + duration / 2 > self.end
+
+
+class Timeline:
+    """The timing of a source or a driver."""
+
+    name: str
+    still = False
+    live = False
+    """It runs on whether or not it is read, so frames are dropped when the reader is slow."""
+    rate = DEFAULT_RATE
+    """Frames a second, on average."""
+    tick = 1 / DEFAULT_RATE
+    """Every time is a whole number of these."""
+    length: Fraction | None = None
+    sound: Path | None = None
+    """The file that holds the sound, if there is any."""
+    origin = Fraction(0)
+    """The time of the first frame on the sound's clock."""
+    cut_short_at: Fraction | None = None
+    """Set once a truncated file has been read to its end."""
+    dropped = 0
+
+    def count(self, span: Span) -> int | None:
+        """About how many frames the span holds."""
+        ends = [end for end in (self.length, span.end) if end is not None]
+        return max(round((min(ends) - span.start) * self.rate), 1) if ends else None
+
+
+class Footage(Timeline):
+    """A source of frames."""
+
+    colour = Colour()
+    repeatable = True
+    """`frames` can be called more than once."""
+
+    def frames(self, span: Span) -> Generator[Frame]:
+        raise NotImplementedError
+
+
+class Still(Footage):
+    still = True
+
+    def __init__(self, image: Image, name: str) -> None:
+        self.image, self.name = image, name
+
+    def frames(self, span: Span) -> Generator[Frame]:
+        yield Frame(self.image, Fraction(0), self.tick)
+
+    def count(self, span: Span) -> int:
+        return 1
+
+
+class Arrays(Footage):
+    """A caller's frames, at a steady rate."""
+
+    def __init__(self, images: Iterable[Any], rate: Fraction, name: str) -> None:
+        self._images, self.name = images, name
+        self.rate, self.tick = rate, 1 / rate
+        self.repeatable = isinstance(images, np.ndarray | list | tuple)
+        if isinstance(images, Sized):
+            self.length = len(images) * self.tick
+
+    def frames(self, span: Span) -> Generator[Frame]:
+        for number, image in enumerate(self._images):
+            time = number * self.tick
+            if span.is_after(time, self.tick):
+                return
+            if not span.is_before(time, self.tick):
+                # A generator may reuse its array while earlier frames are still in flight.
+                yield Frame(as_image(image, f"{self.name}, frame {number}"), time, self.tick)
+
+
+def as_image(array: Any, name: str) -> Image:
+    """A copy of a caller's grey, RGB or RGBA array, as RGB or RGBA."""
+    image = np.asarray(array)
+    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(
+            f"{name}: is {image.dtype} of shape {image.shape}; "
+            "a picture is uint8 of shape (height, width), (height, width, 3) or (height, width, 4)"
+        )
+    check_size(image.shape[1], image.shape[0], name)
+    image = np.atleast_3d(image)
+    return np.repeat(image, 3, axis=2) if image.shape[2] == 1 else np.array(image, order="C")
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if min(width, height) < 1:
+        raise InputError(f"{name}: has no pixels")
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise too_large(name, f"{width}x{height} pixels")
+
+
+def too_large(name: str, size: str) -> InputError:
+    return InputError(
+        f"{name}: has {size}; the limit is {MAX_PIXELS // 10**6} million, and {MAX_SIDE} a side"
+    )
+
+
+def flatten(image: Image) -> Image:
+    """RGB, with white behind whatever is transparent."""
+    if image.shape[2] == 3:
+        return image
+    import cv2
+
+    alpha = cv2.cvtColor(np.ascontiguousarray(image[..., 3]), cv2.COLOR_GRAY2RGB)
+    ink = cv2.multiply(~cv2.cvtColor(image, cv2.COLOR_RGBA2RGB), alpha, scale=1 / 255)
+    return np.asarray(~ink, np.uint8)

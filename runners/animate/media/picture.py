@@ -1,0 +1,173 @@
+"""Reads and writes picture files, through Pillow."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Generator, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImageError
+from PIL import Image as Pillow
+
+from ...._common.errors import InputError, VoxwarpError
+from ..engine import Image
+from .frame import SYNTHETIC, Footage, Frame, Span, Still, check_size, too_large
+
+log = logging.getLogger("voxwarp")
+
+WRITTEN = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+# Pillow knows more, but some of the others start outside programs.
+_READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_XMP = (
+    '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+    '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+    '<rdf:Description xmlns:Iptc4xmpExt="http://iptc.org/std/Iptc4xmpExt/2008-02-29/" '
+    'Iptc4xmpExt:DigitalSourceType="http://cv.iptc.org/newscodes/digitalsourcetype/'
+    'compositeSynthetic"/></rdf:RDF></x:xmpmeta>'
+)
+
+
+def open_picture(path: Path, head: bytes) -> Footage | None:
+    """A still or an animation, or None if the file is no picture. `head` is its first bytes."""
+    if head[4:8] == b"ftyp" and head[8:12] in _HEIC_BRANDS and b"avif" not in head:
+        _enable_heic(path)
+    with _reading(path):
+        try:
+            picture = _open(path)
+        except UnidentifiedImageError:
+            return None
+        with picture:
+            check_size(*picture.size, str(path))
+            if picture.format in _ANIMATED and getattr(picture, "is_animated", False):
+                return Animation(path, picture)
+            return Still(_pixels(picture, path), str(path))
+
+
+class Animation(Footage):
+    """An animated GIF, PNG or WebP."""
+
+    tick = Fraction(1, 1000)
+
+    def __init__(self, path: Path, picture: Any) -> None:
+        self._path, self.name = path, str(path)
+        picture.load()
+        self.rate = 1 / _delay(picture)
+
+    def frames(self, span: Span) -> Generator[Frame]:
+        time = Fraction(0)
+        try:
+            with _reading(self._path), _open(self._path) as picture:
+                for page in ImageSequence.Iterator(picture):
+                    page.load()
+                    duration = _delay(page)
+                    if span.is_after(time, duration):
+                        return
+                    if not span.is_before(time, duration):
+                        yield Frame(_pixels(page, self._path), time, duration)
+                    time += duration
+        except InputError:
+            if not time:
+                raise
+            self.cut_short_at = time
+
+
+def write_picture(image: Image, path: Path, *, fast: bool = False) -> None:
+    """Save in the format that the extension names, marked as synthetic."""
+    kind = WRITTEN[path.suffix.lower()]
+    settings: dict[str, Any]
+    if kind == "PNG":
+        text = PngImagePlugin.PngInfo()
+        text.add_text("Comment", SYNTHETIC)
+        text.add_itxt("XML:com.adobe.xmp", _XMP)
+        settings = {"pnginfo": text, "compress_level": 1 if fast else 6}
+    else:
+        exif = Pillow.Exif()
+        exif[ExifTags.Base.ImageDescription] = SYNTHETIC
+        settings = {"exif": exif, "xmp": _XMP.encode(), "quality": 95}
+    Pillow.fromarray(image).save(path, kind, **settings)
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `write_picture` wrote this PNG."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return SYNTHETIC.encode() in file.read(256)
+    return False
+
+
+def _open(path: Path) -> Pillow.Image:
+    Pillow.init()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # sizes are checked against our own limit
+        return Pillow.open(path, formats=[f for f in (*_READ, "HEIF") if f in Pillow.OPEN])
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (VoxwarpError, MemoryError):
+        raise
+    except Pillow.DecompressionBombError:
+        raise too_large(str(path), "too many pixels") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        raise InputError(f"{path}: the picture is damaged or cut short: {error}") from error
+
+
+def _enable_heic(path: Path) -> None:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise InputError(
+            f"{path}: is a HEIC picture; run `pip install pillow-heif`, or export it as JPEG"
+        ) from None
+    pillow_heif.register_heif_opener()
+
+
+def _delay(page: Pillow.Image) -> Fraction:
+    milliseconds = round(page.info.get("duration") or 0)
+    # Browsers show a frame that has next to no delay for a tenth of a second.
+    return Fraction(milliseconds if milliseconds > 10 else 100, 1000)
+
+
+def _pixels(picture: Pillow.Image, path: Path) -> Image:
+    """Upright sRGB, with alpha only if something is transparent."""
+    profile = picture.info.get("icc_profile")
+    picture.load()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # damaged EXIF data counts as none
+        picture = ImageOps.exif_transpose(picture)
+    if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
+        values = np.nan_to_num(np.asarray(picture, np.float32))
+        white = 1 if picture.mode == "F" and values.max() <= 1 else 65535
+        white = 255 if picture.mode in ("I", "F") and 1 < values.max() <= 255 else white
+        picture = Pillow.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
+    alpha = None
+    if picture.has_transparency_data:
+        picture = picture.convert("RGBA")
+        alpha = np.asarray(picture.getchannel("A"))
+    rgb = np.array(_to_srgb(picture, profile, path))
+    return rgb if alpha is None or alpha.min() == 255 else np.dstack([rgb, alpha])
+
+
+def _to_srgb(picture: Pillow.Image, profile: bytes | None, path: Path) -> Pillow.Image:
+    if picture.mode != "CMYK":
+        picture = picture.convert("RGB")
+    if profile and profile[16:20] == picture.mode.ljust(4).encode():
+        from PIL import ImageCms
+
+        try:
+            given = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if "sRGB" not in (given.profile.profile_description or ""):
+                wanted = ImageCms.createProfile("sRGB")
+                return ImageCms.buildTransform(given, wanted, picture.mode, "RGB").apply(picture)
+        except (ImageCms.PyCMSError, OSError, ValueError):
+            log.warning("%s: its colour profile is damaged, and was ignored", path)
+    return picture.convert("RGB")

@@ -1,0 +1,132 @@
+"""Carries a clip's sound into the output, in step with the frames."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import av.filter
+
+from .clip import open_container
+
+log = logging.getLogger("voxwarp")
+
+_COPIED = {"aac": ("aac",), "libopus": ("opus", "vorbis")}
+"""For each encoder, the codecs that its containers play everywhere as they are."""
+_RATE = 48_000
+_BITS_PER_CHANNEL = 96_000
+
+
+class Sound:
+    """The sound of `path` from `start` on its own clock: copied if it can be, else encoded."""
+
+    def __init__(self, path: Path, start: Fraction, output: Any, encoder: str) -> None:
+        self._path, self._start, self._output = path, start, output
+        self._input = open_container(path)
+        self._pending: Any = None
+        self._items: Iterator[Any] = iter(())
+        self._encodes = False
+        readable = [stream for stream in self._input.streams.audio if stream.codec_context]
+        best = self._input.streams.best("audio")
+        source = best if best in readable else next(iter(readable), None)
+        if source is None or not source.rate or not source.layout.nb_channels:
+            log.warning("%s: its sound can't be decoded, so the result is silent", path)
+        # A cut through compressed packets would not be exact.
+        elif not start and source.codec_context.codec.canonical_name in _COPIED[encoder]:
+            self._stream = output.add_stream_from_template(source, opaque=True)
+            self._items = self._packets(source)
+        else:
+            channels = min(source.layout.nb_channels, 2)
+            layout = "mono" if channels == 1 else "stereo"
+            self._stream = output.add_stream(encoder, rate=_RATE, layout=layout)
+            self._stream.bit_rate = channels * _BITS_PER_CHANNEL
+            self._items, self._encodes = self._samples(source, layout), True
+
+    def advance(self, until: Fraction) -> None:
+        """Write the sound that comes before this time of the output."""
+        while (item := self._pending or next(self._items, None)) is not None:
+            self._pending = item
+            half = 0 if self._encodes else Fraction(item.duration or 0, 2)
+            if (item.pts + half) * item.time_base >= until:
+                return
+            self._pending = None
+            if self._encodes:
+                self._output.mux(self._stream.encode(item))
+            else:
+                item.stream = self._stream
+                self._output.mux(item)
+
+    def finish(self) -> None:
+        if self._encodes:
+            self._output.mux(self._stream.encode(None))
+
+    def close(self) -> None:
+        self._items, self._pending = iter(()), None
+        self._input.close()
+
+    def _packets(self, source: Any) -> Iterator[Any]:
+        last = None
+        # A file that breaks off is reported by its video's reader.
+        with contextlib.suppress(av.FFmpegError, IndexError):
+            for packet in self._input.demux(source):
+                if packet.size and packet.pts is not None and (last is None or packet.pts > last):
+                    last = packet.dts = packet.pts
+                    yield packet
+
+    def _samples(self, source: Any, layout: str) -> Iterator[Any]:
+        """Short runs of samples from time 0 on, with silence wherever the input has a gap."""
+        graph, form, written = None, None, 0
+        for frame in self._decoded(source):
+            if form != (form := (frame.format.name, frame.layout.name, frame.rate)):
+                graph = self._resampler(frame, layout, written)
+            assert graph is not None
+            graph.push(frame)
+            for run in _drain(graph):
+                written = run.pts + run.samples
+                yield run
+        if graph is not None:
+            graph.push(None)
+            yield from _drain(graph)
+
+    def _decoded(self, source: Any) -> Iterator[Any]:
+        """Frames whose time stamps count samples from the start."""
+        for packet in self._packets(source):
+            if packet.pts * packet.time_base < self._start - 1:
+                continue
+            try:
+                frames = packet.decode()
+            except av.FFmpegError:
+                continue
+            for frame in frames:
+                time = (packet.pts if frame.pts is None else frame.pts) * packet.time_base
+                frame.pts = round((time - self._start) * frame.rate)
+                frame.time_base = Fraction(1, frame.rate)
+                yield frame
+
+    def _resampler(self, frame: Any, layout: str, written: int) -> Any:
+        graph = av.filter.Graph()
+        first = written * frame.rate // _RATE
+        graph.link_nodes(
+            graph.add_abuffer(
+                sample_rate=frame.rate,
+                format=frame.format,
+                layout=frame.layout,
+                time_base=frame.time_base,
+            ),
+            graph.add("aresample", f"{_RATE}:async=1:min_hard_comp=0.02:first_pts={first}"),
+            graph.add("aformat", sample_fmts=self._stream.format.name, channel_layouts=layout),
+            graph.add("asetnsamples", "n=256:p=0"),
+            graph.add("abuffersink"),
+        ).configure()
+        return graph
+
+
+def _drain(graph: Any) -> Iterator[Any]:
+    with contextlib.suppress(av.BlockingIOError, av.EOFError):
+        while True:
+            yield graph.pull()

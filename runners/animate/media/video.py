@@ -1,0 +1,122 @@
+"""Encodes frames as H.264 or VP9."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from .decode import EXACT
+from .frame import SYNTHETIC, Colour, Frame, Timeline
+from .sound import Sound
+
+log = logging.getLogger("voxwarp")
+
+CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+
+_H264 = {"crf": "18", "preset": "veryfast", "bf": "0"}
+_H264_LIVE = {**_H264, "tune": "zerolatency"}
+_VP9 = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "7", "row-mt": "1"}
+_MATRIX_NAMES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020"}
+_FULL_RANGE = 2
+_PLAYABLE_PIXELS = 4096 * 2304
+
+
+@dataclass(frozen=True)
+class Track:
+    """What a writer needs to know besides the frames."""
+
+    clock: Timeline
+    """The input whose times the frames bear."""
+    colour: Colour
+    sound: Timeline | None
+    steady_background: bool
+
+
+class VideoWriter:
+    """Writes to `path`, or as a Matroska stream to standard output if that is None."""
+
+    def __init__(self, path: Path | None, first: Frame, track: Track) -> None:
+        kind = CONTAINERS[path.suffix.lower()] if path else "matroska"
+        settings = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
+        if path is None:
+            settings = {"flush_packets": "1", "cluster_time_limit": "0", "live": "1"}
+        target = f"file:{path.absolute()}" if path else f"pipe:{sys.stdout.fileno()}"
+        self._container = av.open(target, "w", format=kind, container_options=settings)
+        self._container.metadata["comment"] = SYNTHETIC
+        self._colour, self._zero = track.colour, first.time
+        self._reformatter = VideoReformatter()
+        self._durations: dict[int, int] = {}
+        self._sound: Sound | None = None
+
+        height, width, channels = first.image.shape
+        self._stream: Any
+        if kind == "webm":
+            self._stream = self._container.add_stream("libvpx-vp9", track.clock.rate, dict(_VP9))
+        else:
+            tuning = _H264_LIVE if track.clock.live or path is None else _H264
+            self._stream = self._container.add_stream("libx264", track.clock.rate, dict(tuning))
+            if height * width > _PLAYABLE_PIXELS:
+                log.warning("many players can't show %dx%d video; see --max-size", width, height)
+            height, width = height + height % 2, width + width % 2  # 4:2:0 H.264 needs even sides
+        codec = self._stream.codec_context
+        codec.width, codec.height = width, height
+        codec.pix_fmt = "yuva420p" if channels == 4 else "yuv420p"
+        codec.time_base = self._stream.time_base = self._tick = track.clock.tick
+        codec.colorspace, codec.color_range = self._colour.matrix, self._colour.range
+        codec.color_primaries, codec.color_trc = self._colour.primaries, self._colour.transfer
+        codec.thread_type = "SLICE" if track.clock.live or path is None else "FRAME"
+        if track.sound and track.sound.sound:
+            encoder = "libopus" if kind == "webm" else "aac"
+            start = track.sound.origin + first.time
+            self._sound = Sound(track.sound.sound, start, self._container, encoder)
+
+    def write(self, frame: Frame) -> None:
+        image = frame.image
+        rows, columns = self._stream.height - image.shape[0], self._stream.width - image.shape[1]
+        if rows or columns:
+            image = np.pad(image, ((0, rows), (0, columns), (0, 0)), mode="edge")
+        picture = self._reformatter.reformat(
+            as_picture(image),
+            format=self._stream.pix_fmt,
+            dst_colorspace=_MATRIX_NAMES.get(self._colour.matrix, "ITU601"),
+            dst_color_range="JPEG" if self._colour.range == _FULL_RANGE else "MPEG",
+            interpolation=EXACT,
+            threads=1,
+        )
+        picture.pts = stamp = round((frame.time - self._zero) / self._tick)
+        picture.time_base = self._tick
+        self._durations[stamp] = max(round(frame.duration / self._tick), 1)
+        self._mux(picture)
+        if self._sound:
+            self._sound.advance(frame.time + frame.duration - self._zero)
+
+    def finish(self) -> None:
+        self._mux(None)
+        if self._sound:
+            self._sound.finish()
+        self._container.close()
+
+    def close(self) -> None:
+        if self._sound:
+            self._sound.close()
+        with contextlib.suppress(av.FFmpegError):
+            self._container.close()
+
+    def _mux(self, picture: Any) -> None:
+        for packet in self._stream.encode(picture):
+            # Without this, the last frame of a variable-rate clip has the wrong length.
+            packet.duration = self._durations.pop(packet.pts, packet.duration)
+            self._container.mux(packet)
+
+
+def as_picture(image: np.ndarray[Any, Any]) -> av.VideoFrame:
+    kind = "rgba" if image.shape[2] == 4 else "rgb24"
+    return av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), kind)

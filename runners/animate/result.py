@@ -1,0 +1,31 @@
+"""What `Animator.animate` reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Animation:
+    """Times are seconds on the input's own clock."""
+
+    output: Path
+    engine: str
+    device: str
+    frames: int
+    width: int
+    height: int
+    duration: float
+    faces: int
+    no_driving_face: list[tuple[float, float]]
+    """Where the last motion was held."""
+    no_source_face: list[tuple[float, float]]
+    """Where a source video was left as it is."""
+    cut_short_at: float | None
+    """How far a truncated input could be read."""
+    dropped_frames: int
+    """Frames of a camera or a pipe that were skipped to keep up."""
+    elapsed: float
+    stage_seconds: dict[str, float]
+    """Time spent to decode, track, render and encode. The stages overlap."""

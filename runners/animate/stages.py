@@ -1,0 +1,73 @@
+"""Runs the pipeline's stages side by side, and times them."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Generator, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
+
+
+def ahead(items: Generator[T], depth: int = 2) -> Generator[T]:
+    """The same items, made on another thread while the caller works, up to `depth` in advance."""
+    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
+    stop = threading.Event()
+
+    def work() -> None:
+        try:
+            with contextlib.closing(items):
+                for item in items:
+                    ready.put((item,))
+                    if stop.is_set():
+                        break
+        except BaseException as error:
+            ready.put(error)
+        else:
+            ready.put(None)
+
+    thread = threading.Thread(target=work, name="voxwarp-stage", daemon=True)
+    thread.start()
+    try:
+        while (entry := ready.get()) is not None:
+            if isinstance(entry, BaseException):
+                raise entry
+            yield entry[0]
+    finally:
+        stop.set()
+        while thread.is_alive():
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    ready.get_nowait()
+            thread.join(_POLL_SECONDS)
+
+
+class Stopwatch:
+    """The seconds spent in each stage. Stages overlap, so they add up to more than the whole."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        with self._lock:
+            self.seconds[name] += time.perf_counter() - began
+
+    def timed(self, items: Generator[T], name: str) -> Generator[T]:
+        """The same items. The time that it takes to make them goes to the stage."""
+        with contextlib.closing(items):
+            while True:
+                with self.stage(name):
+                    item = next(items, None)
+                if item is None:
+                    return
+                yield item

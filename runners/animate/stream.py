@@ -1,0 +1,51 @@
+"""Frames in, frames out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+from .cues import References
+from .driving import Watcher
+from .engine import Image
+from .media.frame import Frame, as_image
+from .renderer import Beat, Renderer
+from .scenes import Scene
+
+
+class Stream:
+    """Animates one portrait from frames that arrive one at a time. Get it from `Animator.stream`.
+
+    A result depends only on the frames so far. Use a stream from one thread at a time.
+    """
+
+    def __init__(
+        self, scene: Scene, begin: Callable[[], tuple[Watcher, Renderer]], rate: Fraction
+    ) -> None:
+        self._scene, self._begin, self._step = scene, begin, 1 / rate
+        self._time = -self._step
+        self.reset()
+
+    def reset(self) -> None:
+        """Choose the driving face anew, and take its next frame as neutral."""
+        self._watcher, self._renderer = self._begin()
+        self._references = References({})
+        self._found = False
+
+    @property
+    def face_found(self) -> bool:
+        """Whether the last frame showed the driving face. If not, its last motion was held."""
+        return self._found
+
+    def push(self, frame: Any, time: float | None = None) -> Image:
+        """The portrait as this (height, width, 3) uint8 RGB frame moves it.
+
+        Give `time`, in seconds on any clock, if frames are dropped or come unevenly.
+        """
+        self._time = self._time + self._step if time is None else Fraction(time)
+        cue = self._watcher.see(Frame(as_image(frame, "frame"), self._time, self._step))
+        self._found = all(cue.readings)
+        beat = Beat(cue.time, cue.duration, self._references.attach(cue), self._scene)
+        (result,) = self._renderer.push(beat)
+        return result.image.copy()
