@@ -1,0 +1,5 @@
+"""The mesh engine: a tracked face moved like a puppet, with no weights but the tracker's."""
+
+from .engine import MeshEngine
+
+__all__ = ["MeshEngine"]

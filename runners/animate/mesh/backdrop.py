@@ -1,0 +1,81 @@
+"""Parts the person from the background, so that the head can move in front of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine import Image
+from . import anatomy
+from .curves import Floats, ramp
+from .filling import quilt
+from .head import Head
+
+Area = tuple[slice, slice]
+
+# Lengths are in face sizes.
+_SURROUNDINGS = 1.7
+_MARGIN, _FEATHER = 0.006, 0.022
+"""The person takes this much background along, so that no hair is left behind."""
+_UNCOVERED = 0.3
+_PATCH = 0.26
+
+
+class Layers(NamedTuple):
+    figure: NDArray[np.bool_]
+    """What surely is the person."""
+    opacity: Image
+    background: Image
+    """The picture, filled in wherever the opacity is 255."""
+
+
+def split(
+    image: Image, head: Head, area: Area, find_person: Callable[[Image], Floats]
+) -> Layers | None:
+    """The layers of `area`, or None if the person can't be told from the background."""
+    centre = head.pivot[::-1][1:]
+    rows, columns = (
+        slice(
+            max(min(int(middle - _SURROUNDINGS * head.size), span.start), 0),
+            max(int(middle + _SURROUNDINGS * head.size), span.stop),
+        )
+        for middle, span in zip(centre, area, strict=True)
+    )
+    picture = np.ascontiguousarray(image[rows, columns, :3])
+    corner = np.array([columns.start, rows.start])
+    face = np.zeros(picture.shape[:2], np.uint8)
+    points = head.points[: anatomy.SKIN_POINTS, :2] - corner
+    cv2.fillConvexPoly(face, cv2.convexHull(np.rint(points).astype(np.int32)), 1)
+    away = cv2.distanceTransform(1 - face, cv2.DIST_L2, 3) / head.size
+
+    chance = find_person(picture)
+    y = (np.arange(len(picture), dtype=np.float32)[:, None] + rows.start - centre[0]) / head.size
+    if not _trusted(chance, face > 0, (away < 0.7) & (y < 0.4)):
+        return None
+    person = (chance > 0.3) | (face > 0)
+    distance = cv2.distanceTransform((~person).astype(np.uint8), cv2.DIST_L2, 5)
+    margin = max(_MARGIN * head.size, 1)
+    opacity = ramp(distance, margin + max(_FEATHER * head.size, 2), margin)
+    # Where the network doubts, hair and background look alike, and a wide blend hides best.
+    opacity = np.maximum(opacity, ramp(chance, 0.12, 0.3))
+    opacity = np.rint(255 * opacity).astype(np.uint8)
+    hidden = opacity == 255
+    depth = cv2.distanceTransform(hidden.astype(np.uint8), cv2.DIST_L2, 3)
+    wanted = (depth < _UNCOVERED * head.size * ramp(y, 1.1, 0.3)) & (away < 0.8)
+    background = quilt(picture, hidden, wanted, _PATCH * head.size)
+    inner = tuple(
+        slice(span.start - outer.start, span.stop - outer.start)
+        for span, outer in zip(area, (rows, columns), strict=True)
+    )
+    return Layers(chance[inner] > 0.6, opacity[inner], background[inner])
+
+
+def _trusted(chance: Floats, face: NDArray[np.bool_], near: NDArray[np.bool_]) -> bool:
+    """The face is taken for a person, and around the head there is background and little doubt."""
+    if not face.any() or chance[face].mean() < 0.9 or (chance[near] < 0.1).sum() < 0.1 * face.sum():
+        return False
+    return bool((np.abs(chance[near] - 0.5) < 0.35).sum() < 0.7 * face.sum())

@@ -1,0 +1,35 @@
+"""Ramps and limits without corners."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+
+
+def ramp(x: Any, start: Any, end: Any) -> Any:
+    """0 at `start` and 1 at `end`, which may be the smaller, and flat beyond them."""
+    t = np.minimum(np.maximum((x - start) / (end - start), 0), 1)
+    return t * t * (3 - 2 * t)
+
+
+def soft_limit(x: Any, limit: Any, knee: float = 0.7) -> Any:
+    """`x` itself up to `knee` times the limit, then ever closer to plus or minus the limit."""
+    size, straight = np.abs(x), knee * limit
+    rest = limit - straight
+    bent = rest * np.tanh(np.maximum(size - straight, 0) / rest)
+    return np.sign(x) * (np.minimum(size, straight) + bent)
+
+
+def shorten(vector: Floats, limit: float, knee: float = 0.7) -> Floats:
+    """The vector with its length softly limited."""
+    length = float(np.linalg.norm(vector))
+    return vector * (soft_limit(length, limit, knee) / length) if length else vector
+
+
+def mix(below: Any, above: Any, share: Any) -> Any:
+    """Lays colours `above` over colours `below`; `share` has no axis of channels."""
+    return below + (above - below) * share[..., None]

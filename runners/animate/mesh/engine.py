@@ -1,0 +1,50 @@
+"""The mesh engine, as the pipeline sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from ..engine import Portrait, View
+from ..options import Options
+from ..tracking import FaceFinder
+from .head import Head
+from .portrait import MeshPortrait
+from .reader import SteadyReader
+from .topology import Topology
+
+
+class MeshEngine:
+    name = "mesh"
+    device = "cpu"
+    needs_face = True
+    reads_crop = False
+
+    def __init__(self, finder: FaceFinder) -> None:
+        self.layout: Mapping[str, tuple[str, tuple[int, ...]]] = {"points": ("float32", (478, 3))}
+        self._finder = finder
+
+    @cached_property
+    def _topology(self) -> Topology:
+        return Topology(self._finder.triangles)
+
+    def refuses(self, options: Options) -> list[str]:
+        return []
+
+    def required(self, options: Options) -> list[str]:
+        return ["points"]
+
+    def reader(self, options: Options) -> SteadyReader:
+        return SteadyReader()
+
+    def prepare(
+        self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
+    ) -> MeshPortrait:
+        assert view.face is not None
+        if not video:
+            return MeshPortrait(view, options, self._topology, self._finder.person, None)
+        # A background filled in anew for every frame would shimmer.
+        first_eyes = previous.first_eyes if isinstance(previous, MeshPortrait) else None
+        if first_eyes is None:
+            first_eyes = Head.of(view.face.points).eyes
+        return MeshPortrait(view, options, self._topology, None, first_eyes)

@@ -1,0 +1,117 @@
+"""One face of one picture, ready to be drawn in any pose."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from ...._common.errors import UsageError
+from ....ops.raster import warp_image
+from ..engine import CROP, Image, Matrix, Motion, Target, View
+from ..options import Options, Pose
+from . import backdrop
+from .curves import Floats
+from .eyes import Eye
+from .head import Head
+from .mouth import Mouth, snap_lips
+from .relief import Relief, limit_turn
+from .retarget import Retargeter
+from .skin import Skin
+from .topology import Topology
+
+_log = logging.getLogger("voxwarp")
+
+
+class MeshPortrait:
+    """Works at the picture's own resolution, on the upright rectangle around the crop.
+
+    Without `find_person`, the background is not kept apart and gives way around the head.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        options: Options,
+        topology: Topology,
+        find_person: Callable[[Image], Floats] | None,
+        first_eyes: Floats | None,
+    ) -> None:
+        assert view.face is not None
+        self.first_eyes = first_eyes
+        self._area = area = _area(view.crop, view.image)
+        corner = np.array([area[1].start, area[0].start, 0])
+        picture = view.image[area]
+        if min(picture.shape[:2]) < 2:
+            raise UsageError("the crop lies outside the picture; see --crop-x and --crop-y")
+        has_alpha = picture.shape[2] == 4
+        self._layer = picture.copy() if has_alpha else cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA)
+        self._behind = None
+        figure = self._layer[..., 3] > 127
+        if find_person and self._layer[..., 3].min() == 255:
+            layers = backdrop.split(view.image, Head.of(view.face.points), area, find_person)
+            if layers:
+                self._layer[..., 3] = layers.opacity
+                self._behind = cv2.cvtColor(layers.background, cv2.COLOR_RGB2RGBA)
+                figure = layers.figure
+
+        tracked = Head.of(view.face.points - corner)
+        self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
+        self._retargeter = Retargeter(tracked, topology, options, first_eyes)
+        self._eyes = [Eye(self._layer, head.points[:, :2], side) for side in (0, 1)]
+        self._skin = Skin(head, topology)
+        self._mouth = Mouth(self._layer, head)
+        edges = _edges(view.crop, corner[:2])
+        self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
+        self._outside = _outside(edges, picture, self._skin.border)
+
+    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+        return self._retargeter.aim(motion, reference)
+
+    def edit(self, pose: Pose) -> Target:
+        target = self._retargeter.edit(pose)
+        shown = limit_turn(self._head.angles, target["turn"])
+        for name, asked, given in zip(("pitch", "yaw", "roll"), target["turn"], shown, strict=True):
+            if abs(asked - given) > 2:
+                _log.warning(
+                    f"the mesh engine gives this face {given:.0f}° of {name}, not {asked:g}°"
+                )
+        return target
+
+    def draw(self, target: Target, canvas: Image) -> None:
+        face = self._layer.copy()
+        for eye, change in zip(self._eyes, target["lids"], strict=True):
+            eye.draw(change, target["gaze"], face)
+        if target["skin"].any():
+            ways = self._skin.move(target["skin"])
+            self._skin.draw(face.copy(), ways, face)
+            self._mouth.draw(ways, face)
+        if self._outside is not None:
+            cv2.copyTo(self._layer, self._outside, face)
+        flow = self._relief.flow(target["turn"], target["shift"])
+        warp_image(face, flow, canvas[self._area], behind=self._behind)
+
+
+def _area(crop: Matrix, image: Image) -> backdrop.Area:
+    square = np.array([[0, 0, 1], [CROP, 0, 1], [0, CROP, 1], [CROP, CROP, 1]]) - (0.5, 0.5, 0)
+    corners = square @ cv2.invertAffineTransform(crop).T
+    left, top = np.clip(np.ceil(corners.min(axis=0)), 0, image.shape[1::-1]).astype(int).tolist()
+    right, bottom = np.clip(corners.max(axis=0) + 1, 0, image.shape[1::-1]).astype(int).tolist()
+    return slice(top, bottom), slice(left, right)
+
+
+def _edges(crop: Matrix, corner: Floats) -> Floats:
+    """Four rows (a, b, c): a·x + b·y + c is how far a pixel of the area lies inside that edge."""
+    rows = np.column_stack([crop[:, :2], crop[:, :2] @ corner + crop[:, 2]])
+    rows = np.concatenate([rows, (0, 0, CROP - 1) - rows])
+    return rows / np.hypot(rows[:, :1], rows[:, 1:2])
+
+
+def _outside(edges: Floats, picture: Image, reach: Floats) -> Image | None:
+    """A mask of the pixels beyond the crop, if an expression can reach any."""
+    if (reach @ edges[:, :2].T + edges[:, 2]).min() > 0:
+        return None
+    y, x = np.ogrid[: picture.shape[0], : picture.shape[1]]
+    return np.any([a * x + c < -b * y for a, b, c in edges], axis=0).astype(np.uint8)
