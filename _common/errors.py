@@ -21,6 +21,10 @@ class DeviceError(VoxwarpError):
     """The device that was asked for can't be used."""
 
 
+class DeviceMemoryError(DeviceError):
+    """The GPU has too little free memory for the work."""
+
+
 class OutputError(VoxwarpError):
     """A result can't be written."""
 

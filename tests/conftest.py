@@ -19,3 +19,7 @@ def shared():
             pytest.fail(reason)
         pytest.skip(reason)
     return folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run tests/ops/cuda on a real GPU")

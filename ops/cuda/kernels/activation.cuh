@@ -1,0 +1,35 @@
+// The activations that can be fused. Each passes NaN on, so that an overflow stays visible.
+#pragma once
+
+#include "common.cuh"
+
+enum ActivationKind { kNone, kRelu, kLeakyRelu, kElu, kSilu, kSigmoid, kGelu };
+
+struct Activation {
+  int kind;
+  float alpha;
+};
+
+DEVICE float gelu(float v) { return 0.5f * v * (1 + erff(v * 0.70710678f)); }
+
+template <int Width>
+DEVICE void activate(Pack<float, Width>& values, const Activation& a) {
+  const auto apply = [&](auto function) {
+#pragma unroll
+    for (int k = 0; k < Width; ++k) values.at[k] = function(values.at[k]);
+  };
+  switch (a.kind) {
+    case kRelu:
+      return apply([](float v) { return v < 0 ? 0 : v; });
+    case kLeakyRelu:
+      return apply([&](float v) { return v < 0 ? a.alpha * v : v; });
+    case kElu:
+      return apply([&](float v) { return v < 0 ? a.alpha * expm1f(v) : v; });
+    case kSilu:
+      return apply([](float v) { return __fdividef(v, 1 + expf(-v)); });
+    case kSigmoid:
+      return apply([](float v) { return __fdividef(1, 1 + expf(-v)); });
+    case kGelu:
+      return apply([](float v) { return gelu(v); });
+  }
+}

@@ -1,0 +1,186 @@
+"""Stands in for the little of CuPy that voxwarp uses, with host memory as the device's.
+
+As with the real one, its arrays are not NumPy's, and fresh memory holds rubbish. It logs every
+launch, copy, allocation and wait in `events`, with the stream.
+"""
+
+import contextlib
+import itertools
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+
+from voxwarp.ops.cuda import sources
+
+_SIGNATURES = {
+    sources.expression(kernel, variant): (kernel, variant)
+    for kernel, (_, variants) in sources.VARIANTS.items()
+    for variant in variants
+}
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class ndarray:
+    def __init__(self, cupy, values):
+        self._cupy, self.values = cupy, values
+        self.data = SimpleNamespace(ptr=values.ctypes.data)
+        self.device = SimpleNamespace(id=0)
+
+    def __getattr__(self, name):
+        if name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "flags"):
+            return getattr(self.values, name)
+        if name in ("reshape", "transpose", "view"):
+            return lambda *args: ndarray(self._cupy, getattr(self.values, name)(*args))
+        raise AttributeError(name)
+
+    def __getitem__(self, index):
+        return ndarray(self._cupy, self.values[index])
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+    def set(self, values):
+        assert isinstance(values, np.ndarray) and self.flags.c_contiguous
+        assert (values.dtype, values.shape) == (self.dtype, self.shape)
+        self._cupy.log("upload")
+        self.values[...] = values
+
+    def get(self):
+        self._cupy.log("download")
+        return self.values.copy()
+
+    def fill(self, value):
+        self._cupy.log("fill")
+        self.values.fill(value)
+
+
+class HostCupy:
+    """One card. Without an `executor`, launches are only logged."""
+
+    ndarray = ndarray
+
+    def __init__(self, executor=None, memory=1 << 34):
+        self.executor, self.total, self.used = executor, memory, 0
+        self.events = []
+        self.local = threading.local()
+        self.recording = None
+        self._handles = itertools.count(0x5000, 0x100)
+        self._default_stream = Stream(self, 0)
+        self.cuda = SimpleNamespace(
+            Device=lambda index: _Device(self),
+            Stream=lambda non_blocking=False: Stream(self, next(self._handles)),
+            get_current_stream=lambda: getattr(self.local, "stream", self._default_stream),
+            memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+            runtime=SimpleNamespace(
+                CUDARuntimeError=CUDARuntimeError,
+                getDeviceCount=lambda: 1,
+                driverGetVersion=lambda: 13000,
+                getDeviceProperties=lambda index: {"name": b"Stand-in", "major": 8, "minor": 0},
+            ),
+        )
+
+    def log(self, what, stream=None):
+        self.events.append((what, (stream or self.cuda.get_current_stream()).ptr))
+
+    def empty(self, shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        if self.used + size > self.total:
+            raise OutOfMemoryError(size)
+        self.log("allocate")
+        raw = np.full(size + 256, 0xFF, np.uint8)
+        self._count(size)
+        weakref.finalize(raw, self._count, -size)
+        return ndarray(self, raw[-raw.ctypes.data % 256 :][:size].view(dtype).reshape(shape))
+
+    def _count(self, size):
+        self.used += size
+
+    def zeros(self, shape, dtype):
+        array = self.empty(shape, dtype)
+        array.fill(0)
+        return array
+
+    def copyto(self, dst, src):
+        self.log("copy")
+        np.copyto(dst.values, src.values)
+
+    def from_dlpack(self, array):
+        return ndarray(self, np.from_dlpack(array))
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_all_blocks=lambda: None)
+
+    def RawModule(self, *, code, options, name_expressions):
+        (name,) = name_expressions
+        return SimpleNamespace(get_function={name: _Kernel(self, name)}.__getitem__)
+
+
+class _Device(contextlib.nullcontext):
+    def __init__(self, cupy):
+        super().__init__()
+        self.mem_info = cupy.total - cupy.used, cupy.total
+
+
+class Stream:
+    def __init__(self, cupy, ptr):
+        self._cupy, self.ptr, self._outer = cupy, ptr, []
+
+    def __enter__(self):
+        self._outer.append(self._cupy.cuda.get_current_stream())
+        self._cupy.local.stream = self
+        return self
+
+    def __exit__(self, *_):
+        self._cupy.local.stream = self._outer.pop()
+
+    def record(self):
+        return self.ptr
+
+    def wait_event(self, event):
+        self._cupy.log(f"wait for {event}", self)
+
+    def synchronize(self):
+        self._cupy.log("synchronize", self)
+
+    def begin_capture(self):
+        self._cupy.recording = []
+
+    def end_capture(self):
+        steps, self._cupy.recording = self._cupy.recording, None
+
+        def launch(stream):
+            self._cupy.log("graph", stream)
+            for step in steps:
+                step()
+
+        return SimpleNamespace(launch=launch)
+
+
+class _Kernel:
+    def __init__(self, cupy, name):
+        self._cupy, self._name = cupy, name
+
+    def __call__(self, grid, block, args, *, stream):
+        assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024 and len(grid) == len(block) == 1
+        self._cupy.log(self._name, stream)
+        assert all(isinstance(a, ndarray) or a.size == 1 for a in args)
+        values = [a.values if isinstance(a, ndarray) else a.tobytes() for a in args]
+        written = [p.written for p in sources.parameters(*_SIGNATURES[self._name])]
+
+        def step():
+            if self._cupy.executor:
+                self._cupy.executor.launch(self._name, grid[0], block[0], values, written)
+
+        step() if self._cupy.recording is None else self._cupy.recording.append(step)
