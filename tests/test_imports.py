@@ -15,7 +15,10 @@ MAY_IMPORT = {
     "ops": {"_common"},
     "runners": {"_common", "configs", "models", "ops"},
 }
-HOMES = {"onnxruntime": "ops/", "cupy": "ops/", "typer": "runners/cli/", "rich": "runners/cli/"}
+HOMES = {
+    **dict.fromkeys(["onnxruntime", "cupy"], "ops/"),
+    **dict.fromkeys(["typer", "rich", "print"], "runners/cli/"),
+}
 
 
 def violations(path, source):
@@ -28,15 +31,14 @@ def violations(path, source):
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) + 1 - node.level] if node.level else []
             names = [".".join(filter(None, [*base, node.module, a.name])) for a in node.names]
-        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "print":
-            if not path.startswith("runners/cli/"):
-                yield f"{path} prints"
+        elif isinstance(node, ast.Name) and node.id == "print":
+            names = ["print"]
         for name in names:
             top, layer, *_ = [*name.split("."), ""]
             if top == "voxwarp" and layer not in {package[1], *MAY_IMPORT[package[1]]}:
                 yield f"{path} imports {name}"
             if not path.startswith(HOMES.get(top, "")):
-                yield f"{path} imports {name}"
+                yield f"{path} uses {name}"
 
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)

@@ -94,7 +94,9 @@ class Gpu:
                 self._functions[name] = module.get_function(name)
             except Exception as error:  # CuPy has no common base for a missing or failing NVRTC
                 cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-                raise DeviceError(f"NVRTC can't compile {name} ({cause}); {INSTALL_HINT}") from error
+                raise DeviceError(
+                    f"NVRTC can't compile {name} ({cause}); {INSTALL_HINT}"
+                ) from error
         return self._functions[name]
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:

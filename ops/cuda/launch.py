@@ -36,7 +36,9 @@ class Launch:
             else _by_value(arguments[p.name], p.dtype, p.name)
             for p in parameters
         )
-        blocks = arguments["blocks"] if "blocks" in arguments else ceil_div(arguments["count"], BLOCK)
+        blocks = (
+            arguments["blocks"] if "blocks" in arguments else ceil_div(arguments["count"], BLOCK)
+        )
         self._blocks = min(blocks, MAX_BLOCKS)
         self._function = gpu.function(kernel, variant)
         self._stream = gpu.stream

@@ -71,7 +71,9 @@ def source(file: str) -> str:
 def parameters(kernel: str, variant: tuple[str | int, ...]) -> tuple[Parameter, ...]:
     """Read from the kernel's declaration, so the launcher's checks can't drift from it."""
     text = re.sub(r"//.*", "", source(VARIANTS[kernel][0]))
-    (template, declared), = re.findall(rf"(?:template <(.*)>\s+)?KERNEL {kernel}\(([^)]*)\)", text)
+    ((template, declared),) = re.findall(
+        rf"(?:template <(.*)>\s+)?KERNEL {kernel}\(([^)]*)\)", text
+    )
     aliases = dict(zip(re.findall(r"\w+ (\w+)", template), map(str, variant), strict=True))
     found = []
     for declaration in declared.split(","):

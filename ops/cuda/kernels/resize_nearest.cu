@@ -22,22 +22,20 @@ KERNEL resize_planes(const Item* __restrict__ x, const int* from_z, const int* f
     const i64 column = peel(group, r.out_x), row = peel(group, r.out_y);
     const Pack<int, Width> columns = read<Width>(from_x + column * Width);
     const i64 source_row = from_y[row];
-    Pack<Item, Width> values[kSlices];
-#pragma unroll
+    const i64 area = r.out_y.value * r.out_x.value, place = row * r.out_x.value + column;
+#pragma unroll 2
     for (int k = 0; k < kSlices; ++k) {
-      i64 plane = min(group * kSlices + k, r.slices - 1);
+      // Past the end, the last slice is written again: no branch keeps the loads apart.
+      const i64 slice = min(group * kSlices + k, r.slices - 1);
+      i64 plane = slice;
       const i64 z = from_z[peel(plane, r.out_z)];
       const Item* from = x + ((plane * r.in.z + z) * r.in.y + source_row) * r.in.x;
+      Pack<Item, Width> values;
 #pragma unroll
-      for (int j = 0; j < Width; ++j) values[k].at[j] = from[columns.at[j]];
-    }
-#pragma unroll
-    for (int k = 0; k < kSlices; ++k) {
-      const i64 slice = group * kSlices + k;
-      i64 n = slice;
-      if (r.skip) peel(n, r.out_z), peel(n, r.planes);
-      const i64 at = ((slice * r.out_y.value + row) * r.out_x.value + column) * Width;
-      if (slice < r.slices) write(y + offset + n * r.skip + at, values[k]);
+      for (int j = 0; j < Width; ++j) values.at[j] = from[columns.at[j]];
+      i64 n = plane;
+      peel(n, r.planes);
+      write(y + offset + n * r.skip + (slice * area + place) * Width, values);
     }
   }
 }

@@ -1,7 +1,6 @@
-"""Every variant, through CuPy's own compiler driver and the NVRTC that the [cuda] extra brings."""
+"""Every variant, through CuPy's binding of the NVRTC that the [cuda] extra brings."""
 
 import ctypes
-import io
 import re
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
@@ -14,13 +13,13 @@ FILES = sorted({file for file, _ in sources.VARIANTS.values()})
 
 
 @pytest.fixture(scope="module")
-def compiler():
+def nvrtc():
     for file in metadata.files("nvidia-cuda-nvrtc"):
         if file.name.startswith("libnvrtc.so"):
             ctypes.CDLL(file.locate())
-    from cupy.cuda import compiler
+    from cupy.cuda import nvrtc
 
-    return compiler
+    return nvrtc
 
 
 def test_the_table_lists_every_kernel():
@@ -33,7 +32,7 @@ def test_the_table_lists_every_kernel():
 
 
 @pytest.mark.parametrize("file", FILES)
-def test_compiles_without_spills(compiler, file):
+def test_compiles_without_spills(nvrtc, file):
     names = [
         sources.expression(kernel, variant)
         for kernel, (home, variants) in sources.VARIANTS.items()
@@ -42,16 +41,20 @@ def test_compiles_without_spills(compiler, file):
     ]
 
     def compile_for(architecture):
-        log = io.StringIO()
-        options = (*sources.OPTIONS, "-ftz=true", "--ptxas-options=-v")  # CuPy adds -ftz
-        code, lowered = compiler.compile_using_nvrtc(
-            sources.source(file), options, architecture, file, names, log, True
-        )
-        return code, lowered, log.getvalue()
+        program = nvrtc.createProgram(sources.source(file), file, (), ())
+        for name in names:
+            nvrtc.addNameExpression(program, name)
+        options = [f"-arch=sm_{architecture}", "--ptxas-options=-v", "-ftz=true"]  # CuPy adds -ftz
+        try:
+            nvrtc.compileProgram(program, [*sources.OPTIONS, *options])
+        except nvrtc.NVRTCError:
+            pytest.fail(nvrtc.getProgramLog(program))
+        lowered = {nvrtc.getLoweredName(program, name) for name in names}
+        return nvrtc.getCUBIN(program), lowered, nvrtc.getProgramLog(program)
 
     with ThreadPoolExecutor(2) as pool:
         for code, lowered, log in pool.map(compile_for, ["75", "80", "90", "120"]):
-            assert code.startswith(b"\x7fELF") and len(set(lowered.values())) == len(names)
+            assert code.startswith(b"\x7fELF") and len(lowered) == len(names)
             assert "warning" not in log
             usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
             assert usage == [("0", "0")] * len(names), log
