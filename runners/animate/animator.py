@@ -174,7 +174,7 @@ class Animator:
         destination = None if output is None else Output(output, still=True, inputs=[still.name])
         engine = self._backend.engine(chosen, monitor)
         scene = self._still_scene(still, engine, chosen, pose, monitor)
-        targets = [portrait and portrait.edit(pose) for portrait in scene.portraits]
+        targets = [portrait.edit(pose) if portrait else None for portrait in scene.portraits]
         image = Painter(chosen).paint(scene, targets, [])
         if destination:
             frame = Frame(image, Fraction(0), still.tick)

@@ -74,7 +74,9 @@ class Watcher:
         crops = []
         for index, sighting in enumerate(self.look(image) or [None]):
             matrix = self._crop(index, sighting, image)
-            readings.append(sighting and self._read(index, sighting, image, matrix, frame.time))
+            readings.append(
+                self._read(index, sighting, image, matrix, frame.time) if sighting else None
+            )
             if self._options.side_by_side:
                 crops.append(cut(image, matrix))
         return Cue(frame.time, frame.duration, readings, crops)

@@ -92,7 +92,8 @@ class MotionWriter:
                         arrays[name] = np.zeros((*state.shape, *shape), kind)
                     arrays[name][row, face] = value
         self._arrays = list(arrays) or self._arrays
-        for name, array in {"ticks": np.array(ticks, np.int64), "state": state, **arrays}.items():
+        arrays |= {"ticks": np.array(ticks, np.int64), "state": state}
+        for name, array in arrays.items():
             with self._archive.open(f"{self._frames // _CHUNK:06d}/{name}.npy", "w") as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
         self._frames += len(cues)

@@ -91,7 +91,9 @@ class Stager:
         sightings = self._cast.see(image) or [None]
         if self._timeline.still:
             self._cast.check_found()
-        portraits = [s and self._portrait(i, s, image, frame) for i, s in enumerate(sightings)]
+        portraits = [
+            self._portrait(i, s, image, frame) if s else None for i, s in enumerate(sightings)
+        ]
         return Scene(
             replace(frame, image=image),
             portraits,

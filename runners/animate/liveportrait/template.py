@@ -71,7 +71,7 @@ class Template(Recording):
 
     def _number(self, template: Any, key: str, default: int) -> float:
         value = template.get(key, default)
-        if not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < 1e9:
+        if not isinstance(value, int | float | np.integer | np.floating) or not -1e9 < value < 1e9:
             raise self._invalid(f"{key!r} is not a number")
         return float(value)
 

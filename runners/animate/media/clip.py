@@ -17,6 +17,8 @@ from .frame import Footage, Frame, Span
 
 log = logging.getLogger("voxwarp")
 
+_SLACK = Fraction(1, 5)
+"""A whole file may end this many seconds before its declared length."""
 _SEEK_MARGINS = (1, 12)
 """Seconds to aim before the start. Files without an index often land past the aim."""
 
@@ -78,7 +80,7 @@ class Clip(Footage):
     def _check_end(self, decoder: Decoder, end: Fraction) -> None:
         # Where only the container states a length, the sound may be what lasts that long.
         reached = end if decoder.stream.duration else max(end, decoder.reached - self.origin)
-        missing = self.length is not None and self.length - reached > max(3 / self.rate, 0.2)
+        missing = self.length is not None and self.length - reached > max(3 / self.rate, _SLACK)
         if missing or decoder.broke_off:
             self.cut_short_at = end
         elif decoder.damaged and not self._warned:

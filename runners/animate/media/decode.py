@@ -127,7 +127,7 @@ class Decoder:
             )
         except av.FFmpegError as error:
             raise InputError(f"{self._name}: its colours can't be converted: {error}") from error
-        image = _upright(rgb.to_ndarray(), picture)
+        image = _upright(np.asarray(rgb.to_ndarray(), np.uint8), picture)
         self._size = self._size or image.shape[:2]
         return _fitted(image, *self._size)
 

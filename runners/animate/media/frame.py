@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from ...._common.errors import InputError
@@ -162,8 +163,6 @@ def flatten(image: Image) -> Image:
     """RGB, with white behind whatever is transparent."""
     if image.shape[2] == 3:
         return image
-    import cv2
-
     alpha = cv2.cvtColor(np.ascontiguousarray(image[..., 3]), cv2.COLOR_GRAY2RGB)
-    ink = cv2.multiply(~cv2.cvtColor(image, cv2.COLOR_RGBA2RGB), alpha, scale=1 / 255)
-    return np.asarray(~ink, np.uint8)
+    ink = cv2.bitwise_not(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB))
+    return np.asarray(cv2.bitwise_not(cv2.multiply(ink, alpha, scale=1 / 255)), np.uint8)

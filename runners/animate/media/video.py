@@ -11,7 +11,7 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from .decode import EXACT
 from .frame import SYNTHETIC, Colour, Frame, Timeline
@@ -86,7 +86,7 @@ class VideoWriter:
         picture = self._reformatter.reformat(
             as_picture(image),
             format=self._stream.pix_fmt,
-            dst_colorspace=_MATRIX_NAMES.get(self._colour.matrix, "ITU601"),
+            dst_colorspace=Colorspace[_MATRIX_NAMES.get(self._colour.matrix, "ITU601")],
             dst_color_range="JPEG" if self._colour.range == _FULL_RANGE else "MPEG",
             interpolation=EXACT,
             threads=1,

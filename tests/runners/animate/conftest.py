@@ -1,0 +1,60 @@
+import pytest
+
+from tests.liveportrait.toys import write_toys
+from voxwarp.models import liveportrait
+from voxwarp.runners import Animator
+
+from . import clips
+
+
+@pytest.fixture(scope="session")
+def toy_graphs(tmp_path_factory):
+    return write_toys(tmp_path_factory.mktemp("toys"))
+
+
+@pytest.fixture
+def toys(toy_graphs, monkeypatch):
+    """LivePortrait runs on toy networks. The value lists the networks that were asked for."""
+    asked = []
+
+    def graphs(names, *_, **__):
+        asked.extend(names)
+        return {name: toy_graphs[name] for name in names}
+
+    monkeypatch.setattr(liveportrait, "graphs", graphs)
+    monkeypatch.setattr(liveportrait, "landmark_graph", lambda *_: graphs(["landmarks"])["landmarks"])
+    return asked
+
+
+@pytest.fixture(scope="session")
+def animators():
+    return {name: Animator(name, device="cpu") for name in ("mesh", "liveportrait")}
+
+
+@pytest.fixture(params=["mesh", "liveportrait"])
+def animator(request, animators, toys):
+    """Each engine in turn."""
+    return animators[request.param]
+
+
+@pytest.fixture
+def mesh(animators):
+    return animators["mesh"]
+
+
+@pytest.fixture(scope="session")
+def portrait(shared):
+    """A painting of 360x420 pixels, much of which lies outside the face's crop."""
+    return clips.picture(shared / "portraits/s0.jpg")[:420, 100:460].copy()
+
+
+@pytest.fixture(scope="session")
+def turning(shared):
+    """Twelve small frames of a head that turns, each clearly unlike the last."""
+    return clips.sample(shared / "portraits/d3.mp4", range(0, 120, 10), 192)
+
+
+@pytest.fixture(scope="session")
+def gaping(shared):
+    """Twelve small frames of another person, whose mouth opens wide."""
+    return clips.sample(shared / "portraits/d18.mp4", range(0, 120, 10), 192)
