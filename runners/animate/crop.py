@@ -143,12 +143,15 @@ def bounds(matrix: Matrix, shape: Sequence[int]) -> tuple[slice, slice]:
     return slice(top, bottom), slice(left, right)
 
 
-def uncut(crop: NDArray[Any], matrix: Matrix, area: tuple[slice, slice]) -> NDArray[Any]:
-    """A crop laid back over an area of its picture, with zeros around it."""
+def uncut(
+    crop: NDArray[Any], matrix: Matrix, area: tuple[slice, slice], border: int = cv2.BORDER_CONSTANT
+) -> NDArray[Any]:
+    """A crop laid back over an area of its picture, by default with zeros around it."""
     rows, columns = area
     local = np.column_stack([matrix[:, :2], matrix @ (columns.start, rows.start, 1)])
     size = columns.stop - columns.start, rows.stop - rows.start
-    return cv2.warpAffine(crop, local, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(crop, local, size, flags=flags, borderMode=border)
 
 
 def limited_size(height: int, width: int, limit: int | None) -> tuple[int, int]:

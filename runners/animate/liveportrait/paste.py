@@ -32,5 +32,6 @@ class Paster:
 
     def paste(self, crop: Image, canvas: Image) -> None:
         behind = canvas[self.area][..., :3]
-        face = uncut(crop, self._matrix, self.area)
+        # A black border would show as a faint dark box.
+        face = uncut(crop, self._matrix, self.area, cv2.BORDER_REPLICATE)
         behind[:] = cv2.blendLinear(face, np.ascontiguousarray(behind), self.alpha, self._rest)

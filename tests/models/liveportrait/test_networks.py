@@ -41,7 +41,11 @@ def run_with_taps(network, prefix, checkpoint, inputs):
     for node in model.graph.node:
         label = re.sub(r"^(detector|dense_motion_network)\.|_\d+$", "", node.name)
         labelled[label] = node.output[0]
-    keys = [key for key in REFERENCE if key.startswith(f"{prefix}/") and ("/tap/" in key or key in LABELS)]
+    keys = [
+        key
+        for key in REFERENCE
+        if key.startswith(f"{prefix}/") and ("/tap/" in key or key in LABELS)
+    ]
     taps = {key: labelled[LABELS.get(key) or key.rpartition("/")[2]] for key in keys}
     assert len(taps) >= 10
     model.graph.output.extend(
@@ -68,7 +72,9 @@ def test_the_seeded_checkpoints_are_those_of_the_reference(name):
 
 def test_appearance():
     inputs = {"image": planes(REFERENCE["e2e/source"])}
-    _, results = run_with_taps("appearance", "appearance", "appearance_feature_extractor.pth", inputs)
+    _, results = run_with_taps(
+        "appearance", "appearance", "appearance_feature_extractor.pth", inputs
+    )
     assert_matches("appearance/out", results["volume"], 1e-4)
 
 

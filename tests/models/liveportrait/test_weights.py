@@ -43,7 +43,9 @@ def test_a_missing_extra_or_misshapen_tensor_is_named(build, file, tensor):
 def test_the_nested_checkpoint_loads_with_or_without_its_prefix():
     path = seeded_weights() / CHECKPOINTS["stitching_retargeting_module.pth"]["path"]
     state = read_checkpoint(path)
-    bare = {"retarget_eye": {k.removeprefix("module."): v for k, v in state["retarget_eye"].items()}}
+    bare = {
+        "retarget_eye": {k.removeprefix("module."): v for k, v in state["retarget_eye"].items()}
+    }
     assert retargeting.eyes(bare | {"epoch": 3}, path) == retargeting.eyes(state, path)
     with pytest.raises(ModelError, match="'retarget_mouth' is missing"):
         retargeting.lips(bare, path)
@@ -62,6 +64,8 @@ def test_human_and_animal_checkpoints_are_not_taken_for_each_other(tmp_path):
     home = tmp_path / "weights/liveportrait_animals/base_models_v1.1"
     home.mkdir(parents=True)
     shutil.copy(seeded_weights() / APPEARANCE, home)
-    assert liveportrait.graphs(["appearance"], tmp_path / "weights", animal=True)["appearance"].is_file()
+    assert liveportrait.graphs(["appearance"], tmp_path / "weights", animal=True)[
+        "appearance"
+    ].is_file()
     with pytest.raises(ModelError, match="has no liveportrait/base_models/app"):
         liveportrait.graphs(["appearance"], tmp_path / "weights")

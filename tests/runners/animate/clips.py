@@ -59,7 +59,9 @@ def write(
             output.mux(video.encode(frame))
         output.mux(video.encode(None))
         if audio:
-            seconds = np.arange(round((stamps[-1] * tick + 1 / Fraction(rate)) * sound[1])) / sound[1]
+            seconds = (
+                np.arange(round((stamps[-1] * tick + 1 / Fraction(rate)) * sound[1])) / sound[1]
+            )
             wave = (np.sin(2 * np.pi * 880 * seconds) * (seconds >= beep_at) / 2).astype("f")
             planes = np.tile(wave, (audio.layout.nb_channels, 1))
             run = av.AudioFrame.from_ndarray(planes, "fltp", sound[2])
@@ -87,7 +89,10 @@ def read(path, layout="rgb24"):
         frames = list(container.decode(video=0))
         last, stream = frames[-1], container.streams.video[0]
         played = Played(
-            [f.to_ndarray(format=layout, interpolation=EXACT, src_color_range=f.color_range) for f in frames],
+            [
+                f.to_ndarray(format=layout, interpolation=EXACT, src_color_range=f.color_range)
+                for f in frames
+            ],
             [frame.pts * frame.time_base for frame in frames],
             (last.pts + last.duration) * last.time_base,
             stream.codec_context.codec.canonical_name,

@@ -22,7 +22,9 @@ def toys(toy_graphs, monkeypatch):
         return {name: toy_graphs[name] for name in names}
 
     monkeypatch.setattr(liveportrait, "graphs", graphs)
-    monkeypatch.setattr(liveportrait, "landmark_graph", lambda *_: graphs(["landmarks"])["landmarks"])
+    monkeypatch.setattr(
+        liveportrait, "landmark_graph", lambda *_: graphs(["landmarks"])["landmarks"]
+    )
     return asked
 
 

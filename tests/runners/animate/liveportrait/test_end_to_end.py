@@ -54,7 +54,9 @@ def test_the_command_gives_the_originals_frames(tmp_path, monkeypatch, capsys):
     assert_matches("e2e/x_d", [call[2] for call, _ in frames], 2e-5)
     assert len(sources) == 1
     assert_matches("e2e/x_s", sources[0][0][2], 2e-5)
-    driven = [m for call, m in motions if not np.array_equal(call[1].image, REFERENCE["e2e/source"])]
+    driven = [
+        m for call, m in motions if not np.array_equal(call[1].image, REFERENCE["e2e/source"])
+    ]
     for key in ("scale", "R", "exp", "t", "kp"):
         assert_matches(f"e2e/template/{key}", [motion[key] for motion in driven], 2e-5)
     assert_matches("e2e/template/x_s", [keypoints.place(m["kp"], m) for m in driven], 2e-5)
@@ -72,9 +74,16 @@ def hub(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("animal", [False, True])
-def test_first_use_fetches_only_the_files_needed_and_only_once(animal, hub, toy_graphs, monkeypatch):
+def test_first_use_fetches_only_the_files_needed_and_only_once(
+    animal, hub, toy_graphs, monkeypatch
+):
     base = "liveportrait_animals/base_models_v1.1" if animal else "liveportrait/base_models"
-    large = ("appearance_feature_extractor", "motion_extractor", "warping_module", "spade_generator")
+    large = (
+        "appearance_feature_extractor",
+        "motion_extractor",
+        "warping_module",
+        "spade_generator",
+    )
     stitching = "liveportrait/retargeting_models/stitching_retargeting_module.pth"
     # The small checkpoint is real. The others only have to arrive, so toys are built from them.
     files = {f"{base}/{name}.pth": name.encode() for name in large}
@@ -120,5 +129,7 @@ def test_self_reenactment_beats_doing_nothing():
     animator = Animator("liveportrait", weights=os.environ.get("VOXWARP_REENACT_WEIGHTS"))
     drawn = np.array(list(animator.frames(truth[0], truth)), np.float32)
     face = clips.changed(drawn, truth[0]).any(axis=0)
-    ours, nothing = (np.square(x - np.array(truth))[1:, face].mean() for x in (drawn, 1.0 * truth[0]))
+    ours, nothing = (
+        np.square(x - np.array(truth))[1:, face].mean() for x in (drawn, 1.0 * truth[0])
+    )
     assert 10 * np.log10(nothing / ours) > 1

@@ -78,7 +78,9 @@ def test_paste_back():
 
 def test_pasting_a_colour_on_itself_leaves_no_box():
     canvas = np.full((300, 400, 3), (37, 128, 251), np.uint8)
-    Paster(Square(200, 150, 170, 0.3).matrix(), canvas.shape).paste(canvas[:1, :1].repeat(512, 0).repeat(512, 1), canvas)
+    Paster(Square(200, 150, 170, 0.3).matrix(), canvas.shape).paste(
+        canvas[:1, :1].repeat(512, 0).repeat(512, 1), canvas
+    )
     assert (canvas == (37, 128, 251)).all()
 
 

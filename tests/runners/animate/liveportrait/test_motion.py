@@ -36,7 +36,9 @@ BLANK = np.zeros((8, 8, 3), np.uint8)
 
 def recorded(side, frame, landmarks="landmarks"):
     value = {k: REFERENCE[f"motion/{side}/{k}"][frame] for k in ("t", "exp", "scale", "kp")}
-    angles = np.concatenate([REFERENCE[f"motion/{side}/{k}"][frame] for k in ("pitch", "yaw", "roll")])
+    angles = np.concatenate(
+        [REFERENCE[f"motion/{side}/{k}"][frame] for k in ("pitch", "yaw", "roll")]
+    )
     ratios = keypoints.openness(REFERENCE[f"motion/{side}/{landmarks}"][frame])
     return value | ratios | {"R": keypoints.rotation(angles), "angles": angles}
 
@@ -90,7 +92,9 @@ def test_each_recorded_case(name, networks):
     for n in range(6 if source_moves or driver_moves else 1):
         if source_moves or portrait is None:
             portrait = engine.prepare(view(n), options, video=source_moves, previous=portrait)
-        reading = Reading(recorded("driving", n * driver_moves), reference=first if driver_moves else None)
+        reading = Reading(
+            recorded("driving", n * driver_moves), reference=first if driver_moves else None
+        )
         frame = Frame(BLANK, Fraction(n), Fraction(1))
         scene = Scene(frame, [portrait], [whole(BLANK.shape)], [False])
         list(renderer.push(Beat(frame.time, frame.duration, Cue(n, 1, [reading]), scene)))
@@ -114,7 +118,9 @@ def test_keypoints_and_ratios(side):
 
 def test_gain_stitching_and_retargeting(networks):
     found = {"hull_gain": [], "stitched": [], "eye_delta": [], "lip_delta": []}
-    for n, (xs, xd) in enumerate(zip(REFERENCE["motion/source/x"], REFERENCE["motion/driving/x"], strict=True)):
+    for n, (xs, xd) in enumerate(
+        zip(REFERENCE["motion/source/x"], REFERENCE["motion/driving/x"], strict=True)
+    ):
         source, driver = recorded("source", n), recorded("driving", n)
         found["hull_gain"].append(keypoints.hull_gain(xs, xd))
         found["stitched"].append(networks.stitched(xs, xd))
