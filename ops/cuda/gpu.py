@@ -51,7 +51,7 @@ class Gpu:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Work in this block goes to our stream, in order with the caller's. The host never waits."""
+        """Work in this block goes to our stream, in order with the caller's, without a wait."""
         with self._lock, self.cupy.cuda.Device(self.index):
             outer = self.cupy.cuda.get_current_stream()
             ordered = outer.ptr in (0, self.stream.ptr)

@@ -32,7 +32,7 @@ def norm(
     gamma_bias: float = 0.0,
     channels_last: bool = False,
 ) -> list[Launch]:
-    """y = activation(group_norm(x) * (gamma + gamma_bias) + beta); `gamma` and `beta` are SPADE's."""
+    """y = activation(group_norm(x) * (gamma + gamma_bias) + beta), with SPADE's gamma and beta."""
     if not x.size:
         return []
     batch, channels, size = split_shape(x, channels_last)

@@ -29,21 +29,39 @@ class CUDARuntimeError(RuntimeError):
     pass
 
 
+class MemoryPointer:
+    def __init__(self, owner, ptr):
+        self.owner, self.ptr = owner, ptr
+
+    def __add__(self, offset):
+        return MemoryPointer(self.owner, self.ptr + offset)
+
+
 class ndarray:
-    def __init__(self, cupy, values):
-        self._cupy, self.values = cupy, values
-        self.data = SimpleNamespace(ptr=values.ctypes.data)
-        self.device = SimpleNamespace(id=0)
+    def __init__(self, shape, dtype, memptr):
+        memory = memptr.owner.values
+        while isinstance(memory.base, np.ndarray):
+            memory = memory.base
+        values = np.ndarray(shape, dtype, memory, memptr.ptr - memory.ctypes.data)
+        self._hold(memptr.owner._cupy, values)
+
+    def _hold(self, cupy, values):
+        self._cupy, self.values, self.device = cupy, values, SimpleNamespace(id=0)
+        return self
+
+    @property
+    def data(self):
+        return MemoryPointer(self, self.values.ctypes.data)
 
     def __getattr__(self, name):
         if name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "flags"):
             return getattr(self.values, name)
         if name in ("reshape", "transpose", "view"):
-            return lambda *args: ndarray(self._cupy, getattr(self.values, name)(*args))
+            return lambda *args: _wrap(self._cupy, getattr(self.values, name)(*args))
         raise AttributeError(name)
 
     def __getitem__(self, index):
-        return ndarray(self._cupy, self.values[index])
+        return _wrap(self._cupy, self.values[index])
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -64,6 +82,10 @@ class ndarray:
     def fill(self, value):
         self._cupy.log("fill")
         self.values.fill(value)
+
+
+def _wrap(cupy, values):
+    return object.__new__(ndarray)._hold(cupy, values)
 
 
 class HostCupy:
@@ -102,7 +124,7 @@ class HostCupy:
         raw = np.full(size + 256, 0xFF, np.uint8)
         self._count(size)
         weakref.finalize(raw, self._count, -size)
-        return ndarray(self, raw[-raw.ctypes.data % 256 :][:size].view(dtype).reshape(shape))
+        return _wrap(self, raw[-raw.ctypes.data % 256 :][:size].view(dtype).reshape(shape))
 
     def _count(self, size):
         self.used += size
@@ -117,7 +139,7 @@ class HostCupy:
         np.copyto(dst.values, src.values)
 
     def from_dlpack(self, array):
-        return ndarray(self, np.from_dlpack(array))
+        return _wrap(self, np.from_dlpack(array))
 
     def get_default_memory_pool(self):
         return SimpleNamespace(free_all_blocks=lambda: None)

@@ -58,7 +58,6 @@ class Executor:
             objects = pool.map(lambda unit: built([*COMPILER, "-c", "-xc++", "-"], unit), units)
         self._program = built([*COMPILER, "-static-libasan", *objects])
         self._process = None
-        self.launched = set()
 
     def launch(self, name, blocks, threads, arguments, written):
         """Arguments are bytes, passed by value, or NumPy arrays, passed by pointer."""
@@ -71,7 +70,6 @@ class Executor:
                 stderr=self._log,
                 env={"ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=16:redzone=256"},
             )
-        self.launched.add(name)
         spans = {}  # an array that is given twice stays one array
         for value, is_written in zip(arguments, written, strict=True):
             if isinstance(value, np.ndarray):

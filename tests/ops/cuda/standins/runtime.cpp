@@ -39,6 +39,7 @@ extern "C" {
 
 // For the tests, and for the generated functions, which only log their names.
 int standin_note(const char* call) { return note(call); }
+int standin_note_on(const char* call, void* stream) { return note(call, stream); }
 void standin_limit_allocations(std::size_t size) { largest_allocation = size; }
 const char* standin_take_log() {
   static std::string taken;

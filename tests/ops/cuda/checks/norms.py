@@ -1,10 +1,10 @@
 import numpy as np
-import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.ops.cuda.layouts import TOLERANCE, fetch, place
 from voxwarp.ops.cuda import launch, norms
+
+from .tools import DTYPES, LAYOUTS, TOLERANCE, for_each, guarded, place, wide
 
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -15,30 +15,26 @@ ACTIVATIONS = {
     "sigmoid": torch.sigmoid,
     "gelu": F.gelu,
 }
-DTYPES = pytest.mark.parametrize("dtype", [np.float32, np.float16])
-LAYOUTS = pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
-
-
-def wide(array):
-    return torch.from_numpy(array).double()
 
 
 def run_norm(gpu, x, groups, last, weight=None, bias=None, in_place=False, **options):
     weight = np.ones(x.shape[1]) if weight is None else weight
     bias = np.zeros(x.shape[1]) if bias is None else bias
     source = place(gpu, x, last)
-    y = source if in_place else gpu.empty(source.shape, x.dtype)
+    y, result = guarded(gpu, x.shape, x.dtype, last)
+    if in_place:
+        gpu.copy(y, source)
+        source = y
     launch.run(
         norms.norm(gpu, source, y, weight, bias, groups=groups, channels_last=last, **options)
     )
-    return fetch(y, last)
+    return result()
 
 
-@DTYPES
-@LAYOUTS
-@pytest.mark.parametrize(
-    ("shape", "groups"),
-    [
+@for_each(
+    dtype=DTYPES,
+    last=LAYOUTS,
+    case=[
         ((2, 16, 4, 6, 8), 16),
         ((1, 15, 7, 9), 5),
         ((3, 12, 3, 4), 4),
@@ -50,9 +46,10 @@ def run_norm(gpu, x, groups, last, weight=None, bias=None, in_place=False, **opt
         ((1, 2400, 2, 2), 2),
     ],
 )
-def test_norm_equals_torch(gpu, shape, groups, last, dtype):
+def norm_equals_torch(gpu, case, last, dtype):
+    shape, groups = case
     rng = np.random.default_rng(shape)
-    activation = list(ACTIVATIONS)[(sum(shape) + last + 2 * (dtype == np.float16)) % 7]
+    activation = list(ACTIVATIONS)[(sum(shape) + last + 2 * (dtype == "float16")) % 7]
     x = rng.normal(rng.normal(size=(*shape[:2], *[1] * (len(shape) - 2))), 2, shape).astype(dtype)
     weight, bias = rng.normal(size=(2, shape[1])).astype(np.float32)
     ours = run_norm(gpu, x, groups, last, weight, bias, activation=activation, alpha=0.2)
@@ -60,10 +57,8 @@ def test_norm_equals_torch(gpu, shape, groups, last, dtype):
     np.testing.assert_allclose(ours, expected, **TOLERANCE[dtype])
 
 
-@DTYPES
-@LAYOUTS
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_spade_in_place_keeps_nan_visible(gpu, activation, last, dtype):
+@for_each(dtype=DTYPES, last=LAYOUTS, activation=ACTIVATIONS)
+def spade_in_place_keeps_nan_visible(gpu, activation, last, dtype):
     x, gamma, beta = np.random.default_rng(0).normal(size=(3, 2, 8, 4, 6)).astype(dtype)
     x[1, 3, 2, 2] = np.inf
     ours = run_norm(
@@ -75,32 +70,27 @@ def test_spade_in_place_keeps_nan_visible(gpu, activation, last, dtype):
     np.testing.assert_allclose(ours, expected, **TOLERANCE[dtype])
 
 
-@LAYOUTS
-@pytest.mark.parametrize(
-    ("dtype", "mean", "spread"), [(np.float32, 1000, 1), (np.float16, 30_000, 5000)]
-)
-def test_statistics_survive_large_values(gpu, dtype, mean, spread, last):
+@for_each(dtype=DTYPES, last=LAYOUTS)
+def statistics_survive_large_values(gpu, dtype, last):
+    mean, spread = {"float32": (1000, 1), "float16": (30_000, 5000)}[dtype]
     x = np.random.default_rng(0).normal(mean, spread, (1, 4, 32, 32, 32)).astype(dtype)
     x[..., 0, 0, 0] = 0  # an outlier where a sum might take its pivot
     expected = F.instance_norm(wide(x))
     np.testing.assert_allclose(run_norm(gpu, x, 4, last), expected, rtol=1e-3, atol=1e-3)
 
 
-@DTYPES
-@pytest.mark.parametrize("width", [1, 7, 12, 320])
-def test_bias_split_gelu_at_any_width(gpu, width, dtype):
+@for_each(dtype=DTYPES, width=[1, 7, 12, 320])
+def bias_split_gelu_at_any_width(gpu, width, dtype):
     rng = np.random.default_rng(width)
     x, bias = rng.normal(size=(2, 5, 2 * width)).astype(dtype), rng.normal(size=2 * width)
-    y = gpu.empty((2, 5, width), dtype)
+    y, result = guarded(gpu, (2, 5, width), dtype)
     launch.run(norms.bias_split_gelu(gpu, gpu.upload(x), bias, y))
     left, right = (wide(x) + wide(bias)).chunk(2, -1)
-    np.testing.assert_allclose(y.get(), left * F.gelu(right), **TOLERANCE[dtype])
+    np.testing.assert_allclose(result(), left * F.gelu(right), **TOLERANCE[dtype])
 
 
-@DTYPES
-@pytest.mark.parametrize("size", [1, 1004, 1024])
-@pytest.mark.parametrize("value", [65504, np.nan, -np.inf])
-def test_a_last_value_that_is_not_finite_is_found(gpu, value, size, dtype):
+@for_each(dtype=DTYPES, size=[1, 1004, 1024], value=[65504, np.nan, -np.inf])
+def a_last_value_that_is_not_finite_is_found(gpu, value, size, dtype):
     found = gpu.zeros((1,), np.int32)
     norms.find_not_finite(gpu, gpu.upload([*[0] * (size - 1), value], dtype), found)()
     assert found.get()[0] == (not np.isfinite(value))
