@@ -6,9 +6,9 @@ SKIN_POINTS = 468
 # fmt: off
 RIGID = [
     6, 168, 197, 195, 122, 351, 33, 133, 362, 263, 10, 109, 338, 67, 297, 54, 284,
-    21, 251, 162, 389, 127, 356, 234, 454, 143, 372,
+    21, 251, 162, 389, 127, 356, 234, 454, 143, 372, 5, 4, 1, 116, 345,
 ]
-"""Skin that lies on bone: the nose's bridge, the eyes' corners, the forehead and the temples."""
+"""Skin that lies on bone: the nose, the eyes' corners, the forehead, cheekbones and temples."""
 
 OUTLINE = [
     10, 338, 297, 332, 284, 251, 389, 356, 454, 323, 361, 288, 397, 365, 379, 378, 400, 377,

@@ -19,10 +19,13 @@ Area = tuple[slice, slice]
 
 # Lengths are in face sizes.
 _SURROUNDINGS = 1.7
-_MARGIN, _FEATHER = 0.006, 0.022
+_MARGIN, _FEATHER = 0.014, 0.022
 """The person takes this much background along, so that no hair is left behind."""
 _UNCOVERED = 0.3
 _PATCH = 0.26
+
+_LARGEST_FACE, _LARGEST_SIDE = 400, 1600
+"""Anything of more pixels is split and filled in on a smaller copy."""
 
 
 class Layers(NamedTuple):
@@ -37,23 +40,36 @@ def split(
     image: Image, head: Head, area: Area, find_person: Callable[[Image], Floats]
 ) -> Layers | None:
     """The layers of `area`, or None if the person can't be told from the background."""
-    centre = head.pivot[::-1][1:]
     rows, columns = (
         slice(
             max(min(int(middle - _SURROUNDINGS * head.size), span.start), 0),
             max(int(middle + _SURROUNDINGS * head.size), span.stop),
         )
-        for middle, span in zip(centre, area, strict=True)
+        for middle, span in zip(head.pivot[1::-1], area, strict=True)
     )
-    picture = np.ascontiguousarray(image[rows, columns, :3])
-    corner = np.array([columns.start, rows.start])
+    around = image[rows, columns]
+    scale = min(_LARGEST_FACE / head.size, _LARGEST_SIDE / max(around.shape), 1)
+    size = [max(round(length * scale), 1) for length in around.shape[1::-1]]
+    small = np.ascontiguousarray(cv2.resize(around, size, interpolation=cv2.INTER_AREA)[..., :3])
+    points = (head.points - (columns.start, rows.start, 0)) * scale
+    if (parts := _split_small(small, Head.of(points), find_person(small))) is None:
+        return None
+    inner = tuple(
+        slice(span.start - outer.start, span.stop - outer.start)
+        for span, outer in zip(area, (rows, columns), strict=True)
+    )
+    figure, opacity, filled = (cv2.resize(part, around.shape[1::-1])[inner] for part in parts)
+    np.copyto(filled, image[area][..., :3], where=opacity[..., None] < 255)
+    return Layers(figure > 0, opacity, filled)
+
+
+def _split_small(picture: Image, head: Head, chance: Floats) -> tuple[Image, Image, Image] | None:
     face = np.zeros(picture.shape[:2], np.uint8)
-    points = head.points[: anatomy.SKIN_POINTS, :2] - corner
+    points = head.points[: anatomy.SKIN_POINTS, :2]
     cv2.fillConvexPoly(face, cv2.convexHull(np.rint(points).astype(np.int32)), 1)
     away = cv2.distanceTransform(1 - face, cv2.DIST_L2, 3) / head.size
 
-    chance = find_person(picture)
-    y = (np.arange(len(picture), dtype=np.float32)[:, None] + rows.start - centre[0]) / head.size
+    y = (np.arange(len(picture), dtype=np.float32)[:, None] - head.pivot[1]) / head.size
     if not _trusted(chance, face > 0, (away < 0.7) & (y < 0.4)):
         return None
     person = (chance > 0.3) | (face > 0)
@@ -66,12 +82,7 @@ def split(
     hidden = opacity == 255
     depth = cv2.distanceTransform(hidden.astype(np.uint8), cv2.DIST_L2, 3)
     wanted = (depth < _UNCOVERED * head.size * ramp(y, 1.1, 0.3)) & (away < 0.8)
-    background = quilt(picture, hidden, wanted, _PATCH * head.size)
-    inner = tuple(
-        slice(span.start - outer.start, span.stop - outer.start)
-        for span, outer in zip(area, (rows, columns), strict=True)
-    )
-    return Layers(chance[inner] > 0.6, opacity[inner], background[inner])
+    return (chance > 0.6).astype(np.uint8), opacity, quilt(picture, hidden, wanted, _PATCH * head.size)
 
 
 def _trusted(chance: Floats, face: NDArray[np.bool_], near: NDArray[np.bool_]) -> bool:

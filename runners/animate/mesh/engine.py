@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from ..engine import Portrait, View
 from ..options import Options
-from ..tracking import FaceFinder
+from ..tracking import Face, FaceFinder
 from .head import Head
-from .portrait import MeshPortrait
+from .portrait import Footage, MeshPortrait
 from .reader import SteadyReader
 from .topology import Topology
 
@@ -42,9 +43,11 @@ class MeshEngine:
     ) -> MeshPortrait:
         assert view.face is not None
         if not video:
-            return MeshPortrait(view, options, self._topology, self._finder.person, None)
-        # A background filled in anew for every frame would shimmer.
-        first_eyes = previous.first_eyes if isinstance(previous, MeshPortrait) else None
-        if first_eyes is None:
-            first_eyes = Head.of(view.face.points).eyes
-        return MeshPortrait(view, options, self._topology, None, first_eyes)
+            portrait = MeshPortrait(view, options, self._topology, self._finder.person, None)
+            portrait.calibrate(view.image, view.face, self._finder)
+            return portrait
+        footage = previous.footage if isinstance(previous, MeshPortrait) else None
+        footage = footage or Footage(SteadyReader(), Head.of(view.face.points).eyes)
+        steady = replace(view, face=Face(footage.reader.read(view)["points"]))
+        # The background is not kept apart: filled in anew for every frame, it would shimmer.
+        return MeshPortrait(steady, options, self._topology, None, footage)

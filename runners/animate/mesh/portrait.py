@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,17 +13,30 @@ from ...._common.errors import UsageError
 from ....ops.raster import warp_image
 from ..engine import CROP, Image, Matrix, Motion, Target, View
 from ..options import Options, Pose
+from ..tracking import Face, FaceFinder
+from ..tracking.window import Window
 from . import backdrop
 from .curves import Floats
 from .eyes import Eye
 from .head import Head
 from .mouth import Mouth, snap_lips
+from .reader import SteadyReader
 from .relief import Relief, limit_turn
-from .retarget import Retargeter
+from .retarget import Retargeter, at_rest
 from .skin import Skin
 from .topology import Topology
 
 _log = logging.getLogger("voxwarp")
+
+_TRIAL_TURN = np.array([10.0, 12.0, 0.0])
+_USUAL_RESPONSE = (0.86, 0.95)
+
+
+class Footage(NamedTuple):
+    """What one frame of a source video hands on to the next."""
+
+    reader: SteadyReader
+    first_eyes: Floats
 
 
 class MeshPortrait:
@@ -37,10 +51,10 @@ class MeshPortrait:
         options: Options,
         topology: Topology,
         find_person: Callable[[Image], Floats] | None,
-        first_eyes: Floats | None,
+        footage: Footage | None,
     ) -> None:
         assert view.face is not None
-        self.first_eyes = first_eyes
+        self.footage = footage
         self._area = area = _area(view.crop, view.image)
         corner = np.array([area[1].start, area[0].start, 0])
         picture = view.image[area]
@@ -59,20 +73,39 @@ class MeshPortrait:
 
         tracked = Head.of(view.face.points - corner)
         self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
+        first_eyes = footage.first_eyes if footage else None
         self._retargeter = Retargeter(tracked, topology, options, first_eyes)
         self._eyes = [Eye(self._layer, head.points[:, :2], side) for side in (0, 1)]
         self._skin = Skin(head, topology)
         self._mouth = Mouth(self._layer, head)
         edges = _edges(view.crop, corner[:2])
         self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
+        self._gains = np.ones(3)
         self._outside = _outside(edges, picture, self._skin.border)
+
+    def calibrate(self, source: Image, face: Face, finder: FaceFinder) -> None:
+        """Scales pitch and yaw so that this face seems to turn about as far as others do.
+
+        How far a relief seems to turn depends on the picture: its light, its hair, a moustache.
+        """
+        rest, canvas = Head.of(face.points), source.copy()
+        for axis, trial in enumerate(np.diag(_TRIAL_TURN)[:2]):
+            seen = []
+            for turn in (-trial, trial):
+                self.draw(at_rest() | {"turn": turn}, canvas)
+                if turned := finder.settle(canvas, Window.around(face)):
+                    seen.append(rest.moved_to(turned.points).angles[axis])
+            if len(seen) == 2 and seen[1] > seen[0]:
+                asked = 2 * limit_turn(rest.angles, trial)[axis]
+                gain = _USUAL_RESPONSE[axis] * asked / (seen[1] - seen[0])
+                self._gains[axis] = np.clip(gain, 0.85, 1.25)
 
     def aim(self, motion: Motion, reference: Motion | None) -> Target:
         return self._retargeter.aim(motion, reference)
 
     def edit(self, pose: Pose) -> Target:
         target = self._retargeter.edit(pose)
-        shown = limit_turn(self._head.angles, target["turn"])
+        shown = limit_turn(self._head.angles, target["turn"] * self._gains) / self._gains
         for name, asked, given in zip(("pitch", "yaw", "roll"), target["turn"], shown, strict=True):
             if abs(asked - given) > 2:
                 _log.warning(
@@ -90,7 +123,7 @@ class MeshPortrait:
             self._mouth.draw(ways, face)
         if self._outside is not None:
             cv2.copyTo(self._layer, self._outside, face)
-        flow = self._relief.flow(target["turn"], target["shift"])
+        flow = self._relief.flow(target["turn"] * self._gains, target["shift"])
         warp_image(face, flow, canvas[self._area], behind=self._behind)
 
 

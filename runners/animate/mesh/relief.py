@@ -112,6 +112,8 @@ class Relief:
         slide, zoom = shift[:2], float(np.clip(shift[2], -1, 1))
         if self._stitching:
             slide, zoom = shorten(slide, _SHIFT, 0.5), soft_limit(zoom, _ZOOM, 0.5)
+            if slide[1] < 0:  # the crop leaves little room above the hair
+                slide = np.array([slide[0], soft_limit(slide[1], _SHIFT / 2, 0.5)])
             throat = head.rotation @ _THROAT
             pull = slide + (np.exp(zoom) * rotation @ throat - throat)[:2]
             slide = slide + shorten(pull, _SHIFT, 0.5) - pull

@@ -75,5 +75,5 @@ class Window:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         crop = cv2.warpAffine(image, matrix, (pixels, pixels), flags=flags, borderMode=border)
         crop = cv2.resize(crop, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-        planes = np.stack(cv2.split(crop))[None]
+        planes = np.stack(cv2.split(crop)[:3])[None]
         return np.multiply(planes, np.float32(1 / 255), dtype=np.float32)
