@@ -1,0 +1,194 @@
+"""Every kind of picture and clip becomes the same upright RGB."""
+
+import struct
+import sys
+import threading
+import zlib
+from fractions import Fraction
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from tests.liveportrait.seeded import seeded_image
+from tests.models.server import Server
+from voxwarp._common.errors import InputError
+from voxwarp.runners.animate.media.frame import Span
+from voxwarp.runners.animate.media.inputs import open_footage
+
+from .. import clips
+
+RGB = seeded_image(1, 0, 48, 64)
+GREY = RGB[..., [1, 1, 1]]
+
+
+def frames(path):
+    return list(open_footage(path, "source", Fraction(25), exact=True).frames(Span()))
+
+
+def image(path):
+    return frames(path)[0].image
+
+
+@pytest.mark.parametrize(
+    ("name", "picture", "expected", "tolerance"),
+    [
+        ("grey.png", Image.fromarray(RGB[..., 1]), GREY, 0),
+        ("grey.jpg", Image.fromarray(RGB[..., 1]), GREY, 4),
+        ("grey16.png", Image.fromarray(RGB[..., 1] * np.uint16(257)), GREY, 0),
+        ("grey16.tif", Image.fromarray(RGB[..., 1] * np.uint16(257)), GREY, 0),
+        ("float.tif", Image.fromarray(RGB[..., 1] / np.float32(255)), GREY, 0),
+        ("cmyk.jpg", Image.fromarray(RGB).convert("CMYK"), RGB, 5),
+        ("cmyk.tif", Image.fromarray(RGB).convert("CMYK"), RGB, 0),
+        ("palette.gif", Image.fromarray(RGB), RGB, 4),
+        ("opaque.png", Image.fromarray(RGB).convert("RGBA"), RGB, 0),
+        ("plain.bmp", Image.fromarray(RGB), RGB, 0),
+        ("lossy.webp", Image.fromarray(RGB), RGB, 8),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_picture_modes(tmp_path, name, picture, expected, tolerance):
+    picture.save(tmp_path / name)
+    misnamed = (tmp_path / name).rename(tmp_path / "100% é: x.mp4")
+    assert clips.distance(image(misnamed), expected) <= tolerance
+
+
+@pytest.mark.parametrize("name", ["deep.png", "deep.tif"])
+def test_sixteen_bit_colour(tmp_path, name):
+    cv2.imwrite(tmp_path / name, RGB[..., ::-1] * np.uint16(257))
+    np.testing.assert_array_equal(image(tmp_path / name), RGB)
+
+
+def test_a_colour_profile_is_applied(tmp_path):
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
+    profile[red], profile[blue] = b"br"  # a profile whose red and blue are swapped
+    Image.fromarray(RGB).save(tmp_path / "s.png", icc_profile=bytes(profile))
+    assert clips.distance(image(tmp_path / "s.png"), RGB[..., ::-1]) < 0.5
+
+
+STORED = {
+    1: RGB,
+    2: RGB[:, ::-1],
+    3: RGB[::-1, ::-1],
+    4: RGB[::-1],
+    5: RGB.swapaxes(0, 1),
+    6: np.rot90(RGB),
+    7: RGB[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(RGB, -1),
+}
+
+
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize("name", ["s.jpg", "s.tif"])
+def test_exif_orientations(tmp_path, orientation, name):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    settings = {"quality": 98, "subsampling": 0} if name == "s.jpg" else {}
+    Image.fromarray(STORED[orientation]).save(tmp_path / name, exif=exif, **settings)
+    assert clips.distance(image(tmp_path / name), RGB) < 2
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_display_matrices(tmp_path, turns, mirrored):
+    """FFmpeg's convention: turn anticlockwise, then mirror."""
+    clip = clips.write(
+        tmp_path / "d.mov", [RGB], codec="png", pixels="rgb24",
+        prepare=lambda video: video.set_display_rotation(90 * turns, hflip=mirrored),
+    )  # fmt: skip
+    shown = np.rot90(RGB, turns)
+    np.testing.assert_array_equal(image(clip), shown[:, ::-1] if mirrored else shown)
+
+
+def test_wide_pixels_are_made_square(tmp_path):
+    def widen(video):
+        video.codec_context.sample_aspect_ratio = Fraction(3, 2)
+
+    assert image(clips.write(tmp_path / "d.mp4", [RGB], prepare=widen)).shape == (48, 96, 3)
+
+
+def test_joined_recordings_of_two_sizes_play_on(tmp_path):
+    parts = [
+        clips.write(tmp_path / f"{n}.ts", [frame] * 20, 10).read_bytes()
+        for n, frame in enumerate((RGB, RGB[:, :32].copy()))
+    ]
+    (tmp_path / "d.ts").write_bytes(b"".join(parts))
+    read = frames(tmp_path / "d.ts")
+    assert [frame.time for frame in read] == [Fraction(n, 10) for n in range(40)]
+    assert clips.distance(read[-1].image[:, 16:48], RGB[:, :32]) < 8
+
+
+@pytest.mark.parametrize(("transfer", "white"), [(16, 0.58), (18, 0.75)])
+def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, white):
+    """`white` is the signal level of paper white, which would look grey if shown as it is."""
+
+    def tag(video):
+        video.colorspace, video.color_primaries, video.color_trc = 9, 9, transfer
+
+    grey = np.full((64, 64, 3), round(255 * white), np.uint8)
+    clip = clips.write(tmp_path / "d.mov", [grey], codec="libx265", pixels="yuv420p10le", prepare=tag)
+    assert image(clip).min() > 200
+
+
+@pytest.mark.parametrize("name", ["d.gif", "d.webp", "d.png"])
+def test_animated_pictures_are_clips(tmp_path, name):
+    pages = [Image.fromarray(np.roll(RGB, 9 * n, axis=1)) for n in range(3)]
+    pages[0].save(tmp_path / name, save_all=True, append_images=pages[1:], duration=[50, 200, 70])
+    read = frames(tmp_path / name)
+    assert [(f.time * 1000, f.duration * 1000) for f in read] == [(0, 50), (50, 200), (250, 70)]
+    assert clips.distance(read[2].image, np.array(pages[2])) < 9
+
+
+def test_heic_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    (tmp_path / "IMG.jpg").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99))
+    with pytest.raises(InputError, match=r"IMG\.jpg: is a HEIC picture; run `pip install pillow-heif`"):
+        image(tmp_path / "IMG.jpg")
+
+
+@pytest.mark.parametrize("size", [(9000, 8000), (17_000, 10), (60_000, 60_000)])
+def test_too_many_pixels_are_refused_from_the_header_alone(tmp_path, size):
+    header = b"IHDR" + struct.pack(">IIBBBBB", *size, 8, 2, 0, 0, 0)
+    chunk = struct.pack(">I", 13) + header + struct.pack(">I", zlib.crc32(header))
+    (tmp_path / "s.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunk + b"\0\0\0\0IDAT")
+    with pytest.raises(InputError, match=r"s\.png: has .* pixels; the limit is 64 million"):
+        image(tmp_path / "s.png")
+
+
+def test_a_clip_with_too_many_pixels_is_refused(tmp_path):
+    (tmp_path / "d.y4m").write_bytes(b"YUV4MPEG2 W9000 H8000 F25:1 C420\nFRAME\n")
+    with pytest.raises(InputError, match="has 9000x8000 pixels"):
+        image(tmp_path / "d.y4m")
+
+
+def test_what_is_no_footage_is_named(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "whole.jpg")
+    contents = {
+        "empty.mp4": (b"", "is empty"),
+        "notes.txt": (b"hello\n" * 200, "is not a picture or a video"),
+        "page.mp4": (b"<html>Not found</html>", "is not a picture or a video"),
+        "half.jpg": ((tmp_path / "whole.jpg").read_bytes()[:900], "damaged or cut short"),
+        "voice.wav": (b"RIFF$\1\0\0WAVEfmt \20\0\0\0\1\0\1\0@\37\0\0@\37\0\0\1\0\10\0data\0\1\0\0" + bytes(256), "only sound"),
+    }
+    for name, (data, cause) in contents.items():
+        (tmp_path / name).write_bytes(data)
+        with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+            image(tmp_path / name)
+    for path, cause in ((tmp_path, "is a folder"), (tmp_path / "gone.png", "no such file")):
+        with pytest.raises(InputError, match=cause):
+            image(path)
+
+
+def test_neither_an_address_nor_a_playlist_reaches_the_network(tmp_path):
+    with Server() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        server.files["/d.ts"] = clips.write(tmp_path / "d.ts", [RGB]).read_bytes()
+        playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{server.url}/d.ts\n#EXT-X-ENDLIST\n"
+        (tmp_path / "d.m3u8").write_text(playlist)
+        for given in (f"{server.url}/d.ts", tmp_path / "d.m3u8"):
+            with pytest.raises(InputError):
+                image(given)
+        server.shutdown()
+    assert not server.requests
