@@ -1,0 +1,41 @@
+"""Small facts about large files, kept in the cache until the file changes."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .._common.errors import ModelError, OutputError
+from .._common.files import atomic_path, cache_dir
+
+
+def remembered(kind: str, path: Path, find: Callable[[], Any]) -> Any:
+    """What `find` returns, which JSON must be able to hold."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise ModelError(f"{path}: can't be read: {error.strerror}") from error
+    key = (kind, str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    note = cache_dir() / "facts" / hashlib.sha256(os.fsencode(repr(key))).hexdigest()[:24]
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(note.read_bytes())
+    found = find()
+    with contextlib.suppress(OutputError), atomic_path(note) as draft:
+        draft.write_text(json.dumps(found))
+    return found
+
+
+def file_sha256(path: Path) -> str:
+    def find() -> str:
+        try:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise ModelError(f"{path}: can't be read: {error.strerror}") from error
+
+    return remembered("sha256", path, find)

@@ -1,0 +1,83 @@
+"""What a warm start needs of an nnU-Net checkpoint, without reading it again."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._common.errors import ModelError
+from ..cache import cached_graph
+from ..facts import remembered
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the tensors don't tell. Widths, kernels and depths are read from them."""
+
+    residual: bool
+    channels: int
+    classes: int
+    window: tuple[int, ...]
+    strides: tuple[tuple[int, ...], ...]
+    normalised: bool = True
+    eps: float = 1e-5
+    slope: float = 0.01
+    activation_first: bool = False
+    headless: bool = False  # end before the last 1x1 convolution
+
+
+@dataclass(frozen=True)
+class FoldFacts:
+    configuration: str
+    mirror_axes: tuple[int, ...]
+    head: list[list[float]]  # the last layer: a row per class, with its bias at the end
+
+
+def read_fold(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The checkpoint, and its tensors without the names that only repeat others."""
+    from ..checkpoint import read_checkpoint
+
+    saved = read_checkpoint(path)
+    if not isinstance(saved, dict) or not isinstance(saved.get("network_weights"), dict):
+        raise ModelError(f"{path}: is not an nnU-Net v2 checkpoint: it has no network_weights")
+    tensors = {
+        re.sub(r"^(module\.|_orig_mod\.)+", "", str(name)): tensor
+        for name, tensor in saved["network_weights"].items()
+    }
+    repeats = re.compile(r"^decoder\.encoder\.|\.all_modules\.")
+    return saved, {name: tensor for name, tensor in tensors.items() if not repeats.search(name)}
+
+
+def fold_facts(path: Path) -> FoldFacts:
+    configuration, axes, head = remembered("nnunet-fold-1", path, lambda: _read_facts(path))
+    return FoldFacts(configuration, tuple(axes), head)
+
+
+def _read_facts(path: Path) -> list[Any]:
+    saved, tensors = read_fold(path)
+    try:
+        configuration = str(saved["init_args"]["configuration"])
+        axes = [int(axis) for axis in saved.get("inference_allowed_mirroring_axes") or ()]
+    except (KeyError, TypeError, ValueError):
+        raise ModelError(f"{path}: does not say which configuration it was trained in") from None
+    count = sum(bool(re.fullmatch(r"decoder\.seg_layers\.\d+\.weight", n)) for n in tensors)
+    weight, bias = (tensors.get(f"decoder.seg_layers.{count - 1}.{k}") for k in ("weight", "bias"))
+    if weight is None or bias is None or len(weight) != len(bias):
+        return [configuration, axes, [[0.0]]]  # the plans or the builder will say what is wrong
+    return [configuration, axes, np.column_stack([weight.reshape(len(bias), -1), bias]).tolist()]
+
+
+def fold_graph(path: Path, architecture: Architecture) -> Path:
+    def build() -> onnx.ModelProto:
+        from .nnunet import build_fold
+
+        return build_fold(path, architecture)
+
+    return cached_graph("nnunet", [path], build, options=architecture)

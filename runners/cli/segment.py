@@ -1,0 +1,206 @@
+"""The `segment` command."""
+
+from __future__ import annotations
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..._common.errors import InputError, OutputError, UsageError
+from ..._common.progress import Monitor, Progress
+from . import console
+
+if TYPE_CHECKING:
+    from ..segment import Segmenter
+
+_log = logging.getLogger("voxwarp")
+
+
+def _option(*names: str, metavar: str | None = None, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def segment(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...",
+            help="NIfTI, MGZ, NRRD or MHA files, DICOM folders, or folders of them.",
+            readable=False,
+        ),
+    ],
+    output: Annotated[
+        str | None,
+        _option("--output", "-o", metavar="OUT", help="The label file, or a folder ending in /."),
+    ] = None,
+    model: Annotated[
+        str,
+        _option(
+            "--model",
+            "-m",
+            metavar="NAME|PATH",
+            help="A name from 'voxwarp models', a model's TOML or folder, or nnU-Net results. "
+            "The default, auto, takes brain for MRI and totalseg-fast for CT.",
+        ),
+    ] = "auto",
+    weights: Annotated[
+        Path | None, _option("--weights", metavar="DIR", help="Take the model's files from here.")
+    ] = None,
+    device: console.DeviceOption = "auto",
+    labels: Annotated[
+        list[str] | None,
+        _option("--labels", metavar="A,B", help="Compute only these, by name or number."),
+    ] = None,
+    preview: Annotated[bool, _option("--preview", help="Also write a three-plane PNG.")] = False,
+    probabilities: Annotated[
+        bool, _option("--probabilities", help="Also write a probability map per label.")
+    ] = False,
+    grid: Annotated[
+        str, _option("--grid", metavar="input|model", help="Whose voxel size the labels have.")
+    ] = "input",
+    max_memory: Annotated[
+        str | None,
+        _option("--max-memory", metavar="SIZE", help="Such as 4G. The labels stay the same."),
+    ] = None,
+    series: Annotated[
+        str | None,
+        _option("--series", metavar="ID", help="A DICOM series' number, description or UID."),
+    ] = None,
+    folds: Annotated[
+        str | None, _option("--folds", metavar="0,1", help="nnU-Net folds; all by default.")
+    ] = None,
+    no_mirror: Annotated[
+        bool, _option("--no-mirror", help="Skip mirrored runs: up to 8 times faster.")
+    ] = False,
+    overlap: Annotated[
+        float | None, _option("--overlap", metavar="SHARE", help="Of sliding windows, 0 to 0.9.")
+    ] = None,
+    orientation: Annotated[
+        str | None,
+        _option("--orientation", metavar="CODES", help="Of an nnU-Net's training data, as LPS."),
+    ] = None,
+    cluster: Annotated[
+        str | None,
+        _option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
+    ] = None,
+    as_json: console.JsonOption = False,
+    quiet: console.QuietOption = False,
+) -> None:
+    """Label 3D scans, and measure each structure."""
+    from ..segment import Segmenter
+    from ..segment.cohort.discovery import is_one_scan
+
+    segmenter = Segmenter(
+        model,
+        weights=weights,
+        device=device,
+        labels=",".join(labels) if labels else None,
+        folds=folds,
+        mirror=not no_mirror,
+        overlap=overlap,
+        orientation=orientation,
+        grid=grid,  # type: ignore[arg-type]
+        probabilities=probabilities,
+        max_memory=max_memory,
+    )
+    if output == "":
+        raise UsageError("the output name is empty")
+    to_folder = output is not None and (output.endswith(("/", os.sep)) or Path(output).is_dir())
+    if not any(map(os.path.exists, inputs)):
+        raise InputError(f"{inputs[0]}: does not exist")
+    with console.progress(quiet) as progress:
+        several = len(inputs) > 1 or not is_one_scan(inputs[0])
+        if several and output and not to_folder:  # they can only be one scan's channels
+            several = len(inputs) == 1 or len(inputs) != segmenter._engine.channels(
+                Monitor(progress)
+            )
+        if not (several or to_folder or cluster):
+            summary = _one(segmenter, inputs, output, series, preview, progress)
+        elif output is None or to_folder:
+            summary = _many(segmenter, inputs, output, series, cluster, progress)
+        else:
+            raise UsageError(f"{output}: a result per scan needs a folder; end its name in /")
+    if as_json:
+        console.print_json(summary)
+    else:
+        _print_volumes(summary)
+    if summary.get("failed"):
+        raise typer.Exit(1)
+
+
+def _one(
+    segmenter: Segmenter,
+    inputs: list[Path],
+    output: str | None,
+    series: str | None,
+    preview: bool,
+    progress: Progress | None,
+) -> dict[str, Any]:
+    from ..segment import records
+    from ..segment.files.names import stem_of
+
+    target = None if output is None else Path(output).expanduser()
+    if target is not None:
+        if any(target.exists() and path.exists() and target.samefile(path) for path in inputs):
+            raise UsageError(f"{output}: would replace the scan itself")
+        probabilities = segmenter._engine.options.probabilities
+        kinds = records.result_kinds(preview=preview, probabilities=probabilities)
+        records.ResultPaths(target).check_free(kinds)
+    _check_writable(Path.cwd() if target is None else target.absolute().parent)
+    result = segmenter.segment(inputs, series=series, progress=progress)
+    target = target or records.unused_paths(Path(), f"{stem_of(inputs[0])}_{result.model}").labels
+    files = result.save(target, preview=preview)
+    extras = "".join(f", {files[k]}" for k in ("preview", "probabilities") if k in files)
+    _log.info("wrote %s%s, with volumes and colour tables beside it", target, extras)
+    return {"output": target, **result.summary(), "files": files}
+
+
+def _check_writable(folder: Path) -> None:
+    """Before the work, not after it."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise OutputError(f"{nearest}: is not a folder that can be written")
+
+
+def _many(
+    segmenter: Segmenter,
+    inputs: list[Path],
+    output: str | None,
+    series: str | None,
+    cluster: str | None,
+    progress: Progress | None,
+) -> dict[str, Any]:
+    from ..segment.files.names import stem_of
+
+    if output is None:
+        first = inputs[0] if len(inputs) == 1 else inputs[0].absolute().parent
+        output = f"{stem_of(first)}_segmented"
+    cohort = segmenter.segment_many(
+        inputs, output, series=series, cluster=cluster, progress=progress
+    )
+    _log.info(
+        "%d labelled, %d up to date, %d failed, %d to check; see %s and %s",
+        len(cohort.results) - len(cohort.kept),
+        len(cohort.kept),
+        len(cohort.failed),
+        len(cohort.outliers),
+        Path(output, cohort.table.name),
+        Path(output, cohort.page.name),
+    )
+    return {"output": Path(output), **vars(cohort)}
+
+
+def _print_volumes(summary: dict[str, Any]) -> None:
+    if "results" in summary:
+        rows = [
+            (scan, sum(map(bool, volumes.values())), f"{sum(volumes.values()):.2f}")
+            for scan, volumes in summary["volumes"].items()
+        ]
+        console.print_table(("scan", "labels", "ml"), rows, "<>>")
+        return
+    found = [v for v in summary["volumes"] if v["voxels"]] or summary["volumes"][:10]
+    rows = [(v["label"], v["name"], f"{v['ml']:.2f}") for v in found]
+    console.print_table(("label", "name", "ml"), rows, "><>")

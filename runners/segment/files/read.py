@@ -1,0 +1,71 @@
+"""From whatever the caller has to a `Scan`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from ...._common.errors import InputError, UsageError
+from . import names, nifti
+from .scan import Limits, Scan
+
+if TYPE_CHECKING:
+    from nibabel.spatialimages import SpatialImage
+
+Single: TypeAlias = "str | os.PathLike[str] | SpatialImage"
+Source: TypeAlias = "Single | Sequence[Single]"
+
+
+def read_scan(source: Source, limits: Limits = Limits(), series: str | None = None) -> Scan:  # noqa: B008
+    """A path, a nibabel image, or one of either for each channel."""
+    parts = list(source) if isinstance(source, list | tuple) else [source]
+    if len(parts) not in (1, limits.channels):
+        raise UsageError(f"the model takes {limits.channels} channels, not {len(parts)}")
+    each = limits if len(parts) == 1 else Limits(1, limits.max_bytes)
+    scan, *others = (_read_one(part, each, series) for part in parts)
+    for other in others:
+        if other.shape != scan.shape or not np.allclose(other.affine, scan.affine, atol=0.01):
+            raise InputError(f"{other.name}: is not on the same grid as {scan.name}")
+        scan.channels += other.channels
+        scan.nbytes += other.nbytes
+    if len(scan.channels) != limits.channels:
+        raise InputError(
+            f"{scan.name}: has 1 channel, and the model takes {limits.channels}; give a 4D file, "
+            "or files that end in _0000, _0001 and so on"
+        )
+    return scan
+
+
+def _read_one(source: object, limits: Limits, series: str | None) -> Scan:
+    if hasattr(source, "dataobj") and hasattr(source, "affine"):
+        return nifti.from_image(source, limits)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"a scan is a path or a nibabel image, not {type(source).__name__}")
+    try:
+        return _read_path(Path(source).expanduser(), limits, series)
+    except OSError as error:
+        raise InputError(f"{source}: can't be read: {error.strerror or error}") from error
+
+
+def _read_path(path: Path, limits: Limits, series: str | None) -> Scan:
+    if not path.exists():
+        raise InputError(f"{path}: does not exist")
+    if not path.is_dir() and not path.stat().st_size:
+        raise InputError(f"{path}: is empty")
+    if path.is_dir() or names.is_dicom(path):
+        from .dicom import read_series
+
+        return read_series(path, limits, series)
+    if (suffix := names.suffix_of(path)) in names.ITK:
+        from .itk import read_file
+
+        return read_file(path, limits)
+    if not suffix:
+        raise InputError(
+            f"{path}: is not a scan; give {', '.join(names.READABLE)} or a DICOM folder"
+        )
+    return nifti.read_file(path, limits)

@@ -1,0 +1,99 @@
+"""A scan in memory, and the checks that every format's header goes through."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common.errors import InputError
+from ....ops.volume import SOURCE_TYPES
+from ..fields import Field, Ramp, Ramped, Stored
+from ..frame import Matrix
+from ..memory import available_bytes, gigabytes
+
+MAX_VOXELS = 1 << 32  # a whole-body CT of 512x512x2000 has an eighth of this
+
+
+@dataclass
+class Scan:
+    """Channels in the file's own type and axis order, and their place in RAS millimetres."""
+
+    name: str
+    channels: list[Field]
+    affine: Matrix
+    spacing: tuple[float, ...]
+    nbytes: int
+    header: Any = None  # of a NIfTI file: the labels copy its geometry
+    modality: str | None = None  # "ct" or "mr", where the file says so
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels[0].shape
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the caller can take."""
+
+    channels: int = 1
+    max_bytes: int | None = None
+
+    def check(self, name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
+        """Refuse a header's claims before any memory is taken."""
+        size = "x".join(map(str, shape))
+        if not shape or min(shape) < 1:
+            raise InputError(f"{name}: holds no voxels (its shape is {size or 'empty'})")
+        if math.prod(shape) > MAX_VOXELS:
+            raise InputError(
+                f"{name}: its header claims {size} voxels; the limit is {MAX_VOXELS:,}"
+            )
+        if dtype.kind not in "iufb":
+            kind = "RGB" if dtype.names else dtype.name
+            raise InputError(f"{name}: has {size} {kind} voxels; give one real value per voxel")
+        if len(shape) < 3:
+            raise InputError(f"{name}: is a {len(shape)}D image ({size}), not a 3D scan")
+        if math.prod(shape[3:]) not in (1, self.channels):
+            wanted = "one 3D volume" if self.channels == 1 else f"{self.channels} 3D channels"
+            raise InputError(f"{name}: has shape {size}, and the model takes {wanted}")
+        needed, limit = math.prod(shape) * dtype.itemsize, self.max_bytes or available_bytes()
+        if needed > limit:
+            raise InputError(
+                f"{name}: its {size} voxels take {gigabytes(needed)}, "
+                f"and {gigabytes(limit)} of memory may be used"
+            )
+
+
+def check_affine(name: str, affine: Matrix) -> None:
+    if not np.isfinite(affine).all():
+        raise InputError(f"{name}: its affine holds NaN or infinite values")
+    lengths = np.linalg.norm(affine[:3, :3], axis=0)
+    if lengths.min() < 1e-9 or abs(np.linalg.det(affine[:3, :3] / lengths)) < 1e-4:
+        raise InputError(f"{name}: its affine is singular, so its voxels have no place in space")
+
+
+def make_scan(
+    name: str,
+    array: NDArray[Any],
+    affine: Matrix,
+    *,
+    zooms: Sequence[float] | None = None,
+    scaling: tuple[float, float] = (1.0, 0.0),
+) -> Scan:
+    """Axes after the third are channels. `zooms` are used where they agree with the affine."""
+    if array.dtype not in SOURCE_TYPES or not array.flags.aligned:
+        native = array.dtype.newbyteorder("=")
+        array = array.astype(native if native in SOURCE_TYPES else np.float32, order="K")
+    channels: list[Field] = [
+        Ramped(Stored(array[(..., *index)]), Ramp(*scaling))
+        for index in np.ndindex(array.shape[3:])
+    ]
+    spacing = np.linalg.norm(affine[:3, :3], axis=0)
+    if zooms is not None and np.allclose(zooms, spacing, rtol=1e-3, atol=0):
+        spacing = np.asarray(zooms)
+    return Scan(name, channels, affine, tuple(map(float, spacing)), array.nbytes)

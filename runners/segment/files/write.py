@@ -1,0 +1,79 @@
+"""Writing labels and probabilities on a scan's grid."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..frame import Matrix
+from .names import ITK, MGH, suffix_of
+from .streams import write_gzip
+
+_GEOMETRY = (
+    "dim_info", "xyzt_units", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d",
+    "qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z",
+)  # fmt: skip
+
+
+def nifti_header(array: NDArray[Any], affine: Matrix, like: Any) -> Any:
+    """With both matrices and their codes exactly as in the header `like`, if there is one."""
+    import nibabel
+
+    wide = isinstance(like, nibabel.Nifti2Header) or max(array.shape) > 32767
+    header = nibabel.Nifti2Header() if wide else nibabel.Nifti1Header()
+    header.set_data_shape(array.shape)
+    header.set_data_dtype(array.dtype)
+    if like is None:
+        directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+        sheared = not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
+        header.set_sform(affine, code=1)
+        header.set_qform(affine, code=int(not sheared))
+        header.set_xyzt_units("mm")
+    else:
+        for key in _GEOMETRY:
+            header[key] = like[key]
+        header["pixdim"][:4] = like["pixdim"][:4]
+    if array.dtype.kind == "u":
+        header.set_intent("label")
+    return header
+
+
+def nifti_image(array: NDArray[Any], header: Any) -> Any:
+    import nibabel
+
+    kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
+    return kind(array, header.get_best_affine(), header)
+
+
+def write_nifti(path: Path, header: Any, data: Iterable[NDArray[Any]]) -> None:
+    """`data` are the Fortran-ordered pieces of the array."""
+    header = header.copy()
+    header.set_data_offset(len(header.binaryblock) + 4)
+    voxels = (piece.ravel(order="F").view(np.uint8).data for piece in data)
+    parts = itertools.chain([header.binaryblock + bytes(4)], voxels)
+    with path.open("wb") as file:
+        if suffix_of(path).endswith("gz"):
+            write_gzip(file, parts)
+        else:
+            file.writelines(parts)
+
+
+def write_labels(
+    path: Path, labels: NDArray[Any], affine: Matrix, like: Any, nrrd_fields: dict[str, str]
+) -> None:
+    if suffix_of(path) in ITK:
+        from .itk import write_file
+
+        write_file(path, labels, affine, nrrd_fields if suffix_of(path) == ".seg.nrrd" else {})
+    elif suffix_of(path) in MGH:
+        import nibabel
+
+        stored = labels if labels.dtype == np.uint8 else labels.astype(np.int32)
+        nibabel.MGHImage(stored, affine).to_filename(path)
+    else:
+        write_nifti(path, nifti_header(labels, affine, like), [labels])

@@ -1,0 +1,119 @@
+"""The Python interface to segmentation."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from ..._common.progress import Monitor, Progress
+from .engine import Engine
+from .files import Source
+from .memory import parse_size
+from .model import resolve_model
+from .options import Options
+from .result import Segmentation
+
+if TYPE_CHECKING:
+    from .cohort import Cohort
+
+PathLike = str | os.PathLike[str]
+
+
+class Segmenter:
+    """Labels 3D scans with one model, which is loaded on first use and then kept.
+
+    Args:
+        model: a built-in name, a model's TOML or folder, or an nnU-Net v2 results folder.
+            "auto" takes `brain` for MRI and `totalseg-fast` for CT.
+        weights: a folder to take the model's files from, in place of the cache.
+        device: "auto", "cpu" or "cuda[:N]".
+        labels: names or numbers of the only labels to compute.
+        folds: which of an nnU-Net's folds to average; all by default.
+        mirror: False skips the mirrored runs that the model would average.
+        overlap: the least share of a window that its neighbour covers too.
+        orientation: axis codes, such as "LPS", of the data on which an nnU-Net was trained.
+        grid: "model" leaves the labels at the model's voxel size.
+        probabilities: also keep a probability map for each label.
+        max_memory: bytes, or text such as "4G". It changes the time taken, never the labels.
+    """
+
+    def __init__(
+        self,
+        model: PathLike = "auto",
+        *,
+        weights: PathLike | None = None,
+        device: str = "auto",
+        labels: str | Iterable[str | int] | None = None,
+        folds: str | Iterable[str | int] | None = None,
+        mirror: bool = True,
+        overlap: float | None = None,
+        orientation: str | None = None,
+        grid: Literal["input", "model"] = "input",
+        probabilities: bool = False,
+        max_memory: int | str | None = None,
+    ) -> None:
+        self._engine = Engine(
+            Options(
+                model=resolve_model(model),
+                weights=None if weights is None else str(Path(weights).expanduser().absolute()),
+                device=device,
+                labels=_words(labels),
+                folds=_words(folds),
+                mirror=mirror,
+                overlap=overlap,
+                orientation=orientation and orientation.upper(),
+                grid=grid,
+                probabilities=probabilities,
+                max_memory=None if max_memory is None else parse_size(max_memory),
+            )
+        )
+
+    def segment(
+        self,
+        scan: Source,
+        *,
+        series: str | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Segmentation:
+        """Label a path or a nibabel image; or a list of them, one for each of the model's channels.
+
+        `series` picks a DICOM series by number, description or UID. `progress(stage, done, total)`
+        is called as the work goes on, and setting `cancel` ends it with `Cancelled`.
+        """
+        engine, monitor = self._engine, Monitor(progress, cancel)
+        return engine.label(engine.read(scan, engine.channels(monitor), series), monitor)
+
+    __call__ = segment
+
+    def segment_many(
+        self,
+        inputs: PathLike | Iterable[PathLike],
+        folder: PathLike,
+        *,
+        series: str | None = None,
+        cluster: str | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Cohort:
+        """Label files and folders of scans into `folder`, with one table and one page for all.
+
+        Results that are up to date are kept. A bad scan is reported in the returned `Cohort`, and
+        the rest go on. `cluster` is the address of a Dask scheduler.
+        """
+        from .cohort import run_cohort
+
+        given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        paths = [Path(path).expanduser() for path in given]
+        monitor = Monitor(progress, cancel)
+        return run_cohort(self._engine, paths, Path(folder).expanduser(), series, cluster, monitor)
+
+
+def _words(given: str | Iterable[str | int] | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    words = given.split(",") if isinstance(given, str) else map(str, given)
+    return tuple(word.strip() for word in words if word.strip())

@@ -1,0 +1,59 @@
+"""A model's ONNX sessions. They run one after another, so only one keeps large buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..._common.errors import ModelError
+from ...ops import Session
+from .fields import Floats
+
+_SMALL = 1 << 27  # bytes that an idle session may keep
+
+
+class Sessions:
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self._open: dict[Path, Session] = {}
+        self._held: dict[Path, int] = {}
+
+    def __getitem__(self, graph: Path) -> Session:
+        if graph not in self._open:
+            session = Session(graph, self.device)
+            if not hasattr(session, "release"):  # SHIM
+                session.release = lambda: None
+                session.planned_bytes = lambda shapes: 0
+            shapes = [spec.shape for spec in session.inputs]
+            if len(shapes) != 1 or (shapes[0] is not None and len(shapes[0]) != 5):
+                raise ModelError(
+                    f"{graph}: must have one input of shape (1, channels, depth, height, width), "
+                    f"not {', '.join(map(str, shapes)) or 'none'}"
+                )
+            self._open[graph], self.device = session, session.device
+        return self._open[graph]
+
+    def run(self, graph: Path, x: Floats) -> Floats:
+        """The first output. It is filled again by a later run once the caller has dropped it."""
+        session = self[graph]
+        for other in [g for g, size in self._held.items() if g != graph and size > _SMALL]:
+            self._open[other].release()
+            del self._held[other]
+        spec = session.inputs[0]
+        self._held[graph] = session.planned_bytes({spec.name: x.shape})
+        outputs = session.run({spec.name: x.astype(spec.dtype, copy=False)})
+        return outputs[session.outputs[0].name].astype(np.float32, copy=False)
+
+    def output_channels(self, graph: Path, shape: Sequence[int]) -> int:
+        """By trying, for a graph that does not state them."""
+        return self.run(graph, np.zeros(shape, np.float32)).shape[1]
+
+    def bytes_for(self, graphs: Sequence[Path], shape: Sequence[int], outputs: int) -> int:
+        """The most that running `graphs` in turn takes, with what idle sessions keep."""
+        sizes = [self[g].planned_bytes({self[g].inputs[0].name: tuple(shape)}) for g in graphs]
+        idle = [size for g, size in self._held.items() if g not in graphs]
+        kept = sum(size for size in (*idle, *sorted(sizes)[:-1]) if size <= _SMALL)
+        return max(sizes) + kept + 4 * outputs * math.prod(shape[2:])

@@ -1,0 +1,41 @@
+"""The steps that model configs are made of.
+
+A step is a frozen dataclass whose fields are its keys in the TOML, with one method, `apply`.
+"""
+
+from __future__ import annotations
+
+from .align import Align
+from .geometry import Crop, Orient, Pad, Resample, Resize, Transpose
+from .intensity import Clip, Rescale, Standardise
+from .labels import FillHoles, LargestPart
+from .locate import Locate
+from .scores import Blur, Topology
+
+__all__ = [
+    "AFTER",
+    "BEFORE",
+    "REFINE",
+    "Align",
+    "Clip",
+    "Locate",
+    "Resample",
+    "Rescale",
+    "Standardise",
+]
+
+BEFORE: dict[str, type] = {
+    "align": Align,
+    "clip": Clip,
+    "crop": Crop,
+    "locate": Locate,
+    "orient": Orient,
+    "pad": Pad,
+    "resample": Resample,
+    "rescale": Rescale,
+    "resize": Resize,
+    "standardise": Standardise,
+    "transpose": Transpose,
+}
+REFINE: dict[str, type] = {"blur": Blur, "topology": Topology}
+AFTER: dict[str, type] = {"fill_holes": FillHoles, "largest_part": LargestPart}

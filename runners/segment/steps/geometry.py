@@ -1,0 +1,247 @@
+"""Steps that move voxels: orientation, spacing, cropping and padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..fields import Box, Field, Floats, Mapped, Pointwise
+from ..frame import Frame, Span
+from ..orientation import check_axis_codes, reorientation
+from ..taps import Interpolation, Taps
+from .protocol import Context, Unsuitable
+
+Alignment = Literal["edges", "corners", "origin", "start", "middle"]
+Order = Literal["nearest", "linear"]
+
+_MAX_SIDE = 1 << 14
+
+
+def _per_axis(value: float | Sequence[float]) -> tuple[float, ...]:
+    return tuple(value) if isinstance(value, Sequence) else (value,) * 3
+
+
+def check_sizes(name: str, value: float | Sequence[float] | None) -> None:
+    if value is not None and not all(0 < size <= _MAX_SIDE for size in _per_axis(value)):
+        raise ValueError(f"{name} must be above 0 and at most {_MAX_SIDE}, not {value}")
+
+
+@dataclass(frozen=True)
+class Orient:
+    """Swap and flip axes until they point as near as they can to `axes`, such as "RAS"."""
+
+    axes: str
+
+    def __post_init__(self) -> None:
+        check_axis_codes(self.axes)
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        return frame.reoriented(*reorientation(frame.affine, self.axes))
+
+
+@dataclass(frozen=True)
+class Transpose:
+    axes: tuple[int, int, int]
+
+    def __post_init__(self) -> None:
+        if sorted(self.axes) != [0, 1, 2]:
+            raise ValueError(f"axes must be an order of 0, 1 and 2, not {list(self.axes)}")
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        return frame.reoriented(self.axes)
+
+
+@dataclass(frozen=True)
+class AxisChange:
+    """An axis of `old` voxels becomes one of `new`, with voxel `j` at `offset + step * j`."""
+
+    old: int
+    new: int
+    align: Alignment = "edges"
+    factor: float = 1.0  # new voxel size over old; "edges" and "corners" go by the counts
+
+    def __post_init__(self) -> None:
+        if self.new > _MAX_SIDE:
+            raise Unsuitable(
+                f"would be {self.new} voxels long at the model's spacing; is its voxel size right?"
+            )
+
+    @classmethod
+    def scaled(cls, old: int, factor: float, align: Alignment) -> AxisChange:
+        if align == "origin":
+            new = round((old - 1) / factor + 1)
+        elif align in ("start", "middle"):
+            new = math.ceil(old / factor - 1e-9)
+        else:
+            new = round(old / factor)
+        return cls(old, max(new, 1), align, factor)
+
+    @property
+    def step(self) -> float:
+        if self.align == "corners":
+            return max(self.old - 1, 1) / max(self.new - 1, 1)
+        return self.old / self.new if self.align == "edges" else self.factor
+
+    @property
+    def offset(self) -> float:
+        if self.align == "middle":
+            return (self.old - self.new * self.step) / 2
+        return (self.step - 1) / 2 if self.align in ("edges", "start") else 0.0
+
+    def forward(self, order: Interpolation) -> Taps:
+        position = self._positions(self.new, self.offset, self.step)
+        taps = Taps.interpolating(position, self.old, order)
+        # FreeSurfer's resampler leaves zero before the first voxel's centre.
+        return taps.zeroed(position < -1e-4) if self.align == "middle" else taps
+
+    def backward(self, order: Order) -> Span:
+        if self.align in ("edges", "corners"):
+            return Span(0, AxisChange(self.new, self.old, self.align).forward(order))
+        position = self._positions(self.old, -self.offset / self.step, 1 / self.step)
+        return Span(0, Taps.interpolating(position, self.new, order))
+
+    def _positions(self, count: int, offset: float, step: float) -> NDArray[np.float64]:
+        index = np.arange(count, dtype=np.float64)
+        # Written as SciPy writes it, so that ties between two voxels round the same way.
+        return step * (index + 0.5) - 0.5 if self.align == "edges" else offset + step * index
+
+
+def regrid(
+    frame: Frame, changes: Sequence[AxisChange], channels: Sequence[Field], back: Sequence[Order]
+) -> Frame:
+    spans = [change.backward(order) for change, order in zip(changes, back, strict=True)]
+    return frame.regridded(channels, spans, [c.offset for c in changes], [c.step for c in changes])
+
+
+@dataclass(frozen=True)
+class Resize:
+    """To a fixed shape, whatever the voxel size. Scores return by `back`."""
+
+    shape: int | tuple[int, int, int]
+    order: Interpolation = "linear"
+    back: Order = "linear"
+    align: Literal["edges", "corners"] = "edges"
+
+    def __post_init__(self) -> None:
+        check_sizes("shape", self.shape)
+
+    def apply(self, frame: Frame, context: Context | None = None) -> Frame:
+        pairs = zip(frame.shape, _per_axis(self.shape), strict=True)
+        changes = [AxisChange(old, int(new), self.align) for old, new in pairs]
+        taps = [change.forward(self.order) for change in changes]
+        return regrid(frame, changes, [Mapped(c, taps) for c in frame.channels], [self.back] * 3)
+
+
+@dataclass(frozen=True)
+class Resample:
+    """To a voxel size in mm. Scores return by `back`.
+
+    `blur` is the sigma, in new voxels, of a Gaussian on the axes that don't get finer. A scan
+    within `tolerance` mm is left as it is. `whole_numbers` cuts the new values towards zero.
+    """
+
+    spacing: float | tuple[float, float, float]
+    order: Interpolation = "linear"
+    back: Order = "linear"
+    align: Alignment = "edges"
+    blur: float = 0.0
+    tolerance: float = 1e-5
+    whole_numbers: bool = False
+
+    def __post_init__(self) -> None:
+        check_sizes("spacing", self.spacing)
+        if not 0 <= self.blur <= 10:
+            raise ValueError(f"blur must be from 0 to 10, not {self.blur}")
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        pairs = list(zip(frame.spacing, _per_axis(self.spacing), strict=True))
+        if all(abs(old - new) <= self.tolerance for old, new in pairs):
+            return frame.resampled()
+        changes = [
+            AxisChange.scaled(size, new / old, self.align)
+            for size, (old, new) in zip(frame.shape, pairs, strict=True)
+        ]
+        taps = [self._taps(change) for change in changes]
+        channels: list[Field] = [Mapped(channel, taps) for channel in frame.channels]
+        if self.whole_numbers:
+            channels = [Pointwise(_truncated, channel) for channel in channels]
+        return regrid(frame, changes, channels, [self.back] * 3).resampled()
+
+    def _taps(self, change: AxisChange) -> Taps:
+        taps, sigma = change.forward(self.order), self.blur * change.factor
+        if not sigma or change.factor < 1:
+            return taps
+        return taps.after(Taps.blurring(change.old, sigma, int(4 * sigma + 0.5), reflect=True))
+
+
+def _truncated(values: Floats) -> Floats:
+    values *= np.float32(1 + 4e-7)  # a whole number that interpolation left a little short stays
+    return np.trunc(values, out=values)
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Centre in zeros, with each side a multiple of `multiple` and no less than `at_least`."""
+
+    multiple: int = 1
+    at_least: int = 1
+
+    def __post_init__(self) -> None:
+        check_sizes("multiple", self.multiple)
+        check_sizes("at_least", self.at_least)
+
+    def sides(self, shape: Sequence[int]) -> list[int]:
+        return [-(-max(size, self.at_least) // self.multiple) * self.multiple for size in shape]
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        return frame.padded(self.sides(frame.shape))
+
+
+@dataclass(frozen=True)
+class Crop(Pad):
+    """To the box of the voxels that are not zero, then padded or cut about its middle."""
+
+    keep: Literal["nonzero", "positive"] = "nonzero"
+    at_most: int = _MAX_SIDE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_sizes("at_most", self.at_most)
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        box = self._content(frame)
+        sizes = [part.stop - part.start for part in box]
+        sides = [min(side, self.at_most) for side in self.sides(sizes)]
+        start = [
+            part.start + int((size - side) / 2)
+            for part, size, side in zip(box, sizes, sides, strict=True)
+        ]
+        return frame.framed(start, sides, keep=box)
+
+    def _content(self, frame: Frame) -> Box:
+        """Reads inwards from each face, so a scan that fills its grid costs next to nothing."""
+        box = [slice(0, size) for size in frame.shape]
+        for axis, size in enumerate(frame.shape):
+            first = self._first_filled(frame, box, axis, range(size))
+            last = self._first_filled(frame, box, axis, range(size)[::-1])
+            if first is None or last is None:
+                return tuple(slice(0, size) for size in frame.shape)
+            box[axis] = slice(first, last + 1)
+        return tuple(box)
+
+    def _first_filled(self, frame: Frame, box: list[slice], axis: int, order: range) -> int | None:
+        indices = [np.arange(part.start, part.stop) for part in box]
+        others = tuple(other for other in range(3) if other != axis)
+        for start in range(0, len(order), 4):
+            indices[axis] = np.array(order[start : start + 4])
+            values = (channel.pick(indices) for channel in frame.channels)
+            kept = (v > 0 if self.keep == "positive" else v != 0 for v in values)
+            filled = np.any([mask.any(axis=others) for mask in kept], axis=0)
+            if filled.any():
+                return int(indices[axis][filled.argmax()])
+        return None

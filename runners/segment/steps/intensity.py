@@ -1,0 +1,136 @@
+"""Steps that change values. Each channel is treated on its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..fields import Field, Floats, Mapped, Pointwise, Ramp, Ramped
+from ..frame import Frame
+from .geometry import AxisChange, check_sizes
+from .protocol import Context
+
+_EXACT_VOXELS = 1 << 26  # percentiles of more voxels than this come from a regular sample
+
+
+def percentiles(field: Field, ranks: Sequence[float], sample: int | None = None) -> list[float]:
+    """As NumPy interpolates them. With `sample`, of a nearest resize to a cube of that side."""
+    shrink = max(math.prod(field.shape) / _EXACT_VOXELS, 1) ** (1 / 3)
+    taps = [AxisChange(n, sample or math.ceil(n / shrink)).forward("nearest") for n in field.shape]
+    values = Mapped(field, taps).read().ravel()
+    found = []
+    for rank in ranks:
+        below, share = divmod(rank / 100 * (len(values) - 1), 1)
+        values.partition(int(below))  # NumPy vectorises the search for one rank, not for several
+        low = float(values[int(below)])
+        high = float(values[int(below) + 1 :].min()) if share else low
+        found.append(low + (high - low) * share)
+    return found
+
+
+def standardised(field: Field, mask: Field | None = None) -> Field:
+    """To mean 0 and deviation 1. With a mask of zeros and ones: inside it, and 0 outside."""
+    if mask is None:
+        means, squares, _, _ = field.plane_moments().T
+        plane = field.shape[1] * field.shape[2]
+        mean, variance = means.mean(), squares.mean() / plane + means.var()
+    else:
+        count = total = square = 0.0
+        for (_, values), (_, inside) in zip(field.chunks(), mask.chunks(), strict=True):
+            chosen = values[inside != 0].astype(np.float64)
+            count, total = count + chosen.size, total + chosen.sum()
+            square += np.square(chosen).sum()
+        mean = total / max(count, 1)
+        variance = max(square / max(count, 1) - mean**2, 0)
+    scale = 1 / math.sqrt(variance) if variance > 1e-24 * mean**2 else 0.0
+    scaled = Ramped(field, Ramp(scale, float(-mean * scale)))
+    return scaled if mask is None else Pointwise(np.multiply, scaled, mask)
+
+
+def _check_range(name: str, ends: tuple[float, float] | None) -> None:
+    if ends is not None and not ends[0] < ends[1]:
+        raise ValueError(f"{name} must be [low, high] with low below high, not {list(ends)}")
+
+
+@dataclass(frozen=True)
+class Clip:
+    range: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        _check_range("range", self.range)
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        return frame.with_values(lambda field: Ramped(field, Ramp(1, 0, *self.range)))
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """Map `range`, or two `percentiles` of the scan, or else its extremes, to `to`."""
+
+    range: tuple[float, float] | None = None
+    percentiles: tuple[float, float] | None = None
+    to: tuple[float, float] = (0.0, 1.0)
+    clip: bool = True
+    sample: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("range", "percentiles", "to"):
+            _check_range(name, getattr(self, name))
+        check_sizes("sample", self.sample)
+        if self.range and self.percentiles:
+            raise ValueError("give range or percentiles, not both")
+        if self.percentiles and not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
+            raise ValueError(f"percentiles must be from 0 to 100, not {list(self.percentiles)}")
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        return frame.with_values(self.rescaled)
+
+    def rescaled(self, field: Field) -> Field:
+        low, high = self.range or self._measure(field)
+        scale = (self.to[1] - self.to[0]) / (high - low) if high > low else 0.0
+        limits = self.to if self.clip else ()
+        return Ramped(field, Ramp(scale, self.to[0] - low * scale, *limits))
+
+    def _measure(self, field: Field) -> Sequence[float]:
+        if self.percentiles:
+            return percentiles(field, self.percentiles, self.sample)
+        moments = field.plane_moments()
+        return float(moments[:, 2].min()), float(moments[:, 3].max())
+
+
+@dataclass(frozen=True)
+class Standardise:
+    """Subtract `mean` and divide by `deviation`; both are measured on the scan if left out.
+
+    `to` is the mean and deviation wanted. With `nonzero`, zeros are not measured and stay zero.
+    """
+
+    mean: float | None = None
+    deviation: float | None = None
+    nonzero: bool = False
+    to: tuple[float, float] = (0.0, 1.0)
+
+    def __post_init__(self) -> None:
+        if (self.mean is None) != (self.deviation is None):
+            raise ValueError("give both mean and deviation, or neither")
+        if self.deviation is not None and self.deviation <= 0:
+            raise ValueError(f"deviation must be above 0, not {self.deviation}")
+
+    def apply(self, frame: Frame, context: Context) -> Frame:
+        return frame.with_values(self._standardised)
+
+    def _standardised(self, field: Field) -> Field:
+        mask = Pointwise(_is_nonzero, field) if self.nonzero else None
+        if self.mean is None or self.deviation is None:
+            field = standardised(field, mask)
+        else:
+            field = Ramped(field, Ramp(1 / self.deviation, -self.mean / self.deviation))
+        field = Ramped(field, Ramp(self.to[1], self.to[0]))
+        return field if mask is None else Pointwise(np.multiply, field, mask)
+
+
+def _is_nonzero(values: Floats) -> Floats:
+    return (values != 0).astype(np.float32)
