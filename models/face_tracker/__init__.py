@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _DETECTOR = "face_detection_full_range_sparse.tflite"
 _MESH = "face_landmark_with_attention.tflite"
 _PERSON = "selfie_segmentation.tflite"
+_MESH_POINTS = 468
 _CONNECTIONS = "face_mesh_connections.txt"
 
 
@@ -54,6 +55,8 @@ def read_triangles(files: Mapping[str, Path]) -> NDArray[np.int32]:
     found = re.search(r"FACEMESH_TESSELATION = frozenset\((\[[\d\s(),]+\])\)", text)
     try:
         edges = np.array(ast.literal_eval(found[1] if found else ""), np.int32).reshape(-1, 3, 2)
-    except (SyntaxError, ValueError):
-        raise ModelError(f"{path}: holds no list of the face mesh's triangles") from None
+    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError):
+        edges = np.zeros((0, 3, 2), np.int32)
+    if not np.array_equal(np.unique(edges[:, :, 0]), np.arange(_MESH_POINTS)):
+        raise ModelError(f"{path}: holds no list of the face mesh's triangles")
     return np.ascontiguousarray(edges[:, :, 0])

@@ -82,7 +82,11 @@ def _split_small(picture: Image, head: Head, chance: Floats) -> tuple[Image, Ima
     hidden = opacity == 255
     depth = cv2.distanceTransform(hidden.astype(np.uint8), cv2.DIST_L2, 3)
     wanted = (depth < _UNCOVERED * head.size * ramp(y, 1.1, 0.3)) & (away < 0.8)
-    return (chance > 0.6).astype(np.uint8), opacity, quilt(picture, hidden, wanted, _PATCH * head.size)
+    return (
+        (chance > 0.6).astype(np.uint8),
+        opacity,
+        quilt(picture, hidden, wanted, _PATCH * head.size),
+    )
 
 
 def _trusted(chance: Floats, face: NDArray[np.bool_], near: NDArray[np.bool_]) -> bool:

@@ -20,6 +20,8 @@ class MeshEngine:
     device = "cpu"
     needs_face = True
     reads_crop = False
+    reach = 1.35
+    """Hair and hats must fit in what is moved, and the neck needs room to give."""
 
     def __init__(self, finder: FaceFinder) -> None:
         self.layout: Mapping[str, tuple[str, tuple[int, ...]]] = {"points": ("float32", (478, 3))}

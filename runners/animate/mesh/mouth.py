@@ -54,7 +54,7 @@ class Mouth:
         everywhere = _colours(image, self._points[None])[0]
         darkest = everywhere[np.argsort(everywhere @ _LUMA)[:10]].mean(axis=0)
         self._cavity = np.minimum(0.45 * darkest + 0.1 * lip, 0.3 * lip)
-        self._tongue = 0.6 * lip * np.array([1.05, 0.85, 0.9], np.float32)
+        self._tongue = 0.56 * (lip + 0.5 * (lip - lip @ _LUMA))
         self._gums = 0.7 * lip
         light = float(skin @ _LUMA)
         self._teeth = (0.6 * skin + 0.4 * light) * min((light + 30) / max(light, 1), 1.5) * 0.92

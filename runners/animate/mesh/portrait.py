@@ -21,7 +21,7 @@ from .eyes import Eye
 from .head import Head
 from .mouth import Mouth, snap_lips
 from .reader import SteadyReader
-from .relief import Relief, limit_turn
+from .relief import Relief
 from .retarget import Retargeter, at_rest
 from .skin import Skin
 from .topology import Topology
@@ -96,7 +96,7 @@ class MeshPortrait:
                 if turned := finder.settle(canvas, Window.around(face)):
                     seen.append(rest.moved_to(turned.points).angles[axis])
             if len(seen) == 2 and seen[1] > seen[0]:
-                asked = 2 * limit_turn(rest.angles, trial)[axis]
+                asked = 2 * self._relief.limit(trial)[axis]
                 gain = _USUAL_RESPONSE[axis] * asked / (seen[1] - seen[0])
                 self._gains[axis] = np.clip(gain, 0.85, 1.25)
 
@@ -105,7 +105,7 @@ class MeshPortrait:
 
     def edit(self, pose: Pose) -> Target:
         target = self._retargeter.edit(pose)
-        shown = limit_turn(self._head.angles, target["turn"] * self._gains) / self._gains
+        shown = self._relief.limit(target["turn"] * self._gains) / self._gains
         for name, asked, given in zip(("pitch", "yaw", "roll"), target["turn"], shown, strict=True):
             if abs(asked - given) > 2:
                 _log.warning(

@@ -10,12 +10,13 @@ from ....ops import grid_sample
 from ....ops.raster import rasterize
 from ..tracking.face import rotation_matrix
 from . import anatomy
+from .bounds import Bounds
 from .curves import Floats, ramp, shorten, soft_limit
 from .filling import diffuse
 from .head import Head
 from .topology import strip
 
-_CELLS = 96
+_CELLS = 104
 _SLICES = 12
 _RIM = [*range(len(anatomy.OUTLINE)), 0]
 _SKIRT = strip(_RIM, [len(anatomy.OUTLINE) + i for i in _RIM])
@@ -23,31 +24,18 @@ _DEPTH = 1.2
 """Shading does not change with the pose, so a turn looks right only if the relief is deepened."""
 _STEEPEST = 2.3
 """Steeper flanks would fold over on one side and smear on the other."""
-_TURNS = np.array([16.0, 20.0, 22.0])
+_TURNS = np.array([15.0, 20.0, 20.0])
 """The pitch, yaw and roll, in degrees, that are approached and never reached."""
 _SHIFT, _ZOOM = 0.16, 0.08
 _THROAT = np.array([0, 0.55, -0.2])
 """Stitching keeps this point, like the pivot, within `_SHIFT` face sizes of its place."""
 
 
-def limit_turn(source: Floats, turn: Floats) -> Floats:
-    """As much of a turn as a head that starts at the angles `source` can show.
-
-    The further a source is turned, the less there is of its far side to bring into view.
-    """
-    limits = _TURNS.copy()
-    turned = ramp(np.abs(source[:2]), 10, 40)
-    back = source[:2] * turn[:2] < 0
-    limits[:2] *= 1 - turned * np.where(back, 0.6, 0.5)
-    turn = soft_limit(turn, limits)
-    return np.append(shorten(turn[:2] / limits[:2], 1.15, 0.8) * limits[:2], turn[2])
-
-
 class Relief:
     """Covers an area with a grid of cells, whose corners lie on the area's corners.
 
-    `crop_edges` bound what may move. `figure` marks the person: where that touches the
-    picture's edge, nothing is known beyond, so the head stretches rather than leave the edge.
+    `figure` marks the pixels that move. If that is all of them, the background gives way around
+    the head, which therefore slides and rolls less.
     """
 
     def __init__(
@@ -59,20 +47,12 @@ class Relief:
         stitching: bool,
     ) -> None:
         self._head, self._stitching = head, stitching
+        self._alone = not figure.all()
         self._extent = np.maximum(np.array(figure.shape[::-1], np.float32) - 1, 1)
         cell = float(self._extent.max()) / (_CELLS - 1)
         columns, rows = np.maximum(np.rint(self._extent / cell).astype(int) + 1, 2)
         cells = self._extent / (columns - 1, rows - 1)
         self._pixels = (np.dstack(np.indices((rows, columns))[::-1]) * cells).astype(np.float32)
-        room = (self._pixels @ crop_edges[:, :2].T + crop_edges[:, 2]).min(axis=2) - 1.5 * cell
-        self._room = np.maximum(0.7 * room, 0).astype(np.float32)
-        self._ways_out = [
-            (axis, sign, 0.6 * np.abs(self._pixels[..., axis] - end) + free)
-            for axis in (0, 1)
-            for sign, end, index in ((-1, 0, 0), (1, self._extent[axis], -1))
-            if (rim := figure.take(index, 1 - axis)).any()
-            for free in [_clearance(rim, self._pixels[..., 1 - axis])]
-        ]
 
         points = head.points[: anatomy.SKIN_POINTS]
         height = np.full((rows, columns), -np.inf, np.float32)
@@ -92,6 +72,7 @@ class Relief:
         self._heights = np.linspace(height.max() + 1, -1, _SLICES, dtype=np.float32)
         self._volume = (self._heights[:, None, None] - height)[None, None]
         self._weight = self._following(away)[None, None].astype(np.float32)
+        self._bounds = Bounds(self._pixels, crop_edges, figure, self._weight[0, 0] > 0.8)
 
     def _following(self, away: Floats) -> Floats:
         """1 on the head and its hair, falling to 0 down the neck and far to the sides."""
@@ -99,24 +80,38 @@ class Relief:
         roll = np.radians(head.angles[2])
         offsets = (self._pixels - head.pivot[:2].astype(np.float32)) / head.size
         down = offsets[..., 1] * np.cos(roll) - offsets[..., 0] * np.sin(roll)
-        hair = 0.4 * ramp(down, 0.5, -0.2)
+        hair = (0.6 if self._alone else 0.4) * ramp(down, 0.5, -0.2)
         reach = 0.36 + 0.45 * ramp(down, 0.55, 0)
         left = np.clip(1 - (away - hair) / reach, 0, 1)
-        return (left + ramp(left, 0, 1)) / 2
+        weight = ((left + ramp(left, 0, 1)) / 2).astype(np.float32)
+        # Long hair and veils bend in one wide curve.
+        wide = cv2.GaussianBlur(weight, (0, 0), min(0.3 * head.size / self._pixels[1, 1].max(), 30))
+        return weight + (wide - weight) * ramp(away, 0.05, 0.5) * ramp(down, -0.7, 0)
+
+    def limit(self, turn: Floats) -> Floats:
+        """As much of a turn as this head can show.
+
+        The further the source is turned, the less there is of its far side to bring into view.
+        """
+        angles = self._head.angles[:2]
+        limits = _TURNS * (1, 1, 1 if self._alone else 0.6)
+        limits[:2] *= 1 - ramp(np.abs(angles), 10, 40) * np.where(angles * turn[:2] < 0, 0.6, 0.5)
+        return shorten(soft_limit(turn, limits) / limits, 1.15, 0.8) * limits
 
     def flow(self, turn: Floats, shift: Floats) -> Floats:
         """For each cell of the result, the way in pixels to what it shows in the source."""
         head = self._head
-        turn = limit_turn(head.angles, turn)
+        turn = self.limit(turn)
         rotation = rotation_matrix(head.angles + turn) @ rotation_matrix(head.angles).T
         slide, zoom = shift[:2], float(np.clip(shift[2], -1, 1))
         if self._stitching:
-            slide, zoom = shorten(slide, _SHIFT, 0.5), soft_limit(zoom, _ZOOM, 0.5)
+            reach = _SHIFT * (1 if self._alone else 0.6)
+            slide, zoom = shorten(slide, reach, 0.5), soft_limit(zoom, _ZOOM, 0.5)
             if slide[1] < 0:  # the crop leaves little room above the hair
-                slide = np.array([slide[0], soft_limit(slide[1], _SHIFT / 2, 0.5)])
+                slide = np.array([slide[0], soft_limit(slide[1], reach / 2, 0.5)])
             throat = head.rotation @ _THROAT
             pull = slide + (np.exp(zoom) * rotation @ throat - throat)[:2]
-            slide = slide + shorten(pull, _SHIFT, 0.5) - pull
+            slide = slide + shorten(pull, reach, 0.5) - pull
 
         # A pixel's line of sight crosses the slice at `height` at `foot + height * slant`.
         # A flat relief would narrow as it turns, where a round head brings its sides into view.
@@ -131,14 +126,7 @@ class Relief:
 
         grid = (places * (2 / self._extent) - 1)[None]
         weight = grid_sample(self._weight, grid, padding_mode="border", align_corners=True)[0, 0]
-        flow = (places - self._pixels) * weight[..., None]
-        for axis, sign, most in self._ways_out:
-            way = flow[..., axis]
-            np.copyto(way, soft_limit(way, most, 0.6), where=sign * way > 0)
-        # Near the crop's edge there is only room for a short way.
-        length = np.maximum(np.hypot(flow[..., 0], flow[..., 1]), 1e-6)
-        allowed = soft_limit(length, np.maximum(self._room, 1e-6), 0.6) * (self._room > 0)
-        return flow * (allowed / length)[..., None]
+        return self._bounds.hold((places - self._pixels) * weight[..., None])
 
     def _first_hit(self, foot: Floats, slant: Floats) -> Floats:
         """The height at which each line of sight enters the relief."""
@@ -155,12 +143,6 @@ class Relief:
         outside, inside = (np.take_along_axis(above, index, 0)[0] for index in (after - 1, after))
         share = outside / np.maximum(outside - inside, 1e-6)
         return self._heights[after[0] - 1] + share * (self._heights[1] - self._heights[0])
-
-
-def _clearance(rim: NDArray[np.bool_], along: Floats) -> Floats:
-    """How far places `along` an edge are from where the figure touches it; never quite 0."""
-    distances = cv2.distanceTransform((~rim).astype(np.uint8)[None], cv2.DIST_L1, 3)[0]
-    return 0.15 * distances[np.minimum(along.astype(int), len(rim) - 1)] + np.float32(1e-3)
 
 
 def _round_off(height: Floats, away: Floats, cell: float, size: float) -> Floats:

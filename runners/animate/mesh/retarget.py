@@ -25,6 +25,8 @@ _NARROWEST_OPEN_EYE = 0.2
 _SHUT_EYE = 0.085
 """The tracker leaves up to this gap between lids that touch."""
 _LEVEL_GAZE = np.array([0, -0.1])
+_GAZE_GAIN = 1.7
+"""The tracker reports about half of the way that an iris really goes."""
 _PARTED_LIPS = 0.008
 
 _REGIONS = {
@@ -87,20 +89,23 @@ class Retargeter:
         return target
 
     def _relative(self, driver: Head, neutral: Head) -> Target:
-        # If the reference frame caught a blink, count from open eyes.
-        blinking = neutral.eyes < 0.7 * _NARROWEST_OPEN_EYE
-        usual = np.where(blinking, _OPEN_EYE, np.maximum(neutral.eyes, 0.8 * _NARROWEST_OPEN_EYE))
-        gaze = driver.gaze - (_LEVEL_GAZE if blinking.all() else neutral.gaze)
+        # If the reference frame caught a blink or a wink, count from open eyes.
+        wider = neutral.eyes.max()
+        blinking = wider < 0.75 * _NARROWEST_OPEN_EYE
+        usual = np.where(neutral.eyes < 0.75 * wider, wider, neutral.eyes)
+        usual = np.full(2, _OPEN_EYE) if blinking else np.maximum(usual, 0.8 * _NARROWEST_OPEN_EYE)
+        gaze = driver.gaze - (_LEVEL_GAZE if blinking else neutral.gaze)
         turn = _between(neutral.angles, driver.angles)
         # In profile the tracker guesses half of the face.
         seen = ramp(np.abs(driver.angles[:2]).max(), 65, 35)
+        openness = np.minimum(_open_part(driver.eyes) / _open_part(usual), driver.eyes / usual)
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
         return {
             "turn": turn,
             "shift": self._shift(driver, neutral),
             "skin": seen * self._topology.clean(change),
-            "lids": seen * (_open_part(driver.eyes) / _open_part(usual) - 1),
-            "gaze": seen * gaze * _is_open(driver).max(),
+            "lids": seen * (openness - 1),
+            "gaze": seen * _GAZE_GAIN * gaze * _is_open(driver).max(),
         }
 
     def _absolute(self, driver: Head, reference: Motion | None) -> Target:
@@ -112,7 +117,7 @@ class Retargeter:
         self._set_lips(target, driver.lip_gap + (source.lip_gap if relative else 0))
         openness = _open_part(driver.eyes) / _open_part(np.full(2, _OPEN_EYE))
         gaze = driver.gaze - (_LEVEL_GAZE if relative else source.gaze)
-        target["gaze"] = gaze * _is_open(driver).max()
+        target["gaze"] = _GAZE_GAIN * gaze * _is_open(driver).max()
         if relative:
             target["lids"] = np.minimum(openness, 1.1) - 1
             return target

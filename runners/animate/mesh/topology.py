@@ -102,7 +102,7 @@ class Topology:
 
     def _spread(self, known: Floats) -> Floats:
         """Fills in the rows that are NaN as smoothly as can be."""
-        known[self.pinned] = known[anatomy.RIGID + anatomy.NOSE] = 0
+        known[self.pinned] = known[anatomy.RIGID + anatomy.NOSE] = known[anatomy.BROWS] = 0
         firm = _FIRM * np.isfinite(known[:, :1])
         return np.linalg.solve(self._laplacian + np.diag(firm[:, 0]), firm * np.nan_to_num(known))
 

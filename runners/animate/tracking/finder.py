@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import cv2
@@ -60,15 +60,19 @@ class FaceFinder:
 
     def find(self, image: Image) -> list[Face]:
         """Every face in the picture, the largest first."""
+        faces = self._find_in(image, views(image)) or self._find_in(image, _tiles(image, 5))
+        return sorted(faces, key=lambda face: -face.size)
+
+    def _find_in(self, image: Image, places: Iterable[Window]) -> list[Face]:
         faces: list[Face] = []
-        for view in views(image):
+        for view in places:
             for window in self.detect(image, view):
                 if any(same_face(window, Window.around(face)) for face in faces):
                     continue
                 face = self.confirm(image, window)
                 if face and not any(same_face(*map(Window.around, (face, f))) for f in faces):
                     faces.append(face)
-        return sorted(faces, key=lambda face: -face.size)
+        return faces
 
     def fit(self, image: Image, box: Box) -> Face | None:
         """The face in a box that was given by hand, if the networks can see one there."""
@@ -144,7 +148,12 @@ def views(image: Image) -> Iterator[Window]:
     longest = max(height, width)
     yield Window((width - 1) / 2, (height - 1) / 2, longest)
     yield Window((width - 1) / 2, (height - 1) / 2, 2 * longest)
-    side = longest / 2.5
+    yield from _tiles(image, 2.5)
+
+
+def _tiles(image: Image, zoom: float) -> Iterator[Window]:
+    height, width = image.shape[:2]
+    side = max(height, width) / zoom
     if side < SIDE:
         return
     columns, rows = (

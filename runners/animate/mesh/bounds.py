@@ -1,0 +1,71 @@
+"""Holds a flow back where the crop or the picture ends."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from .curves import Floats, soft_limit
+
+_GIVE = 0.7
+"""A way may be this share of the distance to what must stay put."""
+
+
+class Bounds:
+    """`pixels` are the places of the flow's cells, and `figure` marks the area's pixels that show.
+
+    Each row (a, b, c) of `edges` makes a·x + b·y + c the distance inside one edge of the crop.
+    `head` marks the cells that go with the head.
+    """
+
+    def __init__(
+        self, pixels: Floats, edges: Floats, figure: NDArray[np.bool_], head: NDArray[np.bool_]
+    ) -> None:
+        cell = float(pixels[1, 1].max())
+        insides = (pixels @ edges[:, :2].T + edges[:, 2] - 1.5 * cell).astype(np.float32)
+        self._inside = insides.min(axis=2) > 0
+        shown = (
+            cv2.resize(
+                figure.astype(np.uint8), pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST
+            )
+            > 0
+        )
+
+        # What crosses the crop's edge is held there. Empty space need not be.
+        held = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~self._inside
+        distances = cv2.distanceTransform((~held).astype(np.uint8), cv2.DIST_L2, 5)
+        self._room = np.clip(distances, 1e-6, 1e6) * np.float32(_GIVE * cell)
+
+        self._walls: list[tuple[Floats, Floats]] = []
+        # A head that would leave the crop is pressed against its edge.
+        for edge, inside in zip(edges, np.moveaxis(insides, 2, 0), strict=True):
+            gap = inside[shown & head].min(initial=1e6)
+            self._add_wall(edge[:2], np.maximum(inside, 0) + max(0.9 * gap, 0))
+        # Nothing is known beyond the picture, so a figure that it cuts off stretches to its edge.
+        for axis in (0, 1):
+            for sign, index in ((-1, 0), (1, -1)):
+                if (rim := figure.take(index, 1 - axis)).any():
+                    depth = np.abs(pixels[..., axis] - pixels[index, index, axis])
+                    aside = _distances(rim, pixels[..., 1 - axis])
+                    self._add_wall(sign * np.eye(2)[axis], 0.6 * depth + 0.15 * aside)
+
+    def _add_wall(self, direction: Floats, most: Floats) -> None:
+        self._walls.append((direction.astype(np.float32), most + np.float32(1e-3)))
+
+    def hold(self, flow: Floats) -> Floats:
+        x, y = cv2.split(flow)
+        for (dx, dy), most in self._walls:
+            way = np.maximum(dx * x + dy * y, 0)
+            if (way > 0.7 * most).any():
+                excess = way - soft_limit(way, most, 0.7)
+                x, y = x - dx * excess, y - dy * excess
+        length = np.maximum(np.sqrt(x * x + y * y), 1e-6)
+        share = soft_limit(length, self._room, 0.6) / length * self._inside
+        return np.dstack([x * share, y * share])
+
+
+def _distances(marked: NDArray[np.bool_], places: Floats) -> Floats:
+    """How far `places` on a line are from its nearest marked pixel."""
+    distances = cv2.distanceTransform((~marked).astype(np.uint8)[None], cv2.DIST_L1, 3)[0]
+    return distances[np.minimum(places.astype(int), len(marked) - 1)]
