@@ -11,13 +11,11 @@ def pixels_to_planes(gpu: Gpu, pixels: Array, planes: Array) -> Launch:
     return Launch(gpu, "pixels_to_planes", ("float", width), pixels=pixels, planes=planes, **sizes)
 
 
-def planes_to_pixels(
-    gpu: Gpu, planes: Array, pixels: Array, not_finite: Array, *, truncate: bool
-) -> Launch:
+def planes_to_pixels(gpu: Gpu, planes: Array, pixels: Array, not_finite: Array) -> Launch:
     width, sizes = _packs(pixels, planes)
     return Launch(
         gpu, "planes_to_pixels", ("float", width), planes=planes, pixels=pixels,
-        not_finite=not_finite, bias=0 if truncate else 0.5, **sizes,
+        not_finite=not_finite, **sizes,
     )  # fmt: skip
 
 

@@ -120,6 +120,19 @@ class Gpu:
         else:
             target.set(source)
 
+    def copy_from_address(self, target: Array, address: int) -> None:
+        runtime = self.cupy.cuda.runtime
+        kind = runtime.memcpyDefault
+        runtime.memcpyAsync(target.data.ptr, address, target.nbytes, kind, self.stream.ptr)
+
+    def contiguous(self, array: Array, dtype: DTypeLike | None = None) -> Array:
+        """`array` itself if it is dense and of that type already."""
+        if array.flags.c_contiguous and (dtype is None or array.dtype == dtype):
+            return array
+        dense = self.empty(array.shape, array.dtype if dtype is None else dtype)
+        self.copy(dense, array)
+        return dense
+
     def borrow(self, array: Any, name: str) -> Array:
         """A CuPy view of anybody's array on this GPU, ready for use on our stream."""
         if array.__dlpack_device__()[1] != self.index:

@@ -40,6 +40,7 @@ class Launch:
             arguments["blocks"] if "blocks" in arguments else ceil_div(arguments["count"], BLOCK)
         )
         self._blocks = min(blocks, MAX_BLOCKS)
+        self.name = sources.expression(kernel, variant)
         self._function = gpu.function(kernel, variant)
         self._stream = gpu.stream
 

@@ -3,11 +3,22 @@
 
 #include "common.cuh"
 
-enum ActivationKind { kNone, kRelu, kLeakyRelu, kElu, kSilu, kSigmoid, kGelu };
+enum ActivationKind {
+  kNone,
+  kRelu,
+  kLeakyRelu,
+  kClip,
+  kElu,
+  kSigmoid,
+  kSilu,
+  kHardSwish,
+  kGelu,
+  kTanh
+};
 
 struct Activation {
   int kind;
-  float alpha;
+  float alpha, beta;
 };
 
 DEVICE float gelu(float v) { return 0.5f * v * (1 + erff(v * 0.70710678f)); }
@@ -23,6 +34,12 @@ DEVICE void activate(Pack<float, Width>& values, const Activation& a) {
       return apply([](float v) { return v < 0 ? 0 : v; });
     case kLeakyRelu:
       return apply([&](float v) { return v < 0 ? a.alpha * v : v; });
+    case kClip:
+      return apply([&](float v) { return v < a.alpha ? a.alpha : v > a.beta ? a.beta : v; });
+    case kHardSwish:
+      return apply([](float v) { return v * fminf(fmaxf(v * (1.0f / 6) + 0.5f, 0), 1); });
+    case kTanh:
+      return apply([](float v) { return tanhf(v); });
     case kElu:
       return apply([&](float v) { return v < 0 ? a.alpha * expm1f(v) : v; });
     case kSilu:

@@ -2,7 +2,7 @@
 #include "activation.cuh"
 
 template <class T, int Width>
-KERNEL bias_split_gelu(const T* __restrict__ x, const float* bias, T* __restrict__ y, Divisor packs,
+KERNEL bias_split_gelu(const T* __restrict__ x, const T* bias, T* __restrict__ y, Divisor packs,
                        i64 count) {
   const i64 half_row = packs.value * Width;
   FOR_EACH(i, count) {
@@ -11,8 +11,8 @@ KERNEL bias_split_gelu(const T* __restrict__ x, const float* bias, T* __restrict
     const T* from = x + 2 * row * half_row + column;
     Pack<float, Width> left = load<Width>(from);
     const Pack<float, Width> right = load<Width>(from + half_row);
-    const Pack<float, Width> a = read<Width>(bias + column);
-    const Pack<float, Width> b = read<Width>(bias + half_row + column);
+    const Pack<float, Width> a = load<Width>(bias + column);
+    const Pack<float, Width> b = load<Width>(bias + half_row + column);
 #pragma unroll
     for (int k = 0; k < Width; ++k) {
       left.at[k] = (left.at[k] + a.at[k]) * gelu(right.at[k] + b.at[k]);

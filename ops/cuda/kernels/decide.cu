@@ -1,15 +1,11 @@
 // Resamples class scores and picks each voxel's label, so the scores never exist at full size.
-#include "common.cuh"
-
-struct Steps {
-  i64 channel, z, y, x;
-};
+#include "strides.cuh"
 
 // index and weight hold the taps of z, then of y from `start.y`, then of x from `start.x`.
 // The highest score wins; with use_threshold, the last class above it. A negative label is skipped.
-KERNEL decide_labels(const float* __restrict__ scores, Steps from, const int* index,
+KERNEL decide_labels(const float* __restrict__ scores, Strides from, const int* index,
                      const float* weight, Triple taps, Triple start, const int* labels, int classes,
-                     int use_threshold, float threshold, u16* __restrict__ chosen, Steps to,
+                     int use_threshold, float threshold, u16* __restrict__ chosen, Strides to,
                      int* not_finite, Divisor height, Divisor width, i64 count) {
   FOR_EACH(i, count) {
     i64 z = i;
@@ -23,7 +19,7 @@ KERNEL decide_labels(const float* __restrict__ scores, Steps from, const int* in
       for (int a = z0; a < z0 + taps.z; ++a) {
 #pragma unroll 1
         for (int b = y0; b < y0 + taps.y; ++b) {
-          const float* row = scores + c * from.channel + index[a] * from.z + index[b] * from.y;
+          const float* row = scores + c * from.channel + offset(from, index[a], index[b], 0);
           float sum = 0;
 #pragma unroll 2
           for (int k = x0; k < x0 + taps.x; ++k) sum += weight[k] * row[index[k] * from.x];
@@ -36,6 +32,6 @@ KERNEL decide_labels(const float* __restrict__ scores, Steps from, const int* in
         if (!use_threshold) best = score;
       }
     }
-    chosen[z * to.z + y * to.y + x * to.x] = label;
+    chosen[offset(to, z, y, x)] = label;
   }
 }

@@ -23,10 +23,10 @@ KERNEL pixels_to_planes(const u8* __restrict__ pixels, T* __restrict__ planes, D
   }
 }
 
-// A byte is floor(255 * value + bias), clipped. A value that is not finite sets *not_finite.
+// A byte is floor(255 * value), clipped. A value that is not finite sets *not_finite.
 template <class T, int Width>
 KERNEL planes_to_pixels(const T* __restrict__ planes, u8* __restrict__ pixels, int* not_finite,
-                        float bias, Divisor packs, i64 count) {
+                        Divisor packs, i64 count) {
   FOR_EACH(i, count) {
     i64 n = i;
     const i64 pack = peel(n, packs);
@@ -38,7 +38,7 @@ KERNEL planes_to_pixels(const T* __restrict__ planes, u8* __restrict__ pixels, i
 #pragma unroll
       for (int k = 0; k < Width; ++k) {
         if (!isfinite(value.at[k])) *not_finite = 1;
-        const float level = fminf(fmaxf(255 * value.at[k] + bias, 0), 255);
+        const float level = fminf(fmaxf(255 * value.at[k], 0), 255);
         bytes[(3 * k + c) / Width].at[(3 * k + c) % Width] = u8(level);
       }
     }

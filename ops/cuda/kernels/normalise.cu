@@ -1,32 +1,44 @@
 // The second half of a norm: scale and shift, SPADE's modulation, and the activation, in one pass.
 #include "activation.cuh"
 
+// The values of a [sample][channel] table for one pack.
+template <int Width>
+DEVICE Pack<float, Width> per_channel(const float* table, i64 first, bool channels_last) {
+  if (channels_last) return read<Width>(table + first);
+  Pack<float, Width> same;
+#pragma unroll
+  for (int k = 0; k < Width; ++k) same.at[k] = table[first];
+  return same;
+}
+
 // x is rows of `packs` packs: planes if channels come first, pixels if they come last. `rows` of
-// them make a sample. y = activation(norm(x) * (gamma + gamma_bias) + beta), and may be x itself.
+// them make a sample. y may be x itself. gain, offset and PRelu's slopes are optional.
 template <class T, int Width>
-KERNEL normalise(const T* x, const float* scale, const float* shift, const T* gamma, const T* beta,
-                 float gamma_bias, T* y, Activation activation, int channels_last, Divisor packs,
-                 Divisor rows, i64 count) {
+KERNEL normalise(const T* x, const float* scale, const float* shift, const T* gain, const T* offset,
+                 float gain_bias, const float* slopes, Activation activation, T* y,
+                 int channels_last, Divisor packs, Divisor rows, i64 count) {
   FOR_EACH(i, count) {
     Pack<float, Width> value = load<Width>(x + i * Width);
-    i64 row = i;
-    const i64 pack = peel(row, packs);
+    i64 first = i;
+    const i64 pack = peel(first, packs);
     if (channels_last) {
-      peel(row, rows);
-      const i64 first = (row * packs.value + pack) * Width;
-      const Pack<float, Width> a = read<Width>(scale + first), b = read<Width>(shift + first);
-#pragma unroll
-      for (int k = 0; k < Width; ++k) value.at[k] = value.at[k] * a.at[k] + b.at[k];
-    } else {
-      const float a = scale[row], b = shift[row];
-#pragma unroll
-      for (int k = 0; k < Width; ++k) value.at[k] = value.at[k] * a + b;
+      peel(first, rows);
+      first = (first * packs.value + pack) * Width;
     }
-    if (gamma) {
-      const Pack<float, Width> a = load<Width>(gamma + i * Width),
-                               b = load<Width>(beta + i * Width);
+    const Pack<float, Width> a = per_channel<Width>(scale, first, channels_last);
+    const Pack<float, Width> b = per_channel<Width>(shift, first, channels_last);
 #pragma unroll
-      for (int k = 0; k < Width; ++k) value.at[k] = value.at[k] * (a.at[k] + gamma_bias) + b.at[k];
+    for (int k = 0; k < Width; ++k) value.at[k] = value.at[k] * a.at[k] + b.at[k];
+    if (gain) {
+      const Pack<float, Width> g = load<Width>(gain + i * Width);
+      const Pack<float, Width> o = offset ? load<Width>(offset + i * Width) : Pack<float, Width>{};
+#pragma unroll
+      for (int k = 0; k < Width; ++k) value.at[k] = value.at[k] * (g.at[k] + gain_bias) + o.at[k];
+    }
+    if (slopes) {
+      const Pack<float, Width> slope = per_channel<Width>(slopes, first, channels_last);
+#pragma unroll
+      for (int k = 0; k < Width; ++k) value.at[k] *= value.at[k] < 0 ? slope.at[k] : 1;
     }
     activate(value, activation);
     store(y + i * Width, value);

@@ -1,26 +1,17 @@
 // The weighted mean of overlapping windows. Sums are float32, whatever the network computes in.
-#include "common.cuh"
-
-// In elements. They may be negative, which mirrors an axis.
-struct Strides {
-  i64 first, channel, z, y, x;
-};
-
-DEVICE i64 offset(const Strides& s, i64 z, i64 y, i64 x) {
-  return s.first + z * s.z + y * s.y + x * s.x;
-}
+#include "strides.cuh"
 
 // A thread takes one voxel of the window through all channels. Launches follow one another on the
 // stream, so overlapping windows need no atomics.
 KERNEL add_window(const float* __restrict__ values, Strides from, const int* picks, int channels,
-                  const float* __restrict__ weights, float* __restrict__ sums,
+                  const float* __restrict__ weights, Strides across, float* __restrict__ sums,
                   float* __restrict__ totals, Strides to, Divisor height, Divisor width,
                   i64 count) {
   FOR_EACH(i, count) {
     i64 z = i;
     const i64 x = peel(z, width), y = peel(z, height);
     const i64 source = offset(from, z, y, x), target = offset(to, z, y, x);
-    const float weight = weights[i];
+    const float weight = weights[offset(across, z, y, x)];
     totals[target] += weight;
 #pragma unroll 4
     for (int c = 0; c < channels; ++c) {

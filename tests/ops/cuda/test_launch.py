@@ -82,7 +82,7 @@ def test_a_planted_race_gives_wrong_values():
     gpu = host_gpu_with("moments.cu", "__syncthreads();\n    if (row + kept", "if (row + kept")
     x = np.random.default_rng(0).normal(size=(1, 2, 64, 64)).astype(np.float32).cumsum(2)
     y = gpu.empty(x.shape)
-    launches = norms.norm(gpu, gpu.upload(x), y, np.ones(2), np.zeros(2), groups=2)
+    launches = norms.norm(gpu, gpu.upload(x), y, gpu.zeros((2,)), gpu.zeros((2,)), groups=2)
     launch.run(launches[:1])
     gpu.cupy.executor.close()
     counts = launches[0]._arguments[1].get()[..., 0].sum(axis=1)

@@ -8,8 +8,8 @@ from voxwarp.ops.cuda import frames, volume
 from .tools import for_each, guarded, wide
 
 
-@for_each(size=[(4, 6), (3, 5), (16, 16)], truncate=[False, True])
-def frames_convert_both_ways(gpu, size, truncate):
+@for_each(size=[(4, 6), (3, 5), (16, 16)])
+def frames_convert_both_ways(gpu, size):
     rng = np.random.default_rng(0)
     pixels = rng.integers(0, 256, (2, *size, 3), np.uint8)
     planes, result = guarded(gpu, (2, 3, *size), np.float32)
@@ -18,12 +18,12 @@ def frames_convert_both_ways(gpu, size, truncate):
 
     values, flag = rng.uniform(-0.2, 1.2, planes.shape).astype(np.float32), gpu.zeros((1,), "i4")
     target, result = guarded(gpu, pixels.shape, np.uint8)
-    frames.planes_to_pixels(gpu, gpu.upload(values), target, flag, truncate=truncate)()
-    expected = (np.floor if truncate else np.rint)(np.clip(255 * values, 0, 255))
+    frames.planes_to_pixels(gpu, gpu.upload(values), target, flag)()
+    expected = np.floor(np.clip(255 * values, 0, 255))
     np.testing.assert_array_equal(result(), np.moveaxis(expected, 1, -1))
     assert not flag.get()[0]
     values[-1, -1, -1, -1] = np.nan
-    frames.planes_to_pixels(gpu, gpu.upload(values), target, flag, truncate=truncate)()
+    frames.planes_to_pixels(gpu, gpu.upload(values), target, flag)()
     assert flag.get()[0]
 
 
@@ -31,21 +31,19 @@ def frames_convert_both_ways(gpu, size, truncate):
 def mirrored_windows_blend(gpu, projected):
     rng = np.random.default_rng(0)
     sums, totals = np.zeros((3, 7, 5, 9)), np.zeros((7, 5, 9))
-    on_gpu = gpu.zeros(sums.shape), gpu.zeros(totals.shape)
+    mean = volume.WeightedMean(gpu, 3, totals.shape)
     weights, picks = rng.uniform(0.1, 1, (4, 5, 6)).astype(np.float32), np.array([2, 0, 3])
     for z, x, step in [(0, 0, 1), (3, 0, -1), (0, 3, -1), (3, 3, 1)]:
         values = rng.normal(size=(4, 4, 6, 6)).astype(np.float32)
         view = np.s_[:, ::step, 1:, ::-1]
-        volume.add_window(
-            gpu, *on_gpu, (z, 0, x), gpu.upload(values)[view], gpu.upload(weights), picks
-        )()
+        given = weights if z else gpu.upload(weights[:, ::-1])[:, ::-1]
+        mean.add(np.s_[z : z + 4, :, x : x + 6], gpu.upload(values)[view], given, picks)
         sums[:, z : z + 4, :, x : x + 6] += values[view][picks] * weights
         totals[z : z + 4, :, x : x + 6] += weights
     expected, projection = sums / totals, rng.normal(size=(5, 4)) if projected else None
     if projected:
         expected = np.tensordot(projection, [*expected, np.ones(totals.shape)], 1)
-    mean = volume.finish_mean(gpu, *on_gpu, projection)
-    np.testing.assert_allclose(mean.get(), expected, atol=1e-5)
+    np.testing.assert_allclose(mean.finish(projection).get(), expected, atol=1e-5)
 
 
 def linear_taps(inputs, outputs):

@@ -7,19 +7,28 @@ from voxwarp.ops.cuda import launch, norms
 from .tools import DTYPES, LAYOUTS, TOLERANCE, for_each, guarded, place, wide
 
 ACTIVATIONS = {
-    "none": lambda x: x,
-    "relu": F.relu,
-    "leaky_relu": lambda x: F.leaky_relu(x, 0.2),
-    "elu": lambda x: F.elu(x, 0.2),
-    "silu": F.silu,
-    "sigmoid": torch.sigmoid,
-    "gelu": F.gelu,
+    "": lambda x: x,
+    "Relu": F.relu,
+    "LeakyRelu": lambda x: F.leaky_relu(x, 0.2),
+    "PRelu": lambda x: F.prelu(x, wide(slopes_for(x))),
+    "Clip": lambda x: x.clamp(0.2, 1.5),
+    "Elu": lambda x: F.elu(x, 0.2),
+    "Sigmoid": torch.sigmoid,
+    "Silu": F.silu,
+    "HardSwish": F.hardswish,
+    "Gelu": F.gelu,
+    "Tanh": torch.tanh,
 }
 
 
+def slopes_for(x):
+    return np.linspace(-1, 1, x.shape[1])
+
+
 def run_norm(gpu, x, groups, last, weight=None, bias=None, in_place=False, **options):
-    weight = np.ones(x.shape[1]) if weight is None else weight
-    bias = np.zeros(x.shape[1]) if bias is None else bias
+    weight = gpu.upload(np.ones(x.shape[1]) if weight is None else weight, np.float32)
+    bias = gpu.upload(np.zeros(x.shape[1]) if bias is None else bias, np.float32)
+    options |= {"alpha": 0.2, "beta": 1.5, "slopes": slopes_for(x)}
     source = place(gpu, x, last)
     y, result = guarded(gpu, x.shape, x.dtype, last)
     if in_place:
@@ -49,10 +58,10 @@ def run_norm(gpu, x, groups, last, weight=None, bias=None, in_place=False, **opt
 def norm_equals_torch(gpu, case, last, dtype):
     shape, groups = case
     rng = np.random.default_rng(shape)
-    activation = list(ACTIVATIONS)[(sum(shape) + last + 2 * (dtype == "float16")) % 7]
+    activation = list(ACTIVATIONS)[(sum(shape) + last + 2 * (dtype == "float16")) % 11]
     x = rng.normal(rng.normal(size=(*shape[:2], *[1] * (len(shape) - 2))), 2, shape).astype(dtype)
     weight, bias = rng.normal(size=(2, shape[1])).astype(np.float32)
-    ours = run_norm(gpu, x, groups, last, weight, bias, activation=activation, alpha=0.2)
+    ours = run_norm(gpu, x, groups, last, weight, bias, activation=activation)
     expected = ACTIVATIONS[activation](F.group_norm(wide(x), groups, wide(weight), wide(bias)))
     np.testing.assert_allclose(ours, expected, **TOLERANCE[dtype])
 
@@ -62,8 +71,8 @@ def spade_in_place_keeps_nan_visible(gpu, activation, last, dtype):
     x, gamma, beta = np.random.default_rng(0).normal(size=(3, 2, 8, 4, 6)).astype(dtype)
     x[1, 3, 2, 2] = np.inf
     ours = run_norm(
-        gpu, x, 8, last, in_place=True, activation=activation, alpha=0.2, gamma_bias=1,
-        gamma=place(gpu, gamma, last), beta=place(gpu, beta, last),
+        gpu, x, 8, last, in_place=True, activation=activation, gain_bias=1,
+        gain=place(gpu, gamma, last), offset=place(gpu, beta, last),
     )  # fmt: skip
     expected = ACTIVATIONS[activation](F.instance_norm(wide(x)) * (1 + wide(gamma)) + wide(beta))
     assert expected[1, 3].isnan().all()
@@ -83,8 +92,9 @@ def statistics_survive_large_values(gpu, dtype, last):
 def bias_split_gelu_at_any_width(gpu, width, dtype):
     rng = np.random.default_rng(width)
     x, bias = rng.normal(size=(2, 5, 2 * width)).astype(dtype), rng.normal(size=2 * width)
+    bias = bias.astype(dtype)
     y, result = guarded(gpu, (2, 5, width), dtype)
-    launch.run(norms.bias_split_gelu(gpu, gpu.upload(x), bias, y))
+    launch.run(norms.bias_split_gelu(gpu, gpu.upload(x), gpu.upload(bias), y))
     left, right = (wide(x) + wide(bias)).chunk(2, -1)
     np.testing.assert_allclose(result(), left * F.gelu(right), **TOLERANCE[dtype])
 

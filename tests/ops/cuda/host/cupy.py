@@ -5,6 +5,7 @@ launch, copy, allocation and wait in `events`, with the stream.
 """
 
 import contextlib
+import ctypes
 import itertools
 import threading
 import weakref
@@ -22,10 +23,6 @@ _SIGNATURES = {
 
 
 class OutOfMemoryError(MemoryError):
-    pass
-
-
-class CUDARuntimeError(RuntimeError):
     pass
 
 
@@ -62,6 +59,18 @@ class ndarray:
 
     def __getitem__(self, index):
         return _wrap(self._cupy, self.values[index])
+
+    def __len__(self):
+        return len(self.values)
+
+    def __array_function__(self, function, types, args, kwargs):
+        if function not in (np.flip, np.ndim):
+            return NotImplemented
+        result = function(self.values, *args[1:], **kwargs)
+        return _wrap(self._cupy, result) if function is np.flip else result
+
+    def astype(self, dtype, copy):
+        return _wrap(self._cupy, self.values.astype(dtype, copy=copy))
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -106,10 +115,8 @@ class HostCupy:
             get_current_stream=lambda: getattr(self.local, "stream", self._default_stream),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             runtime=SimpleNamespace(
-                CUDARuntimeError=CUDARuntimeError,
-                getDeviceCount=lambda: 1,
-                driverGetVersion=lambda: 13000,
-                getDeviceProperties=lambda index: {"name": b"Stand-in", "major": 8, "minor": 0},
+                memcpyDefault=4,
+                memcpyAsync=self._memcpy,
             ),
         )
 
@@ -138,11 +145,15 @@ class HostCupy:
         self.log("copy")
         np.copyto(dst.values, src.values)
 
+    def _memcpy(self, dst, src, size, kind, stream):
+        self.events.append(("copy", stream))
+        ctypes.memmove(dst, src, size)
+
     def from_dlpack(self, array):
         return _wrap(self, np.from_dlpack(array))
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_all_blocks=lambda: None)
+        return SimpleNamespace(free_all_blocks=lambda: None, free_bytes=lambda: 0)
 
     def RawModule(self, *, code, options, name_expressions):
         (name,) = name_expressions
