@@ -3,21 +3,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find ops/cpu -name '*.cpp' -o -name '*.h' 2>/dev/null) $(wildcard CMakeLists.txt)
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: install dev demo test lint bench
+.PHONY: install dev demo test check-cuda check-gpu check-install lint bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
 
-$(BIN)/python:
+# With the build tools in the environment, a rebuild compiles only what has changed.
+$(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.installed: pyproject.toml $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(PIP) install 'scikit-build-core>=0.11' 'nanobind>=2.4' 'cmake>=3.26' ninja
 	touch $@
 
-$(VENV)/.dev: pyproject.toml $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+$(VENV)/.installed: pyproject.toml $(NATIVE) $(VENV)/.tools
+	$(PIP) install --no-build-isolation --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml $(NATIVE) $(VENV)/.tools
+	$(PIP) install --no-build-isolation --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
 demo: install
@@ -29,11 +33,24 @@ demo: install
 test: dev
 	$(BIN)/python -m pytest $(ARGS)
 
+# The CUDA back end, without a GPU. It is part of `make test`.
+check-cuda: dev
+	$(BIN)/python -m pytest tests/ops/cuda $(ARGS)
+
+# The CUDA back end on a real GPU: the same checks, then the benchmark.
+check-gpu: dev
+	$(PIP) install --no-build-isolation --editable '.[dev,cuda]'
+	$(BIN)/python -m pytest tests/ops/cuda --gpu $(ARGS)
+	$(BIN)/python benchmarks/gpu.py
+
+check-install: $(VENV)/.tools
+	.ci/check-install $(BIN)/python
+
 # mypy must see the checkout under the name of the package.
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	find ops tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
+	find ops tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
 		| xargs $(BIN)/clang-format --dry-run --Werror
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/voxwarp" && cd "$$link" \
 		&& "$(abspath $(BIN))/mypy" --config-file voxwarp/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import hashlib
 import logging
@@ -20,6 +19,7 @@ from .._common.progress import Monitor
 from ..configs import FileSpec, ModelConfig
 from . import sources
 from .cache import locked
+from .facts import file_sha256
 
 _log = logging.getLogger("voxwarp")
 
@@ -181,22 +181,11 @@ def _is_ready(path: Path, spec: FileSpec) -> bool:
         return path.is_dir()
     if spec.sha256 is None:
         return path.exists()
-    return path.is_file() and _remembered_sha256(path) == spec.sha256
-
-
-def _remembered_sha256(path: Path) -> str:
-    """A large file is hashed once, and again only when it has changed."""
-    status = path.stat()
-    if status.st_size < 1 << 22:
-        return sources.sha256_of(path)
-    identity = (str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    note = cache_dir() / "hashes" / _short_hash(repr(identity))
-    with contextlib.suppress(OSError):
-        return note.read_text()
-    digest = sources.sha256_of(path)
-    with contextlib.suppress(OutputError), atomic_path(note) as draft:
-        draft.write_text(digest)
-    return digest
+    if not path.is_file():
+        return False
+    # A large file is hashed once, and again only when it has changed.
+    digest = file_sha256 if path.stat().st_size > 1 << 22 else sources.sha256_of
+    return digest(path) == spec.sha256
 
 
 def _in_folder(config: ModelConfig, name: str, folder: Path) -> Path:
