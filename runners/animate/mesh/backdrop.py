@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -50,7 +50,7 @@ def split(
     around = image[rows, columns]
     scale = min(_LARGEST_FACE / head.size, _LARGEST_SIDE / max(around.shape), 1)
     size = [max(round(length * scale), 1) for length in around.shape[1::-1]]
-    small = np.ascontiguousarray(cv2.resize(around, size, interpolation=cv2.INTER_AREA)[..., :3])
+    small = np.ascontiguousarray(_resized(around, size)[..., :3])
     points = (head.points - (columns.start, rows.start, 0)) * scale
     if (parts := _split_small(small, Head.of(points), find_person(small))) is None:
         return None
@@ -58,9 +58,14 @@ def split(
         slice(span.start - outer.start, span.stop - outer.start)
         for span, outer in zip(area, (rows, columns), strict=True)
     )
-    figure, opacity, filled = (cv2.resize(part, around.shape[1::-1])[inner] for part in parts)
+    figure, opacity, filled = (_resized(part, around.shape[1::-1])[inner] for part in parts)
     np.copyto(filled, image[area][..., :3], where=opacity[..., None] < 255)
     return Layers(figure > 0, opacity, filled)
+
+
+def _resized(image: Image, size: Sequence[int]) -> Image:
+    method = cv2.INTER_AREA if size[0] < image.shape[1] else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, size, interpolation=method), np.uint8)
 
 
 def _split_small(picture: Image, head: Head, chance: Floats) -> tuple[Image, Image, Image] | None:

@@ -45,7 +45,7 @@ class Bounds:
         # Nothing is known beyond the picture, so a figure that it cuts off stretches to its edge.
         for axis in (0, 1):
             for sign, index in ((-1, 0), (1, -1)):
-                if (rim := figure.take(index, 1 - axis)).any():
+                if (rim := figure[index] if axis else figure[:, index]).any():
                     depth = np.abs(pixels[..., axis] - pixels[index, index, axis])
                     aside = _distances(rim, pixels[..., 1 - axis])
                     self._add_wall(sign * np.eye(2)[axis], 0.6 * depth + 0.15 * aside)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray[Any]
+"""Single or double precision."""
 
 
 def ramp(x: Any, start: Any, end: Any) -> Any:

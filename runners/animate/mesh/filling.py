@@ -87,8 +87,8 @@ def _match_patches(
     """Each patch's corner, the corner it is copied from, and a smooth correction of its colour."""
     side, reach = _WORKING_PATCH, 2 * _WORKING_PATCH
     last = np.array(known.shape) - side
-    whole = cv2.erode(known.astype(np.uint8), np.ones((side, side), np.uint8), anchor=(0, 0))
-    whole = whole[: last[0] + 1, : last[1] + 1] > 0
+    eroded = cv2.erode(known.astype(np.uint8), np.ones((side, side), np.uint8), anchor=(0, 0))
+    whole = eroded[: last[0] + 1, : last[1] + 1] > 0
     depth = cv2.distanceTransform((~known).astype(np.uint8), cv2.DIST_L2, 3)
     filled, known, todo = image.copy(), known.copy(), todo.copy()
     patches = []

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
 from ....ops.raster import warp_image
@@ -61,8 +62,10 @@ class MeshPortrait:
         if min(picture.shape[:2]) < 2:
             raise UsageError("the crop lies outside the picture; see --crop-x and --crop-y")
         has_alpha = picture.shape[2] == 4
-        self._layer = picture.copy() if has_alpha else cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA)
-        self._behind = None
+        self._layer: NDArray[Any] = (
+            picture.copy() if has_alpha else cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA)
+        )
+        self._behind: NDArray[Any] | None = None
         figure = self._layer[..., 3] > 127
         if find_person and self._layer[..., 3].min() == 255:
             layers = backdrop.split(view.image, Head.of(view.face.points), area, find_person)

@@ -52,7 +52,9 @@ class Relief:
         cell = float(self._extent.max()) / (_CELLS - 1)
         columns, rows = np.maximum(np.rint(self._extent / cell).astype(int) + 1, 2)
         cells = self._extent / (columns - 1, rows - 1)
-        self._pixels = (np.dstack(np.indices((rows, columns))[::-1]) * cells).astype(np.float32)
+        self._pixels = (np.dstack(np.meshgrid(range(columns), range(rows))) * cells).astype(
+            np.float32
+        )
 
         points = head.points[: anatomy.SKIN_POINTS]
         height = np.full((rows, columns), -np.inf, np.float32)

@@ -39,7 +39,7 @@ _REGIONS = {
 
 
 def at_rest() -> Target:
-    sizes = {"turn": 3, "shift": 3, "skin": (anatomy.SKIN_POINTS, 3), "lids": 2, "gaze": 2}
+    sizes = {"turn": [3], "shift": [3], "skin": [anatomy.SKIN_POINTS, 3], "lids": [2], "gaze": [2]}
     return {name: np.zeros(size) for name, size in sizes.items()}
 
 

@@ -35,7 +35,9 @@ class Topology:
             sockets |= linked[sockets].any(axis=0)
         self.pinned[anatomy.SCALP] = True
 
-        self._nose = linked[anatomy.NOSE].any(axis=0) & ~linked[_OUTER_LIPS].any(axis=0)
+        self._nose: NDArray[np.bool_] = linked[anatomy.NOSE].any(axis=0) & ~linked[_OUTER_LIPS].any(
+            axis=0
+        )
         self._nose[anatomy.NOSE] = True
 
         # The outline slides over the cheeks as a head turns, which is no expression.

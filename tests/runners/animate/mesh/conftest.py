@@ -50,7 +50,7 @@ def lady(puppet, portrait):
 
 @pytest.fixture(scope="session")
 def motions(finder, shared):  # noqa: F811
-    """One driver at rest, and with a turned head, a wink and a grin; another with a gaping mouth."""
+    """One driver calm, then turned, winking and grinning; another with lips shut, then gaping."""
     frames = [
         *clips.sample(shared / "portraits/d3.mp4", [0, 15], 256),
         *clips.sample(shared / "portraits/d18.mp4", [0, 80], 256),

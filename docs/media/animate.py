@@ -1,0 +1,55 @@
+"""Makes animate.gif from Leonardo's Mona Lisa: python docs/media/animate.py PAINTING.jpg"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.interpolate import PchipInterpolator
+
+from voxwarp.runners.animate.engine import View
+from voxwarp.runners.animate.mesh import MeshEngine
+from voxwarp.runners.animate.options import Options, Pose
+from voxwarp.runners.animate.tracking import FaceFinder
+
+STEP, SECONDS, SIDE = 0.06, 4.5, 280
+SCRIPT = {
+    "yaw": {0.3: 0, 1.0: -12, 1.6: -12, 2.5: 5, 3.5: 5, 4.2: 0},
+    "pitch": {0.3: 0, 1.0: -3, 1.6: -3, 2.1: 3, 2.5: 0},
+    "roll": {1.6: 0, 2.5: 5, 3.5: 5, 4.2: 0},
+    "lips": {2.5: 0, 2.7: 0.18, 2.9: 0.05, 3.1: 0.22, 3.4: 0},
+    "lids": {1.6: 0, 1.75: -1, 1.82: -1, 2.0: 0, 3.75: 0, 3.9: -1, 3.97: -1, 4.15: 0},
+    "gaze": {0.15: 0, 0.3: 0.05, 1.0: 0.05, 1.15: -0.2, 1.75: -0.2, 1.85: 0},
+}
+
+
+def at(name, time):
+    times, values = zip(*SCRIPT[name].items(), strict=True)
+    return float(PchipInterpolator(times, values)(np.clip(time, times[0], times[-1])))
+
+
+def main(path):
+    finder, painting = FaceFinder(), Image.open(path).convert("RGB")
+    face = finder.find(np.array(painting))[0]
+    centre, reach = face.center + np.array([0.1, 0]) * face.size, 1.1 * face.size
+    box = (*(centre - reach).tolist(), *(centre + reach).tolist())
+    source = np.array(painting.resize((512, 512), Image.LANCZOS, box))
+    view = View(source, finder.find(source)[0], np.eye(2, 3))
+    portrait = MeshEngine(finder).prepare(view, Options())
+
+    frames = []
+    for time in np.arange(0, SECONDS, STEP):
+        target = portrait.edit(Pose(**{n: at(n, time) for n in ("yaw", "pitch", "roll", "lips")}))
+        target |= {"lids": np.full(2, at("lids", time)), "gaze": np.array([at("gaze", time), 0])}
+        canvas = source.copy()
+        portrait.draw(target, canvas)
+        frames.append(Image.fromarray(canvas).resize((SIDE, SIDE), Image.BILINEAR))
+    # With one palette and no dithering, what stands still is stored once.
+    palette = Image.fromarray(np.vstack(frames[::8])).quantize(96, kmeans=3)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    gif = Path(__file__).with_suffix(".gif")
+    first.save(gif, save_all=True, append_images=rest, duration=1000 * STEP, loop=0, optimize=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
