@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..engine import Image
 from . import anatomy
+from .bounds import Figure
 from .curves import Floats, ramp
 from .filling import quilt
 from .head import Head
@@ -29,11 +30,9 @@ _LARGEST_FACE, _LARGEST_SIDE = 400, 1600
 
 
 class Layers(NamedTuple):
-    figure: NDArray[np.bool_]
-    """What surely is the person."""
-    opacity: Image
+    figure: Figure
     background: Image
-    """The picture, filled in wherever the opacity is 255."""
+    """The picture, filled in wherever the figure's opacity is 255."""
 
 
 def split(
@@ -58,9 +57,9 @@ def split(
         slice(span.start - outer.start, span.stop - outer.start)
         for span, outer in zip(area, (rows, columns), strict=True)
     )
-    figure, opacity, filled = (_resized(part, around.shape[1::-1])[inner] for part in parts)
+    solid, opacity, filled = (_resized(part, around.shape[1::-1])[inner] for part in parts)
     np.copyto(filled, image[area][..., :3], where=opacity[..., None] < 255)
-    return Layers(figure > 0, opacity, filled)
+    return Layers(Figure(opacity, solid > 0), filled)
 
 
 def _resized(image: Image, size: Sequence[int]) -> Image:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -12,25 +14,28 @@ _GIVE = 0.7
 """A way may be this share of the distance to what must stay put."""
 
 
+class Figure(NamedTuple):
+    """What moves in an area: the person, or else all of it."""
+
+    opacity: NDArray[np.uint8]
+    solid: NDArray[np.bool_]
+    """Without the margin of background that a person takes along."""
+
+
 class Bounds:
-    """`pixels` are the places of the flow's cells, and `figure` marks the area's pixels that show.
+    """`pixels` are the places of the flow's cells, and `head` marks those that go with the head.
 
     Each row (a, b, c) of `edges` makes a·x + b·y + c the distance inside one edge of the crop.
-    `head` marks the cells that go with the head.
     """
 
     def __init__(
-        self, pixels: Floats, edges: Floats, figure: NDArray[np.bool_], head: NDArray[np.bool_]
+        self, pixels: Floats, edges: Floats, figure: Figure, head: NDArray[np.bool_]
     ) -> None:
         cell = float(pixels[1, 1].max())
         insides = (pixels @ edges[:, :2].T + edges[:, 2] - 1.5 * cell).astype(np.float32)
         self._inside = insides.min(axis=2) > 0
-        shown = (
-            cv2.resize(
-                figure.astype(np.uint8), pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST
-            )
-            > 0
-        )
+        size = pixels.shape[1::-1]
+        shown = cv2.resize(figure.opacity, size, interpolation=cv2.INTER_NEAREST) > 0
 
         # What crosses the crop's edge is held there. Empty space need not be.
         held = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~self._inside
@@ -45,7 +50,7 @@ class Bounds:
         # Nothing is known beyond the picture, so a figure that it cuts off stretches to its edge.
         for axis in (0, 1):
             for sign, index in ((-1, 0), (1, -1)):
-                if (rim := figure[index] if axis else figure[:, index]).any():
+                if (rim := figure.solid[index] if axis else figure.solid[:, index]).any():
                     depth = np.abs(pixels[..., axis] - pixels[index, index, axis])
                     aside = _distances(rim, pixels[..., 1 - axis])
                     self._add_wall(sign * np.eye(2)[axis], 0.6 * depth + 0.15 * aside)

@@ -25,7 +25,7 @@ def snap_lips(image: Image, head: Head) -> Floats:
     seam = (points[upper] + points[lower]) / 2
     offsets = np.linspace(-1, 1, 17)
     down = 0.011 * head.size * head.rotation[:, 1]
-    light = _colours(image, seam[:, None, :2] + offsets[:, None] * down[:2]) @ _LUMA
+    light: Floats = _colours(image, seam[:, None, :2] + offsets[:, None] * down[:2]) @ _LUMA
     light = cv2.GaussianBlur(light, (3, 3), 0)
     cost = light + 0.5 * np.ptp(light, axis=1, keepdims=True) * offsets**2
     best = np.convolve(np.pad(offsets[cost.argmin(axis=1)], 1, "edge"), [0.25, 0.5, 0.25], "valid")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
 from ....ops.raster import warp_image
@@ -17,6 +16,7 @@ from ..options import Options, Pose
 from ..tracking import Face, FaceFinder
 from ..tracking.window import Window
 from . import backdrop
+from .bounds import Figure
 from .curves import Floats
 from .eyes import Eye
 from .head import Head
@@ -61,18 +61,15 @@ class MeshPortrait:
         picture = view.image[area]
         if min(picture.shape[:2]) < 2:
             raise UsageError("the crop lies outside the picture; see --crop-x and --crop-y")
-        has_alpha = picture.shape[2] == 4
-        self._layer: NDArray[Any] = (
-            picture.copy() if has_alpha else cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA)
-        )
-        self._behind: NDArray[Any] | None = None
-        figure = self._layer[..., 3] > 127
-        if find_person and self._layer[..., 3].min() == 255:
+        self._layer = _with_alpha(picture)
+        self._behind = None
+        alpha = self._layer[..., 3].copy()
+        figure = Figure(alpha, alpha > 127)
+        if find_person and alpha.min() == 255:
             layers = backdrop.split(view.image, Head.of(view.face.points), area, find_person)
             if layers:
-                self._layer[..., 3] = layers.opacity
-                self._behind = cv2.cvtColor(layers.background, cv2.COLOR_RGB2RGBA)
-                figure = layers.figure
+                figure, self._behind = layers.figure, _with_alpha(layers.background)
+                self._layer[..., 3] = figure.opacity
 
         tracked = Head.of(view.face.points - corner)
         self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
@@ -128,6 +125,12 @@ class MeshPortrait:
             cv2.copyTo(self._layer, self._outside, face)
         flow = self._relief.flow(target["turn"] * self._gains, target["shift"])
         warp_image(face, flow, canvas[self._area], behind=self._behind)
+
+
+def _with_alpha(picture: Image) -> Image:
+    if picture.shape[2] == 4:
+        return picture.copy()
+    return np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA), np.uint8)
 
 
 def _area(crop: Matrix, image: Image) -> backdrop.Area:

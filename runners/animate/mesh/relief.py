@@ -10,7 +10,7 @@ from ....ops import grid_sample
 from ....ops.raster import rasterize
 from ..tracking.face import rotation_matrix
 from . import anatomy
-from .bounds import Bounds
+from .bounds import Bounds, Figure
 from .curves import Floats, ramp, shorten, soft_limit
 from .filling import diffuse
 from .head import Head
@@ -34,7 +34,7 @@ _THROAT = np.array([0, 0.55, -0.2])
 class Relief:
     """Covers an area with a grid of cells, whose corners lie on the area's corners.
 
-    `figure` marks the pixels that move. If that is all of them, the background gives way around
+    If the `figure` is the whole area, the background gives way around
     the head, which therefore slides and rolls less.
     """
 
@@ -42,13 +42,13 @@ class Relief:
         self,
         head: Head,
         triangles: NDArray[np.int32],
-        figure: NDArray[np.bool_],
+        figure: Figure,
         crop_edges: Floats,
         stitching: bool,
     ) -> None:
         self._head, self._stitching = head, stitching
-        self._alone = not figure.all()
-        self._extent = np.maximum(np.array(figure.shape[::-1], np.float32) - 1, 1)
+        self._alone = not figure.opacity.all()
+        self._extent = np.maximum(np.array(figure.opacity.shape[::-1], np.float32) - 1, 1)
         cell = float(self._extent.max()) / (_CELLS - 1)
         columns, rows = np.maximum(np.rint(self._extent / cell).astype(int) + 1, 2)
         cells = self._extent / (columns - 1, rows - 1)
@@ -88,7 +88,7 @@ class Relief:
         weight = ((left + ramp(left, 0, 1)) / 2).astype(np.float32)
         # Long hair and veils bend in one wide curve.
         wide = cv2.GaussianBlur(weight, (0, 0), min(0.3 * head.size / self._pixels[1, 1].max(), 30))
-        return weight + (wide - weight) * ramp(away, 0.05, 0.5) * ramp(down, -0.7, 0)
+        return weight + (wide - weight) * ramp(away, 0, 0.4) * ramp(down, -0.7, 0)
 
     def limit(self, turn: Floats) -> Floats:
         """As much of a turn as this head can show.
