@@ -1,46 +1,181 @@
-"""Runs an ONNX model."""
+"""Runs any ONNX model: our kernels where they are faster, ONNX Runtime for the rest."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from .._common.errors import DeviceError, ModelError
+from . import checks
+from .device import Runner, open_device
+from .explanation import Explanation, StepTime, describe
+from .model_source import ModelSource, Shapes
+from .plan import Plan, planned_bytes
+from .program import Program, Step, TensorSpec
+from .runtime import RuntimeFailure
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+if TYPE_CHECKING:
+    import onnx
 
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """A model's input or output. An axis is a size, or a name or None where it is dynamic."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int | str | None, ...] | None
+# Plans for other shapes than the current one are kept up to these limits.
+_SPARE_PLANS = 7
+_SPARE_BYTES = 1 << 29
 
 
 class Session:
+    """A model, ready to run. Threads may share it; their runs take turns.
+
+    `model` is a path or an `onnx.ModelProto`. What is compiled from a path is cached on disk.
+    `device` is "cpu", "cuda", "cuda:N" or "auto". With `optimize=False` ONNX Runtime runs the
+    graph as it is. `threads` defaults to the cores that the process may use.
+
+    The first run with a set of input shapes plans and binds all buffers; later ones only compute.
+    """
+
     def __init__(
-        self, model: Any, device: str = "cpu", *, optimize: bool = True, threads: int | None = None
+        self,
+        model: str | os.PathLike[str] | onnx.ModelProto,
+        device: str = "cpu",
+        *,
+        optimize: bool = True,
+        threads: int | None = None,
     ) -> None:
-        import onnxruntime as ort
+        self._device = open_device(device, threads)
+        self._source = ModelSource(model)
+        self._optimize = optimize
+        self._lock = threading.Lock()
+        self._programs: dict[Shapes, Program | None] = {}
+        self._plans: dict[Shapes, tuple[Plan, int]] = {}
+        self._plain: Runner | None = None
+        signature = self._source.signature
+        self._compiles = signature.optimized or (optimize and signature.promising)
+        shapes = checks.fixed_shapes(self.inputs)
+        with self._failures():
+            if not self._compiles or (shapes is not None and self._program(shapes) is None):
+                self._plain_runner()
 
-        options = ort.SessionOptions()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.intra_op_num_threads = threads or 0
-        source = model.SerializeToString() if hasattr(model, "graph") else os.fspath(model)
-        self._ort = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-        self.device = "cpu"
-        self.inputs, self.outputs = (
-            tuple(
-                TensorSpec(v.name, np.dtype(v.type[7:-1].replace("float", "f")), tuple(v.shape))
-                for v in values
+    @property
+    def device(self) -> str:
+        return self._device.name
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._source.signature.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._source.signature.outputs
+
+    def run(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """All outputs by name, the caller's to keep. Those named in `out` are written there."""
+        return self._run(inputs, out or {}, None)
+
+    def explain(self, inputs: Mapping[str, Any]) -> Explanation:
+        """The plan for these inputs, with the time of each step in a warm run. It prints well."""
+        self.run(inputs)
+        times: list[StepTime] = []
+        self._run(inputs, {}, times)
+        return Explanation(tuple(times))
+
+    def release(self) -> None:
+        """Free the buffers and prepared weights. The next run sets them up again."""
+        with self._lock:
+            self._plans.clear()
+            self._plain = None
+
+    def _planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int | None:
+        """What a run with these shapes will take; None if ONNX Runtime does all of it."""
+        with self._lock, self._failures():
+            program = self._program(tuple(tuple(shapes[spec.name]) for spec in self.inputs))
+            return program and planned_bytes(program, self._device)
+
+    def _prepare(self) -> None:
+        """Does what the first run of a model with fixed shapes would do before it computes."""
+        if (shapes := checks.fixed_shapes(self.inputs)) is not None:
+            with self._lock, self._failures():
+                if (program := self._program(shapes)) is not None:
+                    self._plan(shapes, program)
+
+    def _run(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
+    ) -> dict[str, Any]:
+        arrays = checks.inputs(self._source, inputs, self._device)
+        with self._lock, self._failures():
+            if self._compiles and len(arrays) == len(self.inputs):
+                shapes = tuple(tuple(arrays[spec.name].shape) for spec in self.inputs)
+                if (program := self._program(shapes)) is not None:
+                    checks.outputs(self._source, out, program.tensors, arrays)
+                    steps: list[tuple[Step, str, float]] | None = None if times is None else []
+                    try:
+                        results = self._plan(shapes, program).run(arrays, out, steps)
+                    except RuntimeFailure as failure:
+                        return self._without_plan(shapes, failure, arrays, out, times)
+                    if times is not None:
+                        times += [describe(program, *step) for step in steps or ()]
+                    return results
+            return self._run_plain(arrays, out, times)
+
+    def _without_plan(self, shapes: Shapes, failure: RuntimeFailure, *call: Any) -> dict[str, Any]:
+        """For a model where ONNX's shape rules and ONNX Runtime disagree."""
+        if self._source.signature.optimized:
+            raise failure
+        results = self._run_plain(*call)
+        message = f"{self._source.name} runs unoptimised, because its plan failed: {failure}"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        self._programs[shapes] = None
+        self._plans.pop(shapes, None)
+        return results
+
+    def _run_plain(
+        self, arrays: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
+    ) -> dict[str, Any]:
+        runner, start = self._plain_runner(), time.perf_counter()
+        results = runner(arrays)
+        if times is not None:
+            times.append(
+                StepTime("OnnxRuntime", "the whole model", (), time.perf_counter() - start)
             )
-            for values in (self._ort.get_inputs(), self._ort.get_outputs())
-        )
+        checks.outputs(self._source, out, results, arrays)
+        return results | {n: self._device.copy_out(results[n], arrays, out[n]) for n in out}
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        results = self._ort.run(None, dict(inputs))
-        return {spec.name: array for spec, array in zip(self.outputs, results, strict=True)}
+    def _plain_runner(self) -> Runner:
+        if self._plain is None:
+            self._plain = self._device.runner(self._source.for_runtime(), {})
+        return self._plain
+
+    def _program(self, shapes: Shapes) -> Program | None:
+        if not self._compiles:
+            return None
+        if shapes not in self._programs:
+            for unused in [key for key in self._programs if key not in self._plans][:-1]:
+                del self._programs[unused]
+            self._programs[shapes] = self._source.compile(shapes, self._device, self._optimize)
+        return self._programs[shapes]
+
+    def _plan(self, shapes: Shapes, program: Program) -> Plan:
+        entry = self._plans.pop(shapes, None)
+        if entry is None:
+            while (
+                len(self._plans) > _SPARE_PLANS
+                or sum(size for _, size in self._plans.values()) > _SPARE_BYTES
+            ):
+                del self._plans[next(iter(self._plans))]
+            entry = Plan(program, self._device), planned_bytes(program, self._device)
+        self._plans[shapes] = entry
+        return entry[0]
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeFailure as failure:
+            raise ModelError(f"{self._source.name}: ONNX Runtime: {failure}") from failure
+        except MemoryError as error:
+            raise DeviceError(f"{self._source.name}: out of memory on {self.device}") from error

@@ -33,6 +33,14 @@ auto array_item(void* dictionary, const char* name) {
   return nb::cast<Array>(item(dictionary, name), /*convert=*/false);
 }
 
+template <class T>
+std::vector<T> numbers(void* dictionary, const char* name) {
+  const nb::object value = item(dictionary, name);
+  if (!nb::ndarray_check(value)) return nb::cast<std::vector<T>>(value);
+  const auto array = array_item<T>(dictionary, name);
+  return {array.data(), array.data() + array.size()};
+}
+
 // Kernels that run one after another without the interpreter in between.
 struct Sequence {
   std::vector<std::shared_ptr<Kernel>> kernels;
@@ -117,13 +125,11 @@ std::vector<Arguments> Arguments::children(const char* name) const {
 }
 
 std::vector<i64> Arguments::integers(const char* name) const {
-  const auto array = array_item<i64>(dictionary_, name);
-  return {array.data(), array.data() + array.size()};
+  return numbers<i64>(dictionary_, name);
 }
 
 std::vector<float> Arguments::reals(const char* name) const {
-  const auto array = array_item<float>(dictionary_, name);
-  return {array.data(), array.data() + array.size()};
+  return numbers<float>(dictionary_, name);
 }
 
 const float* Arguments::borrowed_reals(const char* name) const {

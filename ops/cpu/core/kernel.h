@@ -38,8 +38,8 @@ class Arguments {
   BufferRef buffer(const char* name) const;  // Null unless `has(name)`.
   Arguments child(const char* name) const;
   std::vector<Arguments> children(const char* name) const;
-  std::vector<i64> integers(const char* name) const;  // Of a contiguous int64 array.
-  std::vector<float> reals(const char* name) const;   // Of a contiguous float32 array.
+  std::vector<i64> integers(const char* name) const;  // Of a list or an int64 array.
+  std::vector<float> reals(const char* name) const;   // Of a list or a float32 array.
   const float* borrowed_reals(const char* name) const;
 
  private:

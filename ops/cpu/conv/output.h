@@ -1,0 +1,78 @@
+// The way from a kernel's sums to its channels-last result: bias, then a residual or SPADE's
+// modulation, then the activation, and the result's moments for a norm that follows.
+#pragma once
+
+#include <optional>
+
+#include "conv/source.h"
+
+namespace voxwarp {
+
+// The kernel's work, cut into boxes of positions. The cut never depends on the number of threads,
+// and so neither do the moments, which are summed box by box.
+struct Blocks {
+  struct Box {
+    i64 n;
+    Triple origin, size;
+  };
+
+  Blocks(i64 images, const Triple& extent, const Triple& block);
+  Box box(i64 index) const;
+
+  Triple extent, block, counts;
+  i64 total;
+};
+
+class Output {
+ public:
+  Output(const Arguments& arguments, const Blocks& blocks);
+
+  i64 channels() const { return channels_; }
+  const Triple& size() const { return size_; }
+
+  // Sums per channel. With offsets two: for a pixel, all gains and then all offsets.
+  i64 columns(i64 channels) const { return has_offsets_ ? 2 * channels : channels; }
+
+  // Floats that a `Writer` needs for rows of up to `pixels`.
+  i64 scratch_size(i64 pixels) const;
+
+  void prepare();
+  void finish();
+
+  // Writes channels [first, last) of one block.
+  class Writer {
+   public:
+    Writer(Output& output, i64 block, i64 first, i64 last, float* scratch);
+    ~Writer();
+
+    // `sums` has `columns(width)` floats a pixel, and is overwritten. The part of the row that lies
+    // past the end of the tensor is dropped.
+    void write(Row row, i64 channel, i64 width, float* sums);
+
+   private:
+    void add_moments(const float* values, i64 stride, i64 count, i64 column, i64 width);
+
+    Output& output_;
+    i64 block_, first_, last_;
+    // By column: how many values, the first of them, and the sums of their distances from it and of
+    // the squares of those. The pivot keeps a large mean from swamping a small variance.
+    float *count_, *pivot_, *sum_, *squares_;
+    float* other_;
+  };
+
+ private:
+  BufferRef y_, moments_;  // Either may be null. Moments are doubles: (images, 2, channels).
+  i64 images_, channels_;
+  Triple size_;
+  Pointwise pointwise_;
+  std::optional<Source> other_;
+  std::vector<float> gain_bias_;  // If there is one, the sums multiply `other_`; else it is added.
+  bool has_offsets_, streamed_;
+  i64 repeats_;  // Pixels that together fill whole vectors.
+  std::vector<double> block_sums_;
+};
+
+// Into how many groups to divide `slices` of the channels so that every thread has work.
+i64 slice_groups(i64 blocks, i64 slices);
+
+}  // namespace voxwarp

@@ -1,0 +1,46 @@
+// What is done to each value of a channels-last tensor as a kernel reads or writes it.
+#pragma once
+
+#include "core/kernel.h"
+
+namespace voxwarp {
+
+// `count` pixels of `width` channels each, and the distances between pixels.
+struct Pixels {
+  const float* from;
+  i64 from_stride;
+  float* to;
+  i64 to_stride;
+  i64 count, width;
+  const float* addend = nullptr;  // Laid out like `from`.
+};
+
+// activation(x * scale + shift + addend), with a scale and shift for each channel.
+class Pointwise {
+ public:
+  struct Parameters {
+    const float *scale, *shift, *slope;
+    float alpha, beta;
+  };
+
+  Pointwise(const Arguments& arguments, i64 channels);
+
+  // Takes in the scale and shift, which an earlier kernel may have computed. Call once per run.
+  void prepare();
+
+  // The pixels belong to image `n` and begin at `channel`.
+  void apply(i64 n, i64 channel, const Pixels& pixels) const;
+
+ private:
+  i64 channels_;
+  // Whole pixels are handled this many at a time, so that few channels still fill the vectors.
+  // The per-channel parameters are stored as many times over.
+  i64 repeats_, pitch_;
+  BufferRef affine_;  // (images, 2, channels), or null.
+  i64 images_;
+  std::vector<float> repeated_affine_, repeated_slope_;
+  float alpha_, beta_;
+  void (*map_)(const Parameters&, const Pixels&);
+};
+
+}  // namespace voxwarp

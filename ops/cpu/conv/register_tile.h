@@ -1,0 +1,69 @@
+// The block of a matrix product that lives in registers: some pixels by some vectors of channels.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "core/simd.h"
+
+namespace voxwarp {
+
+constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
+
+// Leaves a register for each vector of weights and one for the input.
+constexpr int max_rows(int vectors, int limit) {
+  return std::min((kRegisters - vectors - 1) / vectors, limit);
+}
+
+template <int Rows, int Vectors>
+struct RegisterTile {
+  Vec sum[Rows][Vectors] = {};
+
+  // sum[row] += input(row) * weights
+  template <class Input>
+  VOXWARP_INLINE void add(const float* weights, Input input) {
+    Vec w[Vectors];
+    VOXWARP_UNROLL
+    for (int v = 0; v < Vectors; ++v) w[v] = load(weights + v * kLanes);
+    VOXWARP_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      const Vec x = input(row);
+      VOXWARP_UNROLL
+      for (int v = 0; v < Vectors; ++v) sum[row][v] += x * w[v];
+    }
+  }
+
+  template <class Visit>
+  VOXWARP_INLINE void each(Visit visit) {
+    VOXWARP_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      VOXWARP_UNROLL
+      for (int v = 0; v < Vectors; ++v) visit(row, v, sum[row][v]);
+    }
+  }
+};
+
+// Tile<rows, vectors>::run for each shape, as table[vectors - 1][rows - 1].
+template <template <int, int> class Tile, int Limit>
+struct TileTable {
+  template <int Vectors, int... Row>
+  static constexpr auto by_rows(std::integer_sequence<int, Row...>) {
+    return std::array{&Tile<std::min(Row + 1, max_rows(Vectors, Limit)), Vectors>::run...};
+  }
+  template <int... Vector>
+  static constexpr auto by_vectors(std::integer_sequence<int, Vector...>) {
+    return std::array{by_rows<Vector + 1>(std::make_integer_sequence<int, Limit>{})...};
+  }
+  static constexpr auto table = by_vectors(std::make_integer_sequence<int, kMaxVectors>{});
+};
+
+// `rows` divided into as few and as equal tiles as can be.
+struct RowGroups {
+  RowGroups(int rows, int most)
+      : count((rows + most - 1) / most), least(rows / count), larger(rows % count) {}
+  int size(int group) const { return least + (group < larger); }
+
+  int count, least, larger;
+};
+
+}  // namespace voxwarp

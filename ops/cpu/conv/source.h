@@ -1,0 +1,51 @@
+// A channels-last input that is never stored in the form in which a kernel sees it: padding,
+// nearest upsampling, a norm's scale and shift and an activation are applied to each row as it is
+// read.
+#pragma once
+
+#include "conv/pointwise.h"
+
+namespace voxwarp {
+
+// `count` pixels along x. Any of them may lie outside the tensor.
+struct Row {
+  i64 n, z, y, x, count;
+};
+
+class Source {
+ public:
+  explicit Source(const Arguments& arguments);
+
+  i64 channels() const { return channels_; }
+  void prepare() { pointwise_.prepare(); }
+
+  // Writes channels [first, first + width) of each pixel, `stride` apart. Outside is `fill`.
+  void read(const Row& row, i64 first, i64 width, float* to, i64 stride, float fill = 0) const;
+
+  // Starts loading what `read` will need.
+  void prefetch(const Row& row, i64 first, i64 width) const;
+
+ private:
+  const float* stored_row(const Row& row) const;
+
+  BufferRef x_;
+  i64 channels_;
+  Triple size_, factors_;
+  Pointwise pointwise_;
+};
+
+// The parts of a concatenation along the channels.
+class Sources {
+ public:
+  explicit Sources(const Arguments& arguments);
+
+  i64 channels() const { return channels_; }
+  void prepare();
+  void read(const Row& row, float* to, i64 stride, float fill = 0) const;
+
+ private:
+  std::vector<Source> parts_;
+  i64 channels_ = 0;
+};
+
+}  // namespace voxwarp

@@ -1,0 +1,172 @@
+#include "conv/transform.h"
+
+#include <stdexcept>
+
+namespace voxwarp {
+namespace {
+
+struct Copy {
+  static constexpr int kIn = 1, kOut = 1;
+  static VOXWARP_INLINE void apply(const Vec* d, Vec* r) { r[0] = d[0]; }
+};
+
+// F(2, 3) at the points 0, 1, -1 and infinity.
+struct Input2 {
+  static constexpr int kIn = 4, kOut = 4;
+  static VOXWARP_INLINE void apply(const Vec* d, Vec* r) {
+    r[0] = d[2] - d[0], r[1] = d[2] + d[1], r[2] = d[2] - d[1], r[3] = d[3] - d[1];
+  }
+};
+
+struct Output2 {
+  static constexpr int kIn = 4, kOut = 2;
+  static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
+    r[0] = m[0] + m[1] + m[2], r[1] = m[1] - m[2] + m[3];
+  }
+};
+
+// F(4, 3) at 0, 1, -1, 1/2, -2 and infinity.
+struct Input4 {
+  static constexpr int kIn = 6, kOut = 6;
+  static VOXWARP_INLINE void apply(const Vec* d, Vec* r) {
+    const Vec s = d[3] - d[1], t = d[4] - d[2], q = t + 1.5f * d[3], p = s + 1.5f * d[2];
+    r[0] = (d[0] - d[2]) + t + 1.5f * s;
+    r[1] = q + p, r[2] = q - p;
+    r[3] = t + 2 * s, r[4] = t - 0.5f * s;
+    r[5] = (d[5] - d[3]) - s + 1.5f * t;
+  }
+};
+
+struct Output4 {
+  static constexpr int kIn = 6, kOut = 4;
+  static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
+    const Vec even = m[1] + m[2], odd = m[1] - m[2];
+    r[0] = (m[0] + even) + (m[3] + m[4]);
+    r[1] = odd + 0.5f * m[3] - 2 * m[4];
+    r[2] = even + 0.25f * m[3] + 4 * m[4];
+    r[3] = (odd + m[5]) + 0.125f * m[3] - 8 * m[4];
+  }
+};
+
+// F(6, 3) at 0, 1, -1, 1/2, -1/2, 2, -2 and infinity.
+struct Input6 {
+  static constexpr int kIn = 8, kOut = 8;
+  static VOXWARP_INLINE void apply(const Vec* d, Vec* r) {
+    r[0] = (d[6] - d[0]) + 5.25f * (d[2] - d[4]);
+    r[7] = (d[7] - d[1]) + 5.25f * (d[3] - d[5]);
+    Vec even = d[6] + d[2] - 4.25f * d[4], odd = d[5] + d[1] - 4.25f * d[3];
+    r[1] = even + odd, r[2] = even - odd;
+    even = d[6] + 4 * d[2] - 5 * d[4], odd = d[5] + 4 * d[1] - 5 * d[3];
+    r[3] = even + 0.5f * odd, r[4] = even - 0.5f * odd;
+    even = d[6] + 0.25f * d[2] - 1.25f * d[4], odd = d[5] + 0.25f * d[1] - 1.25f * d[3];
+    r[5] = even + 2 * odd, r[6] = even - 2 * odd;
+  }
+};
+
+struct Output6 {
+  static constexpr int kIn = 8, kOut = 6;
+  static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
+    const Vec even[] = {m[1] + m[2], m[3] + m[4], m[5] + m[6]};
+    const Vec odd[] = {m[1] - m[2], m[3] - m[4], m[5] - m[6]};
+    r[0] = (m[0] + even[0]) + (even[1] + even[2]);
+    r[1] = odd[0] + 0.5f * odd[1] + 2 * odd[2];
+    r[2] = even[0] + 0.25f * even[1] + 4 * even[2];
+    r[3] = odd[0] + 0.125f * odd[1] + 8 * odd[2];
+    r[4] = even[0] + 0.0625f * even[1] + 16 * even[2];
+    r[5] = (odd[0] + m[7]) + 0.03125f * odd[1] + 32 * odd[2];
+  }
+};
+
+template <class Body>
+VOXWARP_INLINE void each_turn(const Sweep& sweep, Body body) {
+  const Sweep::Loop outer = sweep.outer, inner = sweep.inner;
+  const float* const first_from = sweep.from;
+  float* const first_to = sweep.to;
+  for (i64 i = 0; i < outer.count; ++i) {
+    const float* from = first_from + i * outer.from_step;
+    float* to = first_to + i * outer.to_step;
+    for (i64 j = 0; j < inner.count; ++j, from += inner.from_step, to += inner.to_step) {
+      body(from, to);
+    }
+  }
+}
+
+template <class Code>
+void unrolled(const Sweep& sweep) {
+  i64 from_at[Code::kIn];
+  for (int i = 0; i < Code::kIn; ++i) from_at[i] = sweep.from_at[i];
+  const i64 to_stride = sweep.to_stride;
+  each_turn(sweep, [&](const float* from, float* to) __attribute__((always_inline)) {
+    Vec in[Code::kIn], out[Code::kOut];
+    VOXWARP_UNROLL
+    for (int i = 0; i < Code::kIn; ++i) in[i] = load(from + from_at[i]);
+    Code::apply(in, out);
+    VOXWARP_UNROLL
+    for (int j = 0; j < Code::kOut; ++j) store(to + j * to_stride, out[j]);
+  });
+}
+
+template <class Code>
+bool computes(const std::vector<float>& matrix, int outputs) {
+  if (outputs != Code::kOut || matrix.size() != Code::kIn * Code::kOut) return false;
+  for (int i = 0; i < Code::kIn; ++i) {
+    Vec unit[Code::kIn] = {}, column[Code::kOut];
+    unit[i] = splat(1);
+    Code::apply(unit, column);
+    for (int j = 0; j < Code::kOut; ++j) {
+      if (column[j][0] != matrix[j * Code::kIn + i]) return false;
+    }
+  }
+  return true;
+}
+
+template <class... Code>
+auto find_unrolled(const std::vector<float>& matrix, int outputs) {
+  void (*found)(const Sweep&) = nullptr;
+  ((found = computes<Code>(matrix, outputs) ? unrolled<Code> : found), ...);
+  return found;
+}
+
+}  // namespace
+
+Transform::Transform(const std::vector<float>& matrix, int outputs)
+    : inputs_(matrix.size() / outputs),
+      outputs_(outputs),
+      block_(round_up(outputs, 10) <= round_up(outputs, 8) ? 10 : 8),
+      blocks_(round_up(outputs, block_) * inputs_),
+      unrolled_(
+          find_unrolled<Copy, Input2, Output2, Input4, Output4, Input6, Output6>(matrix, outputs)) {
+  if (inputs_ > kMaxPoints || outputs_ > kMaxPoints) throw std::length_error("too many points");
+  for (int j = 0; j < outputs_; ++j) {
+    for (int i = 0; i < inputs_; ++i) {
+      blocks_[(j / block_ * inputs_ + i) * block_ + j % block_] = matrix[j * inputs_ + i];
+    }
+  }
+}
+
+void Transform::general(const Sweep& sweep) const {
+  block_ == 10 ? general<10>(sweep) : general<8>(sweep);
+}
+
+template <int Block>
+void Transform::general(const Sweep& sweep) const {
+  const int inputs = inputs_, outputs = outputs_;
+  const i64 *from_at = sweep.from_at.data(), to_stride = sweep.to_stride;
+  each_turn(sweep, [&](const float* from, float* to) __attribute__((always_inline)) {
+    const float* factor = blocks_.data();
+    for (int first = 0; first < outputs; first += Block) {
+      Vec sum[Block] = {};
+      for (int i = 0; i < inputs; ++i, factor += Block) {
+        const Vec x = load(from + from_at[i]);
+        VOXWARP_UNROLL
+        for (int j = 0; j < Block; ++j) sum[j] += factor[j] * x;
+      }
+      VOXWARP_UNROLL
+      for (int j = 0; j < Block; ++j) {
+        if (first + j < outputs) store(to + (first + j) * to_stride, sum[j]);
+      }
+    }
+  });
+}
+
+}  // namespace voxwarp

@@ -1,0 +1,1 @@
+"""ONNX graphs: reading, editing, and cutting into programs. Private, and slow to import."""

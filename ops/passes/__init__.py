@@ -1,0 +1,28 @@
+"""Graph passes. Each leaves the model's results the same, up to rounding."""
+
+from __future__ import annotations
+
+from ..graph.editor import Editor
+from . import epilogues, norms, sampling, transposes, upsampling, weights
+from .channels_last import to_channels_last
+from .folding import fold
+from .rule import Report, apply
+
+__all__ = ["Report", "fold", "optimize"]
+
+
+def optimize(editor: Editor) -> Report:
+    """For `editor.target`: "cpu", "cuda", or "portable", which keeps to standard operators."""
+    report = Report()
+    fold(editor, report)
+    apply(editor, [*weights.RULES, upsampling.PointwiseFirst(), *transposes.RULES], report)
+    if editor.target != "cpu":
+        # The CPU's convolution reads upsampled and concatenated inputs itself, for less work still.
+        apply(editor, [upsampling.ToTransposedConv()], report)
+    if editor.target == "portable":
+        return report
+    apply(editor, [*sampling.RULES, *norms.RULES], report)
+    to_channels_last(editor, report)
+    apply(editor, [epilogues.FuseActivation(), *norms.SPADE_RULES], report)
+    apply(editor, [epilogues.FuseResidual(), epilogues.FuseActivation()], report)
+    return report

@@ -1,0 +1,79 @@
+"""A rule is a check, which changes nothing, and a rewrite, which can't fail."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import onnx_ir as ir
+
+from ..graph.editor import Editor
+from ..graph.values import OPAQUE, kind
+
+
+class Refused(Exception):
+    """The pattern is there but can't be rewritten. Says why."""
+
+
+def need(condition: object, reason: str) -> None:
+    if not condition:
+        raise Refused(reason)
+
+
+def need_float(editor: Editor, value: ir.Value) -> None:
+    half = editor.target == "cuda" and value.dtype == ir.DataType.FLOAT16
+    need(half or value.dtype == ir.DataType.FLOAT, f"its type is {value.dtype}")
+
+
+class Rule:
+    name: ClassVar[str]
+    kinds: ClassVar[tuple[str, ...]]  # Of the node at which it is tried.
+
+    def check(self, editor: Editor, node: ir.Node) -> Any:
+        """What `rewrite` needs, or None if the pattern is not there. May raise `Refused`."""
+        raise NotImplementedError
+
+    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+        raise NotImplementedError
+
+
+@dataclass
+class Report:
+    applied: Counter[str] = field(default_factory=Counter)
+    _refusals: dict[tuple[str, ir.Node], str] = field(default_factory=dict)
+
+    @property
+    def refused(self) -> Counter[tuple[str, str]]:
+        """How often each rule gave each reason."""
+        return Counter((rule, reason) for (rule, _), reason in self._refusals.items())
+
+    def attempt(self, rule: Rule, editor: Editor, node: ir.Node) -> bool:
+        self._refusals.pop((rule.name, node), None)
+        try:
+            match = rule.check(editor, node)
+        except Refused as refusal:
+            self._refusals[rule.name, node] = str(refusal)
+            return False
+        if match is not None:
+            rule.rewrite(editor, node, match)
+            self.applied[rule.name] += 1
+        return match is not None
+
+
+def sweep(editor: Editor, rules: Sequence[Rule], report: Report) -> bool:
+    """Tries the rules once at each node, in order. Says whether the graph changed."""
+    changed = False
+    for node in editor.nodes():
+        if not editor.static:
+            editor.infer(node)  # An earlier rewrite may have made more of its shapes known.
+        if not node.meta.get(OPAQUE):
+            name = kind(node)
+            changed |= any(report.attempt(r, editor, node) for r in rules if name in r.kinds)
+    return changed
+
+
+def apply(editor: Editor, rules: Sequence[Rule], report: Report) -> None:
+    while sweep(editor, rules, report):
+        pass
