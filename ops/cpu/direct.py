@@ -144,7 +144,7 @@ class Direct:
             yield from self._machine.panels(columns)
 
     def _dense_part(self, weight: Array, first: int, width: int) -> tuple[Array, int]:
-        """Some columns of the weights over all input channels that they read, and the first of those."""
+        """Some columns of the weights, over the input channels that they read, and the first."""
         part, depth = weight[..., first : first + width], weight.shape[3]
         if self._mode != "dense":
             return part, first

@@ -71,7 +71,7 @@ def _shifted(bias: Array, node: ir.Node) -> Pointwise:
 
 
 def _modulating_convs(norm: ir.Node) -> list[ir.Node]:
-    """The convolutions that make a norm's gain and offset, if one kernel can do both and the norm."""
+    """The convolutions that make a norm's gain and offset, if one kernel can do it all."""
     convs: list[Any] = [producer(value, "voxwarp.Conv") for value in norm.inputs[3:]]
     for conv in convs:
         if conv is None or not is_private(conv.outputs[0]) or operand(conv, 3) is not None:

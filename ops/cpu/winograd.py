@@ -46,7 +46,7 @@ def _reading(algorithm: Algorithm, factor: int, pad: int) -> _Reading:
 
 
 def _turn_cycles(algorithm: Algorithm, inputs: int, outputs: int) -> float:
-    """For one turn of a transform: bound by its stores if it is unrolled, else by its arithmetic."""
+    """One turn of a transform is bound by its stores if it is unrolled, else by arithmetic."""
     return 2.0 * outputs + 0.5 * inputs if algorithm.unrolled else 0.6 * inputs * max(outputs, 8)
 
 
@@ -127,7 +127,7 @@ class Winograd:
         return total + self.packed_bytes / 3
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
-        """`weight` is (*kernel, inputs, columns). "sources" has only what is to be added to each."""
+        """`weight` is (*kernel, inputs, columns). "sources" has only what to add to each."""
         names = ("input", "weight", "output")
         return {
             "tiles": self._tiles,

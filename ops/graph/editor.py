@@ -71,8 +71,9 @@ class Editor:
 
     def nodes(self) -> Iterator[ir.Node]:
         """In order, with `cursor` on each. The graph may be edited meanwhile."""
-        for self.cursor in self.graph:
-            yield self.cursor
+        for node in self.graph:
+            self.cursor = node
+            yield node
 
     def infer(self, node: ir.Node) -> None:
         if not all(map(is_static, node.outputs)) or node.domain == DOMAIN:

@@ -1,4 +1,4 @@
-"""BiasSplitGelu(x, bias): the left half of x + bias, along the last axis, times Gelu of the right."""
+"""BiasSplitGelu(x, bias): along the last axis, the left half of x + bias times Gelu(right)."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ def _shape(attributes: Attributes, x: Shape, grid: Shape) -> Shape:
     require(0 not in size, f"an input of shape {x} has nothing to sample")
     require(
         agree(grid, (batch, *[None] * len(size), len(size))),
-        f"a grid for an input of shape {x} is ({batch}, {len(size)} sizes, {len(size)}), not {grid}",
+        f"a grid for an input {x} is ({batch}, {len(size)} sizes, {len(size)}), not {grid}",
     )
     return join_shape(batch, channels, grid[1:-1], attributes["channels_last"])
 
