@@ -1,9 +1,18 @@
-"""The kernels run on the host, or with `--gpu` on a real device."""
+"""The kernels and plans run on the host, or with `--gpu` on a real device."""
+
+import json
+import os
+import subprocess
+import sys
 
 import pytest
 
+from tests.conftest import ROOT
 from tests.ops.cuda.host.cupy import HostCupy
 from tests.ops.cuda.host.executor import Executor
+from tests.ops.cuda.host.runtime import HostSession
+from tests.ops.cuda.standins import libraries
+from voxwarp.ops.cuda import driver, opening, sessions
 from voxwarp.ops.cuda import gpu as gpu_module
 
 
@@ -16,16 +25,51 @@ def executor():
 
 @pytest.fixture
 def host_gpu(executor, monkeypatch):
+    """Makes "cuda" the host: our kernels in the executor, ONNX Runtime's on its CPU provider."""
     cupy = HostCupy(executor)
     monkeypatch.setattr(gpu_module, "import_cupy", lambda: cupy)
-    gpu_module.open_gpu.cache_clear()
+    monkeypatch.setattr(driver, "cards", lambda: [driver.Card(0, "Host", (8, 0), 13000)])
+    monkeypatch.setattr(sessions, "_prepare_runtime", lambda index: "")
+    monkeypatch.setattr("onnxruntime.InferenceSession", HostSession)
+    caches = (gpu_module.open_gpu, opening._working_gpu, opening._automatic)
+    for cache in caches:
+        cache.cache_clear()
     yield gpu_module.open_gpu(0)
-    gpu_module.open_gpu.cache_clear()
+    for cache in caches:
+        cache.cache_clear()
 
 
 @pytest.fixture
 def gpu(request):
-    real = request.config.getoption("--gpu")
-    gpu = gpu_module.open_gpu(0) if real else request.getfixturevalue("host_gpu")
+    if not request.config.getoption("--gpu"):
+        gpu = request.getfixturevalue("host_gpu")
+    else:
+        gpu = gpu_module.open_gpu(0)
     with gpu.active():
         yield gpu
+
+
+@pytest.fixture(scope="session")
+def standins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("standins")
+    libraries.build(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def on_standins(standins):
+    """Runs a function of standins/scenarios.py in a process that has the stand-in libraries."""
+
+    def run(scenario, *arguments, folder=standins, **environment):
+        command = [sys.executable, "-m", "tests.ops.cuda.standins.scenarios", scenario]
+        result = subprocess.run(
+            [*command, *map(str, arguments)],
+            cwd=ROOT,
+            env={**os.environ, "LD_LIBRARY_PATH": str(folder), **environment},
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stderr[-3000:]
+        return json.loads(result.stdout.splitlines()[-1])
+
+    return run

@@ -102,8 +102,9 @@ class HostCupy:
 
     ndarray = ndarray
 
-    def __init__(self, executor=None, memory=1 << 34):
-        self.executor, self.total, self.used = executor, memory, 0
+    def __init__(self, executor=None, rubbish=True):
+        self.executor, self.total, self.used = executor, 1 << 34, 0
+        self._rubbish = rubbish
         self.events = []
         self.local = threading.local()
         self.recording = None
@@ -128,7 +129,9 @@ class HostCupy:
         if self.used + size > self.total:
             raise OutOfMemoryError(size)
         self.log("allocate")
-        raw = np.full(size + 256, 0xFF, np.uint8)
+        raw = np.zeros(size + 256, np.uint8)
+        if self._rubbish:
+            raw.fill(0xFF)
         self._count(size)
         weakref.finalize(raw, self._count, -size)
         return _wrap(self, raw[-raw.ctypes.data % 256 :][:size].view(dtype).reshape(shape))

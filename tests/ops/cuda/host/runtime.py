@@ -38,6 +38,9 @@ class _Binding(ort.IOBinding):
 
 class HostSession(ort.InferenceSession):
     def __init__(self, model, options, providers, **rest):
+        if providers == ["CPUExecutionProvider"]:
+            super().__init__(model, options, providers, **rest)
+            return
         proto = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
         nodes = [part for node in proto.graph.node for part in _expanded(node)]
         graph = onnx.GraphProto(node=nodes)

@@ -1,0 +1,55 @@
+"""Small models for the CUDA tests."""
+
+import numpy as np
+import onnx
+
+from voxwarp.models.graph import GraphBuilder
+
+RNG = np.random.default_rng(0)
+
+
+def noise(*shape):
+    return RNG.normal(size=shape).astype(np.float32)
+
+
+def conv(g, x, inputs, outputs, rank, size=3, gain=1.0, **attributes):
+    weight = gain * noise(outputs, inputs, *[size] * rank) / np.float32(inputs * size**rank) ** 0.5
+    return g.op("Conv", x, weight, noise(outputs), pads=[size // 2] * 2 * rank, **attributes)
+
+
+def mixed():
+    """Every kind of step: convolutions, norms, pooling, resizing, sampling and plain operators."""
+    g = GraphBuilder("mixed")
+    x, theta = g.input("x", (2, 4, 4, 6, 8)), g.input("theta", (2, 3, 4))
+    skip = g.op("Elu", g.instance_norm(conv(g, x, 4, 8, 3), None, 8))
+    low = g.op("Relu", conv(g, g.max_pool(skip, (2, 2, 2)), 8, 8, 3))
+    low = g.op("Add", low, g.op("ConvTranspose", g.avg_pool(low, (2, 1, 2)), noise(8, 8, 2, 1, 2), strides=[2, 1, 2]))
+    joined = g.group_norm(g.concat([g.upsample(low, (2, 2, 2)), skip]), None, 16, 2, rank=3)
+    grid = g.op("AffineGrid", theta, [2, 16, 3, 5, 7])
+    g.output(g.op("Softmax", conv(g, g.op("GridSample", joined, grid), 16, 3, 3), axis=1), "y")
+    return g.model(), {"x": noise(2, 4, 4, 6, 8), "theta": noise(2, 3, 4) / 2}
+
+
+def overflowing():
+    """Its hidden values pass 65504 when the input is about 1000."""
+    g = GraphBuilder("overflowing")
+    hidden = g.op("Relu", conv(g, g.input("x", (1, 4, 6, 6)), 4, 8, 2, gain=1000))
+    g.output(conv(g, g.instance_norm(hidden, None, 8), 8, 2, 2), "y")
+    return g.model()
+
+
+def parsed(text, opset=20):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}')
+
+
+def reference_unet(folder, side):
+    """The benchmarks' U-Net with its real widths, on a smaller volume."""
+    from benchmarks.networks import write_reference_unet
+
+    write_reference_unet(path := folder / "unet.onnx")
+    model = onnx.load(path)
+    for value in (*model.graph.input, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim[2:]:
+            axis.dim_value = side
+    onnx.save(model, path)
+    return path

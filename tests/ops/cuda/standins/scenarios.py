@@ -1,0 +1,114 @@
+"""What the tests run in a process of its own, where ONNX Runtime finds the stand-in libraries."""
+
+import contextlib
+import ctypes
+import json
+import logging
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from tests.ops.cuda import networks
+from tests.ops.cuda.host.cupy import HostCupy
+from voxwarp.ops import Session, VoxwarpError, placement
+from voxwarp.ops.cuda import gpu, sessions
+
+CUPY = HostCupy(rubbish=False)
+MESSAGES = []
+
+
+def _runtime():
+    library = ctypes.CDLL("libcudart.so.13")
+    library.standin_take_log.restype = ctypes.c_char_p
+    return library
+
+
+def _calls():
+    """ONNX Runtime's and CuPy's calls since the last time, as counts of "name stream"."""
+    ours = [f"{'kernel' if '_' in what else what} {stream}" for what, stream in CUPY.events]
+    CUPY.events.clear()
+    return Counter([*_runtime().standin_take_log().decode().splitlines(), *ours])
+
+
+def _trace(model, shapes=None, runs=1, **options):
+    """A warm run's calls, and the operators that ONNX Runtime ended up with, by provider."""
+    made, create = [], sessions.create
+    session = Session(model, "cuda", **options)
+    sessions.create = lambda *a, **k: made.append(create(*a, **k)) or made[-1]
+    inputs = {
+        spec.name: placement.to_device(np.zeros(shapes or spec.shape, spec.dtype), session.device)
+        for spec in session.inputs
+    }
+    for _ in range(runs):
+        session.run(inputs)
+    sessions.create = create
+    _calls()
+    session.run(inputs)
+    operators = Counter(
+        f"{part.ep_name} {node.op_type}"
+        for each in made
+        for part in each.get_provider_graph_assignment_info()
+        for node in part.get_nodes()
+    )
+    stream = gpu.open_gpu(0).stream.ptr
+    return {"calls": _calls(), "operators": operators, "stream": stream, "segments": len(made)}
+
+
+def mixed(precision):
+    return _trace(networks.mixed()[0], precision=precision)
+
+
+def captured():
+    return _trace(networks.mixed()[0], runs=3, cuda_graph=True)
+
+
+def text(source, opset):
+    return _trace(networks.parsed(source, opset)) | {"messages": MESSAGES}
+
+
+def files(precision, *paths):
+    """A path may end in ":SIDE", for a volume of free size."""
+    traces = {}
+    for path, _, side in (path.partition(":") for path in paths):
+        shapes = side and (1, 1, *[int(side)] * 3)
+        traces[Path(path).name] = _trace(path, shapes, precision=precision)
+    return traces
+
+
+def opened(device, without=""):
+    """The device that a session gets or its error, and the warnings."""
+    if without == "cupy":
+        gpu.import_cupy, sys.modules["cupy"] = IMPORT_CUPY, None
+    if without == "provider":
+        import onnxruntime
+
+        onnxruntime.get_available_providers = lambda: ["CPUExecutionProvider"]
+    try:
+        outcome = [Session(networks.overflowing(), device).device for _ in range(2)][-1]
+    except VoxwarpError as error:
+        outcome = f"{type(error).__name__}: {error}"
+    return [outcome, MESSAGES]
+
+
+def out_of_memory():
+    model, inputs = networks.mixed()
+    session = Session(model, "cuda")
+    _runtime().standin_limit_allocations(ctypes.c_size_t(0))
+    try:
+        session.run(inputs)
+    except VoxwarpError as error:
+        return f"{type(error).__name__}: {error}"
+    return "it ran"
+
+
+if __name__ == "__main__":
+    # First in the process, so that they win over real libraries that ONNX Runtime preloads.
+    for library in Path(os.environ["LD_LIBRARY_PATH"]).glob("lib*.so.*"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(library.name)
+    IMPORT_CUPY, gpu.import_cupy = gpu.import_cupy, lambda: CUPY
+    logging.getLogger("voxwarp").addFilter(lambda record: MESSAGES.append(record.getMessage()))
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
