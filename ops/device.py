@@ -23,6 +23,16 @@ Call = Callable[[], None]
 Runner = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 
+PRECISIONS = ("fp32", "fp16")
+
+
+class Overflow(Exception):
+    """A result in mixed precision is not finite. `device` is the same one, in float32."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+
 class Buffer(Protocol):
     address: int
 
@@ -75,19 +85,29 @@ class Device(Protocol):
     def copy_in(self, slot: Slot, value: Any) -> None: ...
 
     def copy_out(self, array: Any, inputs: Mapping[str, Any], out: Any | None) -> Any:
-        """A finished copy for the caller, in `out` or where the caller's `inputs` came from."""
+        """A finished copy for the caller, in `out` or where the caller's `inputs` came from.
+
+        May raise `Overflow`.
+        """
 
     def wait(self) -> None:
         """Until all calls made so far have finished."""
 
 
-def open_device(name: str, threads: int | None = None) -> Device:
+def open_device(
+    name: str, threads: int | None = None, precision: str = "fp32", cuda_graph: bool = False
+) -> Device:
     if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise UsageError(f"no device is called {name!r}; use auto, cpu, cuda or cuda:N")
     if threads is not None and threads < 1:
         raise UsageError(f"threads is {threads}; give 1 or more")
-    if name.startswith("cuda"):
-        raise UsageError("this build has no CUDA back end")
+    if precision not in PRECISIONS:
+        raise UsageError(f"no precision is called {precision!r}; use {' or '.join(PRECISIONS)}")
+    if name != "cpu":
+        from .cuda.opening import open_cuda
+
+        if (gpu := open_cuda(name, precision, cuda_graph)) is not None:
+            return gpu
     from .cpu.device import Cpu
 
     return Cpu(threads)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from .._common.errors import DeviceError, ModelError
 from . import checks
-from .device import Runner, open_device
+from .cuda.arrays import hand_back, on_gpu
+from .device import Overflow, Runner, open_device
 from .explanation import Explanation, StepTime, describe
 from .model_source import ModelSource, Shapes
 from .plan import Plan, planned_bytes
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 _SPARE_PLANS = 7
 _SPARE_BYTES = 1 << 29
 
+_log = logging.getLogger("voxwarp")
+
 
 class Session:
     """A model, ready to run. Threads may share it; their runs take turns.
@@ -33,6 +37,10 @@ class Session:
     `model` is a path or an `onnx.ModelProto`. What is compiled from a path is cached on disk.
     `device` is "cpu", "cuda", "cuda:N" or "auto". With `optimize=False` ONNX Runtime runs the
     graph as it is. `threads` defaults to the cores that the process may use.
+
+    On CUDA, `precision="fp16"` computes in mixed precision. If a result is then not finite, the
+    session warns and goes over to float32. `cuda_graph` replays each run as one CUDA graph. The
+    CPU ignores both.
 
     The first run with a set of input shapes plans and binds all buffers; later ones only compute.
     """
@@ -44,8 +52,10 @@ class Session:
         *,
         optimize: bool = True,
         threads: int | None = None,
+        precision: str = "fp32",
+        cuda_graph: bool = False,
     ) -> None:
-        self._device = open_device(device, threads)
+        self._device = open_device(device, threads, precision, cuda_graph)
         self._source = ModelSource(model)
         self._optimize = optimize
         self._lock = threading.Lock()
@@ -53,8 +63,11 @@ class Session:
         self._plans: dict[Shapes, tuple[Plan, int]] = {}
         self._plain: Runner | None = None
         signature = self._source.signature
-        self._compiles = signature.optimized or (optimize and signature.promising)
         shapes = checks.fixed_shapes(self.inputs)
+        # On a GPU, binding the buffers once or halving the precision pays for any model.
+        pays = self._device.kind == "cuda" and (shapes is not None or precision != "fp32")
+        pays &= all(spec.dtype != object for spec in (*self.inputs, *self.outputs))
+        self._compiles = signature.optimized or (optimize and (signature.promising or pays))
         with self._failures():
             if not self._compiles or (shapes is not None and self._program(shapes) is None):
                 self._plain_runner()
@@ -74,7 +87,10 @@ class Session:
     def run(
         self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """All outputs by name, the caller's to keep. Those named in `out` are written there."""
+        """All outputs by name, the caller's to keep. Those named in `out` are written there.
+
+        They are on the GPU, as CuPy arrays or torch tensors, if an input is.
+        """
         return self._run(inputs, out or {}, None)
 
     def explain(self, inputs: Mapping[str, Any]) -> Explanation:
@@ -107,20 +123,38 @@ class Session:
         self, inputs: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
     ) -> dict[str, Any]:
         arrays = checks.inputs(self._source, inputs, self._device)
+        targets = {n: self._device.accept(a) if on_gpu(a) else a for n, a in out.items()}
         with self._lock, self._failures():
-            if self._compiles and len(arrays) == len(self.inputs):
-                shapes = tuple(tuple(arrays[spec.name].shape) for spec in self.inputs)
-                if (program := self._program(shapes)) is not None:
-                    checks.outputs(self._source, out, program.tensors, arrays)
-                    steps: list[tuple[Step, str, float]] | None = None if times is None else []
-                    try:
-                        results = self._plan(shapes, program).run(arrays, out, steps)
-                    except RuntimeFailure as failure:
-                        return self._without_plan(shapes, failure, arrays, out, times)
-                    if times is not None:
-                        times += [describe(program, *step) for step in steps or ()]
-                    return results
-            return self._run_plain(arrays, out, times)
+            try:
+                results = self._compute(arrays, targets, times)
+            except Overflow as overflow:
+                _log.warning(
+                    "%s gave NaN or infinite values in float16; going on in float32",
+                    self._source.name,
+                )
+                self._device = overflow.device
+                self._programs.clear()
+                self._plans.clear()
+            else:
+                return hand_back(results, inputs, out)
+        return self._run(inputs, out, times)
+
+    def _compute(
+        self, arrays: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
+    ) -> dict[str, Any]:
+        if self._compiles and len(arrays) == len(self.inputs):
+            shapes = tuple(tuple(arrays[spec.name].shape) for spec in self.inputs)
+            if (program := self._program(shapes)) is not None:
+                checks.outputs(self._source, out, program.tensors, arrays)
+                steps: list[tuple[Step, str, float]] | None = None if times is None else []
+                try:
+                    results = self._plan(shapes, program).run(arrays, out, steps)
+                except RuntimeFailure as failure:
+                    return self._without_plan(shapes, failure, arrays, out, times)
+                if times is not None:
+                    times += [describe(program, *step) for step in steps or ()]
+                return results
+        return self._run_plain(arrays, out, times)
 
     def _without_plan(self, shapes: Shapes, failure: RuntimeFailure, *call: Any) -> dict[str, Any]:
         """For a model where ONNX's shape rules and ONNX Runtime disagree."""
@@ -128,7 +162,7 @@ class Session:
             raise failure
         results = self._run_plain(*call)
         message = f"{self._source.name} runs unoptimised, because its plan failed: {failure}"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
         self._programs[shapes] = None
         self._plans.pop(shapes, None)
         return results

@@ -75,16 +75,13 @@ class Cuda:
     shares_memory = False  # Addresses are bound once, so inputs and outputs are copied.
 
     def __init__(self, gpu: Gpu, precision: str = "fp32", cuda_graph: bool = False) -> None:
-        self.name, self.precision = f"cuda:{gpu.index}", precision
-        self._gpu, self._cuda_graph = gpu, cuda_graph
-
-    def in_float32(self) -> Cuda:
-        return Cuda(self._gpu, "fp32", self._cuda_graph)
+        self.name, self.variant = f"cuda:{gpu.index}", f"cuda {precision}"
+        self._gpu, self._precision, self._cuda_graph = gpu, precision, cuda_graph
 
     def lower(self, editor: Editor) -> Iterable[Step | ir.Node]:
         from .lowering import lower
 
-        return lower(editor, self.precision)
+        return lower(editor, self._precision)
 
     def empty(self, nbytes: int) -> Array:
         with self._gpu.active():
@@ -146,7 +143,7 @@ class Cuda:
         gpu = self._gpu
         with gpu.active():
             if isinstance(array, gpu.cupy.ndarray):
-                if self.precision != "fp32" and array.dtype in launch.FLOAT_NAMES:
+                if self._precision != "fp32" and array.dtype in launch.FLOAT_NAMES:
                     self._check_finite(array)
                 if not any(map(on_gpu, inputs.values() if out is None else [out])):
                     array = array.get()
@@ -163,7 +160,7 @@ class Cuda:
         found = self._gpu.zeros((1,), np.int32)
         norms.find_not_finite(self._gpu, array, found)()
         if found.get()[0]:
-            raise Overflow
+            raise Overflow(Cuda(self._gpu, "fp32", self._cuda_graph))
 
     def wait(self) -> None:
         self._gpu.stream.synchronize()

@@ -87,7 +87,7 @@ def _plain(value: Any, dtype: np.dtype[Any], name: str) -> Any:
     if not isinstance(value, numbers.Real if dtype.kind == "f" else numbers.Integral):
         raise TypeError(f"{name} must be {dtype}, not {type(value).__name__}")
     if dtype.kind == "f":
-        return float(value)  # type: ignore[arg-type]
+        return float(value)
     whole = int(value)  # type: ignore[call-overload]
     if not np.iinfo(dtype).min <= whole <= np.iinfo(dtype).max:
         raise InputError(f"{name} is {whole}, which is too large for the CUDA kernels")

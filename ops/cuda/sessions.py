@@ -67,18 +67,20 @@ def create(
 ) -> Any:
     """`planned` is for a segment of a plan, whose layout and shapes are settled."""
     complaint = _prepare_runtime(gpu.index)
-    weights = {name: np.require(array, requirements="CA") for name, array in weights.items()}
+    weights = {name: np.require(array, requirements=["C", "A"]) for name, array in weights.items()}
     options, alive = runtime.session_options(1 if planned else cpu_threads(), weights)
     options.enable_mem_pattern = False  # or the second run would allocate again
     options.add_session_config_entry("session.use_env_allocators", str(int(not own_arena)))
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     provider = {
-        "device_id": gpu.index,
         "user_compute_stream": str(gpu.stream.ptr),
         "arena_extend_strategy": "kSameAsRequested",
         # Cancels the Transposes that we put around pooling and transposed convolution.
         "prefer_nhwc": int(planned),
     }
+    if gpu.index:  # Naming a device makes each session warn of a plugin that it does not need.
+        provider["device_id"] = gpu.index
+        runtime.onnxruntime().set_default_logger_severity(3)
     with failures(gpu):
         session = runtime.onnxruntime().InferenceSession(
             model if isinstance(model, bytes) else os.fspath(model),
@@ -120,6 +122,7 @@ class Segment:
             place.name != "Cuda" for place in session.get_input_memory_infos()
         )
         self._options = runtime.onnxruntime().RunOptions()
+        self._options.log_severity_level = 4  # A failure is raised; it need not be printed too.
         if not self.needs_host:
             self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         with failures(gpu):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -114,7 +113,7 @@ def decide(
             start=np.cumsum([0, *(table[0].size for table in tables[:2])]).tolist(),
             labels=_table(gpu, tuple(labels)), classes=len(labels),
             use_threshold=threshold is not None, threshold=threshold or 0.0, chosen=chosen,
-            not_finite=not_finite, height=out.shape[1], width=out.shape[2], count=math.prod(out.shape),
+            not_finite=not_finite, height=out.shape[1], width=out.shape[2], count=out.size,
             **arguments,
         )()  # fmt: skip
         if not_finite.get()[0]:

@@ -40,9 +40,11 @@ def doctor(as_json: console.JsonOption = False) -> None:
     problems = [*_clashes(versions), *_broken_imports(), *_cache_problems()]
     report: dict[str, Any] = {"python": platform.python_version(), "platform": platform.platform()}
     try:
+        from ...ops.cuda import opening
         from ...ops.system import describe
 
         report |= describe()
+        report["cuda"] = opening.describe()
     except Exception as error:  # a broken install is what this command is for
         problems.append(f"the kernels can't run: {error}")
     report |= {"cache": cache_dir(), "packages": versions, "problems": problems}

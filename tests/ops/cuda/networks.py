@@ -23,7 +23,11 @@ def mixed():
     x, theta = g.input("x", (2, 4, 4, 6, 8)), g.input("theta", (2, 3, 4))
     skip = g.op("Elu", g.instance_norm(conv(g, x, 4, 8, 3), None, 8))
     low = g.op("Relu", conv(g, g.max_pool(skip, (2, 2, 2)), 8, 8, 3))
-    low = g.op("Add", low, g.op("ConvTranspose", g.avg_pool(low, (2, 1, 2)), noise(8, 8, 2, 1, 2), strides=[2, 1, 2]))
+    low = g.op(
+        "Add",
+        low,
+        g.op("ConvTranspose", g.avg_pool(low, (2, 1, 2)), noise(8, 8, 2, 1, 2), strides=[2, 1, 2]),
+    )
     joined = g.group_norm(g.concat([g.upsample(low, (2, 2, 2)), skip]), None, 16, 2, rank=3)
     grid = g.op("AffineGrid", theta, [2, 16, 3, 5, 7])
     g.output(g.op("Softmax", conv(g, g.op("GridSample", joined, grid), 16, 3, 3), axis=1), "y")

@@ -54,11 +54,11 @@ class ndarray:
         if name in ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides", "flags"):
             return getattr(self.values, name)
         if name in ("reshape", "transpose", "view"):
-            return lambda *args: _wrap(self._cupy, getattr(self.values, name)(*args))
+            return lambda *args: wrap(self._cupy, getattr(self.values, name)(*args))
         raise AttributeError(name)
 
     def __getitem__(self, index):
-        return _wrap(self._cupy, self.values[index])
+        return wrap(self._cupy, self.values[index])
 
     def __len__(self):
         return len(self.values)
@@ -67,10 +67,10 @@ class ndarray:
         if function not in (np.flip, np.ndim):
             return NotImplemented
         result = function(self.values, *args[1:], **kwargs)
-        return _wrap(self._cupy, result) if function is np.flip else result
+        return wrap(self._cupy, result) if function is np.flip else result
 
     def astype(self, dtype, copy):
-        return _wrap(self._cupy, self.values.astype(dtype, copy=copy))
+        return wrap(self._cupy, self.values.astype(dtype, copy=copy))
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -93,7 +93,7 @@ class ndarray:
         self.values.fill(value)
 
 
-def _wrap(cupy, values):
+def wrap(cupy, values):
     return object.__new__(ndarray)._hold(cupy, values)
 
 
@@ -124,6 +124,9 @@ class HostCupy:
     def log(self, what, stream=None):
         self.events.append((what, (stream or self.cuda.get_current_stream()).ptr))
 
+    def queue(self, step):
+        step() if self.recording is None else self.recording.append(step)
+
     def empty(self, shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         if self.used + size > self.total:
@@ -134,7 +137,7 @@ class HostCupy:
             raw.fill(0xFF)
         self._count(size)
         weakref.finalize(raw, self._count, -size)
-        return _wrap(self, raw[-raw.ctypes.data % 256 :][:size].view(dtype).reshape(shape))
+        return wrap(self, raw[-raw.ctypes.data % 256 :][:size].view(dtype).reshape(shape))
 
     def _count(self, size):
         self.used += size
@@ -153,7 +156,7 @@ class HostCupy:
         ctypes.memmove(dst, src, size)
 
     def from_dlpack(self, array):
-        return _wrap(self, np.from_dlpack(array))
+        return wrap(self, np.from_dlpack(array))
 
     def get_default_memory_pool(self):
         return SimpleNamespace(free_all_blocks=lambda: None, free_bytes=lambda: 0)
@@ -219,4 +222,4 @@ class _Kernel:
             if self._cupy.executor:
                 self._cupy.executor.launch(self._name, grid[0], block[0], values, written)
 
-        step() if self._cupy.recording is None else self._cupy.recording.append(step)
+        self._cupy.queue(step)

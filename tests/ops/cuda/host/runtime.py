@@ -3,11 +3,14 @@
 The CUDA-only operators are expanded into standard ones, as their schemas describe them.
 """
 
+import functools
 from types import SimpleNamespace
 
 import onnx
 import onnxruntime as ort
 from onnx import helper
+
+from voxwarp.ops.cuda import gpu
 
 PROVIDER = "CUDAExecutionProvider"
 
@@ -56,6 +59,9 @@ class HostSession(ort.InferenceSession):
 
     def get_input_memory_infos(self):
         return [SimpleNamespace(name="Cuda") for _ in self.get_inputs()]
+
+    def run_with_iobinding(self, *arguments):
+        gpu.import_cupy().queue(functools.partial(super().run_with_iobinding, *arguments))
 
     def io_binding(self):
         return _Binding(self)
