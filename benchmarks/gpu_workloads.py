@@ -175,7 +175,7 @@ class Workloads:
             return F.interpolate(x, size, mode="trilinear")[0].argmax(0).byte().cpu()
 
         def ours():
-            volume.decide(self.gpu, scores, tables, range(25), out, None)
+            volume.decide(scores, tables, range(25), out, None)
 
         name = "labels from 25 classes at x2, to the host"
         return Work(name, ours, lambda: torch.from_numpy(out), theirs, x.nbytes + 2 * out.size)

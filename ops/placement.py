@@ -13,6 +13,12 @@ from numpy.typing import NDArray
 from .cuda import frames
 from .cuda.arrays import gpu_of, on_gpu
 from .cuda.gpu import open_gpu
+from .device import open_device
+
+
+def resolve(device: str) -> str:
+    """The `Session.device` that "auto", "cpu" or "cuda[:N]" comes to. May raise `DeviceError`."""
+    return open_device(device).name
 
 
 def to_device(array: NDArray[Any], device: str) -> Any:

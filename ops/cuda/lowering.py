@@ -34,14 +34,19 @@ _LAST_GOOD_OPSET = 21
 def lower(editor: Editor, precision: str) -> Iterator[Step | ir.Node]:
     if precision == "fp16":
         to_float16(editor)
-    for node in editor.nodes():
-        if (expand := _EXPANSIONS.get(kind(node))) is not None:
-            editor.replace(node.outputs[0], expand(editor, node))
+    to_runtime_operators(editor)
     if editor.opset > _LAST_GOOD_OPSET and all(map(_reads_the_same_earlier, editor.graph)):
         editor.opset = editor.model.opset_imports[""] = _LAST_GOOD_OPSET
     for node in editor.graph:
         # A resize that a concatenation has taken in is left without readers, and is not planned.
         yield as_step(node) if node.domain == DOMAIN else _concat_step(node) or node
+
+
+def to_runtime_operators(editor: Editor) -> None:
+    """Our channels-last convolutions and pooling, as operators that ONNX Runtime gives to cuDNN."""
+    for node in editor.nodes():
+        if (expand := _EXPANSIONS.get(kind(node))) is not None:
+            editor.replace(node.outputs[0], expand(editor, node))
 
 
 def _reads_the_same_earlier(node: ir.Node) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .arrays import gpu_of, on_gpu
 from .gpu import Array, Gpu
 from .launch import Launch
 
@@ -79,7 +81,14 @@ class WeightedMean:
         return mean
 
 
-def has_room(gpu: Gpu, nbytes: int) -> bool:
+def weighted_mean(like: Any, shape: Sequence[int]) -> WeightedMean | None:
+    """For pieces such as `like`. None if those are on the host, or the sums are better there."""
+    if on_gpu(like) and _has_room(gpu_of(like), 4 * (len(like) + 1) * math.prod(shape)):
+        return WeightedMean(gpu_of(like), len(like), shape)
+    return None
+
+
+def _has_room(gpu: Gpu, nbytes: int) -> bool:
     """Whether sums of this size leave an eighth of the card for the network's results."""
     with gpu.active():
         free, total = gpu.memory()
@@ -92,7 +101,6 @@ def _table(gpu: Gpu, numbers: tuple[int, ...]) -> Array:
 
 
 def decide(
-    gpu: Gpu,
     scores: Array,
     tables: Sequence[Table],
     labels: Sequence[int],
@@ -100,6 +108,7 @@ def decide(
     threshold: float | None,
 ) -> bool:
     """See `ops.volume.decide`. Only the labels come back to the host."""
+    gpu = gpu_of(scores)
     with gpu.active():
         memory, steps = _span(gpu, scores)
         order = np.argsort(np.abs(out.strides), kind="stable")[::-1]  # as `out` lies in memory

@@ -22,6 +22,9 @@ QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show only warn
 DeviceOption = Annotated[
     str, typer.Option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.")
 ]
+PrecisionOption = Annotated[
+    str, typer.Option("--precision", metavar="fp16|fp32", help="Of the networks, on a GPU only.")
+]
 
 _LOG_INTERVAL_S = 10
 _log = logging.getLogger("voxwarp")

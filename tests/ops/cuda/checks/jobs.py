@@ -59,11 +59,11 @@ def resampled_labels_equal_torch(gpu, threshold, dtype):
     size, labels = (7, 4, 11), [0, 5, 200, 9] if threshold is None else [3, 5, -1, 9]
     tables = [linear_taps(m, n) for m, n in zip((3, 6, 5), size, strict=True)]
     out = np.full((11, 7, 4), 77, dtype).transpose(1, 2, 0)[::-1]
-    assert volume.decide(gpu, gpu.upload(scores)[..., 1:], tables, labels, out, threshold)
+    assert volume.decide(gpu.upload(scores)[..., 1:], tables, labels, out, threshold)
     full = F.interpolate(wide(scores[None, ..., 1:]), size, mode="trilinear")[0].numpy()
     expected = np.take(labels, full.argmax(0))
     if threshold is not None:
         expected = np.select([full[c] > threshold for c in (3, 1, 0)], [9, 5, 3])
     np.testing.assert_array_equal(out, np.where(expected, expected, 77))
     scores[3, 1, 1, 1] = np.inf
-    assert not volume.decide(gpu, gpu.upload(scores)[..., 1:], tables, labels, out, threshold)
+    assert not volume.decide(gpu.upload(scores)[..., 1:], tables, labels, out, threshold)
