@@ -16,7 +16,9 @@ EMPTY = np.full((192, 192, 3), 90, np.uint8)
 
 @pytest.fixture(scope="module")
 def group(shared):
-    return cv2.resize(clips.picture(shared / "portraits/group.jpg"), (720, 240), interpolation=cv2.INTER_AREA)
+    return cv2.resize(
+        clips.picture(shared / "portraits/group.jpg"), (720, 240), interpolation=cv2.INTER_AREA
+    )
 
 
 def moved_thirds(frames):
@@ -58,7 +60,9 @@ def test_a_source_video_keeps_its_frames_without_a_face(animator, turning, gapin
     assert result.no_source_face == [(0, 0.1), (0.4, 0.5)]
 
 
-def test_a_cut_starts_tracking_smoothing_and_the_reference_anew(animator, portrait, turning, gaping):
+def test_a_cut_starts_tracking_smoothing_and_the_reference_anew(
+    animator, portrait, turning, gaping
+):
     both = list(animator.frames(portrait, turning[:6] + gaping[:6], smoothing=1e-4))
     alone = list(animator.frames(portrait, gaping[:6], smoothing=1e-4))
     assert clips.distance(both[5], alone[0]) > 0.3
@@ -96,7 +100,10 @@ def test_tracking_stays_on_the_chosen_driver(animator, portrait, turning, gaping
         driver.append(frame)
     steady = list(animator.frames(portrait, driver))
     moving = list(animator.frames(portrait, driver, driving_face=2))
-    assert max(clips.distance(f, steady[0]) for f in steady) < clips.distance(moving[-1], moving[0]) / 4
+    assert (
+        max(clips.distance(f, steady[0]) for f in steady)
+        < clips.distance(moving[-1], moving[0]) / 4
+    )
 
 
 def test_each_face_follows_its_own_driver(animator, group, turning, gaping):
@@ -113,12 +120,16 @@ def test_an_uncropped_driver_gets_a_steady_padded_box(animator, portrait, turnin
         frame[:150, 6 * (n % 2) :][:, :162] = turning[0][42:, 30:]
         frame[:, 170:176] = (255, 0, 0)
         driver.append(frame)
-    panels = [f[:, :512] for f in animator.frames(portrait, driver, side_by_side=True, **wide(animator))]
+    panels = [
+        f[:, :512] for f in animator.frames(portrait, driver, side_by_side=True, **wide(animator))
+    ]
     (face,) = FaceFinder().find(np.ascontiguousarray(panels[0]))
     assert face.size > 120
     assert not panels[0][0, 0].any()
     # The background's right part is at the same place in every crop.
-    assert clips.distance(panels[0][480:], panels[1][480:]) < clips.distance(panels[0][250:350], panels[1][250:350])
+    assert clips.distance(panels[0][480:], panels[1][480:]) < clips.distance(
+        panels[0][250:350], panels[1][250:350]
+    )
     assert len({int(np.flatnonzero(panel[:, 256].any(axis=1))[0]) for panel in panels}) == 1
 
 
@@ -182,7 +193,9 @@ def test_what_the_animal_model_refuses(toys, portrait, turning):
 
 def test_ready_crops_need_no_face_and_no_tracker(toys, monkeypatch):
     monkeypatch.setattr("voxwarp.runners.animate.backend.FaceFinder", None)
-    frames = list(Animator("liveportrait", device="cpu").frames(EMPTY[:100], [EMPTY] * 2, crop=False))
+    frames = list(
+        Animator("liveportrait", device="cpu").frames(EMPTY[:100], [EMPTY] * 2, crop=False)
+    )
     assert np.shape(frames) == (2, 512, 512, 3)
     assert (np.array(frames) == 90).all()
 
@@ -200,4 +213,6 @@ def test_the_landmark_model_sees_its_own_crop_of_the_face(toys, portrait, monkey
     monkeypatch.setattr(networks, "_planes", lambda image: seen.append(image) or real(image))
     Animator("liveportrait", device="cpu").edit(portrait, lips=0.3)
     (face,) = FaceFinder().find(next(image for image in seen if len(image) == 224))
-    assert face.points[152, 1] - face.points[[105, 334], 1].min() == pytest.approx(224 / 1.5, rel=0.1)
+    assert face.points[152, 1] - face.points[[105, 334], 1].min() == pytest.approx(
+        224 / 1.5, rel=0.1
+    )

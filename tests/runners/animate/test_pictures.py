@@ -99,7 +99,9 @@ def test_transparency_is_kept_or_its_loss_is_told(animator, portrait, turning, t
     animator.animate(source, turning[:2], f"{tmp_path}/frames/")
     animator.animate(source, turning[:2], tmp_path / "out.gif")
     for path in ("frames/000001.png", "out.gif"):
-        np.testing.assert_array_equal(np.array(Image.open(tmp_path / path).convert("RGBA"))[..., 3], alpha)
+        np.testing.assert_array_equal(
+            np.array(Image.open(tmp_path / path).convert("RGBA"))[..., 3], alpha
+        )
     webm = animator.animate(source, turning[:2], tmp_path / "out.webm").output
     assert clips.distance(next(animator.frames(webm, turning[0]))[..., 3], alpha) < 1
     assert "transparency" not in caplog.text
@@ -113,13 +115,17 @@ def test_transparency_is_kept_or_its_loss_is_told(animator, portrait, turning, t
     ("name", "codec", "pixels"),
     [("d.mov", "libx265", "yuv420p10le"), ("d.webm", "libvpx-vp9", "yuv420p")],
 )
-def test_ten_bit_hevc_and_webm_as_source_and_driver(animator, turning, tmp_path, name, codec, pixels):
+def test_ten_bit_hevc_and_webm_as_source_and_driver(
+    animator, turning, tmp_path, name, codec, pixels
+):
     clip = clips.write(tmp_path / name, turning[:4], codec=codec, pixels=pixels)
     expected = list(animator.frames(turning[:4], turning[:4], fps=30))
     assert clips.distance(list(animator.frames(clip, clip)), expected) < 5
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".webm", ".gif", ".png", ".jpg", ".webp"])
+@pytest.mark.parametrize(
+    "suffix", [".mp4", ".mov", ".mkv", ".webm", ".gif", ".png", ".jpg", ".webp"]
+)
 def test_every_format_says_that_it_is_synthetic(mesh, portrait, turning, tmp_path, suffix):
     path = mesh.animate(portrait, turning[0], tmp_path / f"out{suffix}").output
     if suffix in (".jpg", ".webp"):
@@ -159,7 +165,9 @@ def test_a_network_that_gives_nan_is_an_error_not_a_black_face(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("array", [np.zeros((9, 9, 3)), np.zeros((9, 9, 2), np.uint8), np.zeros(9, np.uint8)])
+@pytest.mark.parametrize(
+    "array", [np.zeros((9, 9, 3)), np.zeros((9, 9, 2), np.uint8), np.zeros(9, np.uint8)]
+)
 def test_a_wrong_array_is_named(mesh, turning, array):
     with pytest.raises(InputError, match=r"source: is \w+ of shape \(9,"):
         mesh.frames(array, turning)

@@ -29,7 +29,9 @@ def test_a_rational_rate_is_kept_with_the_sound_in_step(animator, portrait, turn
 @pytest.mark.parametrize("suffix", [".mp4", ".webm"])
 def test_variable_frame_times_are_carried_through(animator, portrait, turning, tmp_path, suffix):
     times = [0, 33, 50, 150, 183, 400, 410, 443]
-    driver = clips.write(tmp_path / "d.mkv", turning[:8], times=times, sound=("flac", 48000, "mono"))
+    driver = clips.write(
+        tmp_path / "d.mkv", turning[:8], times=times, sound=("flac", 48000, "mono")
+    )
     played = clips.read(animator.animate(portrait, driver, tmp_path / f"out{suffix}").output)
     assert played.times == [Fraction(time, 1000) for time in times]
     assert played.beep_at == pytest.approx(0.2, abs=0.008)
@@ -58,7 +60,9 @@ def test_any_sound_becomes_aac_in_step(mesh, portrait, turning, tmp_path, name, 
     assert played.sound_end == pytest.approx(0.4, abs=1 / 30)
 
 
-def test_a_clip_without_sound_needs_no_outside_program(animator, portrait, turning, tmp_path, monkeypatch):
+def test_a_clip_without_sound_needs_no_outside_program(
+    animator, portrait, turning, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PATH", "")
     driver = clips.write(tmp_path / "d.mp4", turning[:3])
     played = clips.read(animator.animate(portrait, driver, tmp_path / "out.mp4").output)
@@ -69,7 +73,9 @@ def test_a_clip_without_sound_needs_no_outside_program(animator, portrait, turni
 def test_start_and_duration_cut_frames_and_sound_alike(mesh, portrait, turning, tmp_path, name):
     driver = clips.write(tmp_path / name, turning * 3, 10, sound=AAC, beep_at=2.7)
     given = clips.read(driver)
-    result = mesh.animate(portrait, driver, tmp_path / "out.mp4", start=2.5, duration=0.6, side_by_side=True)
+    result = mesh.animate(
+        portrait, driver, tmp_path / "out.mp4", start=2.5, duration=0.6, side_by_side=True
+    )
     played = clips.read(result.output)
     assert played.times == [Fraction(n, 10) for n in range(6)]
     assert played.beep_at == pytest.approx(given.beep_at - given.times[0] - 2.5, abs=0.004)
@@ -123,9 +129,13 @@ def test_a_still_drives_a_whole_source_video(animator, turning, gaping, tmp_path
 
 
 @pytest.mark.parametrize("name", ["d.mp4", "d.mkv", "d.avi"])
-def test_a_truncated_clip_is_reported_with_how_far_it_was_read(mesh, portrait, turning, tmp_path, caplog, name):
+def test_a_truncated_clip_is_reported_with_how_far_it_was_read(
+    mesh, portrait, turning, tmp_path, caplog, name
+):
     settings = {"options": {"movflags": "+faststart"}} if name == "d.mp4" else {}
-    driver = clips.write(tmp_path / name, turning * 2, 10, codec="mpeg4", sound=("mp2", 44100, "mono"), **settings)
+    driver = clips.write(
+        tmp_path / name, turning * 2, 10, codec="mpeg4", sound=("mp2", 44100, "mono"), **settings
+    )
     assert mesh.animate(portrait, driver, tmp_path / "whole.mp4", max_size=200).cut_short_at is None
     driver.write_bytes(driver.read_bytes()[: driver.stat().st_size // 2])
     result = mesh.animate(portrait, driver, tmp_path / "out.mp4", max_size=200)

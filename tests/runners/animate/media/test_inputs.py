@@ -44,7 +44,7 @@ def image(path):
         ("palette.gif", Image.fromarray(RGB), RGB, 4),
         ("opaque.png", Image.fromarray(RGB).convert("RGBA"), RGB, 0),
         ("plain.bmp", Image.fromarray(RGB), RGB, 0),
-        ("lossy.webp", Image.fromarray(RGB), RGB, 8),
+        ("lossy.webp", Image.fromarray(GREY), GREY, 4),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -62,6 +62,7 @@ def test_sixteen_bit_colour(tmp_path, name):
 
 def test_a_colour_profile_is_applied(tmp_path):
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    profile = profile.replace("sRGB".encode("utf-16-be"), "Swap".encode("utf-16-be"))
     red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
     profile[red], profile[blue] = b"br"  # a profile whose red and blue are swapped
     Image.fromarray(RGB).save(tmp_path / "s.png", icc_profile=bytes(profile))
@@ -112,12 +113,12 @@ def test_wide_pixels_are_made_square(tmp_path):
 def test_joined_recordings_of_two_sizes_play_on(tmp_path):
     parts = [
         clips.write(tmp_path / f"{n}.ts", [frame] * 20, 10).read_bytes()
-        for n, frame in enumerate((RGB, RGB[:, :32].copy()))
+        for n, frame in enumerate((GREY.copy(), GREY[:, :32].copy()))
     ]
     (tmp_path / "d.ts").write_bytes(b"".join(parts))
     read = frames(tmp_path / "d.ts")
     assert [frame.time for frame in read] == [Fraction(n, 10) for n in range(40)]
-    assert clips.distance(read[-1].image[:, 16:48], RGB[:, :32]) < 8
+    assert clips.distance(read[-1].image[:, 16:48], GREY[:, :32]) < 3
 
 
 @pytest.mark.parametrize(("transfer", "white"), [(16, 0.58), (18, 0.75)])
@@ -128,23 +129,27 @@ def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, white):
         video.colorspace, video.color_primaries, video.color_trc = 9, 9, transfer
 
     grey = np.full((64, 64, 3), round(255 * white), np.uint8)
-    clip = clips.write(tmp_path / "d.mov", [grey], codec="libx265", pixels="yuv420p10le", prepare=tag)
+    clip = clips.write(
+        tmp_path / "d.mkv", [grey], codec="libx265", pixels="yuv420p10le", prepare=tag
+    )
     assert image(clip).min() > 200
 
 
 @pytest.mark.parametrize("name", ["d.gif", "d.webp", "d.png"])
 def test_animated_pictures_are_clips(tmp_path, name):
-    pages = [Image.fromarray(np.roll(RGB, 9 * n, axis=1)) for n in range(3)]
+    pages = [Image.fromarray(np.roll(GREY, 9 * n, axis=1)) for n in range(3)]
     pages[0].save(tmp_path / name, save_all=True, append_images=pages[1:], duration=[50, 200, 70])
     read = frames(tmp_path / name)
     assert [(f.time * 1000, f.duration * 1000) for f in read] == [(0, 50), (50, 200), (250, 70)]
-    assert clips.distance(read[2].image, np.array(pages[2])) < 9
+    assert clips.distance(read[2].image, np.array(pages[2])) < 4
 
 
 def test_heic_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     (tmp_path / "IMG.jpg").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(99))
-    with pytest.raises(InputError, match=r"IMG\.jpg: is a HEIC picture; run `pip install pillow-heif`"):
+    with pytest.raises(
+        InputError, match=r"IMG\.jpg: is a HEIC picture; run `pip install pillow-heif`"
+    ):
         image(tmp_path / "IMG.jpg")
 
 
@@ -170,7 +175,11 @@ def test_what_is_no_footage_is_named(tmp_path):
         "notes.txt": (b"hello\n" * 200, "is not a picture or a video"),
         "page.mp4": (b"<html>Not found</html>", "is not a picture or a video"),
         "half.jpg": ((tmp_path / "whole.jpg").read_bytes()[:900], "damaged or cut short"),
-        "voice.wav": (b"RIFF$\1\0\0WAVEfmt \20\0\0\0\1\0\1\0@\37\0\0@\37\0\0\1\0\10\0data\0\1\0\0" + bytes(256), "only sound"),
+        "voice.wav": (
+            b"RIFF$\1\0\0WAVEfmt \20\0\0\0\1\0\1\0@\37\0\0@\37\0\0\1\0\10\0data\0\1\0\0"
+            + bytes(256),
+            "only sound",
+        ),
     }
     for name, (data, cause) in contents.items():
         (tmp_path / name).write_bytes(data)
@@ -185,7 +194,9 @@ def test_neither_an_address_nor_a_playlist_reaches_the_network(tmp_path):
     with Server() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         server.files["/d.ts"] = clips.write(tmp_path / "d.ts", [RGB]).read_bytes()
-        playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{server.url}/d.ts\n#EXT-X-ENDLIST\n"
+        playlist = (
+            f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{server.url}/d.ts\n#EXT-X-ENDLIST\n"
+        )
         (tmp_path / "d.m3u8").write_text(playlist)
         for given in (f"{server.url}/d.ts", tmp_path / "d.m3u8"):
             with pytest.raises(InputError):
