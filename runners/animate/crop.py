@@ -109,6 +109,13 @@ def whole(shape: Sequence[int]) -> Matrix:
     return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
 
 
+def widened(matrix: Matrix, factor: float) -> Matrix:
+    """The crop with the same centre and `factor` times the side."""
+    if factor == 1:
+        return matrix
+    return (matrix - [0, 0, CROP / 2]) / factor + [0, 0, CROP / 2]
+
+
 def cut(image: Image, matrix: Matrix, pixels: int = CROP) -> Image:
     """The crop, black where it leaves the picture."""
     if is_whole(image, matrix):

@@ -90,6 +90,8 @@ class Engine(Protocol):
     """It works from landmarks, so neither a ready crop nor a bare box is enough."""
     reads_crop: bool
     """It measures motion in the driver's crop, whose box must be steady over each shot."""
+    reach: float
+    """The square that it is given, and may change, has this many times the side of the crop."""
     layout: Mapping[str, tuple[str, tuple[int, ...]]]
     """The type and shape of each array that a motion may hold."""
 

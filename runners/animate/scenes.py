@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._common.errors import UsageError
-from .crop import Framing, bounds, cut, limited_size, uncut, whole
+from .crop import Framing, bounds, cut, limited_size, uncut, whole, widened
 from .engine import CROP, Engine, Image, Matrix, Portrait, Target, View
 from .faces import Cast, Sighting
 from .media.frame import Frame, Timeline, flatten
@@ -29,6 +29,8 @@ class Scene:
     crops: list[Matrix]
     """An absent face keeps its last crop."""
     restarted: list[bool]
+    reach: float = 1.0
+    """An engine may draw on this many times a crop's side."""
 
     @cached_property
     def source_crops(self) -> list[Image]:
@@ -47,7 +49,7 @@ class Scene:
             else:
                 own = source.copy()
                 drawn.append(portrait.draw(target, own))
-                area = bounds(self.crops[index], source.shape)
+                area = bounds(widened(self.crops[index], self.reach), source.shape)
                 change = cv2.subtract(own[area], source[area], dtype=cv2.CV_32F) * weight
                 result[area] = cv2.add(result[area], change, dtype=cv2.CV_8U)
         return result, drawn
@@ -55,13 +57,14 @@ class Scene:
     @cached_property
     def _weights(self) -> list[NDArray[np.float32] | None]:
         """Where crops overlap, each pixel goes mostly to the face that it lies deepest in."""
-        present = [m for m, portrait in zip(self.crops, self.portraits, strict=True) if portrait]
+        regions = [widened(matrix, self.reach) for matrix in self.crops]
+        present = [m for m, portrait in zip(regions, self.portraits, strict=True) if portrait]
         if len(present) < 2:
             return [None] * len(self.crops)
         ramp = 1 - np.abs(np.linspace(-0.99, 0.99, CROP, dtype=np.float32))
         depth = np.sqrt(np.outer(ramp, ramp)) ** _SEAM_SHARPNESS
         weights: list[NDArray[np.float32] | None] = []
-        for matrix in self.crops:
+        for matrix in regions:
             area = bounds(matrix, self.frame.image.shape)
             total = sum(uncut(depth, other, area) for other in present)
             weights.append((uncut(depth, matrix, area) / np.maximum(total, 1e-30))[..., None])
@@ -81,6 +84,7 @@ class Stager:
         self._engine, self._options, self._timeline = engine, options, timeline
         self._finder = finder
         self._framing = Framing(options.crop_scale, options.crop_x, options.crop_y)
+        self._reach = engine.reach if options.crop else 1.0
         self._cast: Cast | None = None
         self._channels = 0
         self._last: dict[int, tuple[Matrix, Portrait]] = {}
@@ -99,6 +103,7 @@ class Stager:
             portraits,
             [self._last.get(i, (whole(image.shape),))[0] for i in range(len(sightings))],
             [bool(s and s.restarted and not self._timeline.still) for s in sightings],
+            self._reach,
         )
 
     def check_found(self) -> None:
@@ -140,7 +145,13 @@ class Stager:
             matrix = (square if self._options.crop_rotation else square.upright()).matrix()
         if any(part.stop - part.start < 2 for part in bounds(matrix, image.shape)):
             raise UsageError(f"{self._timeline.name}: the crop lies outside the picture")
-        view = View(image, sighting.face, matrix, float(frame.time), sighting.restarted)
+        view = View(
+            image,
+            sighting.face,
+            widened(matrix, self._reach),
+            float(frame.time),
+            sighting.restarted,
+        )
         previous = self._last[index][1] if index in self._last else None
         video = not self._timeline.still
         portrait = self._engine.prepare(view, self._options, video=video, previous=previous)

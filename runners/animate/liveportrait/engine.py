@@ -22,6 +22,7 @@ class LivePortraitEngine:
     name = "liveportrait"
     needs_face = False
     reads_crop = True
+    reach = 1.0
 
     def __init__(self, networks: Networks, device: str, *, animal: bool = False) -> None:
         self.layout: Mapping[str, tuple[str, tuple[int, ...]]] = LAYOUT
