@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..._common.errors import ModelError, UsageError
 from ..._common.progress import Monitor
+from ...ops.device import open_device
 from .engine import Engine
 from .liveportrait.engine import LivePortraitEngine
 from .liveportrait.networks import Networks
@@ -32,7 +33,7 @@ class Backend:
             raise UsageError(f"the mesh engine can't honour {option}; use --engine liveportrait")
         if weights is not None and not Path(weights).expanduser().is_dir():
             raise ModelError(f"{weights}: the weights folder does not exist")
-        self.device = "cpu" if device == "auto" else device
+        self.device = open_device("cpu" if (engine, device) == ("mesh", "auto") else device).name
         self.name, self.animal, self._weights = engine, animal, weights
         self._notice = ""
         if engine == "auto":

@@ -134,10 +134,11 @@ class FootageDriver:
         self._calmest: dict[tuple[int, int], tuple[float, Fraction, Face]] = {}
 
     def survey(self, span: Span, monitor: Monitor) -> None:
-        """Find each shot's mean crop and most neutral frame."""
+        """Find each shot's mean crop and most neutral frame, and fail early without a face."""
         reference = self._options.reference
         crops = self._engine.reads_crop and self._options.crop
-        if self._footage.still or not self._footage.repeatable or (reference is None and not crops):
+        wanted = crops or reference is not None or self._footage.still
+        if not (wanted and self._footage.repeatable):
             return
         watcher, total = self._watcher(quiet=True), self._footage.count(span)
         means: dict[tuple[int, int], MeanSquare] = defaultdict(MeanSquare)
@@ -187,8 +188,6 @@ class FootageDriver:
                 seen = True
                 with self._watch.stage("track"):
                     cue = watcher.see(frame)
-                if self._footage.still:
-                    watcher.cast.check_found()
                 yield cue
         if seen:
             watcher.cast.check_found()

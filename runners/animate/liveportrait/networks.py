@@ -110,7 +110,12 @@ class Networks:
 
     def _start(self, name: str, path: Path) -> Session:
         # The small networks take microseconds, less than a trip to a GPU or a thread.
-        return Session(path, threads=1) if name in _SMALL else Session(path, self._device)
+        if name in _SMALL:
+            return Session(path, threads=1)
+        session = Session(path, self._device)
+        if name != LANDMARKS:  # the only one whose shapes may be dynamic
+            session._prepare()
+        return session
 
 
 def network_input(view: View) -> Image:

@@ -102,7 +102,8 @@ def read(path, layout="rgb24"):
     with av.open(path) as container:
         if container.streams.audio:
             played.sound_codec = container.streams.audio[0].codec_context.codec.canonical_name
-            for run in container.decode(audio=0):
+            to_float = av.AudioResampler("fltp")
+            for run in (r for coded in container.decode(audio=0) for r in to_float.resample(coded)):
                 loud = np.flatnonzero(np.abs(run.to_ndarray()[0]) > 0.1)
                 if played.beep_at is None and len(loud):
                     played.beep_at = run.time + loud[0] / run.rate
