@@ -42,7 +42,7 @@ def animate(
     driving: Annotated[
         str | None,
         typer.Argument(
-            metavar="[DRIVING]",
+            metavar="DRIVING",
             help="A video, a picture, a motion file, camera:N, or - for a pipe. "
             "Leave it out to set the pose by hand.",
         ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -20,7 +21,7 @@ EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL
 LOCAL_ONLY = {"protocol_whitelist": "file"}
 """A playlist that poses as a clip must not reach the network."""
 
-_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_PQ, _HLG = _HDR_TRANSFERS = 16, 18
 _YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
 
 
@@ -112,7 +113,8 @@ class Decoder:
         check_size(picture.width, picture.height, self._name)
         alpha = self._exact and any(part.is_alpha for part in picture.format.components)
         settings: dict[str, Any] = {"interpolation": EXACT} if self._exact else {}
-        if picture.color_trc in _HDR_TRANSFERS:
+        # Proper tone mapping takes seconds to set up. A face can be measured in HLG as it is.
+        if self._exact and picture.color_trc in _HDR_TRANSFERS:
             settings |= {"dst_color_trc": 1, "dst_color_primaries": 1}
         aspect = self.stream.sample_aspect_ratio
         width = round(picture.width * aspect) if aspect and 0.2 < aspect < 5 else picture.width
@@ -128,6 +130,8 @@ class Decoder:
         except av.FFmpegError as error:
             raise InputError(f"{self._name}: its colours can't be converted: {error}") from error
         image = _upright(np.asarray(rgb.to_ndarray(), np.uint8), picture)
+        if picture.color_trc == _PQ and not self._exact:
+            image = np.asarray(cv2.LUT(image, _pq_to_sdr()), np.uint8)
         self._size = self._size or image.shape[:2]
         return _fitted(image, *self._size)
 
@@ -141,6 +145,14 @@ def colour_of(picture: Any) -> Colour:
     return Colour(
         picture.colorspace, picture.color_range, picture.color_primaries, picture.color_trc
     )
+
+
+@functools.cache
+def _pq_to_sdr() -> Image:
+    """SMPTE ST 2084's curve, with highlights above paper white (203 nits) rolled off."""
+    power = np.linspace(0, 1, 256) ** (32 / 2523)
+    nits = 1e4 * (np.maximum(128 * power - 107, 0) / (2413 - 2392 * power)) ** (8192 / 1305)
+    return np.rint(255 * np.tanh(nits / 203) ** (1 / 2.4)).astype(np.uint8)
 
 
 def _upright(image: Image, picture: Any) -> Image:

@@ -1,8 +1,12 @@
+import copy
+
 import pytest
 
 from tests.liveportrait.toys import write_toys
+from voxwarp._common.progress import Monitor
 from voxwarp.models import liveportrait
 from voxwarp.runners import Animator
+from voxwarp.runners.animate.mesh import backdrop
 
 from . import clips
 
@@ -28,9 +32,29 @@ def toys(toy_graphs, monkeypatch):
     return asked
 
 
-@pytest.fixture(scope="session")
+def remembered(function):
+    """For a function of a picture, whose other arguments follow from it or are slices."""
+    known = {}
+
+    def call(image, *rest):
+        key = hash(image.tobytes()), repr([value for value in rest if isinstance(value, tuple)])
+        if key not in known:
+            known[key] = function(image, *rest)
+        return copy.deepcopy(known[key])
+
+    return call
+
+
+@pytest.fixture(scope="package")
 def animators():
-    return {name: Animator(name, device="cpu") for name in ("mesh", "liveportrait")}
+    """The same few pictures are used throughout, so their slow first steps are done once."""
+    animators = {name: Animator(name, device="cpu") for name in ("mesh", "liveportrait")}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backdrop, "split", remembered(backdrop.split))
+        for animator in animators.values():
+            finder = animator._backend.finder(True, Monitor())
+            finder.find = remembered(finder.find)
+        yield animators
 
 
 @pytest.fixture(params=["mesh", "liveportrait"])

@@ -23,8 +23,8 @@ RGB = seeded_image(1, 0, 48, 64)
 GREY = RGB[..., [1, 1, 1]]
 
 
-def frames(path):
-    return list(open_footage(path, "source", Fraction(25), exact=True).frames(Span()))
+def frames(path, exact=True):
+    return list(open_footage(path, "source", Fraction(25), exact=exact).frames(Span()))
 
 
 def image(path):
@@ -121,8 +121,8 @@ def test_joined_recordings_of_two_sizes_play_on(tmp_path):
     assert clips.distance(read[-1].image[:, 16:48], GREY[:, :32]) < 3
 
 
-@pytest.mark.parametrize(("transfer", "white"), [(16, 0.58), (18, 0.75)])
-def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, white):
+@pytest.mark.parametrize(("transfer", "white", "exact"), [(16, 0.58, False), (18, 0.75, True)])
+def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, white, exact):
     """`white` is the signal level of paper white, which would look grey if shown as it is."""
 
     def tag(video):
@@ -132,7 +132,7 @@ def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, white):
     clip = clips.write(
         tmp_path / "d.mkv", [grey], codec="libx265", pixels="yuv420p10le", prepare=tag
     )
-    assert image(clip).min() > 200
+    assert 200 < frames(clip, exact)[0].image.mean() < 250
 
 
 @pytest.mark.parametrize("name", ["d.gif", "d.webp", "d.png"])
