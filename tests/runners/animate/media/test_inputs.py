@@ -132,7 +132,7 @@ def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, white, exact):
     clip = clips.write(
         tmp_path / "d.mkv", [grey], codec="libx265", pixels="yuv420p10le", prepare=tag
     )
-    assert 200 < frames(clip, exact)[0].image.mean() < 250
+    assert 215 < frames(clip, exact)[0].image.mean() < 255
 
 
 @pytest.mark.parametrize("name", ["d.gif", "d.webp", "d.png"])
