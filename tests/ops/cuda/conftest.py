@@ -41,12 +41,8 @@ def host_gpu(executor, monkeypatch):
 
 @pytest.fixture
 def gpu(request):
-    if not request.config.getoption("--gpu"):
-        gpu = request.getfixturevalue("host_gpu")
-    else:
-        gpu = gpu_module.open_gpu(0)
-    with gpu.active():
-        yield gpu
+    real = request.config.getoption("--gpu")
+    return gpu_module.open_gpu(0) if real else request.getfixturevalue("host_gpu")
 
 
 @pytest.fixture(scope="session")

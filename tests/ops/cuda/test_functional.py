@@ -106,5 +106,5 @@ def test_the_stand_in_promises_nothing_that_cupy_lacks(host_gpu):
         (fake.get_default_memory_pool(), cupy.cuda.MemoryPool),
         (fake.ndarray, cupy.ndarray),
     ]:
-        names = {name for name in dir(ours) if name[0] != "_"} - own - {"log", "queue"}
+        names = {name for name in dir(ours) if name[0] != "_"} - own - {"log", "queue", "downloads"}
         assert names <= set(dir(theirs))

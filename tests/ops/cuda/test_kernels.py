@@ -6,7 +6,8 @@ from voxwarp.ops.cuda import launch, sources
 
 @pytest.mark.parametrize("name", CHECKS)
 def test_kernel(gpu, name):
-    CHECKS[name](gpu)
+    with gpu.active():
+        CHECKS[name](gpu)
 
 
 def test_every_variant_is_checked_and_loops_when_the_grid_is_capped(host_gpu, monkeypatch):

@@ -86,6 +86,7 @@ class ndarray:
 
     def get(self):
         self._cupy.log("download")
+        self._cupy.downloads.append(self.nbytes)
         return self.values.copy()
 
     def fill(self, value):
@@ -105,7 +106,7 @@ class HostCupy:
     def __init__(self, executor=None, rubbish=True):
         self.executor, self.total, self.used = executor, 1 << 34, 0
         self._rubbish = rubbish
-        self.events = []
+        self.events, self.downloads = [], []
         self.local = threading.local()
         self.recording = None
         self._handles = itertools.count(0x5000, 0x100)
