@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._common.errors import ModelError
 from ...ops import Session
+from ...ops.device import open_device
 from .fields import Floats
 
 _SMALL = 1 << 27  # bytes that an idle session may keep
@@ -17,23 +18,21 @@ _SMALL = 1 << 27  # bytes that an idle session may keep
 
 class Sessions:
     def __init__(self, device: str) -> None:
-        self.device = device
+        self.device = open_device(device).name
         self._open: dict[Path, Session] = {}
         self._held: dict[Path, int] = {}
+        self._planned: dict[tuple[Path, tuple[int, ...]], int] = {}
 
     def __getitem__(self, graph: Path) -> Session:
         if graph not in self._open:
             session = Session(graph, self.device)
-            if not hasattr(session, "release"):  # SHIM
-                session.release = lambda: None
-                session.planned_bytes = lambda shapes: 0
             shapes = [spec.shape for spec in session.inputs]
             if len(shapes) != 1 or (shapes[0] is not None and len(shapes[0]) != 5):
                 raise ModelError(
                     f"{graph}: must have one input of shape (1, channels, depth, height, width), "
                     f"not {', '.join(map(str, shapes)) or 'none'}"
                 )
-            self._open[graph], self.device = session, session.device
+            self._open[graph] = session
         return self._open[graph]
 
     def run(self, graph: Path, x: Floats) -> Floats:
@@ -43,7 +42,7 @@ class Sessions:
             self._open[other].release()
             del self._held[other]
         spec = session.inputs[0]
-        self._held[graph] = session.planned_bytes({spec.name: x.shape})
+        self._held[graph] = self._planned_bytes(graph, x.shape)
         outputs = session.run({spec.name: x.astype(spec.dtype, copy=False)})
         return outputs[session.outputs[0].name].astype(np.float32, copy=False)
 
@@ -52,8 +51,19 @@ class Sessions:
         return self.run(graph, np.zeros(shape, np.float32)).shape[1]
 
     def bytes_for(self, graphs: Sequence[Path], shape: Sequence[int], outputs: int) -> int:
-        """The most that running `graphs` in turn takes, with what idle sessions keep."""
-        sizes = [self[g].planned_bytes({self[g].inputs[0].name: tuple(shape)}) for g in graphs]
-        idle = [size for g, size in self._held.items() if g not in graphs]
+        """The most host memory that running `graphs` in turn takes, with what idle ones keep."""
+        result = 4 * outputs * math.prod(shape[2:])
+        if self.device != "cpu":
+            return result
+        sizes = [self._planned_bytes(graph, shape) for graph in graphs]
+        idle = [size for graph, size in self._held.items() if graph not in graphs]
         kept = sum(size for size in (*idle, *sorted(sizes)[:-1]) if size <= _SMALL)
-        return max(sizes) + kept + 4 * outputs * math.prod(shape[2:])
+        return max(*sizes, result) + kept
+
+    def _planned_bytes(self, graph: Path, shape: Sequence[int]) -> int:
+        key, session = (graph, tuple(shape)), self[graph]
+        if key not in self._planned:
+            planned = session._planned_bytes({session.inputs[0].name: shape})
+            # A graph left wholly to ONNX Runtime has no convolutions to speak of.
+            self._planned[key] = planned or 32 * math.prod(shape)
+        return self._planned[key]

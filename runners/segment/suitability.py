@@ -49,7 +49,8 @@ def _looks_like_hounsfield(values: np.typing.NDArray[np.float32]) -> bool:
     air, fat = np.mean(inside < -750), np.mean((dense > -160) & (dense < -40))
     # Without air, a narrow peak of muscle tells a crop of CT from noise around zero.
     muscle, gap = (np.mean(np.abs(dense - centre) < 25) for centre in (45, -15))
-    return bool(air > 0.002 or (fat > 0.02 and muscle > 1.3 * gap))
+    no_background = np.mean(values == values.min()) < 0.01
+    return bool(air > 0.002 or (fat > 0.02 and muscle > max(0.2, 1.5 * gap) and no_background))
 
 
 def scan_warnings(scan: Scan, seen: Impression, model: Model) -> Iterator[str]:

@@ -43,7 +43,11 @@ def read_series(path: Path, limits: Limits, series: str | None) -> Scan:
             unread.append(file.name)
     if not slices:
         raise InputError(f"{name}: holds no readable DICOM images")
-    slices, affine = _stack(name, _choose(name, slices, series))
+    note = f"{len(unread)} DICOM files can't be read, such as {unread[0]}" if unread else ""
+    try:
+        slices, affine = _stack(name, _choose(name, slices, series))
+    except InputError as error:
+        raise InputError(f"{error} ({note})" if unread else str(error)) from None
     shape = (*slices[0].shape[:2], sum(item.shape[2] for item in slices), *slices[0].shape[3:])
     dtype = np.result_type(*{item.dtype for item in slices})
     dtype = np.dtype(np.float32) if dtype.kind == "f" else dtype
@@ -62,7 +66,7 @@ def read_series(path: Path, limits: Limits, series: str | None) -> Scan:
     scan = make_scan(name, array, LPS @ affine)
     scan.modality = {"CT": "ct", "MR": "mr"}.get(slices[0].tags[_MODALITY])
     if unread:
-        scan.warnings.append(f"left out {len(unread)} unreadable DICOM files, such as {unread[0]}")
+        scan.warnings.append(f"{note}; they are left out")
     if not slices[0].tags[_ORIENTATION] and len(slices) > 1:
         scan.warnings.append("its slices have no orientation; axial LPS is assumed")
     return scan

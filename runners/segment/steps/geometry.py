@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -95,9 +95,11 @@ class AxisChange:
 
     def forward(self, order: Interpolation) -> Taps:
         position = self._positions(self.new, self.offset, self.step)
-        taps = Taps.interpolating(position, self.old, order)
-        # FreeSurfer's resampler leaves zero before the first voxel's centre.
-        return taps.zeroed(position < -1e-4) if self.align == "middle" else taps
+        if self.align != "middle":
+            return Taps.interpolating(position, self.old, order)
+        # FreeSurfer's resampler works in float32, and leaves zero before the first voxel's centre.
+        rounded = np.float32(self.offset) + np.float32(self.step) * np.arange(self.new, dtype="f4")
+        return Taps.interpolating(rounded.astype("f8"), self.old, order).zeroed(position < -1e-4)
 
     def backward(self, order: Order) -> Span:
         if self.align in ("edges", "corners"):
@@ -170,7 +172,9 @@ class Resample:
         channels: list[Field] = [Mapped(channel, taps) for channel in frame.channels]
         if self.whole_numbers:
             channels = [Pointwise(_truncated, channel) for channel in channels]
-        return regrid(frame, changes, channels, [self.back] * 3).resampled()
+        # Rounding the voxel count leaves the true spacing a little off; later steps go by this.
+        moved = regrid(frame, changes, channels, [self.back] * 3)
+        return replace(moved, spacing=_per_axis(self.spacing)).resampled()
 
     def _taps(self, change: AxisChange) -> Taps:
         taps, sigma = change.forward(self.order), self.blur * change.factor
@@ -180,7 +184,7 @@ class Resample:
 
 
 def _truncated(values: Floats) -> Floats:
-    values *= np.float32(1 + 4e-7)  # a whole number that interpolation left a little short stays
+    values *= np.float32(1 + 2e-6)  # a whole number that interpolation left a little short stays
     return np.trunc(values, out=values)
 
 

@@ -1,0 +1,65 @@
+"""Against the reference programs' recorded answers; see record.py."""
+
+import numpy as np
+import pytest
+
+from voxwarp.runners import Segmenter
+
+from . import cases, seeded
+
+SPARSE = (slice(2, None, 5),) * 3
+
+
+def check(result, name, classes):
+    with np.load(cases.ANSWERS / f"{name}.npz") as file:
+        answer = dict(file)
+    shares = np.bincount(answer["labels"].ravel()) / answer["labels"].size
+    assert (shares > 0.005).sum() >= classes
+    print(name, np.mean(result.labels == answer["labels"]))
+    assert np.mean(result.labels == answer["labels"]) >= 0.999
+    return answer
+
+
+@pytest.mark.parametrize("name", cases.NNUNET)
+def test_nnunet(name, tmp_path):
+    arguments, scan = cases.NNUNET[name]
+    folder = seeded.nnunet_folder(tmp_path / "results", **arguments)
+    result = Segmenter(folder, probabilities=True).segment(scan())
+    answer = check(result, f"nnunet-{name}", classes=3)
+    if "probabilities" in answer:
+        error = np.abs(result.probabilities.get_fdata()[SPARSE] - answer["probabilities"])
+        assert np.percentile(error, 99) < 0.01
+
+
+@pytest.mark.parametrize("model", cases.TOTALSEG)
+def test_totalsegmentator(model, tmp_path):
+    seeded.totalseg_weights(tmp_path, model)
+    result = Segmenter(model, weights=tmp_path).segment(cases.TOTALSEG[model]())
+    answer = check(result, model, classes=8)
+    assert result.names == dict(enumerate(answer["names"], 1))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("blend", ["gaussian", "constant"])
+def test_monai_sliding_window_on_an_exported_module(blend, tmp_path):
+    import torch
+
+    window = torch.zeros(1, 1, 24, 16, 48)
+    torch.onnx.export(seeded.small_module(), (window,), tmp_path / "unet.onnx", dynamo=False)
+    (tmp_path / "model.toml").write_text(cases.MONAI_TOML.format(blend=blend))
+    check(Segmenter(tmp_path).segment(cases.monai_scan()), f"monai-{blend}", classes=4)
+
+
+@pytest.mark.parametrize("name", cases.SYNTH)
+def test_synthstrip(name, tmp_path):
+    seeded.synthstrip_file(tmp_path / "synthstrip.1.pt")
+    result = Segmenter("synthstrip", weights=tmp_path).segment(cases.SYNTH[name]())
+    check(result, f"synthstrip-{name}", classes=2)
+
+
+@pytest.mark.parametrize("name", cases.SYNTH)
+def test_synthseg_on_its_own_grid(name, tmp_path):
+    seeded.synthseg_file(tmp_path / "synthseg_1.0.h5")
+    result = Segmenter("synthseg", weights=tmp_path, grid="model").segment(cases.SYNTH[name]())
+    answer = check(result, f"synthseg-{name}", classes=5)
+    np.testing.assert_allclose(result.affine, answer["affine"], atol=1e-4)
