@@ -15,14 +15,15 @@ from pathlib import Path
 from .animate_speed import MEDIA
 
 TARGET_SECONDS = 3
-# The command, with a line printed when the first frame is begun and when it is done.
+# The command, with a line printed when the warping network is ready for the first frame, with
+# the motion and appearance networks behind it, and another when that frame is done.
 CHILD = """
 import sys, time
 from voxwarp.runners.animate.liveportrait.networks import Networks
 from voxwarp.runners.cli import animate_main
 
 def frame(self, *arguments, real=Networks.frame):
-    self._session("warping_frame")
+    self._session("warping_frame")._prepare()
     print(time.time())
     image = real(self, *arguments)
     print(time.time())

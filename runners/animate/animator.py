@@ -46,7 +46,8 @@ class Animator:
 
     A picture is a path or a (height, width, 3) uint8 RGB array; a fourth channel is alpha. A video
     is a path, or any iterable of such arrays at `fps` frames a second. `options` are those of the
-    `animate` command, with underscores: `region="lips"`, `face=2`, `crop=False`.
+    `animate` command, with underscores: `region="lips"`, `face=2`, `crop=False`. `precision`
+    applies on a GPU only.
     """
 
     def __init__(
@@ -54,10 +55,11 @@ class Animator:
         engine: str = "auto",
         *,
         device: str = "auto",
+        precision: str = "fp16",
         weights: Name | None = None,
         animal: bool = False,
     ) -> None:
-        self._backend = Backend(engine, device, weights, animal)
+        self._backend = Backend(engine, device, precision, weights, animal)
 
     @property
     def engine(self) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..._common.errors import ModelError, UsageError
 from ..._common.progress import Monitor
-from ...ops.device import open_device
+from ...ops.device import PRECISIONS
+from ...ops.placement import resolve
 from .engine import Engine
 from .liveportrait.engine import LivePortraitEngine
 from .liveportrait.networks import Networks
@@ -24,18 +25,25 @@ _DRIVING_CROP = ("crop_driving", "driving_crop_scale", "driving_crop_x", "drivin
 
 class Backend:
     def __init__(
-        self, engine: str, device: str, weights: str | os.PathLike[str] | None, animal: bool
+        self,
+        engine: str,
+        device: str,
+        precision: str,
+        weights: str | os.PathLike[str] | None,
+        animal: bool,
     ) -> None:
         if engine not in ENGINES:
             raise UsageError(f"--engine is {engine!r}; it must be one of {', '.join(ENGINES)}")
+        if precision not in PRECISIONS:
+            raise UsageError(f"--precision is {precision!r}; it must be {' or '.join(PRECISIONS)}")
         if engine == "mesh" and (animal or device.startswith("cuda")):
             option = "--animal" if animal else f"--device {device}"
             raise UsageError(f"the mesh engine can't honour {option}; use --engine liveportrait")
         if weights is not None and not Path(weights).expanduser().is_dir():
             raise ModelError(f"{weights}: the weights folder does not exist")
-        self.device = open_device("cpu" if (engine, device) == ("mesh", "auto") else device).name
+        self.device = resolve("cpu" if (engine, device) == ("mesh", "auto") else device)
         self.name, self.animal, self._weights = engine, animal, weights
-        self._notice = ""
+        self._precision, self._notice = precision, ""
         if engine == "auto":
             self.name, self._notice = _choose(self.device, weights is not None, animal)
         elif engine == "liveportrait":
@@ -82,7 +90,7 @@ class Backend:
 
     def _create(self, monitor: Monitor) -> Engine:
         if self.name == "liveportrait":
-            networks = Networks(self._weights, self.device, self.animal)
+            networks = Networks(self._weights, self.device, self._precision, self.animal)
             return LivePortraitEngine(networks, self.device, animal=self.animal)
         from .mesh import MeshEngine
 

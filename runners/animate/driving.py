@@ -131,6 +131,7 @@ class FootageDriver:
         self._steady: dict[tuple[int, int], Square] = {}
         self._as_is: bool | None = None
         self._first: list[Face] = []
+        self._there_at_once = False
         self._calmest: dict[tuple[int, int], tuple[float, Fraction, Face]] = {}
 
     def survey(self, span: Span, monitor: Monitor) -> None:
@@ -140,7 +141,7 @@ class FootageDriver:
         wanted = crops or reference is not None or self._footage.still
         if not (wanted and self._footage.repeatable):
             return
-        watcher, total = self._watcher(quiet=True), self._footage.count(span)
+        watcher, total = self._watcher(), self._footage.count(span)
         means: dict[tuple[int, int], MeanSquare] = defaultdict(MeanSquare)
         done = 0
         with contextlib.closing(ahead(self._footage.frames(span))) as frames:
@@ -151,6 +152,7 @@ class FootageDriver:
                         means[index, sighting.shot].add(sighting.square(watcher.framing))
                     if sighting and sighting.face and reference == "auto":
                         self._rate(index, sighting.shot, sighting.face, frame.time)
+                self._there_at_once |= done == 1 and bool(watcher.cast.chosen)
                 known = watcher.as_is or (watcher.as_is is False and not crops)
                 if known and reference != "auto":
                     break
@@ -178,7 +180,9 @@ class FootageDriver:
         return chosen
 
     def cues(self, span: Span) -> Generator[Cue]:
-        watcher = self._watcher(steady=self._steady)
+        watcher = self._watcher(steady=self._steady, quiet=bool(self._first))
+        if self._there_at_once:
+            watcher.cast.resume(self._first)
         frames = self._footage.frames(span)
         if not self._footage.live:
             frames = ahead(self._watch.timed(frames, "decode"))

@@ -16,15 +16,19 @@ _POLL_SECONDS = 0.05
 
 
 def ahead(items: Generator[T], depth: int = 2) -> Generator[T]:
-    """The same items, made on another thread while the caller works, up to `depth` in advance."""
+    """The same items, made on another thread while the caller works, up to `depth` in advance.
+
+    The first item gets the cores to itself: the second is begun only when it is asked for.
+    """
     ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
-    stop = threading.Event()
+    stop, run_on = threading.Event(), threading.Event()
 
     def work() -> None:
         try:
             with contextlib.closing(items):
                 for item in items:
                     ready.put((item,))
+                    run_on.wait()
                     if stop.is_set():
                         break
         except BaseException as error:
@@ -39,8 +43,10 @@ def ahead(items: Generator[T], depth: int = 2) -> Generator[T]:
             if isinstance(entry, BaseException):
                 raise entry
             yield entry[0]
+            run_on.set()
     finally:
         stop.set()
+        run_on.set()
         while thread.is_alive():
             with contextlib.suppress(queue.Empty):
                 while True:

@@ -68,6 +68,7 @@ def animate(
         str | None, _option(metavar="DIR", help="Read the engine's weights from this folder.")
     ] = None,
     device: console.DeviceOption = "auto",
+    precision: console.PrecisionOption = "fp16",
     animal: Annotated[
         bool, _flag("--animal", "Use LivePortrait's model for cats and dogs. Needs --face L,T,R,B.")
     ] = False,
@@ -196,7 +197,9 @@ def animate(
         raise UsageError("-o - writes video to standard output: pipe it, and leave out --json")
 
     with console.progress(quiet) as progress:
-        animator = Animator(engine, device=device, weights=weights, animal=animal)
+        animator = Animator(
+            engine, device=device, precision=precision, weights=weights, animal=animal
+        )
         if driving is None:
             summary = _edit(animator, source, output, progress, pose | options)
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from ...._common.errors import ModelError
 from ...._common.progress import Monitor
 from ....models import liveportrait
-from ....ops import Session
+from ....ops import Session, placement
 from ..crop import Framing, Square, cut, is_whole, resize
 from ..engine import Image, Motion, View
 from ..media.frame import flatten
@@ -31,24 +30,25 @@ _LANDMARK_EYES, _LANDMARK_MOUTH = [0, 6, 12, 18, 24, 30, 36, 42], [48, 66]
 class Networks:
     """Threads may share it."""
 
-    def __init__(self, weights: liveportrait.Folder, device: str, animal: bool) -> None:
+    def __init__(
+        self, weights: liveportrait.Folder, device: str, precision: str, animal: bool
+    ) -> None:
         self._weights, self._device, self._animal = weights, device, animal
-        self._sessions: dict[str, Future[Session]] = {}
+        self._precision = precision
+        self._paths: dict[str, Path] = {}
+        self._sessions: dict[str, Session] = {}
         self._lock = threading.Lock()
 
     def load(self, names: Iterable[str], monitor: Monitor) -> None:
-        """Fetch and convert the weights. Sessions start in the background, in this order."""
+        """Fetch and convert the weights. A network's session starts when it is first run."""
         with self._lock:
-            wanted = [name for name in names if name not in self._sessions]
-            paths = {}
+            wanted = [name for name in names if name not in self._paths]
             if LANDMARKS in wanted:
-                paths[LANDMARKS] = liveportrait.landmark_graph(self._weights, monitor)
+                self._paths[LANDMARKS] = liveportrait.landmark_graph(self._weights, monitor)
             built = [name for name in wanted if name != LANDMARKS]
-            paths |= liveportrait.graphs(built, self._weights, animal=self._animal, monitor=monitor)
-            pool = ThreadPoolExecutor(1, "voxwarp-load")
-            for name, path in paths.items():
-                self._sessions[name] = pool.submit(self._start, name, path)
-            pool.shutdown(wait=False)
+            self._paths |= liveportrait.graphs(
+                built, self._weights, animal=self._animal, monitor=monitor
+            )
 
     def motion(self, view: View) -> Motion:
         heads = self._run("motion", image=_planes(network_input(view)))
@@ -57,7 +57,7 @@ class Networks:
     def source(self, view: View, keypoints: Floats) -> dict[str, Any]:
         """The warping network's inputs that do not depend on the driver."""
         known = {
-            **self._run("appearance", image=_planes(network_input(view))),
+            **self._run("appearance", image=placement.to_planes(network_input(view), self._device)),
             "source": _row(keypoints),
         }
         return known | self._run("warping_source", **known)
@@ -104,18 +104,18 @@ class Networks:
         return self._session(name).run(inputs)
 
     def _session(self, name: str) -> Session:
-        if name not in self._sessions:
-            self.load([name], Monitor())
-        return self._sessions[name].result()
+        with self._lock:
+            if name not in self._sessions:
+                self._sessions[name] = self._start(name, self._paths[name])
+            return self._sessions[name]
 
     def _start(self, name: str, path: Path) -> Session:
         # The small networks take microseconds, less than a trip to a GPU or a thread.
         if name in _SMALL:
             return Session(path, threads=1)
-        session = Session(path, self._device)
-        if name != LANDMARKS:  # the only one whose shapes may be dynamic
-            session._prepare()
-        return session
+        # Keypoints are worth their digits, and their networks are cheap.
+        precision = "fp32" if name in ("motion", LANDMARKS) else self._precision
+        return Session(path, self._device, precision=precision)
 
 
 def network_input(view: View) -> Image:
@@ -125,13 +125,15 @@ def network_input(view: View) -> Image:
 
 
 def _planes(image: Image) -> Any:
-    return np.ascontiguousarray(image.transpose(2, 0, 1)[None], np.float32) / np.float32(255)
+    return placement.to_planes(image, "cpu")
 
 
 def _pixels(planes: Any) -> Image:
     """Truncated, not rounded, as LivePortrait does."""
-    levels = (_finite(planes, "generator")[0] * np.float32(255)).astype(np.uint8)
-    return np.ascontiguousarray(levels.transpose(1, 2, 0))
+    pixels = placement.to_pixels(planes)
+    if pixels is None:
+        raise _not_finite("generator")
+    return pixels
 
 
 def _row(values: Floats) -> Floats:
@@ -140,8 +142,11 @@ def _row(values: Floats) -> Floats:
 
 def _finite(values: Floats, network: str) -> Floats:
     if not np.isfinite(values).all():
-        raise ModelError(
-            f"LivePortrait's {network} network gave values that are not finite; "
-            "check the weights, or try --device cpu"
-        )
+        raise _not_finite(network)
     return values
+
+
+def _not_finite(network: str) -> ModelError:
+    return ModelError(
+        f"LivePortrait's {network} network gave values that are not finite; check the weights"
+    )

@@ -1,5 +1,7 @@
 """Faces that are missing, several, far from neutral, or not human."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -142,7 +144,7 @@ def test_smoothing_calms_a_shaking_driver(animator, portrait, turning):
 
     def shake(**options):
         frames = list(animator.frames(portrait, driver, **options))
-        return np.mean([clips.distance(a, b) for a, b in zip(frames[2:], frames[3:], strict=False)])
+        return np.mean([clips.distance(a, b) for a, b in itertools.pairwise(frames[2:])])
 
     assert shake(smoothing=1e-4) < shake() / 3
 

@@ -1,7 +1,6 @@
 """An option means the same in both engines, or is refused by name."""
 
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -110,6 +109,6 @@ def test_what_the_mesh_engine_cant_honour_is_named(mesh, portrait, turning):
     [("cpu", None, "mesh"), ("cpu", ".", "liveportrait"), ("cuda:0", None, "liveportrait")],
 )
 def test_the_automatic_choice(monkeypatch, device, weights, engine):
-    monkeypatch.setattr(backend, "open_device", lambda _: SimpleNamespace(name=device))
+    monkeypatch.setattr(backend, "resolve", lambda _: device)
     animator = Animator(weights=weights)
     assert (animator.engine, animator.device) == (engine, device)

@@ -29,9 +29,12 @@ def test_phone_pictures_and_clips_are_turned_upright(animator, portrait, turning
     Image.fromarray(np.rot90(portrait)).save(tmp_path / "s.png", exif=exif)
     upright = [frame[:, 16:176] for frame in turning[:7:3]]
     driver = clips.write(
-        tmp_path / "d.mov", [np.rot90(frame).copy() for frame in upright], codec="png", pixels="rgb24",
+        tmp_path / "d.mov",
+        [np.rot90(frame).copy() for frame in upright],
+        codec="png",
+        pixels="rgb24",
         prepare=lambda video: video.set_display_rotation(-90),
-    )  # fmt: skip
+    )
     frames = list(animator.frames(tmp_path / "s.png", driver))
     np.testing.assert_array_equal(frames, list(animator.frames(portrait, upright, fps=30)))
 

@@ -65,7 +65,7 @@ class Recorded(Networks):
 @pytest.fixture(scope="module")
 def networks():
     with seeded_cache():
-        networks = Recorded(seeded_weights(), "cpu", animal=False)
+        networks = Recorded(seeded_weights(), "cpu", "fp32", animal=False)
         networks.load(["stitching", "eyes", "lips"], Monitor())
         yield networks
 
