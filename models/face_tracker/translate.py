@@ -129,14 +129,8 @@ class Translation:
         return self.graph.op("Pad", self.value(source), amounts[_CHANNELS_FIRST].T.ravel())
 
     def _prelu(self, op: Operator) -> str:
-        """a·x + (1-a)·relu(x), as convolutions: they stay in the runtime's blocked layout."""
-        x, slope = self.value(op.inputs[0]), self.network.constants[op.inputs[1]]
-        slope = slope.reshape(-1, 1, 1, 1)
-        parts = (
-            self.graph.op("Conv", source, weight, kernel_shape=[1, 1], group=len(slope))
-            for source, weight in ((x, slope), (self.graph.op("Relu", x), 1 - slope))
-        )
-        return self.graph.op("Add", *parts)
+        slope = self.network.constants[op.inputs[1]].reshape(-1, 1, 1)
+        return self.graph.op("PRelu", self.value(op.inputs[0]), slope)
 
     def _depth_to_space(self, op: Operator) -> str:
         source = self.value(op.inputs[0])

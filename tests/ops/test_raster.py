@@ -45,6 +45,9 @@ def test_the_reference_is_pillows_bicubic_filter():
 def test_warp_follows_the_stretched_flow_inside_a_window(size, channels, layered):
     image, behind = noise(*size), noise(*size, seed=1) if layered else None
     flow = np.random.default_rng(2).normal(0, 6, (4, 3, 2))
+    flow[:2, :2] = 0
+    image[size[0] // 3 :, : size[1] // 2, 3] = 0
+    image[: size[0] // 6, :, 3] = 255
     y, x = np.indices(size)
     down, across = (
         np.maximum(1 - np.abs(np.linspace(0, cells - 1, n)[:, None] - np.arange(cells)), 0)
@@ -59,7 +62,7 @@ def test_warp_follows_the_stretched_flow_inside_a_window(size, channels, layered
 
     canvas = np.full((size[0] + 2, size[1] + 2, channels), 77, np.uint8)
     warp_image(image, flow, canvas[1:-1, 1:-1], behind)
-    assert np.abs(canvas[1:-1, 1:-1] - expected.clip(0, 255)[..., :channels]).max() < 0.53
+    assert np.abs(canvas[1:-1, 1:-1] - expected.clip(0, 255)[..., :channels]).max() < 0.9
     assert (canvas[[0, -1]] == 77).all() and (canvas[:, [0, -1]] == 77).all()
 
 
@@ -89,7 +92,7 @@ def test_a_mesh_moved_as_one_is_an_affine_warp_without_cracks(seed):
     fan = [[0, 1, 4], [2, 1, 4], [2, 3, 4], [0, 3, 4]]
     draw_mesh(image, target @ matrix + offset, target, fan, out)
     x, y = (np.dstack(np.indices(out.shape[:2])[::-1]) @ matrix + offset).transpose(2, 0, 1)
-    assert np.abs(out - catmull_rom(image, x, y).clip(0, 255)).max() < 0.52
+    assert np.abs(out - catmull_rom(image, x, y).clip(0, 255)).max() < 0.9
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -38,7 +38,7 @@ class MeshEngine:
         return ["points"]
 
     def reader(self, options: Options) -> SteadyReader:
-        return SteadyReader()
+        return SteadyReader(self._finder.triangles)
 
     def prepare(
         self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
@@ -49,7 +49,7 @@ class MeshEngine:
             portrait.calibrate(view.image, view.face, self._finder)
             return portrait
         footage = previous.footage if isinstance(previous, MeshPortrait) else None
-        footage = footage or Footage(SteadyReader(), Head.of(view.face.points).eyes)
+        footage = footage or Footage(self.reader(options), Head.of(view.face.points).eyes)
         steady = replace(view, face=Face(footage.reader.read(view)["points"]))
         # The background is not kept apart: filled in anew for every frame, it would shimmer.
         return MeshPortrait(steady, options, self._topology, None, footage)

@@ -47,7 +47,7 @@ class Eye:
         self._gap = np.maximum(_lid(local(lower), across) - self._upper, 0)
         self._soft = max(1.0 / width, 0.025)
         brow = (local(upper[4]) - local(points[anatomy.BROWS[side]]).mean(axis=0))[1]
-        self._span = float(np.clip(0.6 * brow, 0.14, 0.3))
+        self._span = float(np.clip(0.5 * brow, 0.12, 0.24))
 
         iris = points[anatomy.IRISES[side]]
         radius = max(float(np.hypot(*(iris[1:] - iris[0]).T).mean()), 0.5)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -51,16 +52,16 @@ class Head:
     def points(self) -> Floats:
         return self.pivot + self.size * self.shape @ self.rotation.T
 
-    @property
+    @cached_property
     def angles(self) -> Floats:
         return rotation_angles(self.rotation)
 
-    @property
+    @cached_property
     def eye_widths(self) -> Floats:
         spans = np.diff(self.shape[_EYE_CORNERS], axis=1)[:, 0]
         return np.maximum(np.linalg.norm(spans, axis=1), 1e-3)
 
-    @property
+    @cached_property
     def eyes(self) -> Floats:
         """Each eye's gap over its width."""
         upper, lower = self.shape[_LIDS[..., 3:6], 1].mean(axis=2)

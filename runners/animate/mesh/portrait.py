@@ -80,7 +80,6 @@ class MeshPortrait:
         self._mouth = Mouth(self._layer, head)
         edges = _edges(view.crop, corner[:2])
         self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
-        self._gains = np.ones(3)
         self._outside = _outside(edges, picture, self._skin.border)
 
     def calibrate(self, source: Image, face: Face, finder: FaceFinder) -> None:
@@ -98,14 +97,15 @@ class MeshPortrait:
             if len(seen) == 2 and seen[1] > seen[0]:
                 asked = 2 * self._relief.limit(trial)[axis]
                 gain = _USUAL_RESPONSE[axis] * asked / (seen[1] - seen[0])
-                self._gains[axis] = np.clip(gain, 0.85, 1.25)
+                self._relief.gains[axis] = np.clip(gain, 0.85, 1.25)
 
     def aim(self, motion: Motion, reference: Motion | None) -> Target:
         return self._retargeter.aim(motion, reference)
 
     def edit(self, pose: Pose) -> Target:
         target = self._retargeter.edit(pose)
-        shown = self._relief.limit(target["turn"] * self._gains) / self._gains
+        gains = self._relief.gains
+        shown = self._relief.limit(target["turn"] * gains) / gains
         for name, asked, given in zip(("pitch", "yaw", "roll"), target["turn"], shown, strict=True):
             if abs(asked - given) > 2:
                 _log.warning(
@@ -123,7 +123,7 @@ class MeshPortrait:
             self._mouth.draw(ways, face)
         if self._outside is not None:
             cv2.copyTo(self._layer, self._outside, face)
-        flow = self._relief.flow(target["turn"] * self._gains, target["shift"])
+        flow = self._relief.flow(target["turn"], target["shift"])
         warp_image(face, flow, canvas[self._area], behind=self._behind)
 
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..engine import Motion, View
+from ..engine import Image, Motion, View
+from ..tracking import Face
 from . import anatomy
+from .alignment import Aligner
 from .curves import Floats
 from .head import Head
 
 _EYES = np.unique(np.concatenate([anatomy.UPPER_LIDS, anatomy.LOWER_LIDS, anatomy.IRISES], axis=1))
 _LIPS = np.unique(anatomy.UPPER_LIP + anatomy.LOWER_LIP)
 _SKIN = np.arange(anatomy.SKIN_POINTS)
+_PLACE_NOISE, _FACE_NOISE, _EYE_NOISE = 0.002, 0.0016, 0.0016
+"""In face sizes."""
 _SETTLE_SECONDS = 0.15
-_SHARP_PIXELS = 160
-"""The tracker jitters more on a face smaller than this."""
+_SHARP_PIXELS, _GRAIN_PIXELS = 400, 120
+"""The tracker jitters more on a face of fewer pixels than these, outright or a level of grain."""
 
 
 class _Steady:
@@ -41,7 +46,8 @@ class _Steady:
 class SteadyReader:
     """Filters the head's place, the eyes and the rest of the face apart from each other."""
 
-    def __init__(self) -> None:
+    def __init__(self, triangles: NDArray[np.int32]) -> None:
+        self._triangles = triangles
         self._first: Head | None = None
         self._time = 0.0
 
@@ -52,16 +58,28 @@ class SteadyReader:
         self._time = view.time
         if self._first is None or view.restarted:
             self._first = Head.of(points)
+            self._grain = _grain(view.image, view.face)
+            self._aligner = Aligner(view.image, view.face, self._triangles)
             self._place = _Steady(self._first.points, anatomy.RIGID)
             self._face = _Steady(self._first.shape, np.concatenate([_LIPS, _SKIN[::12]]))
             self._eyes = _Steady(self._first.shape[_EYES])
             return {"points": points}
 
-        head = self._first.moved_to(points)
-        noise = max(1, _SHARP_PIXELS / head.size) ** 0.7
+        head = self._first.moved_to(self._aligner.points(view.image, view.face))
+        noise = max(1, (_SHARP_PIXELS / head.size) ** 0.7, _GRAIN_PIXELS * self._grain / head.size)
         bare = Head(head.pivot, head.size, head.rotation, self._first.shape)
-        place = self._first.moved_to(self._place(bare.points, 0.005 * noise * head.size, seconds))
-        shape = self._face(head.shape, 0.003 * noise, seconds).copy()
-        shape[_EYES] = self._eyes(head.shape[_EYES], 0.002 * noise, seconds)
+        place = self._first.moved_to(
+            self._place(bare.points, _PLACE_NOISE * noise * head.size, seconds)
+        )
+        shape = self._face(head.shape, _FACE_NOISE * noise, seconds).copy()
+        shape[_EYES] = self._eyes(head.shape[_EYES], _EYE_NOISE * noise, seconds)
         steady = Head(place.pivot, place.size, place.rotation, shape)
         return {"points": steady.points.astype(np.float32)}
+
+
+def _grain(image: Image, face: Face) -> float:
+    """The standard deviation of the face's noise, in grey levels, from its finest detail."""
+    left, top, right, bottom = np.maximum(face.box, 0).astype(int)
+    grey = image[top:bottom, left:right, :3].mean(axis=2, dtype=np.float32)
+    finest = np.diff(np.diff(grey, 2, axis=0), 2, axis=1)
+    return float(np.median(np.abs(finest))) / (6 * 0.6745) if finest.size else 0.0

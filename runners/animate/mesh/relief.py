@@ -17,7 +17,7 @@ from .head import Head
 from .topology import strip
 
 _CELLS = 104
-_SLICES = 12
+_SLICES = 8
 _RIM = [*range(len(anatomy.OUTLINE)), 0]
 _SKIRT = strip(_RIM, [len(anatomy.OUTLINE) + i for i in _RIM])
 _DEPTH = 1.2
@@ -27,6 +27,7 @@ _STEEPEST = 2.3
 _TURNS = np.array([15.0, 20.0, 20.0])
 """The pitch, yaw and roll, in degrees, that are approached and never reached."""
 _SHIFT, _ZOOM = 0.16, 0.08
+_FRONT = np.array([0, 0, -0.36])
 _THROAT = np.array([0, 0.55, -0.2])
 """Stitching keeps this point, like the pivot, within `_SHIFT` face sizes of its place."""
 
@@ -47,6 +48,8 @@ class Relief:
         stitching: bool,
     ) -> None:
         self._head, self._stitching = head, stitching
+        self.gains = np.ones(3)
+        """Factors on pitch, yaw and roll."""
         self._alone = not figure.opacity.all()
         self._extent = np.maximum(np.array(figure.opacity.shape[::-1], np.float32) - 1, 1)
         cell = float(self._extent.max()) / (_CELLS - 1)
@@ -103,9 +106,13 @@ class Relief:
     def flow(self, turn: Floats, shift: Floats) -> Floats:
         """For each cell of the result, the way in pixels to what it shows in the source."""
         head = self._head
-        turn = self.limit(turn)
+        turn = self.limit(turn * self.gains)
         rotation = rotation_matrix(head.angles + turn) @ rotation_matrix(head.angles).T
         slide, zoom = shift[:2], float(np.clip(shift[2], -1, 1))
+        # The deepened relief must not carry the face further than the driver's went.
+        front = head.rotation @ _FRONT
+        true = rotation_matrix(head.angles + turn / self.gains) @ rotation_matrix(head.angles).T
+        slide = slide + ((true @ front - front) - _DEPTH * (rotation @ front - front))[:2]
         if self._stitching:
             reach = _SHIFT * (1 if self._alone else 0.6)
             slide, zoom = shorten(slide, reach, 0.5), soft_limit(zoom, _ZOOM, 0.5)

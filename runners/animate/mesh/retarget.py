@@ -27,6 +27,8 @@ _SHUT_EYE = 0.085
 _LEVEL_GAZE = np.array([0, -0.1])
 _GAZE_GAIN = 1.7
 """The tracker reports about half of the way that an iris really goes."""
+_SMILE_BOOST = 0.4
+"""Without its creases and dimples, a smile must be drawn wider to be read as one."""
 _PARTED_LIPS = 0.008
 
 _REGIONS = {
@@ -51,6 +53,7 @@ class Retargeter:
     ) -> None:
         self._source, self._topology, self._options = source, topology, options
         self._first_eyes = first_eyes
+        self._reference: tuple[Floats, Head] | None = None
         heights = source.shape[: anatomy.SKIN_POINTS, 1:2]
         eye_line, nose_base = heights[anatomy.LOWER_LIDS].mean(), heights[anatomy.NOSE].mean()
         self._lower_face = ramp(heights, eye_line, max(nose_base, eye_line + 0.01))
@@ -58,7 +61,7 @@ class Retargeter:
     def aim(self, motion: Motion, reference: Motion | None) -> Target:
         options, source = self._options, self._source
         if options.relative and reference is not None:
-            neutral = Head.of(reference["points"])
+            neutral = self._neutral(reference["points"])
             driver = neutral.moved_to(motion["points"])
             target = self._relative(driver, neutral)
         else:
@@ -69,7 +72,7 @@ class Retargeter:
         if options.relative and (options.retarget_eyes or options.retarget_lips):
             target = at_rest()
         if options.retarget_eyes:
-            target["lids"] = self._lids_for(_open_part(driver.eyes) + _SHUT_EYE * _is_open(driver))
+            target["lids"] = self._lids_for(_seen_eyes(driver))
         elif options.steady_eyes and self._first_eyes is not None:
             steady = np.where(self._first_eyes < _NARROWEST_OPEN_EYE, _OPEN_EYE, self._first_eyes)
             target["lids"] = self._lids_for(steady * (1 + target["lids"]))
@@ -88,6 +91,12 @@ class Retargeter:
             self._set_lips(target, pose.lips * self._source.mouth_width)
         return target
 
+    def _neutral(self, points: Floats) -> Head:
+        known = self._reference
+        if known is None or not np.array_equal(known[0], points):
+            known = self._reference = points.copy(), Head.of(points)
+        return known[1]
+
     def _relative(self, driver: Head, neutral: Head) -> Target:
         # If the reference frame caught a blink or a wink, count from open eyes.
         wider = neutral.eyes.max()
@@ -98,13 +107,13 @@ class Retargeter:
         turn = _between(neutral.angles, driver.angles)
         # In profile the tracker guesses half of the face.
         seen = ramp(np.abs(driver.angles[:2]).max(), 65, 35)
-        openness = np.minimum(_open_part(driver.eyes) / _open_part(usual), driver.eyes / usual)
+        smile = _SMILE_BOOST * np.clip(driver.smile - neutral.smile, -0.02, 0.04)
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
         return {
             "turn": turn,
             "shift": self._shift(driver, neutral),
-            "skin": seen * self._topology.clean(change),
-            "lids": seen * (openness - 1),
+            "skin": seen * (self._topology.clean(change) + smile * self._topology.smiling),
+            "lids": seen * _paired(_seen_eyes(driver) / usual - 1),
             "gaze": seen * _GAZE_GAIN * gaze * _is_open(driver).max(),
         }
 
@@ -115,7 +124,7 @@ class Retargeter:
         smile = np.clip(driver.smile - (0 if relative else source.smile), -0.03, 0.04)
         target["skin"] = 0.8 * smile * self._topology.smiling
         self._set_lips(target, driver.lip_gap + (source.lip_gap if relative else 0))
-        openness = _open_part(driver.eyes) / _open_part(np.full(2, _OPEN_EYE))
+        openness = _paired(_seen_eyes(driver) / _OPEN_EYE)
         gaze = driver.gaze - (_LEVEL_GAZE if relative else source.gaze)
         target["gaze"] = _GAZE_GAIN * gaze * _is_open(driver).max()
         if relative:
@@ -124,7 +133,7 @@ class Retargeter:
         target["lids"] = self._lids_for(openness * _OPEN_EYE)
         target["turn"] = _between(source.angles, driver.angles)
         if reference is not None:
-            target["shift"] = self._shift(driver, Head.of(reference["points"]))
+            target["shift"] = self._shift(driver, self._neutral(reference["points"]))
         return target
 
     def _shift(self, driver: Head, neutral: Head) -> Floats:
@@ -158,5 +167,12 @@ def _is_open(head: Head) -> Floats:
     return ramp(head.eyes, _SHUT_EYE, _NARROWEST_OPEN_EYE)
 
 
-def _open_part(eyes: Floats) -> Floats:
-    return np.maximum(eyes - _SHUT_EYE, 0)
+def _seen_eyes(head: Head) -> Floats:
+    """How open the eyes are, without the gap that the tracker leaves between shut lids."""
+    return head.eyes * ramp(head.eyes, 0.5 * _SHUT_EYE, 2 * _SHUT_EYE)
+
+
+def _paired(lids: Floats) -> Floats:
+    """Both eyes alike, unless one clearly winks."""
+    both = lids.mean()
+    return both + (lids - both) * ramp(np.ptp(lids), 0.15, 0.55)

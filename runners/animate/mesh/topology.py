@@ -35,9 +35,8 @@ class Topology:
             sockets |= linked[sockets].any(axis=0)
         self.pinned[anatomy.SCALP] = True
 
-        self._nose: NDArray[np.bool_] = linked[anatomy.NOSE].any(axis=0) & ~linked[_OUTER_LIPS].any(
-            axis=0
-        )
+        self._nose = linked[anatomy.NOSE].sum(axis=0) > 0
+        self._nose[linked[_OUTER_LIPS].sum(axis=0) > 0] = False
         self._nose[anatomy.NOSE] = True
 
         # The outline slides over the cheeks as a head turns, which is no expression.

@@ -35,8 +35,11 @@ class FaceFinder:
     ) -> None:
         config = load_config("face-tracker")
         self._files = fetch(config, weights=weights, monitor=monitor or Monitor())
-        # Networks this small gain nothing from more threads or from a GPU.
-        self._detector = Session(face_tracker.detector_graph(self._files), threads=1)
+        # Networks this small gain nothing from more threads or from a GPU, and only the one that
+        # runs on every frame repays the time that optimising it takes.
+        self._detector = Session(
+            face_tracker.detector_graph(self._files), threads=1, optimize=False
+        )
         self._mesh = Session(face_tracker.mesh_graph(self._files), threads=1)
 
     @cached_property
@@ -46,7 +49,7 @@ class FaceFinder:
 
     @cached_property
     def _person(self) -> Session:
-        return Session(face_tracker.person_graph(self._files), threads=1)
+        return Session(face_tracker.person_graph(self._files), threads=1, optimize=False)
 
     def person(self, image: Image) -> NDArray[np.float32]:
         """For each pixel of a head-and-shoulders picture, the chance that it shows a person."""

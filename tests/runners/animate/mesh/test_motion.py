@@ -4,6 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from voxwarp.runners.animate.engine import View
 from voxwarp.runners.animate.mesh import anatomy
+from voxwarp.runners.animate.mesh.alignment import Aligner
 from voxwarp.runners.animate.mesh.head import Head, lip_gap
 from voxwarp.runners.animate.mesh.retarget import Retargeter
 from voxwarp.runners.animate.options import Options
@@ -105,5 +106,17 @@ def test_a_sudden_change_is_followed_at_once(engine, motions, restarted):
     reader = engine.reader(Options())
     for number, name in enumerate(["calm", "calm", "winking"]):
         face = Face(motions[name]["points"])
-        read = reader.read(View(None, face, None, number / 30, restarted))
+        read = reader.read(
+            View(np.zeros((256, 256, 3), np.uint8), face, None, number / 30, restarted)
+        )
     assert np.abs(read["points"] - face.points).max() <= (0 if restarted else 0.01 * face.size)
+
+
+def test_landmarks_that_slip_are_put_back_on_the_skin(finder, astronaut):
+    (face,) = finder.find(astronaut)
+    aligner = Aligner(astronaut, face, finder.triangles)
+    assert np.array_equal(aligner.points(astronaut, face), face.points)
+    moved = np.roll(astronaut, 9, axis=1)
+    slipped = Face(face.points + np.float32([9 + 0.8, -0.6, 0]))
+    errors = aligner.points(moved, slipped) - face.points - (9, 0, 0)
+    assert np.median(np.linalg.norm(errors, axis=1)) < 0.25
