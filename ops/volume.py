@@ -13,6 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .cpu.native import kernels
+from .cuda import volume as cuda_volume
+from .cuda.arrays import on_gpu
+from .placement import to_host
 
 Floats = NDArray[np.float32]
 Box = tuple[slice, ...]
@@ -87,6 +90,8 @@ def decide(
         raise ValueError(f"{len(labels)} labels and out {out.shape} don't fit {scores.shape}")
     if not out.size:
         return True
+    if on_gpu(scores):
+        return cuda_volume.decide(scores, _tables(taps, scores.shape[1:]), labels, out, threshold)
     tables, rows = [], []
     for index, weight in _tables(taps, scores.shape[1:]):  # equal neighbours are computed once
         fresh = np.r_[True, ((index[1:] != index[:-1]) | (weight[1:] != weight[:-1])).any(axis=1)]
@@ -107,7 +112,7 @@ class WeightedMean:
         self, box: Box, values: Floats, weights: Floats, order: Sequence[int] | None = None
     ) -> None:
         """Add `values[order]`, of any strides, to the voxels `box`."""
-        sums = self._sums[(slice(None), *box)]
+        sums, values, weights = self._sums[(slice(None), *box)], to_host(values), to_host(weights)
         picks = _indices(np.arange(len(values)) if order is None else order, len(values))
         if (len(picks), *values.shape[1:]) != sums.shape or weights.shape != sums.shape[1:]:
             raise ValueError(f"{values.shape} and {weights.shape} don't fit {sums.shape}")
@@ -123,6 +128,11 @@ class WeightedMean:
         mixed = projection[:, :-1] @ self._sums.reshape(len(self._sums), -1)
         mixed += projection[:, -1:]
         return mixed.reshape(-1, *self._weights.shape)
+
+
+def weighted_mean(like: Floats, shape: Sequence[int]) -> WeightedMean | cuda_volume.WeightedMean:
+    """For pieces such as `like`: on their GPU while it has room, otherwise on the host."""
+    return cuda_volume.weighted_mean(like, shape) or WeightedMean(len(like), shape)
 
 
 def keep_largest_part(labels: NDArray[Any], *, diagonal: bool = False) -> None:

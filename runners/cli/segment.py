@@ -50,6 +50,7 @@ def segment(
         Path | None, _option("--weights", metavar="DIR", help="Take the model's files from here.")
     ] = None,
     device: console.DeviceOption = "auto",
+    precision: console.PrecisionOption = "fp16",
     labels: Annotated[
         list[str] | None,
         _option("--labels", metavar="A,B", help="Compute only these, by name or number."),
@@ -97,6 +98,7 @@ def segment(
         model,
         weights=weights,
         device=device,
+        precision=precision,
         labels=",".join(labels) if labels else None,
         folds=folds,
         mirror=not no_mirror,

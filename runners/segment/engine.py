@@ -53,7 +53,7 @@ class Loaded:
 class Engine:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self._sessions = Sessions(options.device)
+        self._sessions = Sessions(options.device, options.precision)
         self._models: dict[str, Model] = {}
         self._loading, self._running = threading.RLock(), threading.Lock()
 

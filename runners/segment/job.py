@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..._common.errors import InputError
 from ..._common.progress import Monitor
+from ...ops.placement import to_host
 from .fields import CHUNK_VOXELS, Box, Floats
 from .files import Scan
 from .frame import Frame, Grid
@@ -65,7 +66,7 @@ class Job:
     def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
         graph = self.model.helper_graph(file, builder)
         self.reserve(self.sessions.bytes_for([graph], x.shape, 1) + x.nbytes)
-        return self.sessions.run(graph, x)
+        return to_host(self.sessions.run(graph, x))
 
     def run(self, guide: Guide | None = None) -> Labels:
         """The labels on `self.grid`, in Fortran order."""

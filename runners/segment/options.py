@@ -14,6 +14,7 @@ class Options:
     model: str = "auto"
     weights: str | None = None
     device: str = "auto"
+    precision: str = "fp16"
     labels: tuple[str, ...] | None = None
     folds: tuple[str, ...] | None = None
     mirror: bool = True
@@ -26,6 +27,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.grid not in ("input", "model"):
             raise UsageError(f"grid must be 'input' or 'model', not {self.grid!r}")
+        if self.precision not in ("fp16", "fp32"):
+            raise UsageError(f"precision must be 'fp16' or 'fp32', not {self.precision!r}")
         if self.overlap is not None and not 0 <= self.overlap <= 0.9:
             raise UsageError(f"overlap must be from 0 to 0.9, not {self.overlap}")
         for name in ("labels", "folds"):
@@ -39,7 +42,8 @@ class Options:
 
     def settings(self) -> dict[str, Any]:
         """Those that shape the result, as JSON holds them."""
-        names = ("labels", "folds", "mirror", "overlap", "orientation", "grid", "probabilities")
+        left_out = ("model", "weights", "device", "max_memory")
+        names = [name for name in vars(self) if name not in left_out]
         values = (getattr(self, name) for name in names)
         return {
             n: list(v) if isinstance(v, tuple) else v for n, v in zip(names, values, strict=True)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..._common.errors import ModelError
 from ...ops import volume
+from ...ops.placement import to_host
 from .fields import Box, Floats
 from .frame import Frame
 from .network import Network
@@ -81,6 +82,8 @@ class Prediction:
         )
         self.expect(1)
         scores = self._whole_scores(frame)
+        if self.network.refine or frame.unwarp is not None:
+            scores = to_host(scores)
         for step in self.network.refine:
             step.apply(scores, self.network.classes)
         taps = [span.taps for span in frame.back]
@@ -98,7 +101,7 @@ class Prediction:
             if self.runs_per_input == 1:
                 only = scores
                 continue
-            mean = mean or volume.WeightedMean(len(scores), scores.shape[1:])
+            mean = mean or volume.weighted_mean(scores, scores.shape[1:])
             mean.add((slice(None),) * 3, scores, np.ones(scores.shape[1:], np.float32), order)
             del scores
         return only if mean is None else mean.finish()
@@ -111,4 +114,4 @@ class Prediction:
         if not volume.decide(scores, taps, labels, out, network.threshold):
             raise ModelError(f"{self.job.scan.name}: the network's scores are NaN or infinite")
         if self.job.probabilities is not None and out.size:
-            self.job.probabilities.add(network, scores, frame, taps, box)
+            self.job.probabilities.add(network, to_host(scores), frame, taps, box)

@@ -30,6 +30,7 @@ class Segmenter:
             "auto" takes `brain` for MRI and `totalseg-fast` for CT.
         weights: a folder to take the model's files from, in place of the cache.
         device: "auto", "cpu" or "cuda[:N]".
+        precision: "fp16" or "fp32", on a GPU. The CPU always computes in float32.
         labels: names or numbers of the only labels to compute.
         folds: which of an nnU-Net's folds to average; all by default.
         mirror: False skips the mirrored runs that the model would average.
@@ -46,6 +47,7 @@ class Segmenter:
         *,
         weights: PathLike | None = None,
         device: str = "auto",
+        precision: str = "fp16",
         labels: str | Iterable[str | int] | None = None,
         folds: str | Iterable[str | int] | None = None,
         mirror: bool = True,
@@ -60,6 +62,7 @@ class Segmenter:
                 model=resolve_model(model),
                 weights=None if weights is None else str(Path(weights).expanduser().absolute()),
                 device=device,
+                precision=precision,
                 labels=_words(labels),
                 folds=_words(folds),
                 mirror=mirror,

@@ -9,23 +9,22 @@ from pathlib import Path
 import numpy as np
 
 from ..._common.errors import ModelError
-from ...ops import Session
-from ...ops.device import open_device
+from ...ops import Session, placement
 from .fields import Floats
 
 _SMALL = 1 << 27  # bytes that an idle session may keep
 
 
 class Sessions:
-    def __init__(self, device: str) -> None:
-        self.device = open_device(device).name
+    def __init__(self, device: str, precision: str) -> None:
+        self.device, self._precision = placement.resolve(device), precision
         self._open: dict[Path, Session] = {}
         self._held: dict[Path, int] = {}
         self._planned: dict[tuple[Path, tuple[int, ...]], int] = {}
 
     def __getitem__(self, graph: Path) -> Session:
         if graph not in self._open:
-            session = Session(graph, self.device)
+            session = Session(graph, self.device, precision=self._precision)
             shapes = [spec.shape for spec in session.inputs]
             if len(shapes) != 1 or (shapes[0] is not None and len(shapes[0]) != 5):
                 raise ModelError(
@@ -36,14 +35,15 @@ class Sessions:
         return self._open[graph]
 
     def run(self, graph: Path, x: Floats) -> Floats:
-        """The first output. It is filled again by a later run once the caller has dropped it."""
+        """The first output, on the device. A later run fills it again if it has been dropped."""
         session = self[graph]
         for other in [g for g, size in self._held.items() if g != graph and size > _SMALL]:
             self._open[other].release()
             del self._held[other]
         spec = session.inputs[0]
         self._held[graph] = self._planned_bytes(graph, x.shape)
-        outputs = session.run({spec.name: x.astype(spec.dtype, copy=False)})
+        there = placement.to_device(x.astype(spec.dtype, copy=False), self.device)
+        outputs = session.run({spec.name: there})
         return outputs[session.outputs[0].name].astype(np.float32, copy=False)
 
     def output_channels(self, graph: Path, shape: Sequence[int]) -> int:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ...ops.volume import WeightedMean
+from ...ops.placement import to_device
+from ...ops.volume import weighted_mean
 from .fields import Box, Floats
 from .frame import Frame
 from .orientation import reorientation
@@ -23,7 +25,7 @@ class SlidingWindows:
         config = prediction.network.config
         self._prediction, self._window = prediction, window
         self._frame = frame = frame.padded(window)
-        self._weights = window_weights(window, config)
+        self._weights = to_device(window_weights(window, config), prediction.job.device)
         starts = [window_starts(n, w, config) for n, w in zip(frame.shape, window, strict=True)]
         # Bodies are long from head to foot. With that axis outermost, memory is flat in it.
         order = reorientation(frame.affine, "SAR")[0]
@@ -76,7 +78,7 @@ class SlidingWindows:
     def _run_pass(self, blocks: Blocks, windows: list[tuple[int, ...]]) -> None:
         schedule, outer = self._schedule, self._schedule.order[0]
         box = schedule.input_box(blocks)
-        sums: dict[tuple[int, ...], WeightedMean] = {}
+        sums: dict[tuple[int, ...], Any] = {}
         for layer_index, layer_windows in itertools.groupby(windows, lambda w: w[outer]):
             first = int(schedule.starts[outer][layer_index])
             box[outer] = slice(first, first + self._window[outer])
@@ -97,7 +99,7 @@ class SlidingWindows:
         window: tuple[int, ...],
         start: Sequence[int],
         blocks: Blocks,
-        sums: dict[tuple[int, ...], WeightedMean],
+        sums: dict[tuple[int, ...], Any],
     ) -> None:
         axes = self._schedule.stretches
         reached = (
@@ -112,8 +114,8 @@ class SlidingWindows:
         for scores, order in self._prediction.scores(x, self._frame, same_size=True):
             for key, block in touched.items():
                 if key not in sums:
-                    sums[key] = WeightedMean(
-                        len(scores), [s.source.stop - s.source.start for s in block]
+                    sums[key] = weighted_mean(
+                        scores, [s.source.stop - s.source.start for s in block]
                     )
                 in_block, in_window = zip(*map(_overlap, block, start, self._window), strict=True)
                 piece = scores[(slice(None), *in_window)]
