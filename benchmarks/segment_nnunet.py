@@ -1,0 +1,67 @@
+"""`segment` against `nnUNetv2_predict` on a CPU, as whole processes.
+
+    pip install nnunetv2  # in an environment of its own
+    python -m benchmarks.segment_nnunet [--peer PATH/nnUNetv2_predict] [--mirror] [SCAN]
+
+The network is nnU-Net's usual one (six stages, 32 to 320 features, a 128^3 window) with seeded
+weights, 25 classes and one fold. Fails below 3 times the speed, above a third of the memory, or
+with under 99.9 % of the voxels equal.
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from .segment_process import SEGMENT, VOLUMES, measure, voxels
+
+WIDTHS = (32, 64, 128, 256, 320, 320)
+
+
+def seeded_model(folder, **arguments):
+    """In a process of its own: a child's peak memory starts from its parent's."""
+    call = f"nnunet_folder(pathlib.Path({str(folder)!r}), **{arguments!r})"
+    code = f"import pathlib; from tests.runners.segment.parity.seeded import *; {call}"
+    measure(sys.executable, "-c", code, PYTHONPATH=Path(__file__).parents[1])
+    return folder
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scan", nargs="?", type=Path, default=VOLUMES / "body/ct.nii.gz")
+    parser.add_argument("--peer", default="nnUNetv2_predict")
+    parser.add_argument("--spacing", type=float, default=2.0, help="the model's, in mm")
+    parser.add_argument("--mirror", action="store_true", help="average 8 mirrorings")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        model = seeded_model(
+            root / "Dataset001_Seeded/nnUNetTrainer__nnUNetPlans__3d_fullres",
+            labels=25,
+            widths=WIDTHS,
+            window=(128,) * 3,
+            spacing=(given.spacing,) * 3,
+            mirror=(0, 1, 2) if given.mirror else None,
+        )
+        (root / "in").mkdir()
+        scan = shutil.copy(given.scan, root / "in/scan_0000.nii.gz")
+        command = (*SEGMENT, scan, "--model", model, "--device", "cpu", "-o", root / "ours.nii.gz")
+        print("segment, converting the checkpoint:", measure(*command, VOXWARP_CACHE=root))
+        print("segment:", ours := measure(*command, VOXWARP_CACHE=root))
+        options = "-d 1 -c 3d_fullres -f 0 -device cpu -npp 1 -nps 1"  # its leanest setting
+        places = {f"nnUNet_{kind}": root for kind in ("results", "raw", "preprocessed")}
+        theirs = measure(
+            given.peer, "-i", root / "in", "-o", root / "out", *options.split(), **places
+        )
+        print("nnUNetv2_predict:", theirs)
+        labels = voxels(root / "out/scan.nii.gz")
+        equal = (voxels(root / "ours.nii.gz") == labels).mean()
+    speed, memory = theirs.seconds / ours.seconds, ours.peak_bytes / theirs.peak_bytes
+    classes = len(set(labels.ravel()[::7]))
+    print(f"{speed:.1f}x at {memory:.2f} of the memory; {equal:.3%} equal, {classes} classes")
+    return int(speed < 3 or memory > 1 / 3 or equal < 0.999)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
