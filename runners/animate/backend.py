@@ -76,8 +76,13 @@ class Backend:
 
     def _loaded_finder(self, monitor: Monitor) -> FaceFinder:
         with self._lock:
-            weights = self._weights if self.name == "mesh" else None
-            self._finder = self._finder or FaceFinder(weights, monitor)
+            if self._finder is None and self._weights is not None:
+                try:
+                    self._finder = FaceFinder(self._weights, monitor)
+                except ModelError:
+                    if self.name == "mesh":  # LivePortrait's folder need not hold the tracker
+                        raise
+            self._finder = self._finder or FaceFinder(None, monitor)
             return self._finder
 
     def load(self, options: Options, pose: Pose | None, monitor: Monitor) -> None:

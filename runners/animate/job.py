@@ -9,7 +9,7 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
-from ..._common.errors import InputError, UsageError
+from ..._common.errors import Cancelled, InputError, UsageError
 from ..._common.progress import Monitor
 from .cues import Chosen, Cue, Driver, References
 from .engine import Engine
@@ -85,6 +85,8 @@ class Job:
                 with self.watch.stage("encode"):
                     yield frame
                 monitor.step("animating", done, total and max(total, done))
+        if not done and live and live.until and live.until.is_set():
+            raise Cancelled("cancelled before the first frame")
         if not done:
             raise self._no_frames()
         if done != total:

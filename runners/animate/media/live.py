@@ -112,6 +112,8 @@ class Pipe(Live):
         self._path = path
 
     def _capture(self) -> Generator[Frame]:
+        if self._path is None and sys.stdin.isatty():
+            raise InputError("standard input is a terminal; pipe a video into it")
         # Unbuffered, so that a read returns what has arrived and holds no lock at exit.
         target = self._path or sys.stdin.fileno()
         with open(target, "rb", buffering=0, closefd=bool(self._path)) as file:

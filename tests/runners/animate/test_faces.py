@@ -172,6 +172,11 @@ def test_a_cat_gets_a_plain_error(animator, shared, turning):
         animator.frames(shared / "portraits/s39.jpg", turning)
 
 
+def test_the_mesh_engine_needs_a_face_even_in_a_box(mesh, turning):
+    with pytest.raises(InputError, match="no face found in the box; only --engine liveportrait"):
+        mesh.frames(EMPTY, turning, face=(40, 40, 150, 150))
+
+
 @pytest.mark.parametrize("animal", [False, True])
 def test_liveportrait_takes_a_cat_by_its_box(toys, shared, turning, animal):
     cat = clips.picture(shared / "portraits/s39.jpg")[::3, ::3]
