@@ -127,11 +127,12 @@ class Pipe(Live):
             with container:
                 decoder = Decoder(container, self.name, exact=False)
                 self.rate, self.tick = decoder.rate, decoder.tick
-                if container.streams.audio:
-                    log.warning("%s: the sound of a pipe is not carried over", self.name)
                 origin = None
                 for picture, stamp in decoder.pictures():
-                    origin = stamp if origin is None else origin
+                    if origin is None:
+                        origin = stamp
+                        if container.streams.audio:
+                            log.warning("%s: the sound of a pipe is not carried over", self.name)
                     yield Frame(decoder.image(picture), stamp - origin, decoder.duration(picture))
                 if origin is None:
                     raise self._unreadable()

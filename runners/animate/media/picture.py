@@ -140,9 +140,9 @@ def _delay(page: Pillow.Image) -> Fraction:
 def _pixels(picture: Pillow.Image, path: Path) -> Image:
     """Upright sRGB, with alpha only if something is transparent."""
     profile = picture.info.get("icc_profile")
-    picture.load()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # damaged EXIF data counts as none
+        warnings.simplefilter("ignore")  # damaged tags count as none
+        picture.load()
         picture = ImageOps.exif_transpose(picture)
     if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
         values = np.nan_to_num(np.asarray(picture, np.float32))

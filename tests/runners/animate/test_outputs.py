@@ -45,7 +45,7 @@ def test_cancelling_leaves_everything_as_it_was(animator, portrait, turning, tmp
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda n: n.name)
 def test_a_signal_leaves_the_existing_file(shared, tmp_path, number):
     (tmp_path / "out.mp4").write_bytes(b"precious")
-    inputs = [shared / "portraits/s9.jpg", shared / "portraits/d14.mp4"]
+    inputs = [shared / "portraits/s12.jpg", shared / "portraits/d14.mp4"]
     code = "import sys, voxwarp.runners.cli as cli; sys.exit(cli.animate_main())"
     with subprocess.Popen(
         [sys.executable, "-c", code, *inputs, "--engine", "mesh", "-q", "-o", tmp_path / "out.mp4"],
