@@ -12,7 +12,7 @@ from voxwarp.runners.animate.mesh import MeshEngine
 from voxwarp.runners.animate.options import Options, Pose
 from voxwarp.runners.animate.tracking import FaceFinder
 
-STEP, SECONDS, SIDE = 0.06, 4.5, 280
+STEP, SECONDS, SIDE = 0.06, 4.5, 256
 SCRIPT = {
     "yaw": {0.3: 0, 1.0: -12, 1.6: -12, 2.5: 5, 3.5: 5, 4.2: 0},
     "pitch": {0.3: 0, 1.0: -3, 1.6: -3, 2.1: 3, 2.5: 0},
@@ -25,7 +25,7 @@ SCRIPT = {
 
 def at(name, time):
     times, values = zip(*SCRIPT[name].items(), strict=True)
-    return float(PchipInterpolator(times, values)(np.clip(time, times[0], times[-1])))
+    return round(float(PchipInterpolator(times, values)(np.clip(time, times[0], times[-1]))), 6)
 
 
 def main(path):
@@ -43,7 +43,11 @@ def main(path):
         target |= {"lids": np.full(2, at("lids", time)), "gaze": np.array([at("gaze", time), 0])}
         canvas = source.copy()
         portrait.draw(target, canvas)
-        frames.append(Image.fromarray(canvas).resize((SIDE, SIDE), Image.BILINEAR))
+        small = np.array(Image.fromarray(canvas).resize((SIDE, SIDE), Image.BILINEAR))
+        if frames:  # a pixel that hardly changes keeps its colour
+            slight = np.abs(small.astype(int) - frames[-1]).max(axis=2, keepdims=True) < 5
+            small = np.where(slight, frames[-1], small)
+        frames.append(Image.fromarray(small))
     # With one palette and no dithering, what stands still is stored once.
     palette = Image.fromarray(np.vstack(frames[::8])).quantize(96, kmeans=3)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)

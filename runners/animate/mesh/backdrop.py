@@ -13,15 +13,15 @@ from ..engine import Image
 from . import anatomy
 from .bounds import Figure
 from .curves import Floats, ramp
-from .filling import quilt
+from .filling import diffuse, quilt
 from .head import Head
 
 Area = tuple[slice, slice]
 
 # Lengths are in face sizes.
 _SURROUNDINGS = 1.7
-_MARGIN, _FEATHER = 0.014, 0.022
-"""The person takes this much background along, so that no hair is left behind."""
+_MARGINS, _FEATHER = (0.014, 0.08), 0.022
+"""The person takes this much of a busy or a plain background along, so as to leave no hair."""
 _UNCOVERED = 0.3
 _PATCH = 0.26
 
@@ -78,7 +78,7 @@ def _split_small(picture: Image, head: Head, chance: Floats) -> tuple[Image, Ima
         return None
     person = (chance > 0.3) | (face > 0)
     distance = cv2.distanceTransform((~person).astype(np.uint8), cv2.DIST_L2, 5)
-    margin = max(_MARGIN * head.size, 1)
+    margin = np.maximum(_margins(picture, distance / head.size, head.size) * head.size, 1)
     opacity = ramp(distance, margin + max(_FEATHER * head.size, 2), margin)
     # Where the network doubts, hair and background look alike, and a wide blend hides best.
     opacity = np.maximum(opacity, ramp(chance, 0.12, 0.3))
@@ -91,6 +91,17 @@ def _split_small(picture: Image, head: Head, chance: Floats) -> tuple[Image, Ima
         opacity,
         quilt(picture, hidden, wanted, _PATCH * head.size),
     )
+
+
+def _margins(picture: Image, distance: Floats, size: float) -> Floats:
+    """Wide where the background is plain: stray hair would show there, and a margin does not."""
+    narrow, wide = _MARGINS
+    grey = cv2.GaussianBlur(picture.mean(axis=2, dtype=np.float32), (0, 0), 0.008 * size)
+    steepness = np.hypot(*np.gradient(grey)) * size
+    busy = cv2.blur(
+        diffuse(steepness, (distance > wide) & (distance < 2 * wide)), (int(0.1 * size) + 1,) * 2
+    )
+    return narrow + (wide - narrow) * ramp(busy, 170, 70)
 
 
 def _trusted(chance: Floats, face: NDArray[np.bool_], near: NDArray[np.bool_]) -> bool:

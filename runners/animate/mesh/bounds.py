@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -20,6 +21,8 @@ class Figure(NamedTuple):
     opacity: NDArray[np.uint8]
     solid: NDArray[np.bool_]
     """Without the margin of background that a person takes along."""
+    bystanders: Sequence[tuple[Floats, float]] = ()
+    """The centre and radius of other faces, which must stay as they are."""
 
 
 class Bounds:
@@ -39,6 +42,8 @@ class Bounds:
 
         # What crosses the crop's edge is held there. Empty space need not be.
         held = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~self._inside
+        for centre, radius in figure.bystanders:
+            held |= np.linalg.norm(pixels - centre, axis=2) < radius
         distances = cv2.distanceTransform((~held).astype(np.uint8), cv2.DIST_L2, 5)
         self._room = np.clip(distances, 1e-6, 1e6) * np.float32(_GIVE * cell)
 

@@ -45,7 +45,7 @@ class MeshEngine:
     ) -> MeshPortrait:
         assert view.face is not None
         if not video:
-            portrait = MeshPortrait(view, options, self._topology, self._finder.person, None)
+            portrait = MeshPortrait(view, options, self._topology, self._finder, None)
             portrait.calibrate(view.image, view.face, self._finder)
             return portrait
         footage = previous.footage if isinstance(previous, MeshPortrait) else None

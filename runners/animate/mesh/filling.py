@@ -15,6 +15,10 @@ _WORKING_PATCH = 20
 """Patches are matched on a copy so small that they have this many pixels a side."""
 
 
+_Patch = tuple[NDArray[np.int64], NDArray[np.int64] | None, Floats]
+"""A corner, the corner that it is copied from if any fits, and a correction of its colour."""
+
+
 def diffuse(values: NDArray[Any], known: NDArray[Any]) -> Floats:
     """Carries the (height, width[, channels]) values smoothly to where `known` is 0."""
     weight = known.astype(np.float32)
@@ -67,9 +71,12 @@ def quilt(
         total = result * np.float32(1e-4)
         weight = np.full((*holes.shape, 1), 1e-4, np.float32)
         for place, origin, tint in _match_patches(small, known, todo):
-            there, here = (_square(corner * step, side * step) for corner in (origin, place))
-            tint = cv2.resize(tint, window.shape[:2])
-            total[here] += window * (picture[there] + tint)
+            here = _square(place * step, side * step)
+            if origin is None:
+                total[here] += window * result[here]
+            else:
+                found = picture[_square(origin * step, side * step)]
+                total[here] += window * (found + cv2.resize(tint, window.shape[:2]))
             weight[here] += window
         np.copyto(
             result, cv2.convertScaleAbs(np.maximum(total / weight, 0)), where=holes[..., None]
@@ -83,15 +90,14 @@ def _square(corner: NDArray[np.int64], side: int) -> tuple[slice, slice]:
 
 def _match_patches(
     image: Floats, known: NDArray[np.bool_], todo: NDArray[np.bool_]
-) -> list[tuple[NDArray[np.int64], NDArray[np.int64], Floats]]:
-    """Each patch's corner, the corner it is copied from, and a smooth correction of its colour."""
+) -> list[_Patch]:
     side, reach = _WORKING_PATCH, 2 * _WORKING_PATCH
     last = np.array(known.shape) - side
     eroded = cv2.erode(known.astype(np.uint8), np.ones((side, side), np.uint8), anchor=(0, 0))
     whole = eroded[: last[0] + 1, : last[1] + 1] > 0
     depth = cv2.distanceTransform((~known).astype(np.uint8), cv2.DIST_L2, 3)
     filled, known, todo = image.copy(), known.copy(), todo.copy()
-    patches = []
+    patches: list[_Patch] = []
     while todo.any():
         centre = np.array(np.unravel_index(np.where(todo, depth, np.inf).argmin(), todo.shape))
         todo[_square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)] = False
@@ -100,11 +106,20 @@ def _match_patches(
         usable = whole[_square(first, 2 * reach + 1)]
         if not (usable.any() and known[here].any()):
             continue
-        costs = _mismatch(image[_square(first, 2 * reach + side)], filled[here], known[here])
+        # The hidden part counts a little too, or any patch with one fitting corner would do.
+        guess = diffuse(filled[here], known[here])
+        weight = np.where(known[here], np.float32(1), np.float32(0.15))
+        weight /= weight.sum()
+        costs = _mismatch(image[_square(first, 2 * reach + side)], guess, weight)
         rows, columns = np.indices(costs.shape) + (first - place)[:, None, None]
         costs = (costs + 4) * (1 + np.hypot(rows, columns) / reach)
         origin = first + np.unravel_index(np.where(usable, costs, np.inf).argmin(), costs.shape)
         found = image[_square(origin, side)]
+        # With nothing alike nearby, a smooth fill is less wrong than the least bad patch.
+        misfit = (np.square(found - guess).mean(axis=2) * weight).sum()
+        if misfit > 1.5 * guess[known[here]].var(axis=0).mean() + 100:
+            patches.append((place, None, found))
+            continue
         # The correction dies away inwards, or it would add up from patch to patch.
         tint = cv2.GaussianBlur(diffuse(filled[here] - found, known[here]), (0, 0), 1.5)
         tint *= np.exp(-depth[here] / 6)[..., None]
@@ -114,9 +129,8 @@ def _match_patches(
     return patches
 
 
-def _mismatch(area: Floats, patch: Floats, known: NDArray[np.bool_]) -> Floats:
-    """The mean squared difference of the patch's known pixels, at every place in `area`."""
-    weight = known.astype(np.float32) / np.float32(known.sum())
+def _mismatch(area: Floats, patch: Floats, weight: Floats) -> Floats:
+    """The patch's weighted squared difference at every place in `area`."""
     squares = cv2.matchTemplate(np.square(area).sum(axis=2), weight, cv2.TM_CCORR)
     products = cv2.matchTemplate(area, patch * weight[..., None], cv2.TM_CCORR)
     return np.maximum(squares - 2 * products + (np.square(patch) * weight[..., None]).sum(), 0)

@@ -58,7 +58,7 @@ class Mouth:
         self._gums = 0.7 * lip
         light = float(skin @ _LUMA)
         self._teeth = (0.6 * skin + 0.4 * light) * min((light + 30) / max(light, 1), 1.5) * 0.92
-        self._shadow = 0.6 * self._cavity + 0.15 * lip
+        self._shadow = 0.7 * self._cavity + 0.12 * lip
 
     def _outline(self, points: Floats) -> list[Floats]:
         """The two inner lips as smooth (2, n) curves that run from left to right."""
@@ -110,7 +110,7 @@ class Mouth:
         """The upper teeth are fixed to the skull. Lips that `stretch` wide bare the lower ones."""
         soft, side = self._soft, np.abs(x - self._middle) / self._scale
         gap = float((lower - upper).max())
-        lit = corners * (0.35 + 0.65 * float(ramp(gap, 0.005, 0.05)))
+        lit = corners * (0.1 + 0.9 * float(ramp(gap, 0, 0.055)))
         top, bottom = float(np.median(upper[corners > 0.5 * corners.max() - 1e-6])), lower.max()
         bite = np.clip(0.014 + 0.5 * self._gap, top + 0.008, top + 0.045) - 0.9 * side**2
         bared = 0.006 + 0.02 * float(ramp(stretch, 0.9, 1.25))
@@ -124,7 +124,9 @@ class Mouth:
             crack = np.abs(2 * (tooth.astype(np.float32) % 1) - 1) ** 6
             depth = sign * (y - edge) - 0.003 * crack
             shade = light * (1 - 0.15 * crack) * ramp(side, 0.17, 0.02) * lit
-            shade *= 0.65 + 0.35 * ramp(y - upper, 0, 0.015)
+            shade *= (0.55 + 0.45 * ramp(y - upper, 0, 0.015)) * (
+                0.6 + 0.4 * ramp(lower - y, 0, 0.008)
+            )
             gums = ramp(depth + 0.012 * crack, _UPPER_TEETH - 0.004, _UPPER_TEETH + 0.004)
             colour = mix(self._shadow, mix(self._teeth, self._gums, gums), shade)
             picture = mix(picture, colour, ramp(depth, -soft, soft))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -14,6 +14,7 @@ from ....ops.raster import warp_image
 from ..engine import CROP, Image, Matrix, Motion, Target, View
 from ..options import Options, Pose
 from ..tracking import Face, FaceFinder
+from ..tracking.finder import same_face
 from ..tracking.window import Window
 from . import backdrop
 from .bounds import Figure
@@ -43,7 +44,7 @@ class Footage(NamedTuple):
 class MeshPortrait:
     """Works at the picture's own resolution, on the upright rectangle around the crop.
 
-    Without `find_person`, the background is not kept apart and gives way around the head.
+    Without a `finder`, the background is not kept apart and gives way around the head.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class MeshPortrait:
         view: View,
         options: Options,
         topology: Topology,
-        find_person: Callable[[Image], Floats] | None,
+        finder: FaceFinder | None,
         footage: Footage | None,
     ) -> None:
         assert view.face is not None
@@ -65,11 +66,15 @@ class MeshPortrait:
         self._behind = None
         alpha = self._layer[..., 3].copy()
         figure = Figure(alpha, alpha > 127)
-        if find_person and alpha.min() == 255:
-            layers = backdrop.split(view.image, Head.of(view.face.points), area, find_person)
+        if finder and alpha.min() == 255:
+            layers = backdrop.split(view.image, Head.of(view.face.points), area, finder.person)
             if layers:
                 figure, self._behind = layers.figure, _with_alpha(layers.background)
                 self._layer[..., 3] = figure.opacity
+
+        if finder:
+            others = _bystanders(view.image, view.face, finder)
+            figure = figure._replace(bystanders=[(c - corner[:2], radius) for c, radius in others])
 
         tracked = Head.of(view.face.points - corner)
         self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
@@ -125,6 +130,15 @@ class MeshPortrait:
             cv2.copyTo(self._layer, self._outside, face)
         flow = self._relief.flow(target["turn"], target["shift"])
         warp_image(face, flow, canvas[self._area], behind=self._behind)
+
+
+def _bystanders(image: Image, face: Face, finder: FaceFinder) -> Iterator[tuple[Floats, float]]:
+    """Discs that cover the faces nearby, and leave this one a little room."""
+    own = Window.around(face)
+    for window in finder.detect(image, Window(own.x, own.y, 3 * own.side)):
+        if not same_face(window, own) and (other := finder.confirm(image, window)):
+            apart = float(np.linalg.norm(other.center - face.center))
+            yield other.center, min(0.55 * other.size, apart - 0.6 * face.size)
 
 
 def _with_alpha(picture: Image) -> Image:

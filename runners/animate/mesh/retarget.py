@@ -109,6 +109,7 @@ class Retargeter:
         seen = ramp(np.abs(driver.angles[:2]).max(), 65, 35)
         smile = _SMILE_BOOST * np.clip(driver.smile - neutral.smile, -0.02, 0.04)
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
+        seen *= ramp(np.abs(change).max(), 0.8, 0.5)  # no face changes that much
         return {
             "turn": turn,
             "shift": self._shift(driver, neutral),
@@ -125,7 +126,8 @@ class Retargeter:
         target["skin"] = 0.8 * smile * self._topology.smiling
         self._set_lips(target, driver.lip_gap + (source.lip_gap if relative else 0))
         openness = _paired(_seen_eyes(driver) / _OPEN_EYE)
-        gaze = driver.gaze - (_LEVEL_GAZE if relative else source.gaze)
+        # How high an iris lies says more of a face than of its gaze.
+        gaze = (driver.gaze - (_LEVEL_GAZE if relative else source.gaze)) * (1, 0.3)
         target["gaze"] = _GAZE_GAIN * gaze * _is_open(driver).max()
         if relative:
             target["lids"] = np.minimum(openness, 1.1) - 1

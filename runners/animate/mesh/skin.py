@@ -66,9 +66,12 @@ class Skin:
         self._relax(ways)
 
         gaps = np.maximum((self._points[_LOWER] - self._points[_UPPER]) @ self._down, 0)
-        crossed = np.maximum(-gaps - (ways[_LOWER] - ways[_UPPER]) @ self._down, 0)
-        ways[_UPPER] -= crossed[:, None] * self._down / 2
-        ways[_LOWER] += crossed[:, None] * self._down / 2
+        left = gaps + (ways[_LOWER] - ways[_UPPER]) @ self._down
+        excess = np.minimum(left, 0)
+        if head.lip_gap > 0.012:  # parted lips that meet in the middle meet at the corners too
+            excess += np.maximum(left, 0) * ramp(left[4] / (head.lip_gap * head.size), 0.3, 0)
+        ways[_UPPER] += excess[:, None] * self._down / 2
+        ways[_LOWER] -= excess[:, None] * self._down / 2
         return ways
 
     def _share(self, change: Floats) -> float:

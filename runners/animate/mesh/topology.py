@@ -10,7 +10,8 @@ from .curves import Floats, ramp, soft_limit
 
 _COUNT = anatomy.SKIN_POINTS
 _FIRM = 1e4
-_HIGHEST_LIP = 0.03
+_CHIN_TIP = anatomy.OUTLINE.index(152)
+_HIGHEST_LIP = 0.025
 """An upper lip that rose further, in face sizes, would squash the nose."""
 _INNER_LIPS = anatomy.UPPER_LIP + anatomy.LOWER_LIP
 _OUTER_LIPS = anatomy.OUTER_UPPER_LIP + anatomy.OUTER_LOWER_LIP
@@ -76,7 +77,10 @@ class Topology:
         """The jaw drops so that the lips part by 1."""
         arch = np.array([0, 0.4, 0.68, 0.87, 0.97, 1, 0.97, 0.87, 0.68, 0.4, 0])
         known = np.full((_COUNT, 3), np.nan)
-        known[anatomy.CHIN] = 0, 0.8, 0.3
+        known[anatomy.CHIN] = 0, 0.75, 0.3
+        for steps in range(1, 8):
+            pair = [anatomy.OUTLINE[_CHIN_TIP + side * steps] for side in (-1, 1)]
+            known[pair] = np.cos(steps * np.pi / 18) ** 1.5 * np.array([0, 0.75, 0.3])
         inward = np.linspace(0.1, -0.1, len(arch))
         for lips, drop in (
             ((anatomy.UPPER_LIP, anatomy.OUTER_UPPER_LIP), -0.12),

@@ -13,6 +13,7 @@ from .window import Window
 _THUMBNAIL = 24
 _CUT_LEVELS = 22.0
 """A cut changes a thumbnail by more grey levels than this, and by far more than of late."""
+_CUT_COLOURS = 10.0
 _SLACK = 0.012
 """The window stays put within this share of its side, so that it feeds no noise back."""
 _REFIT = 0.06
@@ -100,7 +101,10 @@ class FaceTracker:
             return False
         changes = np.abs(self._thumbnail - previous).mean(axis=2)
         change = float(changes.mean())
-        if change <= max(_CUT_LEVELS, 3 * self._usual_change):
+        # Motion within a scene moves colours about, where a cut brings new ones.
+        before, after = (np.sort(x.reshape(-1, 3), axis=0) for x in (previous, self._thumbnail))
+        same_colours = np.abs(after - before).mean() < _CUT_COLOURS
+        if same_colours or change <= max(_CUT_LEVELS, 3 * self._usual_change):
             self._usual_change += 0.3 * (change - self._usual_change)
             return False
         self._usual_change = change / 3

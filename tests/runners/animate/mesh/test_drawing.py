@@ -141,3 +141,21 @@ def test_threads_may_share_a_portrait(lady):
     targets = [lady.portrait.edit(Pose(yaw=n, lips=n / 20, eyes=n / 30)) for n in range(8)]
     with ThreadPoolExecutor(4) as pool:
         assert np.array_equal(list(pool.map(lady.draw, targets)), list(map(lady.draw, targets)))
+
+
+def test_quilting_takes_no_patch_that_does_not_fit():
+    picture = np.full((120, 200, 3), 180, np.uint8)
+    picture[:, 100:] = np.random.default_rng(0).integers(0, 60, (120, 100, 3))
+    hole = np.zeros((120, 200), bool)
+    hole[8:, 8:90] = True
+    assert quilt(picture, hole, hole, 20)[8:18, 8:70].min() > 140
+
+
+def test_a_face_close_by_is_left_as_it_is(puppet, finder, astronaut):
+    pair = puppet(np.hstack([astronaut[:256, 100:290], astronaut[:256, 165:350]]))
+    picture = pair.draw(pair.portrait.edit(Pose(yaw=10, roll=15)))
+    own, other = (
+        cv2.absdiff(picture, pair.image)[y - 30 : y + 30, x - 30 : x + 30]
+        for x, y in (face.center.astype(int) for face in finder.find(pair.image))
+    )
+    assert own.mean() > 10 and not other.any()

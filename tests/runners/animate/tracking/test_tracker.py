@@ -4,6 +4,8 @@ import pytest
 
 from voxwarp.runners.animate.tracking import FaceTracker
 
+from .. import clips
+
 
 @pytest.fixture
 def scene(astronaut):
@@ -64,3 +66,8 @@ def test_a_box_picks_the_face(finder, scene):
 def test_the_frame_size_may_change(finder, scene):
     frames = [scene((400, 200)), scene((0, 200))[:, :300]]
     assert follow(FaceTracker(finder), frames)[0] == [500, 100]
+
+
+def test_a_sudden_move_is_no_cut(finder, shared):
+    frames = clips.sample(shared / "portraits/d3.mp4", [0, 265], 256)
+    assert follow(FaceTracker(finder), frames)[1] == [0]
