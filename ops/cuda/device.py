@@ -114,7 +114,7 @@ class Cuda:
             session = sessions.create(
                 self._gpu, model, weights, planned=True, own_arena=self._cuda_graph
             )
-            return sessions.Segment(self._gpu, session, inputs, outputs)
+            return sessions.Segment(self._gpu, session, inputs, outputs, self._cuda_graph)
 
     def runner(self, model: Path | bytes, weights: Mapping[str, NDArray[Any]]) -> Runner:
         with self._gpu.active():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..graph.values import (
     operand,
     producer,
     rank,
+    static_shape,
 )
 from ..operators import DOMAIN
 from ..passes.precision import to_float16
@@ -29,12 +31,15 @@ from .operators import RESIZE_CONCAT
 
 # From opset 22 on, ONNX Runtime puts Elu, MaxPool and others on the CPU.
 _LAST_GOOD_OPSET = 21
+_LARGE_CONCAT_ELEMENTS = 1 << 20
 
 
 def lower(editor: Editor, precision: str) -> Iterator[Step | ir.Node]:
     if precision == "fp16":
         to_float16(editor)
     to_runtime_operators(editor)
+    for node in editor.nodes():
+        _drop_unit_batch(editor, node)
     if editor.opset > _LAST_GOOD_OPSET and all(map(_reads_the_same_earlier, editor.graph)):
         editor.opset = editor.model.opset_imports[""] = _LAST_GOOD_OPSET
     for node in editor.graph:
@@ -49,6 +54,20 @@ def to_runtime_operators(editor: Editor) -> None:
             editor.replace(node.outputs[0], expand(editor, node))
 
 
+def _drop_unit_batch(editor: Editor, node: ir.Node) -> None:
+    """For a matrix times a stack of one matrix, ONNX Runtime would upload pointers on each run."""
+    if kind(node) != "MatMul" or node.meta.get(OPAQUE) or rank(operand(node, 0)) != 2:
+        return
+    *batch, rows, columns = 1, *static_shape(operand(node, 1))
+    if len(batch) > 1 and math.prod(batch) == 1:
+        right = editor.add(
+            "Reshape", [operand(node, 1), editor.constant([rows, columns], np.int64)]
+        )
+        product = editor.add("MatMul", [operand(node, 0), right])
+        shape = editor.constant(static_shape(node.outputs[0]), np.int64)
+        editor.replace(node.outputs[0], editor.add("Reshape", [product, shape]))
+
+
 def _reads_the_same_earlier(node: ir.Node) -> bool:
     """Later opsets mostly add number types, which a tensor of ours does not have."""
     if node.domain:
@@ -61,7 +80,7 @@ def _reads_the_same_earlier(node: ir.Node) -> bool:
 
 
 def _concat_step(node: ir.Node) -> Step | None:
-    """Also without a resize: ONNX Runtime's Concat uploads a table of pointers on each run."""
+    """With a resize, or where our wide accesses are worth a cut between segments."""
     if kind(node) != "Concat" or node.meta.get(OPAQUE) or rank(node.outputs[0]) not in (4, 5):
         return None
     count = rank(node.outputs[0])
@@ -74,6 +93,8 @@ def _concat_step(node: ir.Node) -> Step | None:
         fused = resize and is_private(value) and attributes(resize)["channels_last"] == (axis != 1)
         names.append((operand(resize, 0) if resize and fused else value).name or "")
         parts.append(attributes(resize) if resize and fused else None)
+    if not any(parts) and math.prod(static_shape(node.outputs[0])) < _LARGE_CONCAT_ELEMENTS:
+        return None
     details = {"parts": parts, "channels_last": axis != 1}
     return Step(RESIZE_CONCAT, names, [node.outputs[0].name or ""], details)
 

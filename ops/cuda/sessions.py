@@ -22,6 +22,8 @@ from .gpu import INSTALL_HINT, Array, Gpu
 
 PROVIDER = "CUDAExecutionProvider"
 _OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED|Available memory", re.I)
+# Some operators upload small tables, whose pinned memory only a synchronising run gives back.
+_RUNS_BETWEEN_DRAINS = 1000
 _log = logging.getLogger("voxwarp")
 
 
@@ -106,12 +108,29 @@ def _bind(bind: Any, gpu: Gpu, arrays: Mapping[str, Array]) -> None:
         bind(name, "cuda", gpu.index, array.dtype, array.shape, array.data.ptr)
 
 
+@functools.cache
+def _run_options(synchronise: bool) -> Any:
+    options = runtime.onnxruntime().RunOptions()
+    options.log_severity_level = 4  # A failure is raised; it need not be printed too.
+    options.add_run_config_entry(
+        "disable_synchronize_execution_providers", str(int(not synchronise))
+    )
+    return options
+
+
 class Segment:
     """A session with its buffers bound once. A call only queues kernels on our stream."""
 
     def __init__(
-        self, gpu: Gpu, session: Any, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+        self,
+        gpu: Gpu,
+        session: Any,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        captured: bool = False,
     ) -> None:
+        """`captured` says that a CUDA graph will go on using what a run has uploaded from."""
+        self._drains, self._runs = not captured, 0
         self._gpu, self._session, self._binding = gpu, session, session.io_binding()
         self._inputs, self._outputs = inputs, outputs  # ONNX Runtime holds only their addresses.
         on_host = host_operators(session)
@@ -121,10 +140,6 @@ class Segment:
         self.needs_host = bool(on_host) or any(
             place.name != "Cuda" for place in session.get_input_memory_infos()
         )
-        self._options = runtime.onnxruntime().RunOptions()
-        self._options.log_severity_level = 4  # A failure is raised; it need not be printed too.
-        if not self.needs_host:
-            self._options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         with failures(gpu):
             _bind(self._binding.bind_input, gpu, inputs)
             _bind(self._binding.bind_output, gpu, outputs)
@@ -134,7 +149,9 @@ class Segment:
             if self.needs_host:
                 self._gpu.stream.synchronize()
                 _bind(self._binding.bind_input, self._gpu, self._inputs)
-            self._session.run_with_iobinding(self._binding, self._options)
+            self._runs += 1
+            drain = self._drains and self._runs % _RUNS_BETWEEN_DRAINS == 0
+            self._session.run_with_iobinding(self._binding, _run_options(self.needs_host or drain))
 
 
 def run_unplanned(gpu: Gpu, session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tests.ops.cuda import networks
 from tests.ops.cuda.host.cupy import HostCupy
-from voxwarp.ops import Session, VoxwarpError, placement
+from voxwarp.ops import Session, VoxwarpError, placement, runtime
 from voxwarp.ops.cuda import gpu, sessions
 
 CUPY = HostCupy(rubbish=False)
@@ -28,19 +28,23 @@ def _runtime():
 
 def _calls():
     """ONNX Runtime's and CuPy's calls since the last time, as counts of "name stream"."""
-    ours = [f"{'kernel' if '_' in what else what} {stream}" for what, stream in CUPY.events]
+    ours = [f"{what if what.isalpha() else 'launch'} {stream}" for what, stream in CUPY.events]
     CUPY.events.clear()
     return Counter([*_runtime().standin_take_log().decode().splitlines(), *ours])
 
 
-def _trace(model, shapes=None, runs=1, **options):
+def _zeros(spec):
+    free = (1, 1, 64, 64, 64)
+    return np.zeros([n if isinstance(n, int) else free[i] for i, n in enumerate(spec.shape)], "f4")
+
+
+def _trace(model, runs=1, **options):
     """A warm run's calls, and the operators that ONNX Runtime ended up with, by provider."""
     made, create = [], sessions.create
     session = Session(model, "cuda", **options)
     sessions.create = lambda *a, **k: made.append(create(*a, **k)) or made[-1]
     inputs = {
-        spec.name: placement.to_device(np.zeros(shapes or spec.shape, spec.dtype), session.device)
-        for spec in session.inputs
+        spec.name: placement.to_device(_zeros(spec), session.device) for spec in session.inputs
     }
     for _ in range(runs):
         session.run(inputs)
@@ -69,28 +73,39 @@ def text(source, opset):
     return _trace(networks.parsed(source, opset)) | {"messages": MESSAGES}
 
 
+def long_job():
+    """A broadcast product, for which ONNX Runtime takes pinned memory on each run."""
+    model = networks.parsed(
+        "g (float[4,3] a, float[5,3,6] b) => (float[5,4,6] y) { y = MatMul(a, b) }"
+    )
+    session = Session(model, "cuda")
+    inputs = {spec.name: np.zeros(spec.shape, np.float32) for spec in session.inputs}
+    for _ in range(2):
+        _calls()
+        for _ in range(3000):
+            session.run(inputs)
+    return _calls()
+
+
 def files(precision, *paths):
-    """A path may end in ":SIDE", for a volume of free size."""
-    traces = {}
-    for path, _, side in (path.partition(":") for path in paths):
-        shapes = side and (1, 1, *[int(side)] * 3)
-        traces[Path(path).name] = _trace(path, shapes, precision=precision)
-    return traces
+    return {Path(path).name: _trace(path, precision=precision) for path in paths}
 
 
-def opened(device, without=""):
-    """The device that a session gets or its error, and the warnings."""
+def opened(device):
+    """The device that a session gets, or its error; and the warnings so far."""
+    try:
+        return [Session(networks.overflowing(), device).device, MESSAGES]
+    except VoxwarpError as error:
+        return [f"{type(error).__name__}: {error}", MESSAGES]
+
+
+def refused(without):
     if without == "cupy":
         gpu.import_cupy, sys.modules["cupy"] = IMPORT_CUPY, None
     if without == "provider":
-        import onnxruntime
-
-        onnxruntime.get_available_providers = lambda: ["CPUExecutionProvider"]
-    try:
-        outcome = [Session(networks.overflowing(), device).device for _ in range(2)][-1]
-    except VoxwarpError as error:
-        outcome = f"{type(error).__name__}: {error}"
-    return [outcome, MESSAGES]
+        runtime.onnxruntime().get_available_providers = lambda: ["CPUExecutionProvider"]
+    opened("auto")
+    return [opened("cuda")[0], *opened("auto")]
 
 
 def out_of_memory():
