@@ -10,6 +10,7 @@ import pytest
 from tests.liveportrait import seeded_cache, seeded_graph
 from tests.ops.cuda import networks
 from tests.runners.segment.parity import seeded
+from voxwarp._common.progress import Monitor
 from voxwarp.models.unets import sampler_graph
 from voxwarp.runners import Segmenter
 from voxwarp.runners.animate.liveportrait.networks import DRAWING
@@ -75,7 +76,8 @@ def test_segmentation_is_all_on_cuda(on_standins, shared, tmp_path):
     }
     paths = [unet := networks.reference_unet(tmp_path, 32), sampler_graph((8, 8, 8))]
     for name, weights in models.items():
-        model = Segmenter(name, weights=weights)._engine.model()
+        engine = Segmenter(name, weights=weights)._engine
+        model = engine.model(engine.options.model, Monitor())
         paths += [graph for network in model.networks for graph in network.graphs]
     traces = on_standins("files", "fp16", *paths)
     assert_all_on_cuda(traces)

@@ -90,6 +90,9 @@ int cudaMemsetAsync(void*, int, std::size_t, void* stream) { return note(__func_
 int cudaStreamCreate(void** stream) { return note(__func__), give(stream, 0x900ul); }
 int cudaStreamCreateWithFlags(void** stream, int) { return cudaStreamCreate(stream); }
 int cudaStreamSynchronize(void* stream) { return note(__func__, stream); }
+int cudaLaunchHostFunc(void* stream, void (*call)(void*), void* data) {
+  return call(data), note(__func__, stream);
+}
 int cudaEventCreateWithFlags(void** event, int) { return give(event, 0x910ul); }
 
 void** __cudaRegisterFatBinary(void*) {
