@@ -227,7 +227,8 @@ def _options(given: dict[str, Any]) -> Options:
     if unknown := [name for name in given if name not in Options.__dataclass_fields__]:
         known = ", ".join(Options.__dataclass_fields__)
         raise UsageError(f"unknown option {unknown[0]!r}; the options are {known}")
-    return Options(**given)
+    # Boxes and numbers often come as NumPy values.
+    return Options(**{k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()})
 
 
 def _rate(fps: float) -> Fraction:

@@ -165,7 +165,7 @@ def limited_size(height: int, width: int, limit: int | None) -> tuple[int, int]:
     longer = max(height, width)
     if not limit or longer <= limit:
         return height, width
-    return max(height * limit // longer, 1), max(width * limit // longer, 1)
+    return max(int(height * limit // longer), 1), max(int(width * limit // longer), 1)
 
 
 def _axes(angle: float) -> NDArray[np.float64]:

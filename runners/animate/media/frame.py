@@ -124,13 +124,17 @@ class Arrays(Footage):
             self.length = len(images) * self.tick
 
     def frames(self, span: Span) -> Generator[Frame]:
-        for number, image in enumerate(self._images):
+        size = None
+        for number, given in enumerate(self._images):
             time = number * self.tick
             if span.is_after(time, self.tick):
                 return
             if not span.is_before(time, self.tick):
                 # A generator may reuse its array while earlier frames are still in flight.
-                yield Frame(as_image(image, f"{self.name}, frame {number}"), time, self.tick)
+                image = as_image(given, name := f"{self.name}, frame {number}")
+                if image.shape[:2] != (size := size or image.shape[:2]):
+                    raise InputError(f"{name}: has shape {image.shape}, unlike the frames before")
+                yield Frame(image, time, self.tick)
 
 
 def as_image(array: Any, name: str) -> Image:

@@ -79,7 +79,7 @@ def test_a_cut_starts_tracking_smoothing_and_the_reference_anew(
         (1, [True, False, False]),
         (3, [False, False, True]),
         ("all", [True, True, True]),
-        ((540, 60, 660, 200), [False, False, True]),
+        (np.array([540, 60, 660, 200]), [False, False, True]),
     ],
 )
 def test_choosing_the_sources_face(animator, group, turning, face, expected):

@@ -174,3 +174,8 @@ def test_a_network_that_gives_nan_is_an_error_not_a_black_face(
 def test_a_wrong_array_is_named(mesh, turning, array):
     with pytest.raises(InputError, match=r"source: is \w+ of shape \(9,"):
         mesh.frames(array, turning)
+
+
+def test_frames_of_two_sizes_are_refused(mesh, turning):
+    with pytest.raises(InputError, match=r"driving, frame 1: has shape \(99, 192, 3\)"):
+        list(mesh.frames(turning[0], [turning[0], turning[1][:99]]))
