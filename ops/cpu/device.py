@@ -39,7 +39,7 @@ def host_array(value: Any) -> Array:
 def run_operator(op: str, attributes: Attributes, inputs: Sequence[Array], out: Array) -> None:
     """One of our operators by itself, on arrays that have been checked against its schema."""
     device = Cpu()
-    arrays = {str(i): np.require(a, requirements="CA") for i, a in enumerate(inputs)}
+    arrays = {str(i): np.require(a, requirements=["C", "A"]) for i, a in enumerate(inputs)}
     step = Step(op, list(arrays), ["y"], dict(attributes))
     arrays["y"] = out
     slots = {name: Slot(a.shape, a.dtype, device.buffer(a), a) for name, a in arrays.items()}
@@ -100,7 +100,7 @@ class Cpu:
         return memory[-memory.__array_interface__["data"][0] % 64 :][:nbytes]
 
     def constant(self, array: Array) -> Array:
-        return np.require(array, requirements="CA")
+        return np.require(array, requirements=["C", "A"])
 
     def buffer(self, array: Array | None) -> Buffer:
         return self._kernels.Buffer(0 if array is None else array.__array_interface__["data"][0])

@@ -78,10 +78,10 @@ class Direct:
             even_blocks(n, limit) for n, limit in zip(self._positions, (16, 64, 512), strict=True)
         ]
         arithmetic = math.prod(self._positions) * rows * along_x / 2
-        self.cycles, self._block = min(
+        self.cycles, self.block = min(
             (self._cycles(block, arithmetic), block) for block in itertools.product(*sizes)
         )
-        self.description = f"direct, block {'x'.join(map(str, self._block))}"
+        self.description = f"direct, block {'x'.join(map(str, self.block))}"
 
     def _product_cost(self, columns: int) -> float:
         """In multiply-adds of vectors. A tile of one vector is held up by its loads."""
@@ -160,8 +160,8 @@ class Direct:
     ) -> Iterator[tuple[int, Array, Array]]:
         """For one slice: where the sums go, the offsets of the inputs, and their weights."""
         (_, staged_y, staged_x), (_, summed_y, summed_x) = (
-            self._staged(self._block),
-            self._summed(self._block),
+            self._staged(self.block),
+            self._summed(self.block),
         )
         z_axis, y_axis, x_axis = self._axes
         x_groups = [x_axis.phases] if self._joined else [(taps,) for taps in x_axis.phases]
@@ -212,7 +212,7 @@ class Direct:
         return {
             "mode": self._mode,
             "positions": self._positions,
-            "block": list(self._block),
+            "block": list(self.block),
             "input_step": [axis.step for axis in self._axes],
             "output_step": [len(axis.phases) for axis in self._axes],
             "span": [axis.span for axis in self._axes],

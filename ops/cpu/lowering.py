@@ -212,7 +212,9 @@ class _Lowering:
     def _resize(self, node: ir.Node) -> bool:
         x, given = operand(node, 0), attributes(node)
         factors = given["channels_last"] and whole_factors(given, static_shape(x)[1:-1])
-        return bool(factors) and self._defer(node, [p.upsampled(factors) for p in self._parts(x)])
+        if not factors:
+            return False
+        return self._defer(node, [part.upsampled(factors) for part in self._parts(x)])
 
     def _concat(self, node: ir.Node) -> bool:
         if attributes(node)["axis"] not in (-1, rank(node.outputs[0]) - 1) or not self._is_ours(

@@ -73,16 +73,16 @@ class Winograd:
         return (block for block in itertools.product(*sizes) if least <= math.prod(block) <= 144)
 
     @functools.cached_property
-    def _best(self) -> tuple[float, tuple[int, ...]]:
-        return min((self._cycles(block), block) for block in self._blocks())
+    def block(self) -> tuple[int, ...]:
+        return min(self._blocks(), key=self._cycles)
 
     @property
     def cycles(self) -> float:
-        return self._best[0]
+        return self._cycles(self.block)
 
     @property
     def description(self) -> str:
-        tile, block = ("x".join(map(str, n)) for n in ([a.tile for a in self._axes], self._best[1]))
+        tile, block = ("x".join(map(str, n)) for n in ([a.tile for a in self._axes], self.block))
         return f"Winograd, tile {tile}, block {block}"
 
     def _cycles(self, block: tuple[int, ...]) -> float:
@@ -131,7 +131,7 @@ class Winograd:
         names = ("input", "weight", "output")
         return {
             "tiles": self._tiles,
-            "block": list(self._best[1]),
+            "block": list(self.block),
             "slice_width": self._layer.slice_width(),
             "weights": store(self._layer.columns_by_slice(weight)),
             "axes": [

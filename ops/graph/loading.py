@@ -54,7 +54,8 @@ def load(source: Path | onnx.ModelProto, name: str) -> ir.Model:
 
 def _external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
     tensors: list[Any] = [v.const_value for g in model.graphs() for v in g.initializers.values()]
-    for body in (model.graph, *model.functions.values()):
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for body in bodies:
         for node in body.all_nodes():
             attributes = (a for a in node.attributes.values() if a.type == ir.AttributeType.TENSOR)
             tensors += [attribute.value for attribute in attributes]

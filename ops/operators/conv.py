@@ -66,7 +66,7 @@ def _conv(attributes: Attributes, x: Array, weight: Array, *addends: Array | Non
     group, y = attributes["group"], np.zeros((), x.dtype)
     for tap, seen in window.taps(attributes, x, weight.shape[1:-1], 0):
         inputs = np.split(seen, group, axis=-1)
-        weights = np.split(weight[:, *tap], group)
+        weights = np.split(np.moveaxis(weight, 0, -2)[tap], group)
         y = y + np.concatenate([i @ w.T for i, w in zip(inputs, weights, strict=True)], axis=-1)
     return _finish(attributes, y, *addends)
 
@@ -76,7 +76,7 @@ def _transposed(attributes: Attributes, x: Array, weight: Array, *addends: Array
     pads = [axis[2:] for axis in window.axes(attributes, weight.shape[1:-1])]
     y = np.pad(np.zeros(shape, x.dtype), [(0, 0), *pads, (0, 0)])
     for tap in np.ndindex(*weight.shape[1:-1]):
-        y[:, *window.strided(attributes, tap, x.shape[1:-1])] += x @ weight[:, *tap]
+        y[:, *window.strided(attributes, tap, x.shape[1:-1])] += x @ np.moveaxis(weight, 0, -2)[tap]
     inside = [slice(pad[0], pad[0] + n) for pad, n in zip(pads, shape[1:-1], strict=True)]
     return _finish(attributes, y[:, *inside], *addends)
 

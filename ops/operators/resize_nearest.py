@@ -36,8 +36,9 @@ NEAREST_MODES: dict[str, Callable[[Array], Array]] = {
 
 def _output_size(attributes: Attributes, size: Shape) -> Shape:
     given = attributes["size"] or attributes["scales"]
-    require(len(given) == len(size) and min(given) > 0, f"{given} doesn't fit a size of {size}")
+    require(len(given) == len(size) and all(n > 0 for n in given), f"{given} doesn't fit a size of {size}")
     if attributes["size"]:
+        require(0 not in size, f"a size of {size} has nothing to resize")
         return tuple(given)
     return tuple(n and int(_F(n) * _F(scale)) for n, scale in zip(size, given, strict=True))
 

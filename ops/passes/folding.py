@@ -91,7 +91,7 @@ def _run(editor: Editor, node: ir.Node) -> list[Any] | None:
     model, _, weights = segments.extract(editor.model, [node], node.outputs, bound=False)
     try:
         with runtime.failures():
-            arrays = {v.name or "": np.require(constant(v), requirements="CA") for v in weights}
+            arrays = {v.name or "": np.ascontiguousarray(constant(v)) for v in weights}
             options, _alive = runtime.session_options(1, arrays)
             ort = runtime.onnxruntime()
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,0 +1,12 @@
+import pytest
+
+from voxwarp.ops.cpu import native
+
+
+@pytest.fixture(params=["avx512", "avx2", "baseline"])
+def isa(request, monkeypatch):
+    """Runs the test once for each instruction set that this processor has."""
+    if request.param not in native.instruction_sets():
+        pytest.skip(f"this processor lacks {request.param}")
+    monkeypatch.setenv("VOXWARP_ISA", request.param)
+    return request.param
