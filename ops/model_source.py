@@ -61,5 +61,6 @@ class ModelSource:
             if self._cache:
                 self._cache.save_program(key, program)
                 program = self._cache.program(key) or program
-            gc.collect()  # The graph is full of cycles, and holds the weights several times over.
+            if sum(array.nbytes for array in program.constants.values()) > 1 << 24:
+                gc.collect()  # The graph has cycles, and holds the weights several times over.
         return program if program.outputs else None

@@ -130,7 +130,7 @@ class Plan:
         moved = dict(results)
         for name in self._program.inputs:
             if device.shares_memory:
-                moved[name] = np.require(inputs[name], requirements="CA")
+                moved[name] = np.require(inputs[name], requirements=["C", "A"])
             else:
                 device.copy_in(self._slots[name], inputs[name])
         moved = {self._root[name]: array for name, array in moved.items()}

@@ -96,7 +96,7 @@ class Kernel:
                 _resolve(step.attributes["arguments"], slots),
             )
         self.description = step.attributes.get("description", "")
-        self.native = module.kernel(name, arguments)
+        self.native = module.kernel(name, arguments, threads)
         self._alone = module.Sequence([self.native], threads)
 
     def __call__(self) -> None:

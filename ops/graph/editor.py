@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 
 from ..operators import DOMAIN, VERSION
 from . import shapes
-from .values import OPAQUE, is_static, reads
+from .values import OPAQUE, is_static, reads, subgraphs
 
 
 class Editor:
@@ -145,6 +145,8 @@ class Editor:
                 del self.graph.initializers[value.name or ""]
             elif node is not None and node.graph is self.graph:
                 pending += reads(node)
+                for inner in (inner for graph in subgraphs(node) for inner in graph.all_nodes()):
+                    inner.resize_inputs(0)
                 self.graph.remove(node, safe=True)
 
 

@@ -22,7 +22,8 @@ def optimize(editor: Editor) -> Report:
     if editor.target == "portable":
         return report
     apply(editor, [*sampling.RULES, *norms.RULES], report)
-    to_channels_last(editor, report)
+    # Activations first: SiLU's product would pass for SPADE's.
     apply(editor, [epilogues.FuseActivation(), *norms.SPADE_RULES], report)
+    to_channels_last(editor, report)
     apply(editor, [epilogues.FuseResidual(), epilogues.FuseActivation()], report)
     return report

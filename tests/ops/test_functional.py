@@ -92,7 +92,9 @@ def test_resize_equals_torch(isa, dtype):
     ]:
         found = resize_nearest(x.astype(dtype), **ours)
         assert found.dtype == dtype
-        assert (found == F.interpolate(torch.tensor(x).float(), **theirs).numpy().astype(dtype)).all()
+        assert (
+            found == F.interpolate(torch.tensor(x).float(), **theirs).numpy().astype(dtype)
+        ).all()
 
 
 def test_a_resize_too_large_for_the_cache(isa):

@@ -66,7 +66,9 @@ def test_resize_nearest():
         a, x = case.attributes, case.inputs[0]
         g = Graph(opset=11 if a["coordinate_mode"] == "tf_half_pixel_for_nn" else 19)
         x = np.moveaxis(x, -1, 1) if a["channels_last"] else x
-        target = [np.zeros(0), [*x.shape[:2], *a["size"]]] if a["size"] else [[1.0, 1, *a["scales"]]]
+        target = (
+            [np.zeros(0), [*x.shape[:2], *a["size"]]] if a["size"] else [[1.0, 1, *a["scales"]]]
+        )
         y = g.Resize(
             g.feed(x),
             np.zeros(0),

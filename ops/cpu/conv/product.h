@@ -16,6 +16,7 @@ struct ChannelRun {
 struct Product {
   const float* input;  // (chunks, rows, kLanes), with chunks `chunk_stride` apart.
   i64 chunk_stride;
+  i64 input_ahead;  // From `input` to that of the next product; 0 if that is in the cache.
   const ChannelRun *runs, *runs_end;
   const float* weights;  // (channels of all runs, vectors * kLanes). What follows is needed next.
   i64 channels;

@@ -47,14 +47,20 @@ void Source::read(const Row& row, i64 first, i64 width, float* to, i64 stride, f
   fill_pixels(to + (end - row.x) * stride, stride, row.x + row.count - end, width, fill);
 }
 
-void Source::prefetch(const Row& row, i64 first, i64 width) const {
+Lookahead::Span Source::span(const Row& row) const {
   const float* from = stored_row(row);
-  if (!from) return;
+  if (!from) return {};
   const i64 begin = std::max<i64>(row.x, 0) / factors_[2];
-  i64 count = std::min(ceil_div(row.x + row.count, factors_[2]), size_[2]) - begin;
-  if (width == channels_) width *= count, count = 1;
-  for (i64 x = begin; x < begin + count; ++x) {
-    for (i64 c = 0; c < width; c += 16) __builtin_prefetch(from + x * channels_ + first + c, 0, 2);
+  const i64 end = std::min(ceil_div(row.x + row.count, factors_[2]), size_[2]);
+  return {from + begin * channels_, (end - begin) * channels_};
+}
+
+void Source::prefetch(const Row& row, i64 first, i64 width) const {
+  const auto [from, floats] = span(row);
+  const i64 step = width == channels_ ? floats : channels_;
+  if (width == channels_) width = floats;
+  for (i64 pixel = 0; pixel < floats; pixel += step) {
+    for (i64 c = 0; c < width; c += 16) __builtin_prefetch(from + pixel + first + c, 0, 2);
   }
 }
 

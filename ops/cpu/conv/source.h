@@ -3,6 +3,7 @@
 // read.
 #pragma once
 
+#include "conv/lookahead.h"
 #include "conv/pointwise.h"
 
 namespace voxwarp {
@@ -21,6 +22,9 @@ class Source {
 
   // Writes channels [first, first + width) of each pixel, `stride` apart. Outside is `fill`.
   void read(const Row& row, i64 first, i64 width, float* to, i64 stride, float fill = 0) const;
+
+  // The memory that `read` touches for all channels.
+  Lookahead::Span span(const Row& row) const;
 
   // Starts loading what `read` will need.
   void prefetch(const Row& row, i64 first, i64 width) const;

@@ -13,6 +13,9 @@
 
 namespace voxwarp {
 
+// What can be counted on to stay in the second-level cache while weights stream through it.
+constexpr i64 kCacheBytes = 200'000;
+
 Winograd::Axis::Axis(const Arguments& a)
     : input(a.reals("input"), a.integer("points")),
       weight(a.reals("weight"), a.integer("points")),
@@ -58,7 +61,7 @@ Winograd::Winograd(const Arguments& a)
   half_stride_ = spread(tiles * axes_[2].tile() * columns_ + kLanes);
   row_stride_ = std::max(row_stride_, spread(blocks_.block[2] * axes_[2].tile() * columns_));
   list_frequencies();
-  pack_weights(a.borrowed_reals("weights"));
+  plain_weights_ = a.borrowed_reals("weights");
 }
 
 void Winograd::run() {
@@ -83,7 +86,10 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
               y.points() * x.points() * input_stride_, x.points() * product_stride_,
               y.points() * half_stride_, slice_size + (last_slice - first_slice - 1) * slice_stride,
               output_.scratch_size(blocks_.block[2] * x.tile()));
-  const Areas areas{staged, rows, input, products, half, planes, writer_scratch};
+  Lookahead lookahead;
+  if (last_slice == slices_ && block + 1 < blocks_.total) look_ahead(block + 1, lookahead);
+  lookahead.pace(frequencies_.size() * (last_slice - first_slice));
+  const Areas areas{staged, rows, input, products, half, planes, writer_scratch, &lookahead};
   Output::Writer writer(output_, block, first_slice * slice_width_,
                         std::min(last_slice * slice_width_, output_.channels()), areas.writer);
 
@@ -100,16 +106,28 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
   }
 }
 
+// The pool hands out neighbouring tasks, so the next block is most likely this thread's.
+void Winograd::look_ahead(i64 block, Lookahead& lookahead) const {
+  const Blocks::Box box = blocks_.box(block);
+  for (const Part& part : parts_) {
+    for (i64 y = 0; y < part.extent(1, box.size[1]); ++y) {
+      for (i64 z = 0; z < part.extent(0, box.size[0]); ++z) {
+        lookahead.add(part.source.span({box.n, part.first(0, box) + z, part.first(1, box) + y,
+                                        part.first(2, box), part.extent(2, box.size[2])}));
+      }
+    }
+  }
+}
+
 void Winograd::transform_depth(const Part& part, const Blocks::Box& box, const Areas& areas) const {
   const i64 channels = part.source.channels(), width = part.extent(2, box.size[2]);
   const i64 height = part.extent(1, box.size[1]), depth = part.extent(0, 1);
-  const auto first = [&](int axis) {
-    return box.origin[axis] * part.step[axis] + part.start[axis];
-  };
+
   for (i64 tile = 0; tile < box.size[0]; ++tile) {
     for (i64 y = 0; y < height; ++y) {
       float* to = areas.staged + part.offset + tile * part.plane_stride + y * part.row_stride;
-      Row row{box.n, first(0) + tile * part.step[0], first(1) + y, first(2), width};
+      Row row{box.n, part.first(0, box) + tile * part.step[0], part.first(1, box) + y,
+              part.first(2, box), width};
       if (axes_[0].points() == 1) {
         part.source.read(row, 0, channels, to, channels);
         continue;
@@ -153,15 +171,18 @@ void Winograd::multiply_plane(i64 tiles, i64 a, i64 slice, float* planes,
   Product product{};
   product.input = areas.input, product.chunk_stride = chunk_stride_;
   product.weights = weights_.data() + weight_offsets_[a * slices_ + slice];
+  const bool far = y.points() * x.points() * input_stride_ * 4 > kCacheBytes;
   product.output_stride = vectors * kLanes;
   for (i64 b = 0; b < y.points(); ++b) {
     for (i64 c = 0; c < x.points(); ++c, ++frequency, product.input += input_stride_) {
       product.runs = frequency->runs.data(),
       product.runs_end = product.runs + frequency->runs.size();
       product.channels = frequency->channels;
+      areas.lookahead->fetch();
       for (int done = 0, panel; done < vectors; done += panel) {
         panel = panel_vectors(vectors - done);
         product.output = areas.products + c * product_stride_ + done * kLanes;
+        product.input_ahead = far && done == 0 ? input_stride_ : 0;
         multiply(product, tiles, panel);
         product.weights += product.channels * panel * kLanes;
       }

@@ -12,6 +12,7 @@ namespace voxwarp {
 class Winograd : public Kernel {
  public:
   explicit Winograd(const Arguments& arguments);
+  void set_up() override;
   void run() override;
 
  private:
@@ -36,6 +37,9 @@ class Winograd : public Kernel {
     i64 row_stride, plane_stride, frequency_stride, offset;  // In the staged block.
     Offsets at[3];                                           // `cells` as distances in memory.
 
+    i64 first(int axis, const Blocks::Box& box) const {
+      return box.origin[axis] * step[axis] + start[axis];
+    }
     i64 extent(int axis, i64 tiles) const {
       return (tiles - 1) * step[axis] + cells[axis].back() + 1;
     }
@@ -50,6 +54,7 @@ class Winograd : public Kernel {
 
   struct Areas {
     float *staged, *rows, *input, *products, *half, *planes, *writer;
+    Lookahead* lookahead;
   };
 
   bool is_live(const Part& part, i64 a, i64 b, i64 c) const {
@@ -63,10 +68,10 @@ class Winograd : public Kernel {
   }
 
   void list_frequencies();
-  void pack_weights(const float* weights);
-  void pack_rows(const float* weights, i64 slice, const Part& part, i64 first, i64 count);
+  void pack_rows(i64 slice, const Part& part, i64 first, i64 count);
 
   void run_block(i64 block, i64 first_slice, i64 last_slice);
+  void look_ahead(i64 block, Lookahead& lookahead) const;
   void transform_depth(const Part& part, const Blocks::Box& box, const Areas& areas) const;
   void transform_plane(const Part& part, const Blocks::Box& box, i64 a, const Areas& areas) const;
   void multiply_plane(i64 tiles, i64 a, i64 slice, float* planes, const Areas& areas) const;
@@ -82,6 +87,7 @@ class Winograd : public Kernel {
   i64 columns_, chunk_stride_, input_stride_, product_stride_, half_stride_;
   std::vector<Frequency> frequencies_;
   std::vector<i64> weight_offsets_;  // (depth frequencies, slices)
+  const float* plain_weights_;       // Valid until `set_up` returns.
   Floats weights_;
 };
 

@@ -31,19 +31,20 @@ void Winograd::list_frequencies() {
   weights_ = Floats(size);
 }
 
-// `weights` is (kernel z, y, x, input channel, column), with each slice's columns side by side.
-void Winograd::pack_weights(const float* weights) {
+// The plain weights are (kernel z, y, x, input channel, column), with each slice's columns side by
+// side.
+void Winograd::set_up() {
   constexpr i64 kRows = 16;
   for (const Part& part : parts_) {
     const i64 channels = part.source.channels(), groups = ceil_div(channels, kRows);
     parallel_for(slices_ * groups, [&](i64 task) {
       const i64 first = task % groups * kRows;
-      pack_rows(weights, task / groups, part, first, std::min(kRows, channels - first));
+      pack_rows(task / groups, part, first, std::min(kRows, channels - first));
     });
   }
 }
 
-void Winograd::pack_rows(const float* weights, i64 slice, const Part& part, i64 first, i64 count) {
+void Winograd::pack_rows(i64 slice, const Part& part, i64 first, i64 count) {
   const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2];
   const i64 vectors = slice_vectors(slice), width = vectors * kLanes, size = spread(count * width);
   const i64 line = x.weight.inputs() * size, plane = y.weight.inputs() * line;
@@ -52,7 +53,8 @@ void Winograd::pack_rows(const float* weights, i64 slice, const Part& part, i64 
 
   const i64 all_columns = output_.columns(output_.channels());
   const i64 columns = output_.columns(slice_channels(slice));
-  weights += (part.first_channel + first) * all_columns + output_.columns(slice * slice_width_);
+  const float* weights = plain_weights_ + (part.first_channel + first) * all_columns +
+                         output_.columns(slice * slice_width_);
   std::fill_n(taps, z.weight.inputs() * plane, 0.0f);
   for (i64 tap = 0; tap * size < z.weight.inputs() * plane; ++tap) {
     for (i64 row = 0; row < count; ++row) {

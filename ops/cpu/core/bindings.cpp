@@ -74,8 +74,12 @@ void define(nb::module_& m) {
       .def(nb::init<std::uintptr_t>())
       .def_rw("address", &Buffer::address);
   nb::class_<Kernel>(m, "Kernel");
-  m.def("kernel", [](const std::string& name, nb::dict arguments) {
-    return factories().at(name)(Arguments(arguments.ptr()));
+  m.def("kernel", [](const std::string& name, nb::dict arguments, int threads) {
+    auto kernel = factories().at(name)(Arguments(arguments.ptr()));
+    nb::gil_scoped_release unlocked;
+    Burst burst(threads);
+    kernel->set_up();
+    return kernel;
   });
   nb::class_<Sequence>(m, "Sequence")
       .def(nb::init<std::vector<std::shared_ptr<Kernel>>, int>())

@@ -49,6 +49,8 @@ class Arguments {
 class Kernel {
  public:
   virtual ~Kernel() = default;
+  // Long set-up that needs no `Arguments`. Called once, without the interpreter's lock.
+  virtual void set_up() {}
   virtual void run() = 0;
 };
 

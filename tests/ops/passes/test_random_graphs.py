@@ -14,7 +14,11 @@ class RandomGraph(Graph):
     def __init__(self, seed):
         super().__init__(seed, opset=(11, 13, 17, 18, 20, 21)[seed % 6])
         self.rank = 2 + seed // 6 % 2
-        shape = (int(self.rng.integers(1, 3)), self.width(), *self.rng.integers(4, 8, self.rank).tolist())
+        shape = (
+            int(self.rng.integers(1, 3)),
+            self.width(),
+            *self.rng.integers(4, 8, self.rank).tolist(),
+        )
         declared = ["batch", shape[1], *"zyx"[: self.rank]]
         self.values = [(self.input(*shape, declared=declared), shape[1], np.array(shape[2:]))]
         moves = [getattr(self, name) for name in dir(type(self)) if name.startswith("then_")]
@@ -36,7 +40,9 @@ class RandomGraph(Graph):
         outputs, kernel = self.width(), pick(self.rng, [1, 3, 3])
         stride = pick(self.rng, [1, 1, 2]) if min(size) > 5 else 1
         padding = pick(self.rng, [{}, {}, {"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}])
-        y = self.conv(x, channels, outputs, [kernel] * self.rank, strides=[stride] * self.rank, **padding)
+        y = self.conv(
+            x, channels, outputs, [kernel] * self.rank, strides=[stride] * self.rank, **padding
+        )
         return y, outputs, -(-size // stride)
 
     def then_depthwise(self, x, channels, size):
@@ -60,7 +66,11 @@ class RandomGraph(Graph):
             return None
         up, window = int(self.rng.integers(2)), [2] * self.rank
         op = pick(self.rng, ["MaxPool", "AveragePool"])
-        return self.op(op, x, kernel_shape=window, strides=window, ceil_mode=up), channels, (size + up) // 2
+        return (
+            self.op(op, x, kernel_shape=window, strides=window, ceil_mode=up),
+            channels,
+            (size + up) // 2,
+        )
 
     def then_norm(self, x, channels, size):
         return pick(self.rng, [self.instance_norm, self.batch_norm])(x, channels), channels, size
@@ -83,7 +93,11 @@ class RandomGraph(Graph):
 
     def then_concat(self, x, channels, size):
         other, more, _ = self.alike(size)
-        return self.Concat(x, other, axis=pick(self.rng, [1, -1 - self.rank])), channels + more, size
+        return (
+            self.Concat(x, other, axis=pick(self.rng, [1, -1 - self.rank])),
+            channels + more,
+            size,
+        )
 
     def then_gate(self, x, channels, size):
         gate = self.conv(self.GlobalAveragePool(x), channels, channels, [1] * self.rank)

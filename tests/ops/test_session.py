@@ -1,0 +1,262 @@
+import os
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+from tests.ops.graphs import Graph, assert_same, stock
+from voxwarp.ops import Session, VoxwarpError, arena
+from voxwarp.ops.program import VIEW, Program, Step, Tensor
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("VOXWARP_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def mixed(seed=0):
+    """Our kernels and ONNX Runtime by turns, on dynamic shapes."""
+    g = Graph(seed)
+    x = g.Sin(g.input(1, 3, 64, 64, declared=["n", 3, "h", "w"]))
+    x = g.upsample(g.Softsign(g.conv(x, 3, 24)), 2, 2)
+    y = g.Cos(g.conv(x, 24, 24))
+    y = g.MatMul(g.Transpose(y, perm=[0, 2, 3, 1]), g.normal(24, 20))
+    return g, g.model(y), y
+
+
+def test_shapes_may_change_from_run_to_run():
+    g, model, _ = mixed()
+    session = Session(model)
+    for size in [*range(1, 12), 1, 11]:
+        feeds = {"x0": g.normal(size % 3 + 1, 3, size, 5)}
+        assert_same(session.run(feeds), stock(model, feeds))
+    empty = {"x0": g.normal(0, 3, 4, 4)}
+    assert next(iter(session.run(empty).values())).shape == (0, 8, 8, 20)
+
+
+def test_results_are_the_callers_to_keep():
+    g, model, y = mixed()
+    session = Session(model)
+    feeds = [{"x0": g.normal(1, 3, 64, 64)} for _ in range(4)]
+    views = [session.run(each)[y][0, ::2] for each in feeds]
+    session.release()
+    for view, each in zip(views, feeds, strict=True):
+        np.testing.assert_array_equal(view, session.run(each)[y][0, ::2])
+
+
+def test_a_warm_run_allocates_no_array():
+    g, model, _ = mixed()
+    session = Session(model)
+    session.run(g.feeds)
+    tracemalloc.start()
+    session.run(g.feeds)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < g.feeds["x0"].nbytes / 2
+
+
+def test_threads_share_a_session():
+    g, model, _ = mixed()
+    session, feeds = Session(model), [{"x0": g.normal(1, 3, 8 + i % 3, 9)} for i in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        for found, each in zip(pool.map(session.run, feeds), feeds, strict=True):
+            assert_same(found, stock(model, each))
+
+
+def test_explain_times_each_step():
+    g, model, _ = mixed()
+    explanation = Session(model).explain(g.feeds)
+    ops = [step.op for step in explanation.steps]
+    assert ops == ["OnnxRuntime", "Transpose", "Conv", "OnnxRuntime", "Conv", "OnnxRuntime"]
+    assert all(step.seconds > 0 for step in explanation.steps)
+    assert "24 upsampled" in str(explanation) and "MatMul" in str(explanation)
+    assert [s.op for s in Session(model, optimize=False).explain(g.feeds).steps] == ["OnnxRuntime"]
+
+
+def test_outputs_that_are_inputs_constants_or_each_other_are_separate_arrays():
+    g = Graph()
+    x = g.input(1, 1, 4, 4)
+    y = g.conv(x, 1, 1)
+    outputs = x, g.Identity(x), y, g.Reshape(y, [4, 4]), g.Relu(g.normal(3)), g.Identity(y)
+    session, expected = Session(g.model(*outputs)), stock(g.model(*outputs), g.feeds)
+    for array in session.run(g.feeds).values():
+        array += 1
+    results = session.run(g.feeds)
+    assert_same(results, expected)
+    arrays = [*results.values(), g.feeds[x]]
+    assert sum(np.shares_memory(a, b) for a in arrays for b in arrays) == len(arrays)
+
+
+def test_shapes_that_depend_on_values():
+    g = Graph()
+    x = g.conv(g.input(1, 3, 6, 6), 3, 4)
+    found = g.Cast(g.NonZero(g.Relu(x)), to=TensorProto.FLOAT)
+    again = g.conv(g.Mul(x, g.ReduceMean(found)), 4, 4)
+    assert g.check(found, again)["Conv"] == 1
+
+
+def test_a_loop_reads_our_results():
+    g = Graph()
+    x = g.Relu(g.conv(g.input(1, 3, 6, 6), 3, 4))
+    info = helper.make_tensor_value_info
+    body = helper.make_graph(
+        [helper.make_node("Add", ["sum", x], ["next"]), helper.make_node("Identity", ["c"], ["d"])],
+        "body",
+        [info("i", TensorProto.INT64, []), info("c", TensorProto.BOOL, []), info("sum", 1, None)],
+        [info("d", TensorProto.BOOL, []), info("next", 1, None)],
+    )
+    assert g.check(g.Loop(3, True, x, body=body))["Conv"] == 1
+
+
+def test_an_operator_that_only_the_runtime_knows():
+    g = Graph()
+    assert g.check(g.op("com.microsoft.FastGelu", g.conv(g.input(1, 3, 6, 6), 3, 4)))["Conv"] == 1
+
+
+def test_strings():
+    g = Graph()
+    y = g.Cast(g.feed(np.array(["1.5", "2"], object)), to=TensorProto.FLOAT)
+    assert Session(g.model(y)).run(g.feeds)[y].tolist() == [1.5, 2]
+
+
+def test_an_input_with_a_stored_value_may_be_given():
+    g = Graph()
+    y = g.Conv(g.input(1, 3, 6, 6), g.normal(2, 3, 3, 3))
+    g.inputs.append(helper.make_tensor_value_info("w0", TensorProto.FLOAT, [2, 3, 3, 3]))
+    assert g.check(y)["Conv"] == 1
+    g.feeds["w0"] = g.normal(2, 3, 3, 3)
+    g.check(y)
+
+
+def test_the_callers_model_is_left_alone():
+    g, model, _ = mixed()
+    before, session = model.SerializeToString(), Session(model)
+    expected = stock(model, g.feeds)
+    assert_same(session.run({"x0": np.asfortranarray(g.feeds["x0"])}), expected)
+    assert model.SerializeToString() == before
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({}, "needs the input 'x0'"),
+        ({"x": 1}, "no input 'x'; it has 'x0'"),
+        ({"x0": np.zeros((1, 3, 4, 4))}, "float64, not float32"),
+        ({"x0": np.zeros((1, 2, 4, 4), "f")}, r"shape \(1, 2, 4, 4\)"),
+        (np.zeros((1, 3, 4, 4), "f"), "as a dict"),
+    ],
+)
+def test_wrong_inputs_are_named(feeds, message):
+    with pytest.raises(VoxwarpError, match=message):
+        Session(mixed()[1]).run(feeds)
+
+
+def test_shapes_that_the_model_cannot_take():
+    g = Graph()
+    y = g.conv(g.input(1, 3, 6, 6, declared="nchw"), 3, 4, pads=[0] * 4)
+    for shape in [(1, 5, 6, 6), (1, 3, 2, 2)]:
+        with pytest.raises(VoxwarpError, match="ONNX Runtime"):
+            Session(g.model(y)).run({"x0": g.normal(*shape)})
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not a model at all", b"\x08\x07"])
+def test_a_file_that_is_no_model(tmp_path, content):
+    path = tmp_path / "broken.onnx"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(VoxwarpError, match=r"broken\.onnx: (not an ONNX|No such)"):
+        Session(path)
+
+
+def save_external(model, path):
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=90)
+
+
+@pytest.mark.parametrize("way", ["../weights", "absolute", "link", "missing", "truncated"])
+def test_external_data_must_lie_whole_in_the_models_folder(tmp_path, way):
+    _, model, _ = mixed()
+    save_external(model, tmp_path / "first.onnx")
+    (folder := tmp_path / "folder").mkdir()
+    (folder / "link").symlink_to(tmp_path / "weights")
+    (folder / "truncated").write_bytes(b"1234")
+    for tensor in model.graph.initializer:
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = str(tmp_path / "weights") if way == "absolute" else way
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(VoxwarpError, match=r"outside|is missing|is truncated"):
+        Session(folder / "model.onnx")
+
+
+def test_a_second_start_uses_the_cached_plan(tmp_path):
+    g, model, y = mixed()
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(
+        tmp_path / "run.npz", x=g.feeds["x0"], y=Session(tmp_path / "model.onnx").run(g.feeds)[y]
+    )
+    script = f"""
+import sys, numpy as np
+from voxwarp.ops import Session
+run = np.load("run.npz")
+assert (Session("model.onnx").run({{"x0": run["x"]}})["{y}"] == run["y"]).all()
+assert "onnx" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_changed_weights_are_noticed(tmp_path, external):
+    path = tmp_path / "model.onnx"
+    for seed in range(2):
+        g, model, _ = mixed(seed)
+        expected = stock(model, g.feeds)
+        if external:
+            (tmp_path / "weights").unlink(missing_ok=True)
+            save_external(model, tmp_path / "other.onnx" if seed else path)
+        else:
+            onnx.save(model, path)
+        os.utime(path, (1, 1)) if not (external and seed) else None
+        assert_same(Session(path).run(g.feeds), expected)
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, cache, monkeypatch):
+    g, model, _ = mixed()
+    onnx.save(model, path := tmp_path / "model.onnx")
+    expected = Session(path).run(g.feeds)
+    for pattern in ("*.bin", "*.json"):
+        for file in cache.rglob(pattern):
+            file.write_bytes(file.read_bytes()[:100])
+        assert_same(Session(path).run(g.feeds), expected, 0)
+    monkeypatch.setenv("VOXWARP_CACHE", str(path))
+    assert_same(Session(path).run(g.feeds), expected, 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_live_tensors_never_share_memory(seed):
+    rng = np.random.default_rng(seed)
+    tensors, steps, contents = {"0": Tensor((9,), np.dtype("u1"))}, [], {"0": 0}
+    for index in range(1, 40):
+        inputs = [str(max(0, index - int(n))) for n in rng.geometric(0.4, 2)]
+        view = rng.random() < 0.2
+        steps.append(Step(VIEW if view else "Op", inputs[: 2 - view], [str(index)]))
+        fresh = Tensor((int(rng.integers(1, 5000)),), np.dtype("u1"))
+        tensors[str(index)] = tensors[inputs[0]] if view else fresh
+        contents[str(index)] = contents[inputs[0]] if view else index
+    program = Program(["0"], ["20", "39"], steps, tensors, {})
+    (offsets, size), root = arena.assign(program, ()), arena.roots(program)
+    memory = np.zeros(size, "u1")
+
+    def place(name):
+        return memory[offsets[root[name]] :][: tensors[name].nbytes]
+
+    for step in steps:
+        place(step.outputs[0])[:] = contents[step.outputs[0]]
+        assert all((place(name) == contents[name]).all() for name in step.inputs)
+    assert all((place(name) == contents[name]).all() for name in program.outputs)
+    assert size < sum(tensor.nbytes for tensor in tensors.values()) / 1.5
