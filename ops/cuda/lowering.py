@@ -130,8 +130,17 @@ def _conv_transpose(editor: Editor, node: ir.Node) -> ir.Value:
         else editor.constant(np.ascontiguousarray(np.moveaxis(taps, -1, 1)))
     )
     inputs = [_channels_first(editor, x), weight, bias]
-    y = editor.add("ConvTranspose", inputs, **_geometry(node, "output_padding"))
-    return _finish(editor, node, _channels_last(editor, y))
+    # Uneven pads would send it to the CPU, so what is uneven is cut off afterwards.
+    geometry = _geometry(node, "output_padding")
+    before, after = np.reshape(geometry["pads"], (2, -1))
+    even = np.minimum(before, after)
+    geometry["pads"] = even.tolist() * 2
+    y = _channels_last(editor, editor.add("ConvTranspose", inputs, **geometry))
+    if (before != after).any():
+        ends = np.where(after > even, even - after, np.iinfo(np.int64).max)
+        bounds = (before - even, ends, 1 + np.arange(len(even)))
+        y = editor.add("Slice", [y, *(editor.constant(each, np.int64) for each in bounds)])
+    return _finish(editor, node, y)
 
 
 def _pool(editor: Editor, node: ir.Node) -> ir.Value:

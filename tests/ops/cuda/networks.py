@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from voxwarp.models.graph import GraphBuilder
 
@@ -57,3 +58,19 @@ def reference_unet(folder, side):
             axis.dim_value = side
     onnx.save(model, path)
     return path
+
+
+def one_node(case):
+    names = ["" if a is None else f"in{i}" for i, a in enumerate(case.inputs)]
+    arrays = {name: array for name, array in zip(names, case.inputs, strict=True) if name}
+    weights = {name: arrays.pop(name) for i in case.constants if (name := names[i])}
+    given = {name: value for name, value in case.attributes.items() if value not in ("", ())}
+    graph = helper.make_graph(
+        [helper.make_node(case.op, names, ["y"], domain="voxwarp", **given)],
+        "case",
+        [helper.make_tensor_value_info(name, 1, a.shape) for name, a in arrays.items()],
+        [helper.make_tensor_value_info("y", 1, None)],
+        [numpy_helper.from_array(array, name) for name, array in weights.items()],
+    )
+    opsets = [helper.make_opsetid("", 20), helper.make_opsetid("voxwarp", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9), arrays

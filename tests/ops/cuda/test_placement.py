@@ -84,6 +84,12 @@ def test_segmentation_is_all_on_cuda(on_standins, shared, tmp_path):
     assert traces[unet.name]["operators"]["CUDAExecutionProvider Transpose"] <= 2
 
 
+def test_onnx_runtime_accepts_every_geometry_of_the_shared_cases(on_standins):
+    traces = on_standins("table")
+    assert len(traces) > 50
+    assert [name for name, trace in traces.items() if "CPU" in str(trace["operators"])] == []
+
+
 def test_a_newer_opset_stays_on_cuda(on_standins):
     trace = on_standins("text", "g (float[4] x) => (float[4] y) { y = Elu(x) }", 23)
     assert trace["operators"] == {"CUDAExecutionProvider Elu": 1}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.ops.cases import cases
 from tests.ops.cuda import networks
 from tests.ops.cuda.host.cupy import HostCupy
 from voxwarp.ops import Session, VoxwarpError, placement, runtime
@@ -89,6 +90,11 @@ def long_job():
 
 def files(precision, *paths):
     return {Path(path).name: _trace(path, precision=precision) for path in paths}
+
+
+def table():
+    every = (case for op in ("Conv", "ConvTranspose", "Pool") for case in cases(op))
+    return {str(case): _trace(networks.one_node(case)[0]) for case in every}
 
 
 def opened(device):
