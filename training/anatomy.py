@@ -22,7 +22,7 @@ BRAIN_SPREAD_MM = (31.0, 38.0, 27.0)
 FAR = 14  # distances from the brain are counted up to this many voxels
 
 # The first CLASSES tissues are the network's classes. The others only differ in how they look.
-T = IntEnum(  # type: ignore[misc]
+T = IntEnum(
     "T",
     """AIR WHITE CORTEX VENTRICLE HORN CEREBELLAR_WHITE CEREBELLAR_CORTEX THALAMUS CAUDATE PUTAMEN
     PALLIDUM HIPPOCAMPUS AMYGDALA ACCUMBENS DIENCEPHALON THIRD FOURTH STEM

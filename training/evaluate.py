@@ -24,7 +24,7 @@ STRUCTURES = sorted([*np.ravel(PAIRED).tolist(), *MIDLINE])
 
 
 def dice(a: Array, b: Array) -> float:
-    return float(2 * np.count_nonzero(a & b) / max(np.count_nonzero(a) + np.count_nonzero(b), 1))
+    return 2 * int((a & b).sum()) / max(int(a.sum() + b.sum()), 1)
 
 
 def scores(labels: Array, truth: Array) -> dict[int, float]:

@@ -44,7 +44,7 @@ class Schedule:
 def locator_loss(
     net: nn.Module, heads: Sequence[Anatomy], _: Stage, rng: np.random.Generator
 ) -> Tensor:
-    samples = [draw_overview(heads[rng.integers(len(heads))], 80, rng)]
+    samples = [draw_overview(heads[int(rng.integers(len(heads)))], 80, rng)]
     image, classes, _right, position = _stack(samples, net)
     brain = to_cells(classes > 0).float().mean(1)
     out = net(to_cells(image)).float()

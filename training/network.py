@@ -81,7 +81,7 @@ class _Enlarge(torch.autograd.Function):
         return F.interpolate(x, scale_factor=2, mode="nearest")
 
     @staticmethod
-    def backward(_: object, grad: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(_: object, grad: Tensor) -> Tensor:
         grad = grad[:, :, ::2] + grad[:, :, 1::2]
         grad = grad[:, :, :, ::2] + grad[:, :, :, 1::2]
         return grad[..., ::2] + grad[..., 1::2]

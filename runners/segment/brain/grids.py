@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-Matrix = NDArray[np.float64]
+Matrix = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,9 @@ class Volume:
         for axis, factor in enumerate(factors):
             if factor > 1:
                 rows = np.moveaxis(data, axis, 0)
-                rows = rows[: len(rows) // factor * factor]
-                data = np.moveaxis(
-                    sum(rows[i::factor] for i in range(factor)) / int(factor), 0, axis
-                )
+                end = len(rows) // factor * factor
+                total = functools.reduce(np.add, (rows[i:end:factor] for i in range(factor)))
+                data = np.moveaxis(total / int(factor), 0, axis)
         return Volume(data, self.affine @ blocks(factors))
 
     def sampled(self, affine: Matrix, shape: Sequence[int], fill: float) -> NDArray[np.float32]:
