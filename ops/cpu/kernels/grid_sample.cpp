@@ -182,7 +182,7 @@ class GridSample : public Kernel {
   }
 
   // Values outside are dropped by selection, not by a weight of 0: they may be NaN.
-  template <int Rows>
+  template <bool Paired, int Rows>
   VOXWARP_INLINE Vec interpolate(const float* plane, const Taps<Rows>& taps) const {
     if (Rows == 1) {
       return taps.inside[0] & taps.row_inside[0] ? load_singles(plane, taps.at[0], Lanes{}) : Vec{};
@@ -191,7 +191,7 @@ class GridSample : public Kernel {
     VOXWARP_UNROLL
     for (int row = 0; row < Rows; ++row) {
       Vec value[2] = {};
-      if (in_[2] > 1) {
+      if (Paired) {
         using Half = std::make_integer_sequence<int, kLanes / 2>;
         const Vec a = load_pairs(plane, taps.at[row], Half{});
         const Vec b = load_pairs(plane, taps.at[row] + kLanes / 2, Half{});
@@ -215,15 +215,34 @@ class GridSample : public Kernel {
       Vec g[3];
       coordinates<Rank>(n, first + v * kLanes, count - v * kLanes, g);
       locate<Rank>(g, taps[v]);
+      prefetch(x_->data() + n * channels_ * volume(in_), taps[v]);
     }
     for (i64 c = n * channels_; c < (n + 1) * channels_; ++c) {
       const float* plane = x_->data() + c * volume(in_);
       float* y = y_->data() + c * volume(out_) + first;
-      for (i64 v = 0; v < vectors; ++v) {
-        const Vec value = interpolate(plane, taps[v]);
-        const i64 left = count - v * kLanes;
-        left >= kLanes ? store(y + v * kLanes, value) : store(y + v * kLanes, value, left);
-      }
+      in_[2] > 1 ? sample_plane<true>(plane, taps, y, count)
+                 : sample_plane<false>(plane, taps, y, count);
+    }
+  }
+
+  // A grid's rows run across the input's, which the processor's prefetcher doesn't foresee.
+  template <int Rows>
+  static VOXWARP_INLINE void prefetch(const float* plane, const Taps<Rows>& taps) {
+    VOXWARP_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      __builtin_prefetch(plane + taps.at[row][0]);
+      __builtin_prefetch(plane + taps.at[row][kLanes - 1]);
+    }
+  }
+
+  template <bool Paired, int Rows>
+  __attribute__((noinline)) void sample_plane(const float* plane, const Taps<Rows>* taps, float* y,
+                                              i64 count) const {
+    const float* next_plane = plane + volume(in_);
+    for (; count > 0; count -= kLanes, y += kLanes, ++taps) {
+      prefetch(next_plane, *taps);
+      const Vec value = interpolate<Paired>(plane, *taps);
+      count >= kLanes ? store(y, value) : store(y, value, count);
     }
   }
 
