@@ -21,21 +21,25 @@ from . import console
 _COMMANDS = ("animate", "segment", "optimize", "bench", "doctor")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def application() -> typer.Typer:
     from . import models
 
-    app = _application(*_COMMANDS)
+    app = _with_commands(*_COMMANDS)
     app.add_typer(models.app, name="models")
     app.callback()(_root)
-    return _run(app, "voxwarp", argv)
+    return app
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return _run(application(), "voxwarp", argv)
 
 
 def animate_main(argv: Sequence[str] | None = None) -> int:
-    return _run(_application("animate"), "animate", argv)
+    return _run(_with_commands("animate"), "animate", argv)
 
 
 def segment_main(argv: Sequence[str] | None = None) -> int:
-    return _run(_application("segment"), "segment", argv)
+    return _run(_with_commands("segment"), "segment", argv)
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,7 +59,7 @@ def _root(
     """Animate portraits, segment 3D scans and speed up ONNX models."""
 
 
-def _application(*commands: str) -> typer.Typer:
+def _with_commands(*commands: str) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,

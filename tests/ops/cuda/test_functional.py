@@ -1,12 +1,16 @@
 """The public functions on arrays that lie on the GPU."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
+from tests.conftest import ROOT
 from tests.ops.cuda.host.cupy import wrap
 from tests.ops.cuda.networks import noise
+from tests.test_docs import examples, write_model
 from voxwarp._common.errors import InputError
 from voxwarp.ops import grid_sample, placement, resize_nearest
 
@@ -108,3 +112,11 @@ def test_the_stand_in_promises_nothing_that_cupy_lacks(host_gpu):
     ]:
         names = {name for name in dir(ours) if name[0] != "_"} - own - {"log", "queue", "downloads"}
         assert names <= set(dir(theirs))
+
+
+def test_the_manuals_example_runs(gpu, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", gpu.cupy)
+    monkeypatch.chdir(tmp_path)
+    write_model(tmp_path)
+    exec(*examples(ROOT / "docs/cuda.md"), names := {})
+    assert names["y"].get().shape == (1, 4, 64, 64, 64)

@@ -61,7 +61,10 @@ def warp(g, flow):
         (lambda g, x: g.op("Add", x, 1e5), ["Conv"]),
         (lambda g, x: g.op("Mul", x, 1e-7), ["Conv"]),
         (lambda g, x: conv(g, x, 2, 2, 2, gain=1e6), ["Conv"]),
-        (lambda g, x: g.multi_op("Split", x, outputs=2, axis=1, num_outputs=2)[1], ["Conv", "Split"]),
+        (
+            lambda g, x: g.multi_op("Split", x, outputs=2, axis=1, num_outputs=2)[1],
+            ["Conv", "Split"],
+        ),
         (attention, ["Conv", "Transpose"]),
         (warp, ["Conv"]),
     ],
