@@ -33,17 +33,19 @@ class _Address:
 
 
 class _Kernel:
-    def __init__(self, launches: list[launch.Launch]) -> None:
-        self._launches = launches
+    def __init__(self, gpu: Gpu, launches: list[launch.Launch]) -> None:
+        self._gpu, self.launches = gpu, launches
         self.description = ", ".join(dict.fromkeys(each.name for each in launches))
 
     def __call__(self) -> None:
-        launch.run(self._launches)
+        with self._gpu.active():
+            launch.run(self.launches)
 
 
 class _Sequence:
     def __init__(self, gpu: Gpu, calls: Sequence[Call], capture: bool) -> None:
-        self._gpu, self._calls = gpu, calls
+        self._gpu = gpu
+        self._calls = [part for call in calls for part in getattr(call, "launches", [call])]
         self._capture = capture and not any(getattr(call, "needs_host", False) for call in calls)
         self._runs = 0
         self._graph: Any = None
@@ -98,8 +100,8 @@ class Cuda:
     def kernel(self, step: Step, program: Program, slots: Mapping[str, Slot]) -> Call:
         inputs = [slots[name].array if name else None for name in step.inputs]
         with self._gpu.active():
-            bind = KERNELS[step.op]
-            return _Kernel(bind(self._gpu, step.attributes, inputs, slots[step.outputs[0]].array))
+            output = slots[step.outputs[0]].array
+            return _Kernel(self._gpu, KERNELS[step.op](self._gpu, step.attributes, inputs, output))
 
     def kernel_bytes(self, step: Step, program: Program) -> int:
         names = step.attributes["weights"] if step.op == SEGMENT else step.inputs

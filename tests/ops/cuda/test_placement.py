@@ -42,6 +42,11 @@ def test_a_warm_run_only_queues_work_on_one_stream(on_standins):
     assert waits_and_transfers(trace) == {"allocate": 1}  # the result, from CuPy's pool
 
 
+def test_sessions_share_one_arena(on_standins):
+    first, second = on_standins("first_runs")
+    assert first > 0 and second == 0
+
+
 def test_a_captured_run_is_one_graph_between_copies(on_standins):
     calls = on_standins("captured")["calls"]
     assert {call.split()[0]: n for call, n in calls.items()} == {

@@ -56,7 +56,7 @@ def test_liveportrait(gpu, precision, tolerance, caplog):
             return Session(seeded_graph(network), "cuda", precision=precision).run(inputs)
 
     def check(key, array):
-        limit = max(tolerance[precision] * np.abs(REFERENCE[key]).max(), 1e-3)
+        limit = min(tolerance[precision], 6e-3) * np.abs(REFERENCE[key]).max()
         assert errors(key, placement.to_host(array)).max() <= limit
 
     check("appearance/out", run("appearance", image=planes(REFERENCE["e2e/source"]))["volume"])

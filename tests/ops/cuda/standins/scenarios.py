@@ -74,6 +74,17 @@ def text(source, opset):
     return _trace(networks.parsed(source, opset)) | {"messages": MESSAGES}
 
 
+def first_runs():
+    """The device allocations in the first runs of two sessions, one after the other."""
+    source = "g (float[99, 9999] x) => (float[99, 9999] y) { a = Exp(x) b = Neg(a) y = Add(a, b) }"
+    both, counts = [Session(networks.parsed(source), "cuda") for _ in range(2)], []
+    for session in both:
+        _calls()
+        session.run({"x": np.zeros((99, 9999), np.float32)})
+        counts.append(_calls()["cudaMalloc 0"])
+    return counts
+
+
 def long_job():
     """A broadcast product, for which ONNX Runtime takes pinned memory on each run."""
     model = networks.parsed(
