@@ -60,6 +60,12 @@ def expression(kernel: str, variant: tuple[str | int, ...]) -> str:
     return f"{kernel}<{', '.join(map(str, variant))}>" if variant else kernel
 
 
+def expressions(file: str) -> list[str]:
+    """Every variant in a file."""
+    homed = ((kernel, variants) for kernel, (home, variants) in VARIANTS.items() if home == file)
+    return [expression(kernel, variant) for kernel, variants in homed for variant in variants]
+
+
 @functools.cache
 def source(file: str) -> str:
     """The file with its headers pasted in, so that CuPy's cache sees a change in any of them."""

@@ -33,12 +33,7 @@ def test_the_table_lists_every_kernel():
 
 @pytest.mark.parametrize("file", FILES)
 def test_compiles_without_spills(nvrtc, file):
-    names = [
-        sources.expression(kernel, variant)
-        for kernel, (home, variants) in sources.VARIANTS.items()
-        for variant in variants
-        if home == file
-    ]
+    names = sources.expressions(file)
 
     def compile_for(architecture):
         program = nvrtc.createProgram(sources.source(file), file, (), ())

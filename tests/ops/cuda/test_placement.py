@@ -95,6 +95,11 @@ def test_onnx_runtime_accepts_every_geometry_of_the_shared_cases(on_standins):
     assert [name for name, trace in traces.items() if "CPU" in str(trace["operators"])] == []
 
 
+def test_random_graphs_run_there(on_standins):
+    traces = on_standins("random_graphs", 24)
+    assert {op for t in traces.values() for op in t["operators"] if op.startswith("CPU")} == set()
+
+
 def test_a_newer_opset_stays_on_cuda(on_standins):
     trace = on_standins("text", "g (float[4] x) => (float[4] y) { y = Elu(x) }", 23)
     assert trace["operators"] == {"CUDAExecutionProvider Elu": 1}

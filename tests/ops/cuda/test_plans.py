@@ -1,6 +1,7 @@
 """The values of CUDA plans, against stock ONNX Runtime on the CPU and LivePortrait's reference."""
 
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.liveportrait import REFERENCE, errors, planes, seeded_cache, seeded_graph
 from tests.liveportrait.seeded import seeded_field
 from tests.ops.cuda import networks
+from tests.ops.passes.test_random_graphs import RandomGraph
 from voxwarp._common.errors import DeviceMemoryError, InputError
 from voxwarp.ops import Session, placement
 
@@ -70,6 +72,15 @@ def test_liveportrait(gpu, precision, tolerance, caplog):
     features = seeded_field(1, (1, 256, 64, 64))
     check("generator/out", run("generator_folded", features=features)["image"])
     assert not caplog.records
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_graphs(gpu, seed, tolerance):
+    g, precision = RandomGraph(seed), ("fp32", "fp16")[seed // 12]
+    model = g.model(*g.results)
+    with warnings.catch_warnings(action="error"):  # a plan that fails would only warn
+        ours = Session(model, "cuda", precision=precision).run(g.feeds)
+    assert_close(ours, model, g.feeds, 5 * tolerance[precision])
 
 
 def test_results_go_where_the_inputs_came_from(gpu, tolerance):

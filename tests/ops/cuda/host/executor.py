@@ -39,12 +39,7 @@ def built(command, text=""):
 
 
 def _unit(file, text):
-    names = [
-        sources.expression(kernel, variant)
-        for kernel, (home, variants) in sources.VARIANTS.items()
-        for variant in variants
-        if home == file
-    ]
+    names = sources.expressions(file)
     calls = " && ".join(f'add_kernel("{name}", {name})' for name in names)
     return f'#include "shim.h"\nnamespace {{\n{text}\nconst bool added = {calls};\n}}'
 

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -39,13 +40,14 @@ def _zeros(spec):
     return np.zeros([n if isinstance(n, int) else free[i] for i, n in enumerate(spec.shape)], "f4")
 
 
-def _trace(model, runs=1, **options):
+def _trace(model, runs=1, feeds=None, **options):
     """A warm run's calls, and the operators that ONNX Runtime ended up with, by provider."""
     made, create = [], sessions.create
     session = Session(model, "cuda", **options)
     sessions.create = lambda *a, **k: made.append(create(*a, **k)) or made[-1]
     inputs = {
-        spec.name: placement.to_device(_zeros(spec), session.device) for spec in session.inputs
+        spec.name: placement.to_device(feeds[spec.name] if feeds else _zeros(spec), session.device)
+        for spec in session.inputs
     }
     for _ in range(runs):
         session.run(inputs)
@@ -108,6 +110,13 @@ def table():
     return {str(case): _trace(networks.one_node(case)[0]) for case in every}
 
 
+def random_graphs(count):
+    from tests.ops.passes.test_random_graphs import RandomGraph
+
+    graphs = enumerate(map(RandomGraph, range(int(count))))
+    return {k: _trace(g.model(*g.results), feeds=g.feeds, precision="fp16") for k, g in graphs}
+
+
 def opened(device):
     """The device that a session gets, or its error; and the warnings so far."""
     try:
@@ -141,6 +150,7 @@ if __name__ == "__main__":
     for library in Path(os.environ["LD_LIBRARY_PATH"]).glob("lib*.so.*"):
         with contextlib.suppress(OSError):
             ctypes.CDLL(library.name)
+    warnings.simplefilter("error", RuntimeWarning)  # a plan that fails would only warn
     IMPORT_CUPY, gpu.import_cupy = gpu.import_cupy, lambda: CUPY
     logging.getLogger("voxwarp").addFilter(lambda record: MESSAGES.append(record.getMessage()))
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
