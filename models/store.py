@@ -69,18 +69,12 @@ def state(config: ModelConfig) -> str:
     return "cached" if any(spec.origin for spec in config.files.values()) else "built in"
 
 
-def stored_bytes(config: ModelConfig) -> int | None:
-    """The files' size on disk, or as the config states it. None if neither is known."""
-    total = 0
-    for name, spec in config.files.items():
-        path = location(config, name)
-        if path.exists():
-            total += sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-        elif spec.size is None:
-            return None
-        else:
-            total += spec.size
-    return total
+def stored_bytes(config: ModelConfig, name: str) -> int | None:
+    """The file's size on disk, or as the config states it. None if neither is known."""
+    path = location(config, name)
+    if not path.exists():
+        return config.files[name].size
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
 def _ensure(config: ModelConfig, name: str, monitor: Monitor) -> Path:
@@ -106,9 +100,12 @@ def _ensure(config: ModelConfig, name: str, monitor: Monitor) -> Path:
             finally:
                 sources.discard(part)
     except sources.Unavailable as error:
+        others = "; 'voxwarp models --json' has the other files" * (
+            config.built_in and len(config.files) > 1
+        )
         raise ModelError(
-            f"{config.name}: can't fetch {name}: {error}. Put {_describe(spec, name)} at "
-            f"{target}, or pass its folder as --weights"
+            f"{config.name}: can't fetch {name}: {error}. Put {describe_source(spec, name)} at "
+            f"{target}, or pass its folder as --weights{others}"
         ) from error
     except (OSError, OutputError) as error:
         cause = getattr(error.__cause__ or error, "strerror", None) or error
@@ -215,12 +212,12 @@ def _search(folder: Path, name: str, spec: FileSpec) -> Path:
     if len(found) > 1:
         raise ModelError(f"{folder}: has both {found[0]} and {found[1]}; name one's folder")
     if not found:
-        hint = f"; put {_describe(spec, name)} there" if spec.origin else ""
+        hint = f"; put {describe_source(spec, name)} there" if spec.origin else ""
         raise ModelError(f"{folder}: has no {name}{hint}")
     return found[0]
 
 
-def _describe(spec: FileSpec, name: str) -> str:
+def describe_source(spec: FileSpec, name: str) -> str:
     if spec.wheel:
         text = f"{spec.member or name} from the wheel {spec.wheel}"
     elif spec.hub:

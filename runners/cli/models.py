@@ -32,13 +32,13 @@ def models(context: typer.Context, as_json: console.JsonOption = False) -> None:
     if as_json:
         console.print_json(entries)
         return
-    rows = [(e["name"], e["state"], _size(e["bytes"]), e["licence"], e["title"]) for e in entries]
+    rows = [(e["name"], e["state"], _size(e), e["licence"], e["title"]) for e in entries]
     console.print_table(("name", "state", "size", "licence", "what"), rows, "<<>")
 
 
 @app.command()
 def pull(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Models, or TOML files.")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME", help="Models, or TOML files.")],
     folder: Annotated[
         Path | None,
         typer.Option("--to", metavar="DIR", help="Also copy the files there, for --weights."),
@@ -73,19 +73,28 @@ def _copy(files: dict[str, Path], folder: Path) -> None:
             raise OutputError(f"{target}: exists with other content; remove it or choose a folder")
 
 
-def _size(size: int | None) -> str:
-    return "unknown" if size is None else console.format_size(size)
+def _size(entry: dict[str, Any]) -> str:
+    sizes = [file["bytes"] for file in entry["files"].values()]
+    known = console.format_size(sum(filter(None, sizes)))
+    return known if None not in sizes else f"over {known}" if any(sizes) else "unknown"
 
 
 def _entry(config: ModelConfig) -> dict[str, Any]:
-    from ...models.store import location, state, stored_bytes
+    from ...models import store
 
+    files = {
+        name: {
+            "path": store.location(config, name),
+            "source": spec.origin and store.describe_source(spec, name),
+            "bytes": store.stored_bytes(config, name),
+        }
+        for name, spec in config.files.items()
+    }
     return {
         "name": config.name,
         "title": config.title,
         "licence": config.licence,
         "homepage": config.homepage,
-        "state": state(config),
-        "bytes": stored_bytes(config),
-        "files": {name: location(config, name) for name in config.files},
+        "state": store.state(config),
+        "files": files,
     }
