@@ -59,12 +59,14 @@ def location(config: ModelConfig, name: str) -> Path:
 
 
 def state(config: ModelConfig) -> str:
-    """One of "built in", "cached", "partly cached", "damaged" and "not fetched"."""
+    """A few words for people on whether the model's files are there."""
     paths = {name: location(config, name) for name in config.files}
     present = [name for name, path in paths.items() if path.exists()]
     if not all(_is_ready(paths[name], config.files[name]) for name in present):
         return "damaged"
     if len(present) < len(paths):
+        if not any(spec.origin for spec in config.files.values()):
+            return "needs --weights"
         return "partly cached" if present else "not fetched"
     return "cached" if any(spec.origin for spec in config.files.values()) else "built in"
 
@@ -81,6 +83,11 @@ def _ensure(config: ModelConfig, name: str, monitor: Monitor) -> Path:
     spec, target = config.files[name], location(config, name)
     if _is_ready(target, spec):
         return target
+    if spec.origin is None and config.built_in and not target.exists():
+        raise ModelError(
+            f"{config.name}: {name} can't be downloaded; get it from {config.homepage} "
+            "and pass its folder as --weights"
+        )
     if spec.origin is None:
         problem = "differs from the hash in" if target.exists() else "is missing; it is named in"
         raise ModelError(f"{target}: {problem} {config.path}")

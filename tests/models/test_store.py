@@ -7,13 +7,14 @@ import sys
 import threading
 import time
 import zipfile
+from dataclasses import replace
 
 import pytest
 
 from tests.models.server import Server
 from voxwarp._common.errors import Cancelled, ModelError
 from voxwarp._common.progress import Monitor
-from voxwarp.configs import load_config
+from voxwarp.configs import FileSpec, load_config
 from voxwarp.models.store import fetch, location, state
 
 DATA = random.Random(0).randbytes(1 << 20)
@@ -243,3 +244,10 @@ def test_a_file_without_a_source_lies_beside_the_config(config_of, tmp_path):
         fetch(config)
     (tmp_path / "net.onnx").touch()
     assert fetch(config) == {"net": tmp_path / "net.onnx"}
+
+
+def test_a_built_in_model_without_an_address_asks_for_weights():
+    config = replace(load_config("deepbet"), files={"w.h5": FileSpec()})
+    assert state(config) == "needs --weights"
+    with pytest.raises(ModelError, match=r"get it from https://.* as --weights"):
+        fetch(config)
