@@ -49,10 +49,9 @@ def _sample(process, peaks, ended):
     while not ended.wait(0.25):
         with contextlib.suppress(psutil.Error):
             if children := process.children(recursive=True):
-                # Pages that the children share, such as libraries, are counted once.
-                own = (child.memory_info() for child in children)
-                private = sum(info.rss - getattr(info, "shared", 0) for info in own)
-                peaks.append(process.memory_info().rss + private)
+                # Proportional sizes count the pages that processes share once.
+                sizes = (each.memory_full_info() for each in (process, *children))
+                peaks.append(sum(getattr(size, "pss", size.uss) for size in sizes))
 
 
 def voxels(path):

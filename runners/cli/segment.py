@@ -92,7 +92,6 @@ def segment(
 ) -> None:
     """Label 3D scans, and measure each structure."""
     from ..segment import Segmenter
-    from ..segment.cohort.discovery import is_one_scan
 
     segmenter = Segmenter(
         model,
@@ -114,7 +113,7 @@ def segment(
     if not any(map(os.path.exists, inputs)):
         raise InputError(f"{inputs[0]}: does not exist")
     with console.progress(quiet) as progress:
-        several = len(inputs) > 1 or not is_one_scan(inputs[0])
+        several = len(inputs) > 1 or _holds_scans(inputs[0])
         if several and output and not to_folder:  # they can only be one scan's channels
             several = len(inputs) == 1 or len(inputs) != segmenter._engine.channels(
                 Monitor(progress)
@@ -131,6 +130,14 @@ def segment(
         _print_volumes(summary)
     if summary.get("failed"):
         raise typer.Exit(1)
+
+
+def _holds_scans(path: Path) -> bool:
+    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+        return False
+    from ..segment.cohort.discovery import is_one_series
+
+    return not is_one_series(path)
 
 
 def _one(
@@ -196,6 +203,12 @@ def _many(
 
 
 def _print_volumes(summary: dict[str, Any]) -> None:
+    if len(summary.get("results", ())) == 1:
+        (volumes,) = summary["volumes"].values()
+        console.print_table(
+            ("name", "ml"), [(n, f"{ml:.2f}") for n, ml in volumes.items() if ml], "<>"
+        )
+        return
     if "results" in summary:
         rows = [
             (scan, sum(map(bool, volumes.values())), f"{sum(volumes.values()):.2f}")

@@ -22,7 +22,7 @@ from .files import Scan, Source, read_scan
 from .files.scan import Limits
 from .job import Job
 from .model import Model
-from .options import Options
+from .options import Options, plain_values
 from .orientation import axis_codes
 from .result import Segmentation
 from .sessions import Sessions
@@ -66,7 +66,8 @@ class Engine:
             return self._models[name]
 
     def channels(self, monitor: Monitor) -> int:
-        name = self.options.model
+        """The first call of any job, so that a wrong model or a missing GPU is reported at once."""
+        name, _ = self.options.model, self._sessions.device
         return 1 if name == "auto" else self.model(name, monitor).channels
 
     def read(self, source: Source, channels: int, series: str | None = None) -> Loaded:
@@ -118,11 +119,8 @@ class Engine:
         return result
 
     def provenance(self, model: Model) -> dict[str, Any]:
-        networks = [
-            {key: getattr(network.config, key) for key in ("window", "overlap", "mirror", "folds")}
-            for network in model.networks
-        ]
-        used = [{k: list(v) if isinstance(v, tuple) else v for k, v in n.items()} for n in networks]
+        keys = ("window", "overlap", "mirror", "folds")
+        used = [plain_values(n.config, keys) for n in model.networks if n.config.window]
         return {
             "voxwarp": voxwarp_version(),
             "model": model.identity,

@@ -17,7 +17,7 @@ from ..._common.progress import Monitor
 from ...configs import FileSpec, ModelConfig, config_names, load_config
 from ...configs.schema import suggestion
 from ...models.facts import file_sha256
-from ...models.store import fetch
+from ...models.store import fetch, location
 from ...models.unets import BUILDERS, built_graph
 from . import nnunet, steps
 from .config import NetworkConfig, SegmentConfig, parse_steps
@@ -101,6 +101,9 @@ class Model:
             names |= network.names
         self.all_names = names | spec.labels
         self.names = self._choose(self.all_names)
+        for step in self.after:
+            if isinstance(step, steps.FillHoles) and step.label not in self.all_names:
+                raise ModelError(f"{self._source}: fill_holes has the unknown label {step.label}")
         self._helpers = {file: self._fetch(file) for file in self._helper_files()}
         self.pipeline: Any = self._load_pipeline() if spec.pipeline else None
         self._monitor = Monitor()
@@ -178,10 +181,19 @@ class Model:
         if name not in config.files:
             config = replace(config, files={**config.files, name: FileSpec()})
         if config.built_in and config.files[name].origin is None:
-            weights = None
+            if location(config, name).exists():  # part of the package
+                weights = None
+            elif weights is None:
+                raise ModelError(
+                    f"{self.name}: {name} can't be downloaded; get it from {config.homepage} "
+                    "and give its folder as --weights"
+                )
         path = fetch(config, [name], weights=weights, monitor=self._monitor)[name]
         if path.is_file():
             self._used[name] = path
+            for data in (path.with_name(f"{path.name}.data"), path.with_name(f"{path.name}_data")):
+                if data.is_file():  # where exporters put an ONNX model's weights
+                    self._used[data.name] = data
         return path
 
     def _graph(self, path: Path, builder: str | None) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,9 +43,11 @@ class Options:
 
     def settings(self) -> dict[str, Any]:
         """Those that shape the result, as JSON holds them."""
-        left_out = ("model", "weights", "device", "max_memory")
-        names = [name for name in vars(self) if name not in left_out]
-        values = (getattr(self, name) for name in names)
-        return {
-            n: list(v) if isinstance(v, tuple) else v for n, v in zip(names, values, strict=True)
-        }
+        names = ("labels", "folds", "mirror", "overlap", "orientation", "grid", "probabilities")
+        return plain_values(self, names) | {"gpu_precision": self.precision}
+
+
+def plain_values(holder: object, names: Iterable[str]) -> dict[str, Any]:
+    """Some attributes, with lists for tuples, so that they equal what JSON gives back."""
+    values = {name: getattr(holder, name) for name in names}
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,10 +18,14 @@ _SMALL = 1 << 27  # bytes that an idle session may keep
 
 class Sessions:
     def __init__(self, device: str, precision: str) -> None:
-        self.device, self._precision = placement.resolve(device), precision
+        self._wanted, self._precision = device, precision
         self._open: dict[Path, Session] = {}
         self._held: dict[Path, int] = {}
         self._planned: dict[tuple[Path, tuple[int, ...]], int] = {}
+
+    @functools.cached_property
+    def device(self) -> str:
+        return placement.resolve(self._wanted)
 
     def __getitem__(self, graph: Path) -> Session:
         if graph not in self._open:

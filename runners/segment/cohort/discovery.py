@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -21,9 +22,9 @@ class Case:
     stem: Path  # absolute, without suffix and channel number
 
 
-def is_one_scan(path: Path) -> bool:
-    """A file, or a folder of DICOM slices that holds no other scans."""
-    return not path.is_dir() or list(_walk(path, None)) == [path]
+def is_one_series(folder: Path) -> bool:
+    """Whether it holds DICOM slices and no other scans."""
+    return list(itertools.islice(_walk(folder, None), 2)) == [folder]
 
 
 def find_cases(inputs: Sequence[Path], channels: int, output: Path | None = None) -> list[Case]:

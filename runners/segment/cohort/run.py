@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...._common.errors import InputError
@@ -39,11 +39,14 @@ def run_cohort(
     cluster: str | None,
     monitor: Monitor,
 ) -> Cohort:
-    folder, automatic = folder.absolute(), engine.options.model == "auto"
+    options = engine.options
+    if cluster is not None:  # the GPUs are the workers'
+        engine = Engine(replace(options, device="cpu"))
+    folder, automatic = folder.absolute(), options.model == "auto"
     cases = find_cases(inputs, engine.channels(monitor), folder)
     if not cases:
         raise InputError(f"{', '.join(map(str, inputs)) or 'the input'}: holds no scans")
-    suffix = "seg" if automatic else engine.model(engine.options.model, monitor).name
+    suffix = "seg" if automatic else engine.model(options.model, monitor).name
     paths = index.assign_results(cases, folder, suffix)
     tasks = [Task(case.paths, result, series) for case, result in zip(cases, paths, strict=True)]
     outcomes: dict[Task, Outcome] = {}
@@ -59,7 +62,7 @@ def run_cohort(
         else:
             from .cluster import run_on_cluster
 
-            finished = run_on_cluster(cluster, engine.options, todo, monitor)
+            finished = run_on_cluster(cluster, options, todo, monitor)
         monitor.step("scans", 0, len(todo))
         for count, (task, outcome) in enumerate(finished, 1):
             _note(outcomes, task, outcome)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,6 @@ from ..network import Network
 from .plans import Plans
 
 _FINAL = "checkpoint_final.pth"
-_log = logging.getLogger("voxwarp")
 
 
 def is_results(path: Path) -> bool:
@@ -46,26 +44,28 @@ def load_network(path: Path, config: NetworkConfig, orientation: str | None) -> 
         raise ModelError(f"{folder}: its plans.json or dataset.json has no {error}") from None
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         raise ModelError(f"{folder}: its plans.json or dataset.json is damaged ({error})") from None
-    if config.classes is not None and len(config.classes) != len(classes):
-        raise ModelError(f"{folder}: has {len(classes)} classes, not {len(config.classes)}")
+    if config.classes is not None:
+        if len(classes) < len(config.classes):
+            raise ModelError(f"{folder}: has {len(classes)} classes, not {len(config.classes)}")
+        # Further classes only helped the training; they count as background.
+        classes, names = config.classes + (0,) * (len(classes) - len(config.classes)), {}
     # The last layer is linear, so it can wait until the windows are blended: 32 features then
     # stand in for 118 logits.
     head = np.array(facts.head, np.float32)
     headless = len(checkpoints) == 1 and len(head) == len(classes) > head.shape[1] - 1
     architecture = replace(architecture, headless=headless, window=config.window or ())
     graphs = tuple(fold_graph(file, architecture) for file in checkpoints)
-    _log.debug("%s: folds %s, mirroring %s", folder, config.folds, config.mirror)
     return Network(
         config,
         str(folder),
         graphs,
         tuple(checkpoints),
         channels=architecture.channels,
-        classes=config.classes or classes,
+        classes=classes,
         outputs=head.shape[1] - 1 if headless else len(classes),
         before=steps,
         projection=head if headless else None,
-        names={} if config.classes else names,
+        names=names,
         modality=plans.modality,
     )
 

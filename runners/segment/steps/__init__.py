@@ -18,6 +18,7 @@ __all__ = [
     "REFINE",
     "Align",
     "Clip",
+    "FillHoles",
     "Locate",
     "Resample",
     "Rescale",

@@ -4,7 +4,7 @@
     python -m tests.runners.segment.parity.record [nnunet] [totalseg] [monai] [synthstrip]
 
 SynthSeg is in no package. Its answers come from `preprocess`, `build_model` and `postprocess` of
-its repository at 66342c1, under tf-keras, with `--v1` and the U-Net's first width set to 4.
+its repository at 66342c1, under tf-keras, with the U-Net's first width set to 4.
 """
 
 import json

@@ -105,9 +105,14 @@ def nnunet_folder(
     reader="SimpleITKIO",
     transpose=(0, 1, 2),
     resampling=None,
+    contenders=None,
     seed=0,
 ):
-    """`labels` is their number with the background, or dataset.json's own table."""
+    """`labels` is their number with the background, or dataset.json's own table.
+
+    With `contenders`, only so many classes ever win, as in any one part of a body. Among 118
+    random ones there are so many near-ties that nnU-Net's float16 sums alone move 0.2 % of voxels.
+    """
     kernels = kernels or [[3, 3, 3]] * len(widths)
     strides = strides or [[1, 1, 1]] + [[2, 2, 2]] * (len(widths) - 1)
     if isinstance(labels, int):
@@ -157,10 +162,14 @@ def nnunet_folder(
     classes = len(regions or labels.keys() - {"ignore"})
     for index, fold in enumerate(folds):
         shape = (len(schemes), classes, widths, kernels, strides, residual, trainer.endswith("BN"))
+        tensors = _nnunet_tensors(seed + index, *shape)
+        if contenders:
+            bias = tensors[f"decoder.seg_layers.{len(widths) - 2}.bias"]
+            bias[1 + tensors.random.permutation(classes - 1)[contenders:]] -= 100
         _save_torch(
             folder / f"fold_{fold}" / "checkpoint_final.pth",
             "network_weights",
-            _nnunet_tensors(seed + index, *shape),
+            tensors,
             trainer_name=trainer,
             init_args={"configuration": "3d_fullres", "plans": plans, "device": _torch_device()},
             logging={"mean_fg_dice": [np.float32(0.5)], "lrs": [np.float64(0.01)]},
@@ -230,6 +239,7 @@ def totalseg_weights(folder, model, **network):
             mirror=(0, 1, 2),  # which TotalSegmentator leaves unused
             reader="NibabelIOWithReorient",
             seed=10 + seed,
+            contenders={"totalseg": 2, "totalseg-fast": 8}.get(model),
             **network,
         )
     return folder
@@ -265,7 +275,7 @@ def synthstrip_file(path, first=2, most=4):
     return path
 
 
-def synthseg_file(path, first=4):
+def synthseg_file(path, first=4, classes=32):
     import h5py
 
     t, channels = Tensors(4), 1
@@ -276,8 +286,10 @@ def synthseg_file(path, first=4):
             inputs = channels + width * (arm == "up") if index == 0 else width
             t.conv(f"unet_conv_{arm}arm_{level}_{index}", width, inputs, (3, 3, 3))
         t.norm(f"unet_bn_{arm}_{norm}", channels := width, running=True)
-    t.conv("unet_likelihood", 32, first, (1, 1, 1))
+    t.conv("unet_likelihood", classes, first, (1, 1, 1))
     t["unet_likelihood.weight"] *= 12
+    if classes == 33:
+        t["unet_likelihood.bias"][16] += 8  # CSF, which only 2.0 has
     layers = dict.fromkeys(name.partition(".")[0] for name in t)
     with h5py.File(path, "w") as file:
         file.attrs.update(layer_names=[n.encode() for n in layers], keras_version="2.3.1")

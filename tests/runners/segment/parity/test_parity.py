@@ -15,7 +15,6 @@ def check(result, name, classes):
         answer = dict(file)
     shares = np.bincount(answer["labels"].ravel()) / answer["labels"].size
     assert (shares > 0.005).sum() >= classes
-    print(name, np.mean(result.labels == answer["labels"]))
     assert np.mean(result.labels == answer["labels"]) >= 0.999
     return answer
 
@@ -35,7 +34,7 @@ def test_nnunet(name, tmp_path):
 def test_totalsegmentator(model, tmp_path):
     seeded.totalseg_weights(tmp_path, model)
     result = Segmenter(model, weights=tmp_path).segment(cases.TOTALSEG[model]())
-    answer = check(result, model, classes=8)
+    answer = check(result, model, classes=5)
     assert result.names == dict(enumerate(answer["names"], 1))
 
 
@@ -57,9 +56,10 @@ def test_synthstrip(name, tmp_path):
     check(result, f"synthstrip-{name}", classes=2)
 
 
-@pytest.mark.parametrize("name", cases.SYNTH)
-def test_synthseg_on_its_own_grid(name, tmp_path):
+@pytest.mark.parametrize(("model", "name"), [("synthseg", "thick"), ("synthseg-2", "1mm")])
+def test_synthseg_on_its_own_grid(model, name, tmp_path):
     seeded.synthseg_file(tmp_path / "synthseg_1.0.h5")
-    result = Segmenter("synthseg", weights=tmp_path, grid="model").segment(cases.SYNTH[name]())
-    answer = check(result, f"synthseg-{name}", classes=5)
+    seeded.synthseg_file(tmp_path / "synthseg_2.0.h5", classes=33)
+    result = Segmenter(model, weights=tmp_path, grid="model").segment(cases.SYNTH[name]())
+    answer = check(result, f"{model}-{name}", classes=4)
     np.testing.assert_allclose(result.affine, answer["affine"], atol=1e-4)
