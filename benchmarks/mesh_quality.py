@@ -115,7 +115,7 @@ def reenact(report, animator, clip, frames, faces, rate):
     triples = zip(animator.frames(frames[0], frames, fps=rate), frames, faces, strict=True)
     gains = [
         likeness(result, frame, face.box) - likeness(frames[0], frame, face.box)
-        for result, frame, face in itertools.islice(triples, 8, None, 8)
+        for result, frame, face in itertools.islice(triples, 4, None, 4)
     ]
     psnr, ssim = np.mean(gains, axis=0)
     report.add("self-reenactment: PSNR over doing nothing, dB", clip, psnr, low=3)
@@ -141,7 +141,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     media = Path(__file__).absolute().parents[2] / "shared/portraits"
     parser.add_argument("--media", type=Path, default=media)
-    parser.add_argument("--step", type=int, default=1, help="take every Nth driving frame")
+    parser.add_argument("--step", type=int, default=2, help="take every Nth driving frame")
     parser.add_argument("--sheets", type=Path, help="write a contact sheet for each clip here")
     arguments = parser.parse_args()
     animator, finder, report = Animator("mesh"), FaceFinder(), Report()

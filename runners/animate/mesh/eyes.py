@@ -17,7 +17,8 @@ _LOWER_SPAN = 0.3
 _FARTHEST_GAZE = 0.27
 _UPPER_SHARE = 0.9
 """Of a blink, the upper lid does this much."""
-_WIDEST = 0.3
+WIDEST = 0.3
+"""An opening grows by less than this share."""
 
 
 class Eye:
@@ -111,7 +112,7 @@ class Eye:
         if not self.visible or (abs(change) < 1e-3 and np.abs(gaze).max() < 1e-3):
             return
         closing = (
-            min(-float(change), 1.0) if change < 0 else -float(soft_limit(change, _WIDEST, 0.5))
+            min(-float(change), 1.0) if change < 0 else -float(soft_limit(change, WIDEST, 0.5))
         )
         drop, rise = (
             self._gap * (closing * _UPPER_SHARE),

@@ -19,7 +19,7 @@ from ..tracking.window import Window
 from . import backdrop
 from .bounds import Figure
 from .curves import Floats
-from .eyes import Eye
+from .eyes import WIDEST, Eye
 from .head import Head
 from .mouth import Mouth, snap_lips
 from .reader import SteadyReader
@@ -31,7 +31,7 @@ from .topology import Topology
 _log = logging.getLogger("voxwarp")
 
 _TRIAL_TURN = np.array([10.0, 12.0, 0.0])
-_USUAL_RESPONSE = (0.86, 0.95)
+_USUAL_RESPONSE = np.array([0.83, 0.96])
 
 
 class Footage(NamedTuple):
@@ -88,34 +88,37 @@ class MeshPortrait:
         self._outside = _outside(edges, picture, self._skin.border)
 
     def calibrate(self, source: Image, face: Face, finder: FaceFinder) -> None:
-        """Scales pitch and yaw so that this face seems to turn about as far as others do.
+        """Steers pitch and yaw so that this face seems to turn as others do.
 
-        How far a relief seems to turn depends on the picture: its light, its hair, a moustache.
+        How a relief seems to turn depends on the picture: its light, its hair, a moustache.
         """
-        rest, canvas = Head.of(face.points), source.copy()
+        rest, canvas, responses = Head.of(face.points), source.copy(), []
         for axis, trial in enumerate(np.diag(_TRIAL_TURN)[:2]):
             seen = []
             for turn in (-trial, trial):
                 self.draw(at_rest() | {"turn": turn}, canvas)
-                if turned := finder.settle(canvas, Window.around(face)):
-                    seen.append(rest.moved_to(turned.points).angles[axis])
-            if len(seen) == 2 and seen[1] > seen[0]:
-                asked = 2 * self._relief.limit(trial)[axis]
-                gain = _USUAL_RESPONSE[axis] * asked / (seen[1] - seen[0])
-                self._relief.gains[axis] = np.clip(gain, 0.85, 1.25)
+                if (turned := finder.settle(canvas, Window.around(face))) is None:
+                    return
+                seen.append(rest.moved_to(turned.points).angles[:2])
+            span = self._relief.shown(trial) - self._relief.shown(-trial)
+            responses.append((seen[1] - seen[0]) / span[axis])
+        (pitch, _), (nod, yaw) = responses
+        gains = np.clip(_USUAL_RESPONSE / np.maximum([pitch, yaw], 0.1), 0.85, 1.25)
+        self._relief.steering[:2, :2] = [[gains[0], np.clip(-nod, -0.15, 0.15)], [0, gains[1]]]
 
     def aim(self, motion: Motion, reference: Motion | None) -> Target:
         return self._retargeter.aim(motion, reference)
 
     def edit(self, pose: Pose) -> Target:
         target = self._retargeter.edit(pose)
-        gains = self._relief.gains
-        shown = self._relief.limit(target["turn"] * gains) / gains
+        shown = self._relief.shown(target["turn"])
         for name, asked, given in zip(("pitch", "yaw", "roll"), target["turn"], shown, strict=True):
             if abs(asked - given) > 2:
                 _log.warning(
                     f"the mesh engine gives this face {given:.0f}° of {name}, not {asked:g}°"
                 )
+        if target["lids"].min() > 2 * WIDEST:
+            _log.warning("the mesh engine can't open eyes much wider than the picture shows them")
         return target
 
     def draw(self, target: Target, canvas: Image) -> None:

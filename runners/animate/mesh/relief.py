@@ -48,8 +48,8 @@ class Relief:
         stitching: bool,
     ) -> None:
         self._head, self._stitching = head, stitching
-        self.gains = np.ones(3)
-        """Factors on pitch, yaw and roll."""
+        self.steering = np.eye(3)
+        """Takes the angles that the head should seem to turn to those that the relief turns."""
         self._alone = not figure.opacity.all()
         self._extent = np.maximum(np.array(figure.opacity.shape[::-1], np.float32) - 1, 1)
         cell = float(self._extent.max()) / (_CELLS - 1)
@@ -70,7 +70,7 @@ class Relief:
         face = np.zeros((rows, columns), np.uint8)
         hull = cv2.convexHull(np.rint(points[:, :2] / cells).astype(np.int32))
         cv2.fillConvexPoly(face, hull, 1)
-        away = cv2.distanceTransform(1 - face, cv2.DIST_L2, 5) * (cell / head.size)
+        away = cv2.distanceTransform(1 - face, cv2.DIST_L2, 5).clip(0, 1e4) * (cell / head.size)
         height = _round_off(height, away, cell, head.size)
 
         # The slices run from just before the tip of the nose to just behind the ears.
@@ -93,25 +93,27 @@ class Relief:
         wide = cv2.GaussianBlur(weight, (0, 0), min(0.3 * head.size / self._pixels[1, 1].max(), 30))
         return weight + (wide - weight) * ramp(away, 0, 0.4) * ramp(down, -0.7, 0)
 
-    def limit(self, turn: Floats) -> Floats:
+    def shown(self, turn: Floats) -> Floats:
         """As much of a turn as this head can show.
 
         The further the source is turned, the less there is of its far side to bring into view.
         """
-        angles = self._head.angles[:2]
+        angles, turn = self._head.angles[:2], self.steering @ turn
         limits = _TURNS * (1, 1, 1 if self._alone else 0.6)
         limits[:2] *= 1 - ramp(np.abs(angles), 10, 40) * np.where(angles * turn[:2] < 0, 0.6, 0.5)
-        return shorten(soft_limit(turn, limits) / limits, 1.15, 0.8) * limits
+        turn = shorten(soft_limit(turn, limits) / limits, 1.15, 0.8) * limits
+        return np.linalg.solve(self.steering, turn)
 
     def flow(self, turn: Floats, shift: Floats) -> Floats:
         """For each cell of the result, the way in pixels to what it shows in the source."""
         head = self._head
-        turn = self.limit(turn * self.gains)
+        seeming = self.shown(turn)
+        turn = self.steering @ seeming
         rotation = rotation_matrix(head.angles + turn) @ rotation_matrix(head.angles).T
         slide, zoom = shift[:2], float(np.clip(shift[2], -1, 1))
         # The deepened relief must not carry the face further than the driver's went.
         front = head.rotation @ _FRONT
-        true = rotation_matrix(head.angles + turn / self.gains) @ rotation_matrix(head.angles).T
+        true = rotation_matrix(head.angles + seeming) @ rotation_matrix(head.angles).T
         slide = slide + ((true @ front - front) - _DEPTH * (rotation @ front - front))[:2]
         if self._stitching:
             reach = _SHIFT * (1 if self._alone else 0.6)
