@@ -18,21 +18,21 @@ from .program import SEGMENT, VIEW, Program, Step, Tensor
 _WORTH_RECYCLING_BYTES = 1 << 18
 
 
-def planned_bytes(program: Program, device: Device) -> int:
+def planned_bytes(program: Program, device: Device, lends: bool) -> int:
     """The memory of a run with its inputs and outputs, but for what ONNX Runtime takes inside."""
-    movable = _movable(program, device)
+    movable = _movable(program, device, lends)
     tensors = arena.assign(program, movable)[1] + sum(program.tensors[n].nbytes for n in movable)
     return tensors + sum(
         device.kernel_bytes(step, program) for step in program.steps if step.op != VIEW
     )
 
 
-def _movable(program: Program, device: Device) -> dict[str, str]:
+def _movable(program: Program, device: Device, lends: bool) -> dict[str, str]:
     """Roots that lie in the caller's arrays, each with the input or output that brings it."""
     if not device.shares_memory:
         return {}
     root, movable = arena.roots(program), dict[str, str]()
-    for name in (*program.inputs, *program.outputs):
+    for name in program.inputs if lends else (*program.inputs, *program.outputs):
         if name in root and root[name] not in program.constants:
             movable.setdefault(root[name], name)
     return movable
@@ -75,12 +75,13 @@ class _Recycler:
 
 
 class Plan:
-    """Not for two threads at once."""
+    """Not for two threads at once. If it `lends`, its results last only until its next run."""
 
-    def __init__(self, program: Program, device: Device) -> None:
+    def __init__(self, program: Program, device: Device, lends: bool = False) -> None:
         self._program, self._device = program, device
+        self._lends = lends and device.shares_memory
         self._root = arena.roots(program)
-        movable = _movable(program, device)
+        movable = _movable(program, device, lends)
         self._recyclers = {
             name: _Recycler(program.tensors[name], device)
             for name in movable.values()
@@ -160,5 +161,6 @@ class Plan:
         for name in self._program.outputs:
             if name not in results:
                 array = late[name] if name in late else current(name)
-                results[name] = device.copy_out(array, inputs, out.get(name))
+                lent = self._lends and name not in out
+                results[name] = array if lent else device.copy_out(array, inputs, out.get(name))
         return {name: results[name] for name in self._program.outputs}

@@ -58,6 +58,8 @@ class Session:
         self._device = open_device(device, threads, precision, cuda_graph)
         self._source = ModelSource(model)
         self._optimize = optimize
+        # Set before the first run, outputs lie in the plan's own memory and last until the next.
+        self._lends = False
         self._lock = threading.Lock()
         self._programs: dict[Shapes, Program | None] = {}
         self._plans: dict[Shapes, tuple[Plan, int]] = {}
@@ -110,7 +112,7 @@ class Session:
         """What a run with these shapes will take; None if ONNX Runtime does all of it."""
         with self._lock, self._failures():
             program = self._program(tuple(tuple(shapes[spec.name]) for spec in self.inputs))
-            return program and planned_bytes(program, self._device)
+            return None if program is None else planned_bytes(program, self._device, self._lends)
 
     def _prepare(self) -> None:
         """Does what the first run of a model with fixed shapes would do before it computes."""
@@ -201,7 +203,8 @@ class Session:
                 or sum(size for _, size in self._plans.values()) > _SPARE_BYTES
             ):
                 del self._plans[next(iter(self._plans))]
-            entry = Plan(program, self._device), planned_bytes(program, self._device)
+            how = program, self._device, self._lends
+            entry = Plan(*how), planned_bytes(*how)
         self._plans[shapes] = entry
         return entry[0]
 

@@ -14,7 +14,7 @@ from ..operators.schema import Array
 from .layer import Layer, Machine, Store, ceil_div, count_blocks, even_blocks
 
 _TAPS_A_PASS = 512  # So that a pass's weights stay in the second-level cache.
-_BLOCK_BYTES = 200_000
+_NEAR_BYTES, _BLOCK_BYTES = 26_000, 200_000  # What stays in the first and second cache.
 _ROW_CYCLES = 60  # To start reading or writing a row.
 
 
@@ -115,13 +115,23 @@ class Direct:
     def _summed(self, block: tuple[int, ...]) -> list[int]:
         return [n * len(axis.phases) for n, axis in zip(block, self._axes, strict=True)]
 
+    def _in_place(self, block: tuple[int, ...]) -> bool:
+        """Whether a block's input is one run of the tensor as it is stored."""
+        layer = self._layer
+        if self._mode != "dense" or not layer.pointwise or self._pitch != self._inputs:
+            return False
+        cut = [axis for axis in range(3) if block[axis] < self._positions[axis]]
+        whole_positions = layer.size[2] % len(self._axes[2].phases) == 0
+        return whole_positions and math.prod(block[: max(cut, default=0)]) == 1
+
     def _cycles(self, block: tuple[int, ...], arithmetic: float) -> float:
         layer, lanes = self._layer, self._machine.lanes
         (z, y, x), summed = self._staged(block), self._summed(block)
         reading = z * y * (_ROW_CYCLES * len(layer.channels) + 2 * x * self._inputs / lanes)
         row = _ROW_CYCLES * len(self._slices) + 3 * summed[2] * layer.outputs * layer.sums / lanes
         nbytes = 4 * (z * y * x * self._pitch + math.prod(summed) * self._slices[0][1] * layer.sums)
-        spill = 1 + max(nbytes / _BLOCK_BYTES - 1, 0) / 4
+        spill = 0.7 if nbytes < _NEAR_BYTES else 1 + max(nbytes / _BLOCK_BYTES - 1, 0) / 4
+        reading *= 0.5 if self._in_place(block) else 1
         weights = (
             4 * math.prod(layer.kernel) * self._inputs / layer.group * layer.outputs * layer.sums
         )
@@ -218,6 +228,7 @@ class Direct:
             "span": [axis.span for axis in self._axes],
             "pad": [axis.pad for axis in self._axes],
             "pitch": self._pitch,
+            "in_place": self._in_place(self.block),
             "slices": slices,
             "taps": store(np.concatenate(taps).astype(np.int64)),
             "weights": store(np.concatenate(packed)),

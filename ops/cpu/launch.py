@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ..device import Slot
+from ..operators.resize_linear import neighbours
 from ..operators.resize_nearest import source_indices
 from ..operators.schema import Attributes
 from ..program import Step
@@ -68,6 +69,16 @@ def _resize_nearest(attributes: Attributes, x: Slot, y: Slot) -> Arguments:
     }
 
 
+def _resize_linear(attributes: Attributes, x: Slot, y: Slot) -> Arguments:
+    axes = [([0], [0], [0.0]), *neighbours(attributes, x.shape[1:-1])][-3:]
+    return {
+        "images": x.shape[0],
+        "channels": x.shape[-1],
+        "input_size": triple(x.shape[1:-1]),
+        "axes": [dict(zip(("low", "high", "weight"), axis, strict=True)) for axis in axes],
+    }
+
+
 def _bias_split_gelu(attributes: Attributes, x: Slot, bias: Slot, y: Slot) -> Arguments:
     return {"bias": bias.buffer, "rows": math.prod(y.shape[:-1]), "half": y.shape[-1]}
 
@@ -77,6 +88,7 @@ OPERATORS: dict[str, tuple[str, Callable[..., Arguments]]] = {
     "AffineGridSample": ("grid_sample", _grid_sample),
     "BiasSplitGelu": ("bias_split_gelu", _bias_split_gelu),
     "GridSample": ("grid_sample", _grid_sample),
+    "ResizeLinear": ("resize_linear", _resize_linear),
     "ResizeNearest": ("resize_nearest", _resize_nearest),
 }
 

@@ -102,7 +102,10 @@ class _Lowering:
         for value in reads(node):
             if value in self._pending:
                 self._store(value)
-        self.items.append(as_step(node) if node.domain == DOMAIN else node)
+        if node.domain == DOMAIN:
+            self._emit(as_step(node))
+        else:
+            self.items.append(node)
 
     def _is_ours(self, node: ir.Node) -> bool:
         """Whether a standard node lies next to our kernels, so that taking it makes no new cut."""
@@ -164,7 +167,7 @@ class _Lowering:
     def _moments(self, part: Part) -> str:
         """Of the stored tensor. Upsampling doesn't change them."""
         writer = self._writers.get(part.name)
-        if writer is None or "output" not in writer.attributes["arguments"]:
+        if writer is None or "output" not in writer.attributes.get("arguments", ()):
             writer = steps.combine(
                 self._editor, [Part(part.name, part.shape)], Output(None, part.shape)
             )

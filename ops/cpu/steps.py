@@ -66,6 +66,8 @@ def window(
         pads=tuple(triple(attributes["pads"][:ndim], 0)),
         group=group,
         transposed=op == "ConvTranspose",
+        pointwise=max(*weight.shape[:ndim], *attributes["strides"]) == 1
+        and not any(attributes["pads"]),
         sums=1 + output.has_offsets,
     )
     by_channel = group > 1 and weight.shape[-2:] == (1, group)

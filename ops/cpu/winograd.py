@@ -15,8 +15,9 @@ from ..operators.schema import Array
 from .layer import Layer, Machine, Store, ceil_div, count_blocks, even_blocks
 from .winograd_matrices import Algorithm, algorithms
 
-# The most that rounding errors may grow: enough for F(4) along three axes or F(6) along two.
-_ERROR_GROWTH = 21
+# The most that rounding errors may grow: enough for F(4) along three axes. With 21, which allows
+# F(6) along two, the reference U-Net came too near to its limit of 1e-4.
+_ERROR_GROWTH = 14
 _CACHE_BYTES = 600_000
 
 
@@ -64,6 +65,7 @@ class Winograd:
             channels * math.prod(sum(reading.live) for reading in readings)
             for channels, readings in zip(layer.channels, self._readings, strict=True)
         )
+        self.error_growth = math.prod(axis.error_growth for axis in axes)
         self.packed_bytes = 4 * self._rows * self._vectors * machine.lanes
         self.least_cycles = layer.images * math.prod(self._tiles) * self._rows * self._vectors / 2
 
@@ -124,7 +126,7 @@ class Winograd:
         total = layer.images * blocks * (products + (forward + back * tiles) * filled * spill)
         total *= 1 + 0.15 / (layer.images * blocks * len(layer.slices()))
         # Transformed weights also cost memory, and time when the plan is bound.
-        return total + self.packed_bytes / 3
+        return total + self.packed_bytes / 1.5
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
         """`weight` is (*kernel, inputs, columns). "sources" has only what to add to each."""
@@ -152,13 +154,12 @@ class Winograd:
 
 
 def candidates(layer: Layer, machine: Machine) -> list[Winograd]:
-    """Every way that is precise enough, from the least arithmetic up."""
+    """Every way that is precise enough, from the least arithmetic and the least error up."""
     plain = max(layer.strides + layer.dilations) == 1 and layer.group == 1 and not layer.transposed
     if not plain or max(layer.kernel) == 1:
         return []
     found = [
-        Winograd(layer, machine, axes)
-        for axes in itertools.product(*map(algorithms, layer.kernel))
-        if math.prod(axis.error_growth for axis in axes) <= _ERROR_GROWTH
+        Winograd(layer, machine, axes) for axes in itertools.product(*map(algorithms, layer.kernel))
     ]
-    return sorted(found, key=lambda candidate: candidate.least_cycles)
+    found = [candidate for candidate in found if candidate.error_growth <= _ERROR_GROWTH]
+    return sorted(found, key=lambda candidate: (candidate.least_cycles, candidate.error_growth))

@@ -11,9 +11,14 @@ from ..operators.schema import Array
 
 MAX_POINTS = 32
 
-# With infinity. Each set has -1, where a signal upsampled by 2 vanishes. 1/2 and -2 lose half as
-# much precision as the usual 2 and -2. transform.cpp has unrolled code for these.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2), 6: (0, 1, -1, 0.5, -0.5, 2, -2)}
+# With infinity, for tiles of 2, 4, 4 and 6. transform.cpp has unrolled code for these. The first
+# set for 4 loses the least precision. In the others an upsampled signal vanishes at some points.
+_POINTS = [
+    (0, 1, -1),
+    (0, 0.625, -0.625, 1.5, -1.5),
+    (0, 1, -1, 2, -2),
+    (0, 1, -1, 0.5, -0.5, 2, -2),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +53,8 @@ def _completed(inputs: Array, output: Array, unrolled: bool) -> Algorithm:
     return Algorithm(inputs, weight.round(12), output, unrolled)
 
 
-def _toom_cook(tile: int) -> Algorithm:
-    points = _POINTS[tile]
+def _toom_cook(points: tuple[float, ...]) -> Algorithm:
+    tile = len(points) - 1
     roots = [points[:i] + points[i + 1 :] for i in range(len(points))] + [points]
     inputs = np.array([np.pad(np.poly(r)[::-1], (0, len(points) - len(r))) for r in roots])
     output = np.column_stack([np.vander(points, tile, increasing=True).T, np.eye(tile)[-1]])

@@ -5,7 +5,7 @@ Either `size` or `scales` is given. `coordinate_mode` and `nearest_mode` are ONN
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,26 +36,30 @@ NEAREST_MODES: dict[str, Callable[[Array], Array]] = {
 
 def _output_size(attributes: Attributes, size: Shape) -> Shape:
     given = attributes["size"] or attributes["scales"]
-    require(len(given) == len(size) and all(n > 0 for n in given), f"{given} doesn't fit a size of {size}")
+    require(
+        len(given) == len(size) and all(n > 0 for n in given),
+        f"{given} doesn't fit a size of {size}",
+    )
     if attributes["size"]:
         require(0 not in size, f"a size of {size} has nothing to resize")
         return tuple(given)
     return tuple(n and int(_F(n) * _F(scale)) for n, scale in zip(size, given, strict=True))
 
 
-def source_indices(attributes: Attributes, size: Sequence[int]) -> list[Array]:
-    """For each spatial axis, the input index that each output index reads."""
-    tables = []
+def positions(attributes: Attributes, size: Sequence[int]) -> Iterator[Array]:
+    """For each spatial axis, where in the input each output index lies."""
     output_size: Any = _output_size(attributes, tuple(size))
+    to_input = COORDINATE_MODES[attributes["coordinate_mode"]]
     for axis, (n, m) in enumerate(zip(size, output_size, strict=True)):
         scale = _F(m) / _F(n) if attributes["size"] else _F(attributes["scales"][axis])
-        index = np.arange(m)
-        if scale != 1:
-            to_input = COORDINATE_MODES[attributes["coordinate_mode"]]
-            position = to_input(index.astype(_F), scale, _F(n), _F(m)).astype(float)
-            index = NEAREST_MODES[attributes["nearest_mode"]](position).clip(0, n - 1)
-        tables.append(index.astype(np.int64))
-    return tables
+        index = np.arange(m, dtype=_F)
+        yield (index if scale == 1 else to_input(index, scale, _F(n), _F(m))).astype(float)
+
+
+def source_indices(attributes: Attributes, size: Sequence[int]) -> list[Array]:
+    """For each spatial axis, the input index that each output index reads."""
+    rounded = map(NEAREST_MODES[attributes["nearest_mode"]], positions(attributes, size))
+    return [index.clip(0, n - 1).astype(np.int64) for n, index in zip(size, rounded, strict=True)]
 
 
 def whole_factors(attributes: Attributes, size: Shape) -> tuple[int, ...] | None:

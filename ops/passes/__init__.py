@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..graph.editor import Editor
-from . import epilogues, norms, sampling, transposes, upsampling, weights
+from . import diffusion, epilogues, norms, sampling, transposes, upsampling, weights
 from .channels_last import to_channels_last
 from .folding import fold
 from .rule import Report, apply
@@ -21,7 +21,7 @@ def optimize(editor: Editor) -> Report:
         apply(editor, [upsampling.ToTransposedConv()], report)
     if editor.target == "portable":
         return report
-    apply(editor, [*sampling.RULES, *norms.RULES], report)
+    apply(editor, [*sampling.RULES, *norms.RULES, *diffusion.RULES], report)
     # Activations first: SiLU's product would pass for SPADE's.
     apply(editor, [epilogues.FuseActivation(), *norms.SPADE_RULES], report)
     to_channels_last(editor, report)

@@ -13,6 +13,7 @@ from ..graph.editor import Editor
 from ..graph.values import OPAQUE, attributes, constant, dims, is_constant, kind, operand, rank
 from ..operators.schema import Array
 from .rule import need, need_float
+from .sampling import resize_attributes
 from .transposes import to_last
 from .weights import channel_affine, has_constant_weights
 from .windows import geometry
@@ -102,6 +103,16 @@ def _pool(editor: Editor, node: ir.Node) -> Form | None:
     )
 
 
+def _resize_linear(editor: Editor, node: ir.Node) -> Form | None:
+    given = attributes(node)
+    if editor.target != "cpu" or given.get("mode") != "linear" or given.get("antialias"):
+        return None
+    need_float(editor, operand(node, 0))
+    found = resize_attributes(editor, node)
+    del found["nearest_mode"]
+    return Form("voxwarp.ResizeLinear", [Moved(operand(node, 0))], found)
+
+
 def _global_average(editor: Editor, node: ir.Node) -> Form | None:
     x, axes = Moved(operand(node, 0)), list(range(1, rank(node.outputs[0]) - 1))
     if editor.opset >= 18:
@@ -161,6 +172,7 @@ FOLLOWERS: dict[str, _Convert] = {
     "GlobalAveragePool": _global_average,
     "MaxPool": _pool,
     "Pad": _pad,
+    "Resize": _resize_linear,
     "Slice": _slice,
     "Split": _split,
     RESIZE: _own,

@@ -68,9 +68,15 @@ class FuseAffineGrid(Rule):
 
 def nearest_resize(editor: Editor, node: ir.Node) -> dict[str, Any] | None:
     """The attributes of our ResizeNearest for a nearest Resize. May raise `Refused`."""
+    return (
+        resize_attributes(editor, node)
+        if attributes(node).get("mode", "nearest") == "nearest"
+        else None
+    )
+
+
+def resize_attributes(editor: Editor, node: ir.Node) -> dict[str, Any]:
     given, shape = attributes(node), dims(node.inputs[0])
-    if given.get("mode", "nearest") != "nearest":
-        return None
     need(shape is not None and len(shape) in (4, 5), "it is not 2D or 3D")
     assert shape is not None
     old = editor.opset < 11

@@ -92,6 +92,14 @@ def resize_nearest(rng):
         yield Case("ResizeNearest", target | modes | {"channels_last": 1}, [last], tolerance=0)
 
 
+def resize_linear(rng):
+    for rank, coordinates, _ in itertools.product((2, 3), COORDINATE_MODES, range(2)):
+        x = normal(rng, 2, *sizes(rng, rank, low=2), pick(rng, CHANNELS))
+        scales = [pick(rng, [0.5, 1.0, 1.3, 2.0, 2.0, 4.0]) for _ in range(rank)]
+        target = pick(rng, [{"scales": scales}, {"size": sizes(rng, rank, high=20)}])
+        yield Case("ResizeLinear", target | {"coordinate_mode": coordinates}, [x])
+
+
 def _window(rng, rank):
     kernel = [pick(rng, [1, 2, 3, 3, 5]) for _ in range(rank)]
     strides, dilations = ([pick(rng, [1, 1, 2, 3]) for _ in range(rank)] for _ in range(2))
@@ -162,6 +170,7 @@ TABLE = {
     "GridSample": grid_sample,
     "Norm": norm,
     "Pool": pool,
+    "ResizeLinear": resize_linear,
     "ResizeNearest": resize_nearest,
 }
 

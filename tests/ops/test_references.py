@@ -1,6 +1,7 @@
 """The NumPy references, which all kernels are held to, against torch and stock ONNX Runtime."""
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -61,9 +62,10 @@ def test_affine_grid_sample():
         assert_close(case.expected(), sampled(x, grid, a), 1e-9)
 
 
-def test_resize_nearest():
-    for case in (case for seed in range(3) for case in cases("ResizeNearest", seed)):
-        a, x = case.attributes, case.inputs[0]
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_resize(mode):
+    for case in (case for seed in range(3) for case in cases(f"Resize{mode.title()}", seed)):
+        a, x = {"channels_last": 1, "nearest_mode": "floor"} | case.attributes, case.inputs[0]
         g = Graph(opset=11 if a["coordinate_mode"] == "tf_half_pixel_for_nn" else 19)
         x = np.moveaxis(x, -1, 1) if a["channels_last"] else x
         target = (
@@ -74,11 +76,12 @@ def test_resize_nearest():
             np.zeros(0),
             *target,
             coordinate_transformation_mode=a["coordinate_mode"],
+            mode=mode,
             nearest_mode=a["nearest_mode"],
         )
         found = stock(g.model(y, dtype=x.dtype), g.feeds)[y]
         found = np.moveaxis(found, 1, -1) if a["channels_last"] else found
-        np.testing.assert_array_equal(case.expected(), found, str(case))
+        assert_close(case.expected(), found, case.tolerance)
 
 
 def test_conv():

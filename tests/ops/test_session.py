@@ -50,6 +50,14 @@ def test_results_are_the_callers_to_keep():
         np.testing.assert_array_equal(view, session.run(each)[y][0, ::2])
 
 
+def test_lent_results_take_no_memory_of_their_own():
+    g, model, _ = mixed()
+    keeping, lending = Session(model), Session(model)
+    lending._lends, shapes = True, {"x0": g.feeds["x0"].shape}
+    assert lending._planned_bytes(shapes) < keeping._planned_bytes(shapes)
+    assert_same(lending.run(g.feeds), keeping.run(g.feeds), 0)
+
+
 def test_a_warm_run_allocates_no_array():
     g, model, _ = mixed()
     session = Session(model)

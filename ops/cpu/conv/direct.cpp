@@ -91,6 +91,7 @@ class Direct : public Kernel {
         pitch_(a.integer("pitch")),
         dense_(a.text("mode") == "dense"),
         maximum_(a.text("mode") == "maximum"),
+        in_place_(a.integer("in_place")),
         weights_(a.borrowed_reals("weights")) {
     for (i64 tap : a.integers("taps")) taps_.push_back(tap);
     for (const Arguments& each : a.children("slices")) {
@@ -105,6 +106,8 @@ class Direct : public Kernel {
       staged_[axis] = (blocks_.block[axis] - 1) * input_step_[axis] + span_[axis];
       summed_[axis] = blocks_.block[axis] * output_step_[axis];
     }
+    whole_table_.resize(2 * volume(blocks_.block));
+    tabulate(blocks_.block, whole_table_.data());
   }
 
   void run() override {
@@ -139,6 +142,22 @@ class Direct : public Kernel {
     }
   }
 
+  // For each position of a block: where its input begins, and after those, its first output pixel.
+  int* tabulate(const Triple& size, int* table) const {
+    int *input_at = table, *output_at = table + volume(size);
+    for (i64 z = 0; z < size[0]; ++z) {
+      for (i64 y = 0; y < size[1]; ++y) {
+        const int from = (z * input_step_[0] * staged_[1] + y * input_step_[1]) * staged_[2];
+        const int to = (z * output_step_[0] * summed_[1] + y * output_step_[1]) * summed_[2];
+        const int width = size[2], from_step = input_step_[2], to_step = output_step_[2];
+        for (int x = 0, pitch = pitch_; x < width; ++x) {
+          *input_at++ = (from + x * from_step) * pitch, *output_at++ = to + x * to_step;
+        }
+      }
+    }
+    return table;
+  }
+
   void run_pass(const Pass& pass, Work w, int positions) const {
     const int vectors = ceil_div(pass.width, kLanes);
     w.taps = taps_.data() + pass.first_tap, w.tap_count = pass.taps;
@@ -167,22 +186,19 @@ class Direct : public Kernel {
   void run_block(i64 block, i64 first_slice, i64 last_slice) {
     const Blocks::Box box = blocks_.box(block);
     const i64 positions = volume(box.size);
-    const auto [input, sums, tables, writer_scratch] =
+    const auto [staging, sums, own_table, writer_scratch] =
         scratch(volume(staged_) * pitch_, volume(summed_) * widest_, 2 * positions,
                 output_.scratch_size(summed_[2]));
-    stage(box, input);
+    const float* input = nullptr;
+    if (in_place_)
+      input = sources_.in_place({box.n, box.origin[0], box.origin[1], box.origin[2], 1});
+    if (!input) stage(box, staging), input = staging;
 
-    int *input_at = reinterpret_cast<int*>(tables), *output_at = input_at + positions;
-    for (i64 z = 0, i = 0; z < box.size[0]; ++z) {
-      for (i64 y = 0; y < box.size[1]; ++y) {
-        const int from = (z * input_step_[0] * staged_[1] + y * input_step_[1]) * staged_[2];
-        const int to = (z * output_step_[0] * summed_[1] + y * output_step_[1]) * summed_[2];
-        const int width = box.size[2], from_step = input_step_[2], to_step = output_step_[2];
-        for (int x = 0, pitch = pitch_; x < width; ++x, ++i) {
-          input_at[i] = (from + x * from_step) * pitch, output_at[i] = to + x * to_step;
-        }
-      }
+    const int* table = whole_table_.data();
+    if (box.size != blocks_.block) {
+      table = tabulate(box.size, reinterpret_cast<int*>(own_table));
     }
+    const int *input_at = table, *output_at = table + positions;
 
     const Slice& last = slices_[last_slice - 1];
     Output::Writer writer(output_, block, slices_[first_slice].first, last.first + last.channels,
@@ -213,8 +229,9 @@ class Direct : public Kernel {
   Triple staged_, summed_;  // A block's input and output, in pixels.
   i64 pitch_, widest_ = 0;
   bool dense_, maximum_;
+  bool in_place_;  // A staged block would be a run of the input, pixel for pixel.
   const float* weights_;
-  std::vector<int> taps_;
+  std::vector<int> taps_, whole_table_;
   std::vector<Slice> slices_;
 };
 

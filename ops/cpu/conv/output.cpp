@@ -132,7 +132,8 @@ void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
   if (row.z >= o.size_[0] || row.y >= o.size_[1] || row.count <= 0) return;
 
   const float* addend = nullptr;
-  if (o.other_) {
+  if (o.other_ && width == o.channels_ && o.gain_bias_.empty()) addend = o.other_->in_place(row);
+  if (o.other_ && !addend) {
     o.other_->read(row, channel, width, other_, width);
     o.other_->prefetch({row.n, row.z, row.y + 1, row.x, row.count}, channel, width);
     addend = other_;

@@ -80,6 +80,7 @@ Pointwise::Pointwise(const Arguments& a, i64 channels)
       images_(affine_ ? a.integer("affine_images") : 0),
       alpha_(a.real("alpha")),
       beta_(a.real("beta")),
+      is_identity_(!affine_ && a.text("activation").empty()),
       map_(map_for(a.text("activation"))) {
   repeats_ *= ceil_div(4 * kLanes, repeats_ * channels);
   pitch_ = repeats_ * channels + kLanes;

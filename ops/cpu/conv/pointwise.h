@@ -25,6 +25,8 @@ class Pointwise {
 
   Pointwise(const Arguments& arguments, i64 channels);
 
+  bool is_identity() const { return is_identity_; }
+
   // Takes in the scale and shift, which an earlier kernel may have computed. Call once per run.
   void prepare();
 
@@ -40,6 +42,7 @@ class Pointwise {
   i64 images_;
   std::vector<float> repeated_affine_, repeated_slope_;
   float alpha_, beta_;
+  bool is_identity_;
   void (*map_)(const Parameters&, const Pixels&);
 };
 

@@ -23,6 +23,9 @@ class Source {
   // Writes channels [first, first + width) of each pixel, `stride` apart. Outside is `fill`.
   void read(const Row& row, i64 first, i64 width, float* to, i64 stride, float fill = 0) const;
 
+  // Where a row that lies inside is stored, if `read` would only copy it. Otherwise null.
+  const float* in_place(const Row& row) const;
+
   // The memory that `read` touches for all channels.
   Lookahead::Span span(const Row& row) const;
 
@@ -46,6 +49,9 @@ class Sources {
   i64 channels() const { return channels_; }
   void prepare();
   void read(const Row& row, float* to, i64 stride, float fill = 0) const;
+  const float* in_place(const Row& row) const {
+    return parts_.size() == 1 ? parts_[0].in_place(row) : nullptr;
+  }
 
  private:
   std::vector<Source> parts_;

@@ -25,26 +25,31 @@ struct Output2 {
   }
 };
 
-// F(4, 3) at 0, 1, -1, 1/2, -2 and infinity.
+// F(4, 3) at 0, a, -a, b, -b and infinity, with a and b in eighths.
+template <int A, int B>
 struct Input4 {
   static constexpr int kIn = 6, kOut = 6;
   static VOXWARP_INLINE void apply(const Vec* d, Vec* r) {
-    const Vec s = d[3] - d[1], t = d[4] - d[2], q = t + 1.5f * d[3], p = s + 1.5f * d[2];
-    r[0] = (d[0] - d[2]) + t + 1.5f * s;
-    r[1] = q + p, r[2] = q - p;
-    r[3] = t + 2 * s, r[4] = t - 0.5f * s;
-    r[5] = (d[5] - d[3]) - s + 1.5f * t;
+    constexpr float a = A / 8.0f, b = B / 8.0f;
+    const Vec even_a = d[4] - b * b * d[2], odd_a = d[3] - b * b * d[1];
+    const Vec even_b = d[4] - a * a * d[2], odd_b = d[3] - a * a * d[1];
+    r[0] = even_a - a * a * (d[2] - b * b * d[0]);
+    r[1] = even_a + a * odd_a, r[2] = even_a - a * odd_a;
+    r[3] = even_b + b * odd_b, r[4] = even_b - b * odd_b;
+    r[5] = (d[5] - b * b * d[3]) - a * a * odd_a;
   }
 };
 
+template <int A, int B>
 struct Output4 {
   static constexpr int kIn = 6, kOut = 4;
   static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
-    const Vec even = m[1] + m[2], odd = m[1] - m[2];
-    r[0] = (m[0] + even) + (m[3] + m[4]);
-    r[1] = odd + 0.5f * m[3] - 2 * m[4];
-    r[2] = even + 0.25f * m[3] + 4 * m[4];
-    r[3] = (odd + m[5]) + 0.125f * m[3] - 8 * m[4];
+    constexpr float a = A / 8.0f, b = B / 8.0f;
+    const Vec even[] = {m[1] + m[2], m[3] + m[4]}, odd[] = {m[1] - m[2], m[3] - m[4]};
+    r[0] = m[0] + even[0] + even[1];
+    r[1] = a * odd[0] + b * odd[1];
+    r[2] = a * a * even[0] + b * b * even[1];
+    r[3] = m[5] + a * a * a * odd[0] + b * b * b * odd[1];
   }
 };
 
@@ -134,8 +139,8 @@ Transform::Transform(const std::vector<float>& matrix, int outputs)
       outputs_(outputs),
       block_(round_up(outputs, 10) <= round_up(outputs, 8) ? 10 : 8),
       blocks_(round_up(outputs, block_) * inputs_),
-      unrolled_(
-          find_unrolled<Copy, Input2, Output2, Input4, Output4, Input6, Output6>(matrix, outputs)) {
+      unrolled_(find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
+                              Output4<8, 16>, Input6, Output6>(matrix, outputs)) {
   if (inputs_ > kMaxPoints || outputs_ > kMaxPoints) throw std::length_error("too many points");
   for (int j = 0; j < outputs_; ++j) {
     for (int i = 0; i < inputs_; ++i) {

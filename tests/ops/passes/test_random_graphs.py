@@ -61,6 +61,12 @@ class RandomGraph(Graph):
             return None
         return self.upsample(x, *factors), channels, (size * factors).astype(int)
 
+    def then_interpolate(self, x, channels, size):
+        if max(size) > 8:
+            return None
+        scales = [1.0, 1.0, *[2.0] * self.rank]
+        return self.Resize(x, np.zeros(0), scales, mode="linear"), channels, size * 2
+
     def then_pool(self, x, channels, size):
         if min(size) < 6:
             return None
