@@ -26,7 +26,7 @@ from .options import Options, plain_values
 from .orientation import axis_codes
 from .result import Segmentation
 from .sessions import Sessions
-from .suitability import Impression, result_warnings, scan_warnings
+from .suitability import Impression, refuse_blank_head, result_warnings, scan_warnings
 
 _log = logging.getLogger("voxwarp")
 
@@ -103,6 +103,7 @@ class Engine:
             kind = "is in Hounsfield units" if is_ct else "is not in Hounsfield units, so MRI"
             _log.info("%s: %s: chose the model %s", scan.name, kind, name)
         model = self.model(name, monitor)
+        refuse_blank_head(scan, loaded.seen, model)
         with self._running:
             job = Job(model, scan, self.options, monitor, is_ct=is_ct)
             if announce:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._common.errors import InputError
+from ..._common.errors import InputError, ModelError
 from ..._common.progress import Monitor
 from ...ops.placement import to_host
 from .fields import CHUNK_VOXELS, Box, Floats
@@ -128,7 +128,16 @@ class Job:
         if not all(len(span.taps) for span in frame.back):
             return
         if network.config.window is None:
-            prediction.run_whole(frame)
+            try:
+                prediction.run_whole(frame)
+            except ModelError as error:
+                if network.config.builder or "ONNX Runtime" not in str(error):
+                    raise
+                size = "x".join(map(str, frame.shape))
+                raise ModelError(
+                    f"{network.source}: the network fails on {size} voxels; it may need a window, "
+                    f'or {{ step = "pad", multiple = 32 }} as the last step. {error}'
+                ) from error
             return
         windows, whole = SlidingWindows(prediction, frame, network.config.window), frame.target_box
         found = guide() if guide and windows.window_count >= _WORTH_GUIDING else None

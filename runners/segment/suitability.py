@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._common.errors import InputError
 from .files import Scan
 from .model import Model
 from .orientation import obliquity_degrees
@@ -51,6 +52,14 @@ def _looks_like_hounsfield(values: np.typing.NDArray[np.float32]) -> bool:
     muscle, gap = (np.mean(np.abs(dense - centre) < 25) for centre in (45, -15))
     no_background = np.mean(values == values.min()) < 0.01
     return bool(air > 0.002 or (fat > 0.02 and muscle > max(0.2, 1.5 * gap) and no_background))
+
+
+def refuse_blank_head(scan: Scan, seen: Impression, model: Model) -> None:
+    """Head models take it that there is a head, and would draw one."""
+    if model.spec.region == "head" and seen.low == seen.high:
+        extremes = scan.channels[0].plane_moments()[:, 2:]
+        if extremes.min() == extremes.max():
+            raise InputError(f"{scan.name}: is blank: every voxel is {seen.low:g}")
 
 
 def scan_warnings(scan: Scan, seen: Impression, model: Model) -> Iterator[str]:

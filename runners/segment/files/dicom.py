@@ -13,7 +13,7 @@ import numpy as np
 from ...._common.errors import InputError
 from ....ops.system import cpu_threads
 from ..frame import Matrix
-from .itk import LPS, open_header, reporting, simple_itk, voxel_type
+from .itk import LIBRARY_BYTES, LPS, open_header, reporting, simple_itk, voxel_type
 from .names import is_dicom
 from .scan import Limits, Scan, check_affine, make_scan
 
@@ -64,6 +64,7 @@ def read_series(path: Path, limits: Limits, series: str | None) -> Scan:
     with ThreadPoolExecutor(cpu_threads()) as pool:
         list(pool.map(decode, range(len(slices))))
     scan = make_scan(name, array, LPS @ affine)
+    scan.nbytes += LIBRARY_BYTES
     scan.modality = {"CT": "ct", "MR": "mr"}.get(slices[0].tags[_MODALITY])
     if unread:
         scan.warnings.append(f"{note}; they are left out")

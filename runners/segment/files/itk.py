@@ -18,6 +18,9 @@ from .names import suffix_of
 from .scan import Limits, Scan, check_affine, make_scan
 from .streams import MAX_RATIO
 
+LIBRARY_BYTES = 150 << 20
+"""What SimpleITK itself takes. It counts against a memory limit with the scan."""
+
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """From ITK's and DICOM's world to RAS, and back."""
 
@@ -82,6 +85,7 @@ def read_file(path: Path, limits: Limits) -> Scan:
     scan = make_scan(
         name, array.transpose(*range(rank)[::-1], *range(rank, array.ndim)), LPS @ affine
     )
+    scan.nbytes += LIBRARY_BYTES
     if not re.search(rb"^(space directions|TransformMatrix|Orientation|Rotation)", start, re.M):
         scan.warnings.append("its header has no orientation; LPS is assumed")
     return scan

@@ -21,14 +21,10 @@ def percentiles(field: Field, ranks: Sequence[float], sample: int | None = None)
     shrink = max(math.prod(field.shape) / _EXACT_VOXELS, 1) ** (1 / 3)
     taps = [AxisChange(n, sample or math.ceil(n / shrink)).forward("nearest") for n in field.shape]
     values = Mapped(field, taps).read().ravel()
-    found = []
-    for rank in ranks:
-        below, share = divmod(rank / 100 * (len(values) - 1), 1)
-        values.partition(int(below))  # NumPy vectorises the search for one rank, not for several
-        low = float(values[int(below)])
-        high = float(values[int(below) + 1 :].min()) if share else low
-        found.append(low + (high - low) * share)
-    return found
+    values.sort()  # vectorised, and several times quicker than partitioning a mostly blank scan
+    places = np.divide(ranks, 100) * (len(values) - 1)
+    low, high = (values[index(places).astype(int)].astype(float) for index in (np.floor, np.ceil))
+    return (low + (high - low) * (places % 1)).tolist()
 
 
 def standardised(field: Field, mask: Field | None = None) -> Field:

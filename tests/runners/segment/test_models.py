@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from voxwarp.configs import config_names, load_config
+from voxwarp.models.graph import GraphBuilder
 from voxwarp.runners import Segmenter
 from voxwarp.runners.segment import steps
 from voxwarp.runners.segment.config import SegmentConfig, parse_steps
@@ -78,6 +79,17 @@ def test_channels_as_files_or_as_one_4d_file(tmp_path, segment, refused):
 )
 def test_wrong_configs(tmp_path, refused, scan, parts, cause):
     assert cause in refused(scan, "-m", toys.model_folder(tmp_path / "m", **parts))
+
+
+def test_a_size_that_the_network_cant_take_gets_a_remedy_that_works(tmp_path, segment, refused):
+    g = GraphBuilder("halving")
+    x = g.input("x", toys.SHAPE)
+    g.output(g.concat([x, g.upsample(g.max_pool(x, (2, 2, 2)), (2, 2, 2))]), "y")
+    scan = phantoms.saved(tmp_path / "odd.nii", phantoms.mri((9, 8, 7)))
+    model, remedy = {"graph": g.model(), "labels": ""}, '{ step = "pad", multiple = 32 }'
+    assert remedy in refused(scan, "-m", toys.model_folder(tmp_path / "a", **model))
+    padded = toys.model_folder(tmp_path / "b", segment=f"before = [{remedy}]", **model)
+    assert segment(scan, "-m", padded).code == 0
 
 
 def test_wrong_models_and_options(tmp_path, refused, bands, scan):

@@ -1,4 +1,5 @@
 import nibabel as nib
+import numpy as np
 import pytest
 
 from voxwarp.runners import Segmenter
@@ -38,6 +39,12 @@ def test_a_head_model_warns_about_other_parts(shared, tmp_path, name, warned):
 def test_an_implausible_volume_gets_a_warning(tmp_path):
     model = toys.model_folder(tmp_path, segment="plausible_ml = [900, 2000]")
     assert "900 to 2000 is plausible" in Segmenter(model).segment(phantoms.mri()).warnings[0]
+
+
+def test_a_blank_scan_is_refused_by_a_head_model(tmp_path, refused):
+    model = toys.model_folder(tmp_path / "model", segment='region = "head"')
+    scan = phantoms.saved(tmp_path / "a.nii", phantoms.image(np.zeros((9, 9, 9), np.int16)))
+    assert "is blank" in refused(scan, "-m", model)
 
 
 def test_auto_takes_totalseg_for_a_ct_and_says_so(tmp_path, segment):
