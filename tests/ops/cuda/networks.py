@@ -35,6 +35,26 @@ def mixed():
     return g.model(), {"x": noise(2, 4, 4, 6, 8), "theta": noise(2, 3, 4) / 2}
 
 
+def transformer(head_size):
+    """Cross attention with two heads, then a gated GELU."""
+    g, width = GraphBuilder("transformer"), 2 * head_size
+    x, context = g.input("x", (2, 12, width)), g.input("context", (2, 7, 6))
+
+    def heads(tokens, inputs, *order):
+        projected = g.op("MatMul", tokens, noise(inputs, width) / np.float32(inputs**0.5))
+        return g.transpose(g.reshape(projected, (2, -1, 2, head_size)), *order)
+
+    scores = g.op("MatMul", heads(x, width, 0, 2, 1, 3), heads(context, 6, 0, 2, 3, 1))
+    shares = g.op("Softmax", g.op("Mul", scores, head_size**-0.5))
+    mixed = g.transpose(g.op("MatMul", shares, heads(context, 6, 0, 2, 1, 3)), 0, 2, 1, 3)
+    wide = g.op("MatMul", g.reshape(mixed, (2, 12, width)), noise(width, 24) / 4)
+    left, right = g.multi_op(
+        "Split", g.op("Add", wide, noise(24)), outputs=2, axis=2, num_outputs=2
+    )
+    g.output(g.op("Mul", left, g.op("Gelu", right)), "y")
+    return g.model(), {"x": noise(2, 12, width), "context": noise(2, 7, 6)}
+
+
 def overflowing():
     """Its hidden values pass 65504 when the input is about 1000."""
     g = GraphBuilder("overflowing")

@@ -9,12 +9,14 @@ from tests.ops.cases import cases
 from tests.ops.cuda.networks import conv, noise, one_node
 from voxwarp.models.graph import GraphBuilder
 from voxwarp.ops import Session
+from voxwarp.ops.cuda.operators import KERNELS
 from voxwarp.ops.graph.editor import Editor
+from voxwarp.ops.operators import OPERATORS
 from voxwarp.ops.passes.precision import to_float16
 
 
-@pytest.mark.parametrize("op", ["Conv", "ConvTranspose", "Pool"])
-def test_convolutions_and_pooling(gpu, op, request):
+@pytest.mark.parametrize("op", sorted(OPERATORS.keys() - KERNELS.keys()))
+def test_operators_without_a_kernel_go_to_onnx_runtime(gpu, op, request):
     for case in cases(op):
         model, inputs = one_node(case)
         expected = case.expected()

@@ -100,6 +100,14 @@ def test_random_graphs_run_there(on_standins):
     assert {op for t in traces.values() for op in t["operators"] if op.startswith("CPU")} == set()
 
 
+def test_packed_attention_runs_at_any_head_size(on_standins):
+    traces = on_standins("transformers", "fp16")
+    assert_all_on_cuda(traces)
+    assert all(
+        "CUDAExecutionProvider MultiHeadAttention" in t["operators"] for t in traces.values()
+    )
+
+
 def test_a_newer_opset_stays_on_cuda(on_standins):
     trace = on_standins("text", "g (float[4] x) => (float[4] y) { y = Elu(x) }", 23)
     assert trace["operators"] == {"CUDAExecutionProvider Elu": 1}

@@ -45,6 +45,15 @@ def test_a_mixed_plan(gpu, precision, cuda_graph, tolerance):
 
 
 @PRECISIONS
+def test_a_transformer_block(gpu, precision, tolerance):
+    model, inputs = networks.transformer(8)
+    session = Session(model, "cuda", precision=precision)
+    assert_close(session.run(inputs), model, inputs, tolerance[precision])
+    plan = str(session.explain(inputs))
+    assert "MultiHeadAttention" in plan and "BiasSplitGelu" in plan
+
+
+@PRECISIONS
 def test_the_reference_unet(gpu, precision, tolerance, tmp_path):
     path, inputs = networks.reference_unet(tmp_path, 32), {"x": networks.noise(1, 1, 32, 32, 32)}
     session = Session(path, "cuda", precision=precision)

@@ -15,7 +15,23 @@ from voxwarp.ops.cuda import gpu
 PROVIDER = "CUDAExecutionProvider"
 
 
+def _unpacked(node):
+    """Keys and values come as one tensor, (batch, tokens, heads, 2, head size)."""
+    query, packed, name = *node.input, node.output[0]
+    nodes = [helper.make_node("Constant", [], [f"{name}/flat"], value_ints=[0, 0, -1])]
+    for index, part in enumerate((f"{name}/key", f"{name}/value")):
+        nodes += [
+            helper.make_node("Constant", [], [f"{part}/index"], value_int=index),
+            helper.make_node("Gather", [packed, f"{part}/index"], [f"{part}/heads"], axis=3),
+            helper.make_node("Reshape", [f"{part}/heads", f"{name}/flat"], [part]),
+        ]
+    node.input[:] = [query, f"{name}/key", f"{name}/value"]
+    return [*nodes, node]
+
+
 def _expanded(node):
+    if node.op_type == "MultiHeadAttention" and len(node.input) == 2:
+        return _unpacked(node)
     if node.op_type != "NhwcConv":
         return [node]
     count = 2 + next(len(a.ints) for a in node.attribute if a.name == "kernel_shape")

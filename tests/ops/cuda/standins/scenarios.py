@@ -106,7 +106,7 @@ def files(precision, *paths):
 
 
 def table():
-    every = (case for op in ("Conv", "ConvTranspose", "Pool") for case in cases(op))
+    every = (case for op in ("Conv", "ConvTranspose", "Pool", "ResizeLinear") for case in cases(op))
     return {str(case): _trace(networks.one_node(case)[0]) for case in every}
 
 
@@ -115,6 +115,10 @@ def random_graphs(count):
 
     graphs = enumerate(map(RandomGraph, range(int(count))))
     return {k: _trace(g.model(*g.results), feeds=g.feeds, precision="fp16") for k, g in graphs}
+
+
+def transformers(precision):
+    return {n: _trace(networks.transformer(n)[0], precision=precision) for n in (5, 8, 40)}
 
 
 def opened(device):
