@@ -12,6 +12,7 @@ import numpy as np
 from ..._common.errors import ModelError
 from ...ops import Session, placement
 from .fields import Floats
+from .memory import trim_heap
 
 _SMALL = 1 << 27  # bytes that an idle session may keep
 
@@ -30,6 +31,7 @@ class Sessions:
     def __getitem__(self, graph: Path) -> Session:
         if graph not in self._open:
             session = Session(graph, self.device, precision=self._precision)
+            session._lends = True
             shapes = [spec.shape for spec in session.inputs]
             if len(shapes) != 1 or (shapes[0] is not None and len(shapes[0]) != 5):
                 raise ModelError(
@@ -40,7 +42,7 @@ class Sessions:
         return self._open[graph]
 
     def run(self, graph: Path, x: Floats) -> Floats:
-        """The first output, on the device. A later run fills it again if it has been dropped."""
+        """The first output, on the device. It lasts only until the graph is run again."""
         session = self[graph]
         for other in [g for g, size in self._held.items() if g != graph and size > _SMALL]:
             self._open[other].release()
@@ -71,4 +73,5 @@ class Sessions:
             planned = session._planned_bytes({session.inputs[0].name: shape})
             # A graph left wholly to ONNX Runtime has no convolutions to speak of.
             self._planned[key] = planned or 32 * math.prod(shape)
+            trim_heap()
         return self._planned[key]

@@ -13,6 +13,7 @@ from ...ops.placement import to_device
 from ...ops.volume import weighted_mean
 from .fields import Box, Floats
 from .frame import Frame
+from .memory import trim_heap
 from .orientation import reorientation
 from .prediction import Prediction
 from .windows import Blocks, Schedule, Stretch, cut_axis, window_starts, window_weights
@@ -92,6 +93,7 @@ class SlidingWindows:
                 x = np.stack([channel[cut] for channel in layer])[None]
                 self._run_window(x, window, start, blocks, sums)
             del layer
+            trim_heap()
 
     def _run_window(
         self,
@@ -120,7 +122,7 @@ class SlidingWindows:
                 in_block, in_window = zip(*map(_overlap, block, start, self._window), strict=True)
                 piece = scores[(slice(None), *in_window)]
                 sums[key].add(in_block, piece, self._weights[in_window], order)
-            del scores, piece  # the session fills this array again once nothing refers to it
+            del scores, piece  # or the next run's would exist beside them
         for key, block in touched.items():
             if tuple(s.last for s in block) == window:
                 mean = sums.pop(key).finish(self._prediction.network.projection)

@@ -18,7 +18,7 @@ from .names import suffix_of
 from .scan import Limits, Scan, check_affine, make_scan
 from .streams import MAX_RATIO
 
-LIBRARY_BYTES = 150 << 20
+LIBRARY_BYTES = 110 << 20
 """What SimpleITK itself takes. It counts against a memory limit with the scan."""
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])

@@ -20,7 +20,7 @@ class Context(Protocol):
     def device(self) -> str: ...
 
     def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
-        """Run the network in one of the model's files."""
+        """Run the network in one of the model's files. Its next run overwrites the result."""
 
     def warn(self, message: str) -> None: ...
 
