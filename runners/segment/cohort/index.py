@@ -33,9 +33,7 @@ def assign_results(cases: Sequence[Case], folder: Path, model: str) -> list[reco
             )
     except OSError as error:
         raise OutputError(f"{folder}: can't be written: {error.strerror}") from error
-    results = [records.ResultPaths(folder / own[str(case.paths[0])]) for case in cases]
-    _remove_drafts(results)
-    return results
+    return [records.ResultPaths(folder / own[str(case.paths[0])]) for case in cases]
 
 
 def relative_stems(cases: Sequence[Case]) -> list[str]:
@@ -75,8 +73,8 @@ def _free_name(folder: Path, stem: str, taken: set[str]) -> str:
     return name
 
 
-def _remove_drafts(results: Sequence[records.ResultPaths]) -> None:
-    """Those that a killed run left of these results."""
+def remove_drafts(results: Sequence[records.ResultPaths]) -> None:
+    """Those that a killed run or worker left of these results."""
     kinds = records.result_kinds(preview=True, probabilities=True)
     names = {(r.labels.parent, r[kind].name[-100:]) for r in results for kind in kinds}
     for folder in {folder for folder, _ in names}:

@@ -67,6 +67,7 @@ def run_cohort(
         for count, (task, outcome) in enumerate(finished, 1):
             _note(outcomes, task, outcome)
             monitor.step("scans", count, len(todo))
+    index.remove_drafts(paths)
     stems = index.relative_stems(cases)
     twice = {
         stem for stem, other in zip(sorted(stems), sorted(stems)[1:], strict=False) if stem == other

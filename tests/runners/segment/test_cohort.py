@@ -111,7 +111,7 @@ def test_a_rerun_after_a_kill(tmp_path, segment, bands):
     scans, out = make_cohort(tmp_path / "in", 12), tmp_path / "out"
     command = [*COMMAND, tmp_path / "in", "-m", bands, "-o", f"{out}/"]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        wait_for(lambda: any(out.glob("sub-02/.*")), process)
+        wait_for(lambda: any(out.glob("sub-02/*")), process)
         process.kill()
     done = segment("in", "-m", bands, "-o", "out/", "--json")
     assert done.code == 0 and {"sub-00/T1", "sub-01/T1"} <= set(done.json["kept"])
