@@ -56,5 +56,8 @@ lint: dev
 		&& "$(abspath $(BIN))/mypy" --config-file voxwarp/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
 		$(addprefix -p voxwarp.,_common configs models ops runners)
 
+# OpenVINO goes in without its dependencies, one of which is its telemetry.
 bench: dev
+	$(PIP) install --no-build-isolation --editable '.[dev,bench]'
+	$(PIP) install --no-deps openvino
 	$(BIN)/python -m benchmarks $(ARGS)

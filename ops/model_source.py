@@ -20,13 +20,13 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 class ModelSource:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, cached: bool = True) -> None:
         self._cache: PlanCache | None = None
         self._model: Any
         if isinstance(model, str | os.PathLike):
             self.name, self._model = os.fspath(model), Path(model).absolute()
             try:
-                self._cache = PlanCache(self._model)
+                self._cache = PlanCache(self._model) if cached else None
             except OSError as error:
                 raise ModelError(f"{self.name}: {error.strerror}") from error
         elif hasattr(model, "graph") and hasattr(model, "CopyFrom"):
@@ -48,7 +48,7 @@ class ModelSource:
         return signature
 
     def for_runtime(self) -> Path | bytes:
-        return self._model if self._cache else self._model.SerializeToString()
+        return self._model if isinstance(self._model, Path) else self._model.SerializeToString()
 
     def compile(self, shapes: Shapes, device: Device, optimize: bool) -> Program | None:
         """None if none of our kernels would take part."""

@@ -56,7 +56,7 @@ class Session:
         cuda_graph: bool = False,
     ) -> None:
         self._device = open_device(device, threads, precision, cuda_graph)
-        self._source = ModelSource(model)
+        self._source = model if isinstance(model, ModelSource) else ModelSource(model)
         self._optimize = optimize
         # Set before the first run, outputs lie in the plan's own memory and last until the next.
         self._lends = False

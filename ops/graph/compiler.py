@@ -19,6 +19,14 @@ from .shapes import ShapeConflict
 from .values import OPAQUE
 
 
+def edit(source: Path | onnx.ModelProto, name: str, target: str) -> Editor:
+    model = loading.load(source, name)
+    try:
+        return Editor(model, target)
+    except (PassError, ValueError) as error:
+        raise ModelError(f"{name}: its graph is malformed: {error}") from error
+
+
 def compile_model(
     source: Path | onnx.ModelProto,
     name: str,
@@ -27,19 +35,15 @@ def compile_model(
     optimize: bool,
 ) -> Program:
     """An empty program stands for a model that is best left to ONNX Runtime whole."""
-    model = loading.load(source, name)
-    optimized = loading.signature(model).optimized
+    editor = edit(source, name, device.kind)
+    optimized = loading.signature(editor.model).optimized
     nothing = Program([], [], [], {}, {})
-    try:
-        editor = Editor(model, device.kind)
-    except (PassError, ValueError) as error:
-        raise ModelError(f"{name}: its graph is malformed: {error}") from error
     try:
         editor.fix_inputs(shapes)
         if optimize:
             passes.optimize(editor)
         else:
-            passes.fold(editor)
+            passes.prepare(editor, passes.Report())
         if any(node.domain == DOMAIN and node.meta[OPAQUE] for node in editor.graph):
             raise ShapeConflict("a tensor is empty, or its shape depends on values")
     except ShapeConflict as error:

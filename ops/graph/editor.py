@@ -120,7 +120,8 @@ class Editor:
         outputs = [ir.Value(name=self.fresh_name()) for _ in range(count)]
         node = ir.node(op_type, inputs, given, domain=domain, outputs=outputs, name=outputs[0].name)
         if domain:
-            self.model.opset_imports.setdefault(domain, VERSION if domain == DOMAIN else 1)
+            self.model.opset_imports.setdefault(DOMAIN, VERSION)
+            self.model.opset_imports.setdefault(domain, 1)
         if domain not in ("", DOMAIN):
             node.doc_string = shapes.OURS
         assert self.cursor is not None

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from ..._common.errors import ModelError
 from ..operators import DOMAIN, OPERATORS, VERSION
 from ..program import Signature, TensorSpec
+from .shapes import OURS
 from .values import numpy_dtype
 
 _PROMISING = {
@@ -102,6 +103,6 @@ def signature(model: ir.Model) -> Signature:
         promising=bool(op_types & _PROMISING)
         and not op_types & _QUANTIZED
         and all(spec.dtype != object for spec in (*inputs, *outputs)),
-        optimized=any(node.domain == DOMAIN for node in graph),
+        optimized=any(node.domain == DOMAIN or node.doc_string == OURS for node in graph),
         external_files=tuple(sorted({str(t.location) for t in _external_tensors(model)})),
     )

@@ -35,8 +35,8 @@ _CONTRIB: dict[str, Callable[..., Shape]] = {
     "com.microsoft.MultiHeadAttention": _attention_shape,
     "com.microsoft.NhwcConv": _nhwc_conv_shape,
 }
-OURS = "written by a pass"
-"""The doc string of such a node, which tells it from other forms of the operator."""
+OURS = "voxwarp 1"
+"""The doc string of such a node, which tells it from other forms of the operator. It is stored."""
 
 
 def infer(node: ir.Node, opsets: dict[str, int]) -> None:

@@ -6,15 +6,22 @@ from ..graph.editor import Editor
 from . import diffusion, epilogues, norms, sampling, transposes, upsampling, weights
 from .channels_last import to_channels_last
 from .folding import fold
+from .retarget import retarget
 from .rule import Report, apply
 
-__all__ = ["Report", "fold", "optimize"]
+__all__ = ["Report", "fold", "optimize", "prepare"]
+
+
+def prepare(editor: Editor, report: Report) -> None:
+    """The least that a graph needs before a device can lower it."""
+    fold(editor, report)
+    retarget(editor)
 
 
 def optimize(editor: Editor) -> Report:
     """For `editor.target`: "cpu", "cuda", or "portable", which keeps to standard operators."""
     report = Report()
-    fold(editor, report)
+    prepare(editor, report)
     apply(editor, [*weights.RULES, upsampling.PointwiseFirst(), *transposes.RULES], report)
     if editor.target != "cpu":
         # The CPU's convolution reads upsampled and concatenated inputs itself, for less work still.

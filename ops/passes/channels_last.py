@@ -66,7 +66,9 @@ class _ToChannelsLast(Rule):
     def _twin(self, value: ir.Value | None) -> ir.Value | None:
         """The same tensor with its channels last, if the graph has it already."""
         before = producer(value, "Transpose")
-        if before is not None and transposes.permutation(before) == transposes.to_first(rank(value)):
+        if before is not None and transposes.permutation(before) == transposes.to_first(
+            rank(value)
+        ):
             return operand(before, 0)
         twin = self._twins.get(value) if value is not None else None
         return twin if twin is not None and twin.uses() else None

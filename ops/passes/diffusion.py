@@ -213,7 +213,7 @@ def _without_nan_guard(weights: ir.Value) -> ir.Value:
 
 
 def _packed(editor: Editor, key: _Heads, value: _Heads) -> ir.Value | None:
-    """One projection for both, as (batch, tokens, heads, 2, head size), where they have one input."""
+    """One projection for both, to (batch, tokens, heads, 2, head size), if their input is one."""
     first, second = (producer(each.tokens, "MatMul") for each in (key, value))
     if first is None or second is None or first.inputs[0] is not second.inputs[0]:
         return None

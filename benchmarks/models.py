@@ -1,0 +1,76 @@
+"""Whole networks."""
+
+import numpy as np
+
+from tests.liveportrait import REFERENCE, seeded_graph
+from tests.liveportrait.seeded import seeded_field
+from voxwarp.configs import load_config
+from voxwarp.models import store, unets
+from voxwarp.ops import Session
+
+from . import float64
+from .networks import write_reference_unet
+from .report import Row
+from .runtimes import OPENVINO, ORT, OURS, load, peak_memory, race, race_model
+from .segment_process import VOLUMES
+
+_LIMIT = 1e-4
+
+
+def _noise(size):
+    return {"x": np.random.default_rng(0).standard_normal((1, 1, size, size, size), np.float32)}
+
+
+def _errors(*runs):
+    """Of ours and of stock ONNX Runtime, each the worst over these (graph, inputs)."""
+    exact = [float64.evaluate(*run) for run in runs]
+    ours, stock = (
+        max(float64.error(load(name, path)(x), y) for (path, x), y in zip(runs, exact, strict=True))
+        for name in (OURS, ORT)
+    )
+    return {"error, ours (stock)": f"{ours:.0e} ({stock:.0e})" + " MISSED" * bool(ours > _LIMIT)}
+
+
+def _unet(work, path, size, target, errors):
+    times = race_model(path, _noise(size), [OURS, ORT, OPENVINO], rounds=3 if size > 64 else 7)
+    return Row(work, times, OPENVINO, target, notes=_errors((path, _noise(size))) if errors else {})
+
+
+def _published(name, file):
+    """The weights come through the store, or from the test media where those are at hand."""
+    at_hand = next(VOLUMES.parent.glob(f"weights/*/{file}"), None)
+    return unets.built_graph(name, at_hand or store.fetch(load_config(name), [file])[file])
+
+
+def _liveportrait(errors):
+    """Stock ONNX Runtime runs the plain graphs; we run what the engine runs for each frame."""
+    known = {"volume": seeded_field(1, (1, 32, 16, 64, 64))}
+    known["source"] = REFERENCE["warping/kp_source"].reshape(1, 21, 3)
+    plain = known | {"driving": REFERENCE["warping/kp_driving"].reshape(1, 21, 3)}
+    prepared = plain | Session(seeded_graph("warping_source")).run(known)
+
+    def frame(name, warping, generator, feeds):
+        warp, draw = (load(name, seeded_graph(graph)) for graph in (warping, generator))
+        return lambda: draw({"features": warp(feeds)[0]})
+
+    calls = {
+        OURS: frame(OURS, "warping_frame", "generator_folded", prepared),
+        ORT: frame(ORT, "warping", "generator", plain),
+    }
+    times = race(calls, rounds=3)
+    del calls
+    features = {"features": seeded_field(1, (1, 256, 64, 64))}
+    runs = (seeded_graph("warping"), plain), (seeded_graph("generator"), features)
+    notes = {OPENVINO: "has no 5D sampling"} | (_errors(*runs) if errors else {})
+    return Row("LivePortrait frame", times, ORT, 3, notes=notes)
+
+
+def rows(folder, errors=True):
+    write_reference_unet(unet := folder / "unet.onnx")
+    yield _unet("reference U-Net", unet, 96, 2.5, errors)
+    memory = {name: peak_memory(name, unet, _noise(96)) for name in (OURS, ORT, OPENVINO)}
+    yield Row("reference U-Net, peak memory", memory, OPENVINO, 1 / 0.7, unit="B")
+    yield _unet("deepbet's main network", _published("deepbet", "model.pt"), 256, 1, errors)
+    head = _published("hippodeep-head", "params_head_00075_00000.pt")
+    yield _unet("hippodeep's head", head, 64, 2, errors)
+    yield _liveportrait(errors)
