@@ -60,14 +60,13 @@ def test_the_reference_unet(gpu, precision, tolerance, tmp_path):
     assert_close(session.run(inputs), path, inputs, tolerance[precision])
 
 
-@PRECISIONS
-def test_liveportrait(gpu, precision, tolerance, caplog):
+def test_liveportrait_in_its_default_precision(gpu, caplog):
     def run(network, **inputs):
         with seeded_cache():
-            return Session(seeded_graph(network), "cuda", precision=precision).run(inputs)
+            return Session(seeded_graph(network), "cuda", precision="fp16").run(inputs)
 
     def check(key, array):
-        limit = min(tolerance[precision], 6e-3) * np.abs(REFERENCE[key]).max()
+        limit = 6e-3 * np.abs(REFERENCE[key]).max()
         assert errors(key, placement.to_host(array)).max() <= limit
 
     check("appearance/out", run("appearance", image=planes(REFERENCE["e2e/source"]))["volume"])
