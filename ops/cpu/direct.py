@@ -63,13 +63,16 @@ class Direct:
         self._layer, self._machine, self._mode = layer, machine, mode
         self._inputs = sum(layer.channels)
         # Pixels a multiple of 1 KB apart would crowd into a few cache sets.
-        self._pitch = self._inputs + (0 if self._inputs % 256 else 16)
+        self._pitch = self._inputs + (0 if self._inputs % 256 or layer.pointwise else 16)
         self._axes = [_axis(layer, axis) for axis in range(3)]
         self._slices = layer.slices() if mode == "dense" else [(0, layer.outputs)]
         self._joined = False
         along_x = (
             self._fold() if mode == "dense" else machine.vectors(layer.outputs) * layer.kernel[2]
         )
+        # Folded positions must not reach past the end of a row.
+        whole = layer.size[2] % len(self._axes[2].phases) == 0
+        self._in_place = mode == "dense" and layer.pointwise and whole
         rows = math.prod(sum(map(len, axis.phases)) for axis in self._axes[:2])
         self._positions = [
             ceil_div(n, len(a.phases)) for n, a in zip(layer.size, self._axes, strict=True)
@@ -115,15 +118,6 @@ class Direct:
     def _summed(self, block: tuple[int, ...]) -> list[int]:
         return [n * len(axis.phases) for n, axis in zip(block, self._axes, strict=True)]
 
-    def _in_place(self, block: tuple[int, ...]) -> bool:
-        """Whether a block's input is one run of the tensor as it is stored."""
-        layer = self._layer
-        if self._mode != "dense" or not layer.pointwise or self._pitch != self._inputs:
-            return False
-        cut = [axis for axis in range(3) if block[axis] < self._positions[axis]]
-        whole_positions = layer.size[2] % len(self._axes[2].phases) == 0
-        return whole_positions and math.prod(block[: max(cut, default=0)]) == 1
-
     def _cycles(self, block: tuple[int, ...], arithmetic: float) -> float:
         layer, lanes = self._layer, self._machine.lanes
         (z, y, x), summed = self._staged(block), self._summed(block)
@@ -131,7 +125,7 @@ class Direct:
         row = _ROW_CYCLES * len(self._slices) + 3 * summed[2] * layer.outputs * layer.sums / lanes
         nbytes = 4 * (z * y * x * self._pitch + math.prod(summed) * self._slices[0][1] * layer.sums)
         spill = 0.7 if nbytes < _NEAR_BYTES else 1 + max(nbytes / _BLOCK_BYTES - 1, 0) / 4
-        reading *= 0.5 if self._in_place(block) else 1
+        reading *= 0.5 if self._in_place else 1
         weights = (
             4 * math.prod(layer.kernel) * self._inputs / layer.group * layer.outputs * layer.sums
         )
@@ -216,6 +210,7 @@ class Direct:
                 for begin, end in itertools.pairwise(cuts):
                     at = weight_count + begin * padded
                     passes += [target, width, first_tap + begin, end - begin, at, int(begin > 0)]
+                    passes.append(int(end == len(offsets)))
                 packed.append(np.pad(matrix, [(0, 0), (0, padded - width)]).ravel())
                 weight_count += len(packed[-1])
             slices.append({"first": first, "channels": channels, "passes": passes})
@@ -228,7 +223,8 @@ class Direct:
             "span": [axis.span for axis in self._axes],
             "pad": [axis.pad for axis in self._axes],
             "pitch": self._pitch,
-            "in_place": self._in_place(self.block),
+            "may_read_in_place": self._in_place,
+            "sliding_width": layer.kernel[2] if layer.strides[2] == layer.dilations[2] == 1 else 0,
             "slices": slices,
             "taps": store(np.concatenate(taps).astype(np.int64)),
             "weights": store(np.concatenate(packed)),

@@ -49,7 +49,7 @@ class Layer:
     pads: tuple[int, ...]  # Before each axis.
     group: int = 1
     transposed: bool = False
-    pointwise: bool = False  # Each output pixel reads just the input pixel at its own place.
+    pointwise: bool = False  # Each output pixel reads one input pixel, never padding.
     sums: int = 1  # For each output: 2 for SPADE's gain and offset.
 
     def slice_width(self) -> int:

@@ -66,8 +66,7 @@ def window(
         pads=tuple(triple(attributes["pads"][:ndim], 0)),
         group=group,
         transposed=op == "ConvTranspose",
-        pointwise=max(*weight.shape[:ndim], *attributes["strides"]) == 1
-        and not any(attributes["pads"]),
+        pointwise=op == "Conv" and max(weight.shape[:ndim]) == 1 and not any(attributes["pads"]),
         sums=1 + output.has_offsets,
     )
     by_channel = group > 1 and weight.shape[-2:] == (1, group)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..graph.editor import Editor
-from . import diffusion, epilogues, norms, sampling, transposes, upsampling, weights
+from . import diffusion, epilogues, norms, sampling, transposes, upsampling, weights, worth
 from .channels_last import to_channels_last
 from .folding import fold
 from .retarget import retarget
@@ -22,6 +22,10 @@ def optimize(editor: Editor) -> Report:
     """For `editor.target`: "cpu", "cuda", or "portable", which keeps to standard operators."""
     report = Report()
     prepare(editor, report)
+    if editor.target == "cpu" and worth.suits_the_runtime(editor):
+        report.refuse("converted to channels-last", next(iter(editor.graph)), worth.REASON)
+        apply(editor, [sampling.TakeGridSample(), sampling.FuseAffineGrid()], report)
+        return report
     apply(editor, [*weights.RULES, upsampling.PointwiseFirst(), *transposes.RULES], report)
     if editor.target != "cpu":
         # The CPU's convolution reads upsampled and concatenated inputs itself, for less work still.

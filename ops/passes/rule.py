@@ -49,12 +49,15 @@ class Report:
         """How often each rule gave each reason."""
         return Counter((rule, reason) for (rule, _), reason in self._refusals.items())
 
+    def refuse(self, rule: str, node: ir.Node, reason: str) -> None:
+        self._refusals[rule, node] = reason
+
     def attempt(self, rule: Rule, editor: Editor, node: ir.Node) -> bool:
         self._refusals.pop((rule.name, node), None)
         try:
             match = rule.check(editor, node)
         except Refused as refusal:
-            self._refusals[rule.name, node] = str(refusal)
+            self.refuse(rule.name, node, str(refusal))
             return False
         if match is not None:
             rule.rewrite(editor, node, match)

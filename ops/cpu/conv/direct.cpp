@@ -1,82 +1,21 @@
 // Windows computed tap by tap: convolution of any stride, dilation and grouping, transposed
 // convolution, and pooling. A block's input is copied with its padding into the cache; Python
 // (direct.py) describes what to do there as passes over tables of offsets.
+#include <algorithm>
+
 #include "conv/output.h"
-#include "conv/register_tile.h"
+#include "conv/window_tiles.h"
 #include "core/memory.h"
 #include "core/pool.h"
 
 namespace voxwarp {
 namespace {
 
-// One pointer for each row has to fit in the general registers.
-constexpr int kRowLimit = 10;
-
-// For every position of a block: `width` neighbouring sums, from `taps` inputs.
+// For every position of a block: `width` neighbouring sums, from `taps` inputs. A long sum is
+// split over several passes, of which all but the first accumulate.
 struct Pass {
-  i64 output_offset, width, first_tap, taps, weight_offset, accumulate;
+  i64 output_offset, width, first_tap, taps, weight_offset, accumulate, is_last;
 };
-
-struct Work {
-  const float* input;
-  const int *input_at, *taps;
-  int tap_count;
-  const float* weights;
-  float* output;
-  const int* output_at;
-  int columns, last_lanes;
-  bool accumulate;
-  const char* ahead;  // Weights of the next pass, fetched at the pace of `ahead_step` a tap.
-  int ahead_step;
-};
-
-template <int Rows, int Vectors>
-VOXWARP_INLINE void store_tile(const Work& w, RegisterTile<Rows, Vectors>& tile) {
-  float* const output = w.output;
-  const int columns = w.columns, last_lanes = w.last_lanes;
-  const bool accumulate = w.accumulate;
-  tile.each([&](int row, int v, Vec sum) __attribute__((always_inline)) {
-    float* to = output + w.output_at[row] * columns + v * kLanes;
-    if (accumulate) sum += load(to);
-    v < Vectors - 1 ? store(to, sum) : store(to, sum, last_lanes);
-  });
-}
-
-template <int Rows, int Vectors>
-struct Dense {
-  static void run(const Work& w) {
-    RegisterTile<Rows, Vectors> tile;
-    const float* rows[Rows];
-    for (int row = 0; row < Rows; ++row) rows[row] = w.input + w.input_at[row];
-    const float* weights = w.weights;
-    const char* ahead = w.ahead;
-    for (const int *tap = w.taps, *end = tap + w.tap_count; tap < end; ++tap) {
-      const i64 offset = *tap;
-      if (Rows < kRowLimit - 1) __builtin_prefetch(ahead, 0, 2), ahead += w.ahead_step;
-      tile.add(weights, [&](int row) { return splat(rows[row][offset]); });
-      weights += Vectors * kLanes;
-    }
-    store_tile(w, tile);
-  }
-};
-
-// Each channel by itself: a weighted sum, or the maximum.
-template <int Rows, bool Maximum>
-void channelwise(const Work& w) {
-  RegisterTile<Rows, 1> tile;
-  const float* rows[Rows];
-  for (int row = 0; row < Rows; ++row) rows[row] = w.input + w.input_at[row];
-  if (Maximum) tile.each([](int, int, Vec& sum) { sum = splat(-__builtin_inff()); });
-  for (int tap = 0; tap < w.tap_count; ++tap) {
-    const i64 offset = w.taps[tap];
-    if (Maximum) {
-      tile.each([&](int row, int, Vec& sum) { sum = vmax(load(rows[row] + offset), sum); });
-    } else {
-      tile.add(w.weights + tap * kLanes, [&](int row) { return load(rows[row] + offset); });
-    }
-  }
-  store_tile(w, tile);
-}
 
 class Direct : public Kernel {
  public:
@@ -91,7 +30,7 @@ class Direct : public Kernel {
         pitch_(a.integer("pitch")),
         dense_(a.text("mode") == "dense"),
         maximum_(a.text("mode") == "maximum"),
-        in_place_(a.integer("in_place")),
+        sliding_width_(a.integer("sliding_width")),
         weights_(a.borrowed_reals("weights")) {
     for (i64 tap : a.integers("taps")) taps_.push_back(tap);
     for (const Arguments& each : a.children("slices")) {
@@ -106,6 +45,14 @@ class Direct : public Kernel {
       staged_[axis] = (blocks_.block[axis] - 1) * input_step_[axis] + span_[axis];
       summed_[axis] = blocks_.block[axis] * output_step_[axis];
     }
+    // The tables hold offsets within a block as int.
+    const auto fits = [&](const Triple& size, i64 slices, i64 channels) {
+      return slices * size[1] * size[2] * channels < (1 << 30);
+    };
+    in_place_ = a.integer("may_read_in_place") && sources_.is_plain() &&
+                fits(sources_.first().size(), staged_[0], pitch_);
+    writes_tensor_ = volume(output_step_) == 1 && output_.has_short_ending() &&
+                     fits(output_.size(), summed_[0], 1);
     whole_table_.resize(2 * volume(blocks_.block));
     tabulate(blocks_.block, whole_table_.data());
   }
@@ -144,11 +91,13 @@ class Direct : public Kernel {
 
   // For each position of a block: where its input begins, and after those, its first output pixel.
   int* tabulate(const Triple& size, int* table) const {
+    const Triple& in = in_place_ ? sources_.first().size() : staged_;
+    const Triple& out = writes_tensor_ ? output_.size() : summed_;
     int *input_at = table, *output_at = table + volume(size);
     for (i64 z = 0; z < size[0]; ++z) {
       for (i64 y = 0; y < size[1]; ++y) {
-        const int from = (z * input_step_[0] * staged_[1] + y * input_step_[1]) * staged_[2];
-        const int to = (z * output_step_[0] * summed_[1] + y * output_step_[1]) * summed_[2];
+        const int from = (z * input_step_[0] * in[1] + y * input_step_[1]) * in[2];
+        const int to = (z * output_step_[0] * out[1] + y * output_step_[1]) * out[2];
         const int width = size[2], from_step = input_step_[2], to_step = output_step_[2];
         for (int x = 0, pitch = pitch_; x < width; ++x) {
           *input_at++ = (from + x * from_step) * pitch, *output_at++ = to + x * to_step;
@@ -158,66 +107,60 @@ class Direct : public Kernel {
     return table;
   }
 
-  void run_pass(const Pass& pass, Work w, int positions) const {
-    const int vectors = ceil_div(pass.width, kLanes);
-    w.taps = taps_.data() + pass.first_tap, w.tap_count = pass.taps;
-    w.weights = weights_ + pass.weight_offset;
-    w.output += pass.output_offset, w.accumulate = pass.accumulate;
-    w.last_lanes = pass.width - (vectors - 1) * kLanes;
-    const auto advance = [&](int rows) { w.input_at += rows, w.output_at += rows; };
-    if (!dense_) {
-      for (; positions >= 8; positions -= 8, advance(8)) {
-        maximum_ ? channelwise<8, true>(w) : channelwise<8, false>(w);
-      }
-      for (; positions > 0; --positions, advance(1)) {
-        maximum_ ? channelwise<1, true>(w) : channelwise<1, false>(w);
-      }
-      return;
+  void run_passes(const Slice& slice, const Blocks::Box& box, Work w) const {
+    const Row corner{box.n, box.origin[0], box.origin[1], box.origin[2], 1};
+    float* const output = writes_tensor_ ? output_.place(corner) + slice.first : w.output;
+    for (const Pass& pass : slice.passes) {
+      w.taps = taps_.data() + pass.first_tap, w.tap_count = pass.taps;
+      w.weights = weights_ + pass.weight_offset;
+      w.output = output + pass.output_offset, w.width = pass.width, w.accumulate = pass.accumulate;
+      ShortEnding ending;
+      w.ending = writes_tensor_ && pass.is_last ? &ending : nullptr;
+      if (w.ending) ending = output_.short_ending(corner, slice.first + pass.output_offset);
+      dense_     ? dense_pass(w, volume(box.size))
+      : maximum_ ? maximum_pass(w, volume(box.size))
+                 : channelwise_pass(w, volume(box.size), box.size[2], sliding_width_);
     }
-    const RowGroups groups(positions, max_rows(vectors, kRowLimit));
-    w.ahead = reinterpret_cast<const char*>(w.weights + pass.taps * vectors * kLanes);
-    w.ahead_step = ceil_div(vectors * sizeof(Vec), groups.count);
-    for (int group = 0; group < groups.count; advance(groups.size(group++))) {
-      TileTable<Dense, kRowLimit>::table[vectors - 1][groups.size(group) - 1](w);
-      w.ahead += w.ahead_step * pass.taps;
+  }
+
+  void write(const Slice& slice, const Blocks::Box& box, float* sums,
+             Output::Writer& writer) const {
+    for (i64 z = 0; z < box.size[0] * output_step_[0]; ++z) {
+      for (i64 y = 0; y < box.size[1] * output_step_[1]; ++y) {
+        const Row row{box.n, box.origin[0] * output_step_[0] + z,
+                      box.origin[1] * output_step_[1] + y, box.origin[2] * output_step_[2],
+                      box.size[2] * output_step_[2]};
+        writer.write(row, slice.first, slice.channels,
+                     sums + (z * summed_[1] + y) * summed_[2] * output_.columns(slice.channels));
+      }
     }
   }
 
   void run_block(i64 block, i64 first_slice, i64 last_slice) {
     const Blocks::Box box = blocks_.box(block);
-    const i64 positions = volume(box.size);
     const auto [staging, sums, own_table, writer_scratch] =
-        scratch(volume(staged_) * pitch_, volume(summed_) * widest_, 2 * positions,
+        scratch(volume(staged_) * pitch_, volume(summed_) * widest_, 2 * volume(box.size),
                 output_.scratch_size(summed_[2]));
-    const float* input = nullptr;
-    if (in_place_)
-      input = sources_.in_place({box.n, box.origin[0], box.origin[1], box.origin[2], 1});
-    if (!input) stage(box, staging), input = staging;
-
-    const int* table = whole_table_.data();
-    if (box.size != blocks_.block) {
-      table = tabulate(box.size, reinterpret_cast<int*>(own_table));
+    Work work{};
+    if (in_place_) {
+      work.input = sources_.first().place({box.n, box.origin[0] * input_step_[0],
+                                           box.origin[1] * input_step_[1],
+                                           box.origin[2] * input_step_[2], 1});
+    } else {
+      stage(box, staging), work.input = staging;
     }
-    const int *input_at = table, *output_at = table + positions;
+    const bool whole = box.size == blocks_.block;
+    work.input_at =
+        whole ? whole_table_.data() : tabulate(box.size, reinterpret_cast<int*>(own_table));
+    work.output_at = work.input_at + volume(box.size), work.output = sums;
 
     const Slice& last = slices_[last_slice - 1];
     Output::Writer writer(output_, block, slices_[first_slice].first, last.first + last.channels,
                           writer_scratch);
     for (i64 s = first_slice; s < last_slice; ++s) {
-      const Slice& slice = slices_[s];
-      Work work{};
-      work.input = input, work.input_at = input_at, work.output = sums, work.output_at = output_at;
-      work.columns = output_.columns(slice.channels);
-      for (const Pass& pass : slice.passes) run_pass(pass, work, positions);
-      for (i64 z = 0; z < box.size[0] * output_step_[0]; ++z) {
-        for (i64 y = 0; y < box.size[1] * output_step_[1]; ++y) {
-          const Row row{box.n, box.origin[0] * output_step_[0] + z,
-                        box.origin[1] * output_step_[1] + y, box.origin[2] * output_step_[2],
-                        box.size[2] * output_step_[2]};
-          writer.write(row, slice.first, slice.channels,
-                       sums + (z * summed_[1] + y) * summed_[2] * work.columns);
-        }
-      }
+      work.columns = writes_tensor_ ? output_.channels() : output_.columns(slices_[s].channels);
+      run_passes(slices_[s], box, work);
+      if (!writes_tensor_) write(slices_[s], box, sums, writer);
     }
   }
 
@@ -229,7 +172,8 @@ class Direct : public Kernel {
   Triple staged_, summed_;  // A block's input and output, in pixels.
   i64 pitch_, widest_ = 0;
   bool dense_, maximum_;
-  bool in_place_;  // A staged block would be a run of the input, pixel for pixel.
+  int sliding_width_;
+  bool in_place_, writes_tensor_;  // Whether the copy into the cache, and the one out, are spared.
   const float* weights_;
   std::vector<int> taps_, whole_table_;
   std::vector<Slice> slices_;

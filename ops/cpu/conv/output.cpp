@@ -58,6 +58,17 @@ i64 Output::scratch_size(i64 pixels) const {
   return 4 * round_up(repeats_ * channels_, kLanes) + (other_ ? pixels * channels_ : 0);
 }
 
+bool Output::has_short_ending() const {
+  return !moments_ && !streamed_ && gain_bias_.empty() && pointwise_.is_short() &&
+         (!other_ || other_->is_plain());
+}
+
+ShortEnding Output::short_ending(const Row& row, i64 channel) const {
+  ShortEnding ending = pointwise_.short_ending(channel);
+  if (other_) ending.addend = other_->place(row) + channel;
+  return ending;
+}
+
 void Output::prepare() {
   pointwise_.prepare();
   if (other_) other_->prepare();
@@ -132,8 +143,9 @@ void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
   if (row.z >= o.size_[0] || row.y >= o.size_[1] || row.count <= 0) return;
 
   const float* addend = nullptr;
-  if (o.other_ && width == o.channels_ && o.gain_bias_.empty()) addend = o.other_->in_place(row);
-  if (o.other_ && !addend) {
+  if (o.other_ && o.other_->is_plain() && width == o.channels_ && o.gain_bias_.empty()) {
+    addend = o.other_->place(row);
+  } else if (o.other_) {
     o.other_->read(row, channel, width, other_, width);
     o.other_->prefetch({row.n, row.z, row.y + 1, row.x, row.count}, channel, width);
     addend = other_;
@@ -151,8 +163,7 @@ void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
     sums = other_, addend = nullptr;
   }
 
-  const i64 pixel = ((row.n * o.size_[0] + row.z) * o.size_[1] + row.y) * o.size_[2] + row.x;
-  float* y = o.y_ ? o.y_->data() + pixel * o.channels_ + channel : nullptr;
+  float* y = o.y_ ? o.place(row) + channel : nullptr;
   const bool whole = width == o.channels_;
   const bool streamed = o.streamed_ && (whole || (o.channels_ % 16 == 0 && width % 16 == 0));
   float* result = y && !streamed ? y : sums;

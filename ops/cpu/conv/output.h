@@ -39,6 +39,14 @@ class Output {
   void prepare();
   void finish();
 
+  // If it has one, a kernel may write to `place` itself instead of through a `Writer`.
+  bool has_short_ending() const;
+  ShortEnding short_ending(const Row& row, i64 channel) const;
+  float* place(const Row& row) const {
+    return y_->data() +
+           (((row.n * size_[0] + row.z) * size_[1] + row.y) * size_[2] + row.x) * channels_;
+  }
+
   // Writes channels [first, last) of one block.
   class Writer {
    public:
@@ -64,7 +72,7 @@ class Output {
   BufferRef y_, moments_;  // Either may be null. Moments are doubles: (images, 2, channels).
   i64 images_, channels_;
   Triple size_;
-  Pointwise pointwise_;
+  Pointwise pointwise_;  // Its scale is 1.
   std::optional<Source> other_;
   std::vector<float> gain_bias_;  // If there is one, the sums multiply `other_`; else it is added.
   bool has_offsets_, streamed_;

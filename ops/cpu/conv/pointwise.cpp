@@ -83,6 +83,7 @@ Pointwise::Pointwise(const Arguments& a, i64 channels)
       is_identity_(!affine_ && a.text("activation").empty()),
       map_(map_for(a.text("activation"))) {
   repeats_ *= ceil_div(4 * kLanes, repeats_ * channels);
+  is_short_ = map_ == map<Kind::kNone> || map_ == map<Kind::kLeaky> || map_ == map<Kind::kClip>;
   pitch_ = repeats_ * channels + kLanes;
   repeated_affine_.resize(images_ * 2 * pitch_);
   if (a.text("activation") == "Relu") alpha_ = 0, beta_ = __builtin_inff();
@@ -90,6 +91,14 @@ Pointwise::Pointwise(const Arguments& a, i64 channels)
     const std::vector<float> slopes = a.reals("slopes");
     for (i64 i = 0; i < pitch_; ++i) repeated_slope_.push_back(slopes.at(i % channels));
   }
+}
+
+ShortEnding Pointwise::short_ending(i64 channel) const {
+  ShortEnding ending;
+  if (affine_) ending.bias = affine_->data() + channels_ + channel;
+  if (map_ == map<Kind::kLeaky>) ending.slope = alpha_;
+  if (map_ == map<Kind::kClip>) ending.low = alpha_, ending.high = beta_;
+  return ending;
 }
 
 void Pointwise::prepare() {

@@ -15,6 +15,13 @@ struct Pixels {
   const float* addend = nullptr;  // Laid out like `from`.
 };
 
+// clamp(leaky(x + bias + addend)): most convolutions end with no more than this, which a register
+// tile can do itself.
+struct ShortEnding {
+  const float *bias = nullptr, *addend = nullptr;
+  float slope = 1, low = -__builtin_inff(), high = __builtin_inff();
+};
+
 // activation(x * scale + shift + addend), with a scale and shift for each channel.
 class Pointwise {
  public:
@@ -26,6 +33,10 @@ class Pointwise {
   Pointwise(const Arguments& arguments, i64 channels);
 
   bool is_identity() const { return is_identity_; }
+
+  // Whether `short_ending` does the same, given that the scale is 1.
+  bool is_short() const { return is_short_; }
+  ShortEnding short_ending(i64 channel) const;
 
   // Takes in the scale and shift, which an earlier kernel may have computed. Call once per run.
   void prepare();
@@ -42,7 +53,7 @@ class Pointwise {
   i64 images_;
   std::vector<float> repeated_affine_, repeated_slope_;
   float alpha_, beta_;
-  bool is_identity_;
+  bool is_identity_, is_short_;
   void (*map_)(const Parameters&, const Pixels&);
 };
 

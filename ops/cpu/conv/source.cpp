@@ -47,11 +47,6 @@ void Source::read(const Row& row, i64 first, i64 width, float* to, i64 stride, f
   fill_pixels(to + (end - row.x) * stride, stride, row.x + row.count - end, width, fill);
 }
 
-const float* Source::in_place(const Row& row) const {
-  const bool plain = pointwise_.is_identity() && volume(factors_) == 1;
-  return plain ? stored_row(row) + row.x * channels_ : nullptr;
-}
-
 Lookahead::Span Source::span(const Row& row) const {
   const float* from = stored_row(row);
   if (!from) return {};

@@ -18,13 +18,15 @@ class Source {
   explicit Source(const Arguments& arguments);
 
   i64 channels() const { return channels_; }
+  const Triple& size() const { return size_; }
   void prepare() { pointwise_.prepare(); }
 
   // Writes channels [first, first + width) of each pixel, `stride` apart. Outside is `fill`.
   void read(const Row& row, i64 first, i64 width, float* to, i64 stride, float fill = 0) const;
 
-  // Where a row that lies inside is stored, if `read` would only copy it. Otherwise null.
-  const float* in_place(const Row& row) const;
+  // Whether `read` only copies, and where a row that lies inside is then stored.
+  bool is_plain() const { return pointwise_.is_identity() && volume(factors_) == 1; }
+  const float* place(const Row& row) const { return stored_row(row) + row.x * channels_; }
 
   // The memory that `read` touches for all channels.
   Lookahead::Span span(const Row& row) const;
@@ -49,9 +51,8 @@ class Sources {
   i64 channels() const { return channels_; }
   void prepare();
   void read(const Row& row, float* to, i64 stride, float fill = 0) const;
-  const float* in_place(const Row& row) const {
-    return parts_.size() == 1 ? parts_[0].in_place(row) : nullptr;
-  }
+  const Source& first() const { return parts_[0]; }
+  bool is_plain() const { return parts_.size() == 1 && first().is_plain(); }
 
  private:
   std::vector<Source> parts_;

@@ -1,0 +1,157 @@
+#include "conv/window_tiles.h"
+
+#include "conv/register_tile.h"
+
+namespace voxwarp {
+namespace {
+
+// One pointer for each row has to fit in the general registers.
+constexpr int kRowLimit = 10;
+
+void advance(Work& w, int positions) { w.input_at += positions, w.output_at += positions; }
+
+// Not inlined, so that one copy serves tiles of every height.
+template <int Vectors, bool Whole>
+__attribute__((noinline)) void store_rows(const Work& w, const Vec (*sums)[Vectors], int rows) {
+  const int lanes = w.width - (Vectors - 1) * kLanes;
+  const auto part = [&](int v, const float* from) {
+    return Whole || v < Vectors - 1 ? load(from + v * kLanes) : load(from + v * kLanes, lanes);
+  };
+  const bool accumulate = w.accumulate, ends = w.ending;
+  const ShortEnding ending = ends ? *w.ending : ShortEnding{};
+  float* const output = w.output;
+  const int* const output_at = w.output_at;
+  const i64 columns = w.columns;
+  Vec bias[Vectors];
+  for (int v = 0; v < Vectors; ++v) bias[v] = ending.bias ? part(v, ending.bias) : Vec{};
+  for (int row = 0; row < rows; ++row) {
+    const i64 at = output_at[row] * columns;
+    VOXWARP_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      Vec x = sums[row][v] + bias[v];
+      if (accumulate) x += part(v, output + at);
+      if (ending.addend) x += part(v, ending.addend + at);
+      if (ends) x = vmin(splat(ending.high), vmax(splat(ending.low), x < 0 ? x * ending.slope : x));
+      float* to = output + at + v * kLanes;
+      Whole || v < Vectors - 1 ? store(to, x) : store(to, x, lanes);
+    }
+  }
+}
+
+template <int Rows, int Vectors>
+VOXWARP_INLINE void store_tile(const Work& w, RegisterTile<Rows, Vectors>& tile) {
+  Vec sums[Rows][Vectors];
+  tile.each([&](int row, int v, Vec sum) { sums[row][v] = sum; });
+  w.width == Vectors* kLanes ? store_rows<Vectors, true>(w, sums, Rows)
+                             : store_rows<Vectors, false>(w, sums, Rows);
+}
+
+// Meanwhile it fetches its share of the next pass's weights, `step` bytes a tap from `ahead` on.
+template <int Rows, int Vectors>
+struct Dense {
+  static void run(const Work& w, const char* ahead, i64 step) {
+    RegisterTile<Rows, Vectors> tile;
+    const float* rows[Rows];
+    for (int row = 0; row < Rows; ++row) rows[row] = w.input + w.input_at[row];
+    for (int row = 0; w.ending && row < Rows; ++row) {
+      const i64 at = i64(w.output_at[row]) * w.columns;
+      for (int c = 0; c < Vectors * kLanes; c += 16) {
+        __builtin_prefetch(w.output + at + c);
+        if (w.ending->addend) __builtin_prefetch(w.ending->addend + at + c);
+      }
+    }
+    const float* weights = w.weights;
+    for (const int *tap = w.taps, *end = tap + w.tap_count; tap < end; ++tap) {
+      const i64 offset = *tap;
+      if (Rows < kRowLimit - 1) __builtin_prefetch(ahead, 0, 2), ahead += step;
+      tile.add(weights, [&](int row) { return splat(rows[row][offset]); });
+      weights += Vectors * kLanes;
+    }
+    store_tile(w, tile);
+  }
+};
+
+template <int Rows, bool Maximum>
+void channelwise(const Work& w) {
+  RegisterTile<Rows, 1> tile;
+  const float* rows[Rows];
+  for (int row = 0; row < Rows; ++row) rows[row] = w.input + w.input_at[row];
+  if (Maximum) tile.each([](int, int, Vec& sum) { sum = splat(-__builtin_inff()); });
+  for (int tap = 0; tap < w.tap_count; ++tap) {
+    const i64 offset = w.taps[tap];
+    if (Maximum) {
+      tile.each([&](int row, int, Vec& sum) { sum = vmax(load(rows[row] + offset), sum); });
+    } else {
+      tile.add(w.weights + tap * kLanes, [&](int row) { return load(rows[row] + offset); });
+    }
+  }
+  store_tile(w, tile);
+}
+
+template <bool Maximum>
+void scattered_pass(Work& w, int positions) {
+  for (; positions >= 8; positions -= 8, advance(w, 8)) channelwise<8, Maximum>(w);
+  for (; positions > 0; --positions, advance(w, 1)) channelwise<1, Maximum>(w);
+}
+
+// Neighbours along x share their inputs, so each is loaded once.
+template <int Rows, int Width>
+void sliding(const Work& w) {
+  RegisterTile<Rows, 1> tile;
+  const i64 pitch = w.taps[1] - w.taps[0];
+  for (int tap = 0; tap < w.tap_count; tap += Width) {
+    const float* from = w.input + w.input_at[0] + w.taps[tap];
+    Vec weights[Width];
+    VOXWARP_UNROLL
+    for (int i = 0; i < Width; ++i) weights[i] = load(w.weights + (tap + i) * kLanes);
+    VOXWARP_UNROLL
+    for (int x = 0; x < Rows + Width - 1; ++x, from += pitch) {
+      const Vec value = load(from);
+      VOXWARP_UNROLL
+      for (int i = 0; i < Width; ++i) {
+        if (x >= i && x - i < Rows) tile.sum[x - i][0] += value * weights[i];
+      }
+    }
+  }
+  store_tile(w, tile);
+}
+
+template <int Width>
+void sliding_pass(Work& w, int positions, int row) {
+  for (; positions > 0; positions -= row) {
+    int left = row;
+    for (; kRegisters == 32 && left >= 14; left -= 14, advance(w, 14)) sliding<14, Width>(w);
+    for (; left >= 7; left -= 7, advance(w, 7)) sliding<7, Width>(w);
+    for (; left >= 2; left -= 2, advance(w, 2)) sliding<2, Width>(w);
+    if (left) sliding<1, Width>(w), advance(w, 1);
+  }
+}
+
+}  // namespace
+
+void dense_pass(Work w, int positions) {
+  const int vectors = ceil_div(w.width, kLanes);
+  const RowGroups groups(positions, max_rows(vectors, kRowLimit));
+  const char* ahead = reinterpret_cast<const char*>(w.weights + w.tap_count * vectors * kLanes);
+  const i64 step = ceil_div(vectors * sizeof(Vec), groups.count);
+  for (int group = 0; group < groups.count; advance(w, groups.size(group++))) {
+    TileTable<Dense, kRowLimit>::table[vectors - 1][groups.size(group) - 1](w, ahead, step);
+    ahead += step * w.tap_count;
+  }
+}
+
+void maximum_pass(Work w, int positions) { scattered_pass<true>(w, positions); }
+
+void channelwise_pass(Work w, int positions, int row, int kernel_width) {
+  switch (kernel_width) {
+    case 3:
+      return sliding_pass<3>(w, positions, row);
+    case 5:
+      return sliding_pass<5>(w, positions, row);
+    case 7:
+      return sliding_pass<7>(w, positions, row);
+  }
+  scattered_pass<false>(w, positions);
+}
+
+}  // namespace voxwarp
