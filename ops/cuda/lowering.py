@@ -153,18 +153,6 @@ def _pool(editor: Editor, node: ir.Node) -> ir.Value:
     return _channels_last(editor, editor.add("AveragePool", [x], count_include_pad=1, **geometry))
 
 
-def _resize_linear(editor: Editor, node: ir.Node) -> ir.Value:
-    """Only in a graph that was optimised for the CPU."""
-    given, x = attributes(node), _channels_first(editor, operand(node, 0))
-    nothing = editor.constant([], np.float32) if editor.opset < 13 else None
-    if given["size"]:
-        target = [nothing, editor.constant([*static_shape(x)[:2], *given["size"]], np.int64)]
-    else:
-        target = [editor.constant([1, 1, *given["scales"]], np.float32)]
-    modes = {"mode": "linear", "coordinate_transformation_mode": given["coordinate_mode"]}
-    return _channels_last(editor, editor.add("Resize", [x, nothing, *target], **modes))
-
-
 def _finish(editor: Editor, node: ir.Node, y: ir.Value) -> ir.Value:
     """The residual and the activation, as operators that every opset has on CUDA."""
     if (residual := operand(node, 3)) is not None:
@@ -201,5 +189,4 @@ _EXPANSIONS: dict[str, Callable[[Editor, ir.Node], ir.Value]] = {
     "voxwarp.Conv": _conv,
     "voxwarp.ConvTranspose": _conv_transpose,
     "voxwarp.Pool": _pool,
-    "voxwarp.ResizeLinear": _resize_linear,
 }

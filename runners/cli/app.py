@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import os
 import signal
 import sys
@@ -68,8 +67,7 @@ def _with_commands(*commands: str) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in commands:
-        if importlib.util.find_spec(f"{__package__}.{name}"):
-            app.command(name)(getattr(importlib.import_module(f"{__package__}.{name}"), name))
+        app.command(name)(getattr(importlib.import_module(f"{__package__}.{name}"), name))
     return app
 
 

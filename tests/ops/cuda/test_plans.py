@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 
+from tests.conftest import ROOT
 from tests.liveportrait import REFERENCE, errors, planes, seeded_cache, seeded_graph
 from tests.liveportrait.seeded import seeded_field
 from tests.ops.cuda import networks
@@ -89,6 +90,16 @@ def test_random_graphs(gpu, seed, tolerance):
     with warnings.catch_warnings(action="error"):  # a plan that fails would only warn
         ours = Session(model, "cuda", precision=precision).run(g.feeds)
     assert_close(ours, model, g.feeds, 5 * tolerance[precision])
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize("optimize", [False, True])
+def test_graphs_stored_in_format_1_still_run(gpu, target, optimize):
+    folder = ROOT / "tests/runners/cli/stored"
+    inputs = dict(np.load(folder / "format1.npz"))
+    expected = inputs.pop("y")
+    ours = Session(folder / f"format1_{target}.onnx", "cuda", optimize=optimize).run(inputs)["y"]
+    np.testing.assert_allclose(ours, expected, 0, 5e-3 * np.abs(expected).max())
 
 
 def test_results_go_where_the_inputs_came_from(gpu, tolerance):
