@@ -107,9 +107,9 @@ def segment(
         probabilities=probabilities,
         max_memory=max_memory,
     )
-    if output == "":
-        raise UsageError("the output name is empty")
-    to_folder = output is not None and (output.endswith(("/", os.sep)) or Path(output).is_dir())
+    if output == "" or any(len(os.fsencode(part)) > 230 for part in Path(output or "").parts):
+        raise UsageError("the output name is empty, or leaves no room for its side files' endings")
+    to_folder = output is not None and (output.endswith(("/", os.sep)) or _is_folder(output))
     if not any(map(os.path.exists, inputs)):
         raise InputError(f"{inputs[0]}: does not exist")
     with console.progress(quiet) as progress:
@@ -132,8 +132,12 @@ def segment(
         raise typer.Exit(1)
 
 
+def _is_folder(path: str | Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+
+
 def _holds_scans(path: Path) -> bool:
-    if not os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+    if not _is_folder(path):
         return False
     from ..segment.cohort.discovery import is_one_series
 
@@ -153,7 +157,7 @@ def _one(
 
     target = None if output is None else Path(output).expanduser()
     if target is not None:
-        if any(target.exists() and path.exists() and target.samefile(path) for path in inputs):
+        if any(records.same_file(target, path) for path in inputs):
             raise UsageError(f"{output}: would replace the scan itself")
         probabilities = segmenter._engine.options.probabilities
         kinds = records.result_kinds(preview=preview, probabilities=probabilities)

@@ -73,7 +73,7 @@ class Engine:
     def read(self, source: Source, channels: int, series: str | None = None) -> Loaded:
         parts = source if isinstance(source, list | tuple) else [source]
         paths = [Path(p).expanduser() for p in parts if isinstance(p, str | os.PathLike)]
-        stamp = records.source_stamp(paths) if all(path.exists() for path in paths) else None
+        stamp = records.source_stamp(paths) if all(map(os.path.exists, paths)) else None
         scan = read_scan(source, Limits(channels, self.options.max_memory), series)
         seen = Impression.of(scan)
         record = {

@@ -49,7 +49,7 @@ class ResultPaths:
 
     def check_free(self, wanted: Iterable[str]) -> list[str]:
         """Refuse to replace a side file that no earlier result made. Returns those that one did."""
-        if self.labels.is_dir():
+        if os.path.isdir(self.labels):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
             raise OutputError(f"{self.labels}: is a folder")
         record = read_versioned(self["record"], "voxwarp-segment")
         ours = [kind for kind in _ENDINGS if record and kind in record.get("files", ())]
@@ -74,6 +74,12 @@ def unused_paths(folder: Path, stem: str) -> ResultPaths:
         count += 1
         paths = ResultPaths(folder / f"{stem}-{count}.nii.gz")
     return paths
+
+
+def same_file(a: Path, b: Path | str) -> bool:
+    with contextlib.suppress(OSError):
+        return a.samefile(b)
+    return False
 
 
 def is_result(path: Path) -> bool:

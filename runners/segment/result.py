@@ -83,7 +83,9 @@ class Segmentation:
         paths = records.ResultPaths(Path(path).expanduser())
         kinds = records.result_kinds(preview=preview, probabilities=bool(self._probabilities))
         if any(
-            _same_file(paths[k], file) for k in kinds for file in self._record["input"]["files"]
+            records.same_file(paths[k], file)
+            for k in kinds
+            for file in self._record["input"]["files"]
         ):
             raise UsageError(f"{path}: would replace the scan itself")
         earlier = paths.check_free(kinds)
@@ -123,9 +125,3 @@ class Segmentation:
 
     def _image(self, array: NDArray[Any]) -> nibabel.Nifti1Image:
         return write.nifti_image(array, write.nifti_header(array, self.affine, self._like))
-
-
-def _same_file(a: Path, b: str) -> bool:
-    with contextlib.suppress(OSError):
-        return a.samefile(b)
-    return False

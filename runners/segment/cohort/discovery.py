@@ -32,7 +32,7 @@ def find_cases(inputs: Sequence[Path], channels: int, output: Path | None = None
     found: dict[Path, Path] = {}
     for given in inputs:
         path = Path(os.path.normpath(given.absolute()))
-        for scan in _walk(path, output and output.resolve()) if path.is_dir() else [path]:
+        for scan in _walk(path, output and output.resolve()) if _is_folder(path) else [path]:
             found.setdefault(scan.parent.resolve() / scan.name, scan)
     groups = defaultdict(list)
     for scan in found.values():
@@ -45,6 +45,10 @@ def find_cases(inputs: Sequence[Path], channels: int, output: Path | None = None
     ]
 
 
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+
+
 def _walk(folder: Path, skipped: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     try:
         entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -55,7 +59,7 @@ def _walk(folder: Path, skipped: Path | None, above: tuple[Path, ...] = ()) -> I
         yield folder
     above = (*above, folder.resolve())
     for path in entries:
-        if not os.path.isdir(path):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+        if not _is_folder(path):
             if names.suffix_of(path) and not is_result(path):
                 yield path
         elif path.resolve() not in (skipped, *above):

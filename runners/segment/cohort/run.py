@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -69,9 +70,7 @@ def run_cohort(
             monitor.step("scans", count, len(todo))
     index.remove_drafts(paths)
     stems = index.relative_stems(cases)
-    twice = {
-        stem for stem, other in zip(sorted(stems), sorted(stems)[1:], strict=False) if stem == other
-    }
+    twice = {stem for stem, count in Counter(stems).items() if count > 1}
     names = [
         Path(stem).with_name(task.paths[0].name).as_posix() if stem in twice else stem
         for stem, task in zip(stems, tasks, strict=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...._common.errors import InputError, VoxwarpError
 from ..frame import Matrix
+from ..orientation import axis_codes
 from .names import MGH, suffix_of
 from .scan import Limits, Scan, check_affine, make_scan
 from .streams import GZIP_MAGIC, MAX_RATIO, Inflater
@@ -138,7 +139,9 @@ def _mgh_header(name: str, stream: Any) -> tuple[Any, int]:
         raise InputError(f"{name}: is not an MGH file, whatever its name says")
     if len(block) < _MGH_BYTES:
         raise EOFError
-    return MGHHeader(block[:90], check=False), _MGH_BYTES
+    header = MGHHeader(block[:90], check=False)
+    header["goodRASFlag"] = int.from_bytes(block[28:30], "big")  # nibabel sets it with its default
+    return header, _MGH_BYTES
 
 
 def _is_nifti(header: Any) -> bool:
@@ -152,7 +155,10 @@ def _placement(name: str, header: Any) -> tuple[Matrix, list[str]]:
         affine = np.array(header.get_best_affine(), np.float64)
         check_affine(name, affine)
         if not _is_nifti(header):
-            return affine, []
+            unknown = "goodRASFlag" in getattr(header, "keys", list)() and not header["goodRASFlag"]
+            return affine, [
+                f"its header has no orientation; {axis_codes(affine)} is assumed"
+            ] * unknown
         if not header["sform_code"] and not header["qform_code"]:
             warnings.append(
                 "its header has no orientation (qform and sform codes are 0); LAS is assumed, "

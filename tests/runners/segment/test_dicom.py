@@ -1,5 +1,7 @@
 """Pitfall 18."""
 
+import locale
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -35,7 +37,9 @@ def write_series(folder, number=1, step=(-3, 0, 0), skip=()):
         for key, value in tags.items():
             image.SetMetaData(key, value)
         writer.SetFileName(str(folder / f"{number}-{index * 5 % 8}.dcm"))
+        chosen = locale.setlocale(locale.LC_ALL)
         writer.Execute(image)
+        locale.setlocale(locale.LC_ALL, chosen)  # ITK's DICOM writer leaves it at "C"
     return folder
 
 

@@ -73,6 +73,14 @@ def test_gzip_in_several_members_and_upper_case_names(tmp_path, bands):
     np.testing.assert_array_equal(result.labels, toys.bands(VALUES))
 
 
+def test_an_mgh_file_without_orientation_gets_a_warning(tmp_path, bands):
+    data = bytearray(write(tmp_path / "a.mgh").read_bytes())
+    data[28:30] = bytes(2)
+    (tmp_path / "a.mgh").write_bytes(data)
+    result = Segmenter(bands).segment(tmp_path / "a.mgh")
+    assert f"no orientation; {''.join(nib.aff2axcodes(result.affine))} is" in result.warnings[0]
+
+
 def test_volumes_are_in_ml_whatever_the_headers_unit(bands):
     in_metres = nib.Nifti1Image(VALUES, np.diag([0.002, 0.002, 0.002, 1]))
     in_metres.header.set_xyzt_units("meter")
