@@ -57,12 +57,13 @@ def resize_nearest(
     """
     if (scales is None) == (size is None):
         raise UsageError("resize_nearest: give either scales or size")
+    given: Any
     name, given, number = (
         ("scales", scales, float) if size is None else ("size", size, operator.index)
     )
     try:
         values = np.full(max(np.ndim(x) - 2, 1), given) if np.ndim(given) == 0 else given
-        attributes = {name: tuple(map(number, values))}  # type: ignore[arg-type]
+        attributes = {name: tuple(map(number, values))}
     except (TypeError, ValueError):
         raise InputError(f"resize_nearest: {name} can't be {given!r}") from None
     modes = {"coordinate_mode": coordinate_mode, "nearest_mode": nearest_mode}

@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 
 from ..operators import DOMAIN, VERSION
 from . import shapes
-from .values import OPAQUE, is_static, reads, subgraphs
+from .values import OPAQUE, dims, is_static, rank, reads, subgraphs
 
 
 class Editor:
@@ -79,11 +79,15 @@ class Editor:
         if not all(map(is_static, node.outputs)) or node.domain == DOMAIN:
             shapes.infer(node, self.model.opset_imports)
         if self.static:
-            used = [value for value in node.outputs if value.name]
-            sources = [value.producer() for value in reads(node)]
-            node.meta[OPAQUE] = not all(
-                is_static(v) and 0 not in (v.shape or ()) for v in used
-            ) or any(source is not None and source.meta.get(OPAQUE) for source in sources)
+            made = [value for value in node.outputs if value.name]
+            # Our kernels take no empty tensor. An empty vector is only an input left out.
+            tensors = [*made, *(value for value in reads(node) if rank(value) > 1)]
+            sources = filter(None, (value.producer() for value in reads(node)))
+            node.meta[OPAQUE] = (
+                not all(map(is_static, made))
+                or any(0 in (dims(value) or ()) for value in tensors)
+                or any(source.meta.get(OPAQUE) for source in sources)
+            )
 
     def fresh_name(self) -> str:
         return next(self._names)

@@ -49,6 +49,8 @@ def infer(node: ir.Node, opsets: dict[str, int]) -> None:
         _infer_standard(node, opsets)
         if kind(node) in ("Resize", "Upsample"):
             _round_like_the_runtime(node)
+        elif kind(node) in ("AveragePool", "LpPool", "MaxPool"):
+            _distrust_windows_in_the_padding(node)
 
 
 def _infer_by(node: ir.Node, function: Callable[..., Shape]) -> None:
@@ -104,3 +106,15 @@ def _round_like_the_runtime(node: ir.Node) -> None:
         if (size := before[axis]) is not None:
             shape[axis] = int(np.float32(size) * np.float32(factor))
     node.outputs[0].shape = ir.Shape(shape)
+
+
+def _distrust_windows_in_the_padding(node: ir.Node) -> None:
+    """Before opset 22 ONNX counts a last window that begins past the input. ONNX Runtime expects
+    that shape of a bound output and then computes another, so no buffer can be planned."""
+    given, before, after = attributes(node), dims(node.inputs[0]), dims(node.outputs[0])
+    if not given.get("ceil_mode") or before is None or after is None:
+        return
+    strides, pads = given.get("strides", [1] * len(before)), given.get("pads", [0] * len(before))
+    for size, count, stride, pad in zip(before[2:], after[2:], strides, pads, strict=False):
+        if size and count and (count - 1) * stride >= size + pad:
+            node.outputs[0].shape = None

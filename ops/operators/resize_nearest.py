@@ -53,7 +53,8 @@ def positions(attributes: Attributes, size: Sequence[int]) -> Iterator[Array]:
     for axis, (n, m) in enumerate(zip(size, output_size, strict=True)):
         scale = _F(m) / _F(n) if attributes["size"] else _F(attributes["scales"][axis])
         index = np.arange(m, dtype=_F)
-        yield (index if scale == 1 else to_input(index, scale, _F(n), _F(m))).astype(float)
+        same = scale == 1 or output_size == tuple(size)  # As in ONNX Runtime, whatever the scale.
+        yield (index if same else to_input(index, scale, _F(n), _F(m))).astype(float)
 
 
 def source_indices(attributes: Attributes, size: Sequence[int]) -> list[Array]:

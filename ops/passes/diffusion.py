@@ -32,9 +32,9 @@ from .transposes import permutation
 def _last_axis_range(value: ir.Value) -> tuple[ir.Value, range] | None:
     """The tensor of which `value` is a piece along the last axis, and which piece."""
     node = producer(value, "Split", "Slice")
-    whole = node and operand(node, 0)
-    if node is None or whole is None or not (width := (dims(whole) or (None,))[-1]):
+    if node is None or not (width := (dims(node.inputs[0]) or (None,))[-1]):
         return None
+    whole = operand(node, 0)
     if kind(node) == "Split":
         widths: Any = [(dims(output) or (None,))[-1] for output in node.outputs]
         if attributes(node).get("axis", 0) not in (-1, rank(whole) - 1) or None in widths:
@@ -59,7 +59,7 @@ class FuseBiasSplitGelu(Rule):
         if gelu is None or right is None or gelu[0]["activation"] != "Gelu":
             return None
         product = only_user(gelu[1], "Mul")
-        left = product and _last_axis_range(other_operand(product, gelu[1]))
+        left = None if product is None else _last_axis_range(other_operand(product, gelu[1]))
         if product is None or left is None or left[0] is not right[0]:
             return None
         x: Any = right[0]

@@ -89,7 +89,6 @@ def _pool(editor: Editor, node: ir.Node) -> Form | None:
         need(size and None not in size, "a pool rounds up a dynamic size")
         for axis, (n, m) in enumerate(zip(size, result, strict=True)):
             start = ((m or 0) - 1) * window["strides"][axis] - pads[axis]
-            need(start < (n or 0), "a pool's last window begins in the padding")
             end = start + (kernel[axis] - 1) * window["dilations"][axis] + 1 - (n or 0)
             need(
                 kind(node) == "MaxPool" or end <= pads[ndim + axis], "an average has short windows"

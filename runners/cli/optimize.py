@@ -54,9 +54,10 @@ def optimize(
     from ...ops.optimizer import Options, optimize_file
 
     options, shapes = Options(device, precision, portable, fp16_attention), parse_shapes(shape)
-    if output is None and (output := Path(f"{model.stem}.optimized.onnx")).exists():
-        raise OutputError(f"{output}: exists; name it with -o to replace it")
-    done = optimize_file(model, output, options, shapes)
+    target = output or Path(f"{model.stem}.optimized.onnx")
+    if output is None and target.exists():
+        raise OutputError(f"{target}: exists; name it with -o to replace it")
+    done = optimize_file(model, target, options, shapes)
     if as_json:
         console.print_json(
             {

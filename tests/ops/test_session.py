@@ -109,6 +109,13 @@ def test_shapes_that_depend_on_values():
     assert g.check(found, again)["Conv"] == 1
 
 
+@pytest.mark.parametrize("given", [False, True])
+def test_an_empty_part_of_a_concatenation(given):
+    g = Graph()
+    empty = g.input(1, 0, 6, 6) if given else g.normal(1, 0, 6, 6)
+    g.check(g.conv(g.Concat(g.conv(g.input(1, 3, 6, 6), 3, 4), empty, axis=1), 4, 2))
+
+
 def test_a_loop_reads_our_results():
     g = Graph()
     x = g.Relu(g.conv(g.input(1, 3, 6, 6), 3, 4))

@@ -236,3 +236,17 @@ def test_a_network_of_depthwise_and_1x1_convolutions_stays_with_the_runtime(kern
     for _ in range(4):
         x = g.Relu(g.conv(g.conv(x, 8, 8, group=8), 8, 8, kernel))
     assert g.check(x) == ({"Transpose": 2, "Conv": 8} if ours else {"OnnxRuntime": 1})
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_pools_that_round_up(op):
+    for size, kernel, stride, pad in itertools.product((5, 6), (2, 3), (2, 3), (0, 1)):
+        g = Graph()
+        window = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
+        g.check(g.op(op, g.conv(g.input(1, 3, size, 7), 3, 4), ceil_mode=1, **window))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_scale_too_small_to_change_the_size(mode):
+    g = Graph()
+    g.check(g.Resize(g.conv(g.input(1, 3, 10, 10), 3, 4), None, [1, 1, 1.05, 1.05], mode=mode))
