@@ -21,7 +21,7 @@ $(VENV)/.installed: pyproject.toml $(NATIVE) $(VENV)/.tools
 	touch $@
 
 $(VENV)/.dev: pyproject.toml $(NATIVE) $(VENV)/.tools
-	$(PIP) install --no-build-isolation --editable '.[dev]'
+	$(PIP) install --no-build-isolation --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
 demo: install

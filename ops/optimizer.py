@@ -16,7 +16,6 @@ from . import checks, passes, trial
 from .graph import loading
 from .graph.compiler import edit
 from .graph.editor import Editor
-from .graph.shapes import ShapeConflict
 from .graph.values import OPAQUE
 from .model_source import ModelSource
 from .passes.precision import to_float16
@@ -73,8 +72,10 @@ def optimize_file(source: Path, target: Path, options: Options, shapes: trial.Sh
     before = sum(not node.outputs[0].is_graph_output() for node in editor.graph)
     try:
         report = _rewrite(editor, original, feeds, options)
-    except ShapeConflict as error:
-        raise ModelError(f"{source}: its shapes don't fit together: {error}") from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{source}: can't be optimised: {error!r}") from error
     _drop_output_copies(editor)
     after = len(editor.graph)
 

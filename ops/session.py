@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._common.errors import DeviceError, ModelError
+from .._common.errors import DeviceError, ModelError, VoxwarpError
 from . import checks
 from .cuda.arrays import hand_back, on_gpu
 from .device import Overflow, Runner, open_device
@@ -152,22 +152,26 @@ class Session:
                 try:
                     results = self._plan(shapes, program).run(arrays, out, steps)
                 except RuntimeFailure as failure:
-                    return self._without_plan(shapes, failure, arrays, out, times)
+                    if self._source.signature.optimized:
+                        raise
+                    # If this works, ONNX's shape rules and ONNX Runtime disagree on the model.
+                    results = self._run_plain(arrays, out, times)
+                    self._give_up(shapes, failure)
+                    return results
                 if times is not None:
                     times += [describe(program, *step) for step in steps or ()]
                 return results
         return self._run_plain(arrays, out, times)
 
-    def _without_plan(self, shapes: Shapes, failure: RuntimeFailure, *call: Any) -> dict[str, Any]:
-        """For a model where ONNX's shape rules and ONNX Runtime disagree."""
+    def _give_up(self, shapes: Shapes, cause: Exception) -> None:
+        """A model that we fail on is ONNX Runtime's to run, or to say what is wrong with."""
+        name = self._source.name
         if self._source.signature.optimized:
-            raise failure
-        results = self._run_plain(*call)
-        message = f"{self._source.name} runs unoptimised, because its plan failed: {failure}"
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
+            raise ModelError(f"{name}: can't be run: {cause}") from cause
+        self._plain_runner()
+        warnings.warn(f"{name} runs unoptimised: {cause!r}", RuntimeWarning, stacklevel=2)
         self._programs[shapes] = None
         self._plans.pop(shapes, None)
-        return results
 
     def _run_plain(
         self, arrays: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
@@ -192,7 +196,14 @@ class Session:
         if shapes not in self._programs:
             for unused in [key for key in self._programs if key not in self._plans][:-1]:
                 del self._programs[unused]
-            self._programs[shapes] = self._source.compile(shapes, self._device, self._optimize)
+            try:
+                program = self._source.compile(shapes, self._device, self._optimize)
+            except (VoxwarpError, MemoryError):
+                raise
+            except Exception as error:
+                self._give_up(shapes, error)
+            else:
+                self._programs[shapes] = program
         return self._programs[shapes]
 
     def _plan(self, shapes: Shapes, program: Program) -> Plan:

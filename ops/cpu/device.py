@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -96,6 +97,8 @@ class Cpu:
         return lower(editor, Machine(self._kernels.LANES, self._kernels.REGISTERS))
 
     def empty(self, nbytes: int) -> Array:
+        if nbytes >= sys.maxsize // 2:
+            raise MemoryError
         memory = np.empty(nbytes + 64, np.uint8)
         return memory[-memory.__array_interface__["data"][0] % 64 :][:nbytes]
 

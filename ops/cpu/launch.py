@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from ..._common.errors import ModelError
 from ..device import Slot
 from ..operators.resize_linear import neighbours
 from ..operators.resize_nearest import source_indices
@@ -108,7 +109,10 @@ class Kernel:
                 _resolve(step.attributes["arguments"], slots),
             )
         self.description = step.attributes.get("description", "")
-        self.native = module.kernel(name, arguments, threads)
+        try:
+            self.native = module.kernel(name, arguments, threads)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ModelError(f"the model's {step.op} has invalid attributes: {error}") from error
         self._alone = module.Sequence([self.native], threads)
 
     def __call__(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ _QUANTIZED = {"QuantizeLinear", "DequantizeLinear"}
 
 def load(source: Path | onnx.ModelProto, name: str) -> ir.Model:
     """A model of our own to edit. External data is mapped only when it is used."""
+    # It would print a line for each flaw of a model that is then refused in one.
+    logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
     try:
         if isinstance(source, Path):
             model = ir.load(source, format="protobuf")

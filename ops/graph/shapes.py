@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import onnx_ir as ir
 
 from ..operators import DOMAIN, OPERATORS
 from ..operators.schema import Shape
-from .values import attributes, constant, dims, is_constant, kind, operand, subgraphs
+from .values import attributes, constant, dims, is_constant, is_static, kind, operand, subgraphs
 
 _SHAPE_DATA_ELEMENTS = 64
 
@@ -49,6 +50,8 @@ def infer(node: ir.Node, opsets: dict[str, int]) -> None:
         _infer_standard(node, opsets)
         if kind(node) in ("Resize", "Upsample"):
             _round_like_the_runtime(node)
+        elif kind(node) == "Reshape":
+            _check_element_count(node)
         elif kind(node) in ("AveragePool", "LpPool", "MaxPool"):
             _distrust_windows_in_the_padding(node)
 
@@ -90,6 +93,14 @@ def _infer_standard(node: ir.Node, opsets: dict[str, int]) -> None:
             output.type = ir.serde.deserialize_type_proto_for_type(found) or output.type
             if (shape := ir.serde.deserialize_type_proto_for_shape(found)) is not None:
                 output.shape = shape
+
+
+def _check_element_count(node: ir.Node) -> None:
+    """ONNX takes a reshape's word for it, and we would make a view that overruns its memory."""
+    before, after = (dims(value) or () for value in (node.inputs[0], node.outputs[0]))
+    known = all(is_static(value) for value in (operand(node, 0), node.outputs[0]))
+    if known and math.prod(n or 0 for n in before) != math.prod(n or 0 for n in after):
+        raise ShapeConflict(f"Reshape: {before} can't become {after}")
 
 
 def _round_like_the_runtime(node: ir.Node) -> None:

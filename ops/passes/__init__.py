@@ -24,7 +24,9 @@ def optimize(editor: Editor) -> Report:
     prepare(editor, report)
     if editor.target == "cpu" and worth.suits_the_runtime(editor):
         report.refuse("converted to channels-last", next(iter(editor.graph)), worth.REASON)
-        apply(editor, [sampling.TakeGridSample(), sampling.FuseAffineGrid()], report)
+        apply(
+            editor, [sampling.TakeGridSample(), sampling.FuseAffineGrid(), *diffusion.RULES], report
+        )
         return report
     apply(editor, [*weights.RULES, upsampling.PointwiseFirst(), *transposes.RULES], report)
     if editor.target != "cpu":

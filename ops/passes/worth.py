@@ -1,36 +1,50 @@
-"""Which networks the CPU leaves in ONNX Runtime's own blocked layout."""
+"""Which networks the CPU leaves in ONNX Runtime's own layout."""
 
 from __future__ import annotations
 
 import math
 
+import onnx_ir as ir
+
 from ..graph.editor import Editor
-from ..graph.values import attributes, dims, kind
+from ..graph.values import attributes, dims, kind, rank
 
-REASON = "ONNX Runtime is faster on a network of depthwise and 1x1 convolutions"
+REASON = "ONNX Runtime is as fast on these convolutions, and needs no transposes"
 
-# It has no blocked form of these, so each costs it two changes of layout.
-_UNBLOCKED = {"Elu", "GroupNormalization", "InstanceNormalization", "PRelu"}
+# It is slow on these, or has to leave its blocked layout for them.
+_OUR_GAIN = {"ConvTranspose", "Elu", "GroupNormalization", "InstanceNormalization", "PRelu"}
+_TOO_SMALL_TO_MATTER = 2_000_000  # Multiply-adds.
+_GUESSED_SIZE = 32  # Of a dynamic axis.
+
+
+def _work(conv: ir.Node) -> tuple[int, bool]:
+    """Its multiply-adds, and whether we do them much faster."""
+    given, (outputs, inputs, *kernel) = (
+        attributes(conv),
+        (n or 1 for n in dims(conv.inputs[1]) or (1, 1)),
+    )
+    size = (dims(conv.outputs[0]) or ())[2:] or [None] * len(kernel)
+    pixels, taps = math.prod(n or _GUESSED_SIZE for n in size), math.prod(kernel)
+    if len(kernel) == 3:  # It has only a slow, general way for these.
+        faster = taps > 1 and (inputs > 1 or taps > 27 or given.get("group", 1) > 1)
+    else:
+        plain = (
+            max(given.get("group", 1), *given.get("strides", [1]), *given.get("dilations", [1]))
+            == 1
+        )
+        faster = plain and taps > 1 and inputs >= 8 and pixels >= 100
+    return pixels * taps * inputs * outputs, faster
 
 
 def suits_the_runtime(editor: Editor) -> bool:
-    """True for MobileNet and its kind, where Winograd has next to nothing to save.
+    """True where most of the work is in depthwise, 1x1 and strided convolutions, as in MobileNet.
 
     The choice is for the whole network: handing over a single layer would cost more in transposes
     than it gains.
     """
-    depthwise = savable = total = 0
     for node in editor.graph:
-        weight = dims(node.inputs[1]) if kind(node) == "Conv" else None
-        if kind(node) in _UNBLOCKED or (weight and len(weight) != 4):
+        if kind(node) in _OUR_GAIN or (kind(node) == "Resize" and rank(node.inputs[0]) == 5):
             return False
-        if weight is None:
-            continue
-        given, (_, inputs, *kernel) = attributes(node), (n or 1 for n in weight)
-        pixels = (dims(node.outputs[0]) or ())[2:]
-        work = math.prod(n or 1 for n in (*weight, *pixels))
-        dense, strided = given.get("group", 1) == 1, max(given.get("strides", [1])) > 1
-        depthwise += not dense and inputs == 1
-        savable += work * (dense and not strided and max(kernel) > 1)
-        total += work
-    return depthwise >= 4 and savable < total / 4
+    layers = [_work(node) for node in editor.graph if kind(node) == "Conv"]
+    total = sum(work for work, _ in layers)
+    return total > _TOO_SMALL_TO_MATTER and sum(work for work, ours in layers if ours) < total / 4

@@ -2,8 +2,10 @@ import pytest
 
 from voxwarp.ops.cpu import native
 
+ISAS = ["avx512", "avx2", "baseline"]
 
-@pytest.fixture(params=["avx512", "avx2", "baseline"])
+
+@pytest.fixture(params=ISAS)
 def isa(request, monkeypatch):
     """Runs the test once for each instruction set that this processor has."""
     if request.param not in native.instruction_sets():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import ROOT
+from tests.ops.conftest import ISAS
 from voxwarp.ops.cpu import native
 
 RUN = """
@@ -41,7 +42,8 @@ def test_kernels_stay_inside_their_memory(tmp_path):
     assert b"__asan_report" in built.read_bytes()
     run(
         *(sys.executable, "-c", RUN, f"voxwarp.ops.cpu.{module}", built),
-        *("tests/ops/test_kernels.py", "tests/ops/test_convolution.py", "-qxs", "-k", isa),
+        *(f"tests/ops/test_{name}.py" for name in ("kernels", "convolution", "raster", "volume")),
+        *("-qxs", "-k", " and ".join(f"not {other}" for other in ISAS if other != isa)),
         LD_PRELOAD=" ".join(libraries),
         ASAN_OPTIONS="detect_leaks=0:malloc_context_size=0",
     )

@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.ops.graphs import Graph, assert_same, stock
-from voxwarp.ops import Session, VoxwarpError, arena
+from voxwarp.ops import Session, VoxwarpError, arena, passes
 from voxwarp.ops.program import VIEW, Program, Step, Tensor
 
 
@@ -134,6 +134,13 @@ def test_an_operator_that_only_the_runtime_knows():
     assert g.check(g.op("com.microsoft.FastGelu", g.conv(g.input(1, 3, 6, 6), 3, 4)))["Conv"] == 1
 
 
+def test_a_fault_in_a_pass_costs_only_speed(monkeypatch):
+    g, model, _ = mixed()
+    monkeypatch.setattr(passes, "to_channels_last", lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="runs unoptimised: ZeroDivisionError"):
+        assert_same(Session(model).run(g.feeds), stock(model, g.feeds))
+
+
 def test_strings():
     g = Graph()
     y = g.Cast(g.feed(np.array(["1.5", "2"], object)), to=TensorProto.FLOAT)
@@ -178,6 +185,13 @@ def test_shapes_that_the_model_cannot_take():
     for shape in [(1, 5, 6, 6), (1, 3, 2, 2)]:
         with pytest.raises(VoxwarpError, match="ONNX Runtime"):
             Session(g.model(y)).run({"x0": g.normal(*shape)})
+
+
+def test_a_reshape_that_does_not_fit_the_input():
+    g = Graph()
+    x = g.conv(g.input(1, 3, 6, 6, declared="nchw"), 3, 1)
+    with pytest.raises(VoxwarpError, match="ONNX Runtime"):
+        Session(g.model(g.conv(g.Reshape(x, [1, 1, 8, 8]), 1, 2))).run(g.feeds)
 
 
 @pytest.mark.parametrize("content", [None, b"", b"not a model at all", b"\x08\x07"])

@@ -122,8 +122,8 @@ void sliding_pass(Work& w, int positions, int row) {
     int left = row;
     for (; kRegisters == 32 && left >= 14; left -= 14, advance(w, 14)) sliding<14, Width>(w);
     for (; left >= 7; left -= 7, advance(w, 7)) sliding<7, Width>(w);
-    for (; left >= 2; left -= 2, advance(w, 2)) sliding<2, Width>(w);
-    if (left) sliding<1, Width>(w), advance(w, 1);
+    for (; left >= 4; left -= 4, advance(w, 4)) sliding<4, Width>(w);
+    for (; left > 0; --left, advance(w, 1)) sliding<1, Width>(w);
   }
 }
 

@@ -232,9 +232,9 @@ def test_what_our_kernels_lack_is_left_to_the_runtime():
 @pytest.mark.parametrize(("kernel", "ours"), [((1, 1), False), ((3, 3), True)])
 def test_a_network_of_depthwise_and_1x1_convolutions_stays_with_the_runtime(kernel, ours):
     g = Graph()
-    x = g.input(1, 8, 6, 6)
+    x = g.input(1, 32, 24, 24)
     for _ in range(4):
-        x = g.Relu(g.conv(g.conv(x, 8, 8, group=8), 8, 8, kernel))
+        x = g.Relu(g.conv(g.conv(x, 32, 32, group=32), 32, 32, kernel))
     assert g.check(x) == ({"Transpose": 2, "Conv": 8} if ours else {"OnnxRuntime": 1})
 
 
