@@ -20,8 +20,8 @@ def main() -> None:
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     add("--seed", type=int, default=0)
     add("--locator-steps", type=int, default=3000)
-    add("--steps", type=int, default=15000, help="steps of the labeller")
-    add("--decay", type=int, default=6000, help="its last steps, over which the rate falls to zero")
+    add("--steps", type=int, default=8100, help="steps of the labeller")
+    add("--decay", type=int, default=2700, help="its last steps, over which the rate falls to zero")
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
 

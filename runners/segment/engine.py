@@ -14,7 +14,6 @@ import numpy as np
 
 from ..._common.errors import ModelError
 from ..._common.progress import Monitor
-from ...configs import config_names
 from ...ops import volume
 from . import records
 from .fields import Box
@@ -92,9 +91,7 @@ class Engine:
         """Goes by the scan alone, never by what happens to be downloaded."""
         if self.options.model != "auto":
             return self.options.model
-        return (
-            "totalseg-fast" if hounsfield else "brain" if "brain" in config_names() else "deepbet"
-        )
+        return "totalseg-fast" if hounsfield else "brain"
 
     def label(self, loaded: Loaded, monitor: Monitor, *, announce: bool = True) -> Segmentation:
         scan, is_ct = loaded.scan, loaded.seen.hounsfield
