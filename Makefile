@@ -31,7 +31,7 @@ demo: install
 	@echo "Results: demo/labels.nii.gz and demo/animated.mp4"
 
 test: dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # The CUDA back end, without a GPU. It is part of `make test`.
 check-cuda: dev

@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from filelock import FileLock
 
 from voxwarp._common.files import atomic_path
 from voxwarp.models import liveportrait
@@ -26,9 +27,11 @@ META = json.loads(str(REFERENCE["meta"]))
 def seeded_weights():
     """A folder laid out like the published repository."""
     folder = HOME / "weights"
-    if not folder.is_dir():
-        with atomic_path(folder) as draft:
-            write_checkpoints(META["seed"], draft)
+    HOME.mkdir(parents=True, exist_ok=True)
+    with FileLock(HOME / "weights.lock"):
+        if not folder.is_dir():
+            with atomic_path(folder) as draft:
+                write_checkpoints(META["seed"], draft)
     return folder
 
 

@@ -16,6 +16,7 @@ import importlib.util, sys, pytest
 name, path, *arguments = sys.argv[1:]
 spec = importlib.util.spec_from_file_location(name, path)
 sys.modules[name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[name])
 sys.exit(pytest.main(arguments))
 """
 
