@@ -32,7 +32,9 @@ def _errors(*runs):
 
 
 def _unet(work, path, size, target, errors):
-    times = race_model(path, _noise(size), [OURS, ORT, OPENVINO], rounds=3 if size > 64 else 7)
+    # On deepbet's 256³ voxels, OpenVINO's own rounding takes it 2e-3 from the float64 result.
+    tolerance = 5e-3 if size == 256 else 1e-3
+    times = race_model(path, _noise(size), [OURS, ORT, OPENVINO], 3 if size > 64 else 7, tolerance)
     return Row(work, times, OPENVINO, target, notes=_errors((path, _noise(size))) if errors else {})
 
 
