@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._common.errors import ModelError, UsageError
+from .._common.heap import trim_heap
 from .device import Device
 from .plan_cache import PlanCache
 from .program import Program, Signature
@@ -63,4 +64,5 @@ class ModelSource:
                 program = self._cache.program(key) or program
             if sum(array.nbytes for array in program.constants.values()) > 1 << 24:
                 gc.collect()  # The graph has cycles, and holds the weights several times over.
+                trim_heap()
         return program if program.outputs else None

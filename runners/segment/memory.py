@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,13 +46,6 @@ def available_bytes() -> int:
                         file = Path("/sys/fs/cgroup", name.parent, level, name.name)
                         limits.append(int(file.read_text()))
     return min(limits)
-
-
-def trim_heap() -> None:
-    """Have glibc return freed memory. Compiling a network leaves hundreds of MB of it."""
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError, OSError):
-            ctypes.CDLL(None).malloc_trim(0)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from ..._common.errors import ModelError
+from ..._common.heap import trim_heap
 from ...ops import Session, placement
 from .fields import Floats
-from .memory import trim_heap
 
 _SMALL = 1 << 27  # bytes that an idle session may keep
 

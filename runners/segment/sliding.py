@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._common.heap import trim_heap
 from ...ops.placement import to_device
 from ...ops.volume import weighted_mean
 from .fields import Box, Floats
 from .frame import Frame
-from .memory import trim_heap
 from .orientation import reorientation
 from .prediction import Prediction
 from .windows import Blocks, Schedule, Stretch, cut_axis, window_starts, window_weights
