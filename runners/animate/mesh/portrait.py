@@ -30,7 +30,11 @@ from .topology import Topology
 
 _log = logging.getLogger("voxwarp")
 
-_TRIAL_TURN = np.array([10.0, 12.0, 0.0])
+_TRIALS = np.array(
+    [(pitch, 0, 0) for pitch in (-10, 10)] + [(0, yaw, 0) for yaw in (-16, -12, -8, 8, 12, 16)],
+    float,
+)
+"""One trial's angles are off by about half a degree, too much to tell the nod from a pair."""
 _USUAL_RESPONSE = np.array([0.83, 0.96])
 
 
@@ -92,19 +96,22 @@ class MeshPortrait:
 
         How a relief seems to turn depends on the picture: its light, its hair, a moustache.
         """
-        rest, canvas, responses = Head.of(face.points), source.copy(), []
-        for axis, trial in enumerate(np.diag(_TRIAL_TURN)[:2]):
-            seen = []
-            for turn in (-trial, trial):
-                self.draw(at_rest() | {"turn": turn}, canvas)
-                if (turned := finder.settle(canvas, Window.around(face))) is None:
-                    return
-                seen.append(rest.moved_to(turned.points).angles[:2])
-            span = self._relief.shown(trial) - self._relief.shown(-trial)
-            responses.append((seen[1] - seen[0]) / span[axis])
-        (pitch, _), (nod, yaw) = responses
-        gains = np.clip(_USUAL_RESPONSE / np.maximum([pitch, yaw], 0.1), 0.85, 1.25)
-        self._relief.steering[:2, :2] = [[gains[0], np.clip(-nod, -0.15, 0.15)], [0, gains[1]]]
+        rest, canvas = Head.of(face.points), source.copy()
+        shown, seen = [np.zeros(3)], [np.zeros(3)]
+        for turn in _TRIALS:
+            self.draw(at_rest() | {"turn": turn}, canvas)
+            if (turned := finder.settle(canvas, Window.around(face))) is None:
+                return
+            shown.append(self._relief.shown(turn))
+            seen.append(rest.moved_to(turned.points).angles - rest.angles)
+        (pitch, yaw, _), (seen_pitch, seen_yaw, _) = np.transpose(shown), np.transpose(seen)
+        responses = [pitch @ seen_pitch / (pitch @ pitch), yaw @ seen_yaw / (yaw @ yaw)]
+        gains = np.clip(_USUAL_RESPONSE / np.maximum(responses, 0.1), 0.85, 1.25)
+        # A relief that turns to either side seems to look down, and seldom equally on both.
+        level = pitch == 0
+        nod = np.polyfit(yaw[level], seen_pitch[level], 2)[:2]
+        self._relief.gains[:2] = gains
+        self._relief.nod = nod * gains[0] / _USUAL_RESPONSE[0]
 
     def aim(self, motion: Motion, reference: Motion | None) -> Target:
         return self._retargeter.aim(motion, reference)

@@ -26,6 +26,7 @@ _STEEPEST = 2.3
 """Steeper flanks would fold over on one side and smear on the other."""
 _TURNS = np.array([15.0, 20.0, 20.0])
 """The pitch, yaw and roll, in degrees, that are approached and never reached."""
+_DEEPEST_NOD = 3.5
 _SHIFT, _ZOOM = 0.16, 0.08
 _FRONT = np.array([0, 0, -0.36])
 _THROAT = np.array([0, 0.55, -0.2])
@@ -48,8 +49,10 @@ class Relief:
         stitching: bool,
     ) -> None:
         self._head, self._stitching = head, stitching
-        self.steering = np.eye(3)
-        """Takes the angles that the head should seem to turn to those that the relief turns."""
+        self.gains = np.ones(3)
+        """How far the relief turns for each degree that the head should seem to turn."""
+        self.nod = np.zeros(2)
+        """The pitch that a yaw seems to bring with it: the factors of its square and of itself."""
         self._alone = not figure.opacity.all()
         self._extent = np.maximum(np.array(figure.opacity.shape[::-1], np.float32) - 1, 1)
         cell = float(self._extent.max()) / (_CELLS - 1)
@@ -98,17 +101,17 @@ class Relief:
 
         The further the source is turned, the less there is of its far side to bring into view.
         """
-        angles, turn = self._head.angles[:2], self.steering @ turn
+        angles, turn = self._head.angles[:2], self.gains * turn
         limits = _TURNS * (1, 1, 1 if self._alone else 0.6)
         limits[:2] *= 1 - ramp(np.abs(angles), 10, 40) * np.where(angles * turn[:2] < 0, 0.6, 0.5)
-        turn = shorten(soft_limit(turn, limits) / limits, 1.15, 0.8) * limits
-        return np.linalg.solve(self.steering, turn)
+        return shorten(soft_limit(turn, limits) / limits, 1.15, 0.8) * limits / self.gains
 
     def flow(self, turn: Floats, shift: Floats) -> Floats:
         """For each cell of the result, the way in pixels to what it shows in the source."""
         head = self._head
         seeming = self.shown(turn)
-        turn = self.steering @ seeming
+        turn = self.gains * seeming
+        turn[0] -= soft_limit(self.nod @ (turn[1] ** 2, turn[1]), _DEEPEST_NOD)
         rotation = rotation_matrix(head.angles + turn) @ rotation_matrix(head.angles).T
         slide, zoom = shift[:2], float(np.clip(shift[2], -1, 1))
         # The deepened relief must not carry the face further than the driver's went.
