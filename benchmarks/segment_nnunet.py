@@ -4,8 +4,9 @@
     python -m benchmarks.segment_nnunet [--peer PATH/nnUNetv2_predict] [--mirror] [SCAN]
 
 The network is nnU-Net's usual one (six stages, 32 to 320 features, a 128^3 window) with seeded
-weights, 25 classes and one fold. Fails below 3 times the speed, above a third of the memory, or
-with under 99.9 % of the voxels equal.
+weights, 25 classes and one fold. The default scan is a 3 mm CT, interpolated to a scanner's 512x512
+slices. Fails below 3 times the speed, above a third of the memory, or with under 99.9 % of the
+voxels equal.
 """
 
 import argparse
@@ -17,6 +18,13 @@ from pathlib import Path
 from .segment_process import SEGMENT, VOLUMES, measure, voxels
 
 WIDTHS = (32, 64, 128, 256, 320, 320)
+ENLARGE = """
+import sys, nibabel, numpy, scipy.ndimage
+image = nibabel.load(sys.argv[1])
+factors = [512 / image.shape[0], 512 / image.shape[1], 2]
+values = scipy.ndimage.zoom(numpy.asarray(image.dataobj, "i2"), factors, order=1)
+nibabel.Nifti1Image(values, image.affine / [*factors, 1]).to_filename(sys.argv[2])
+"""
 
 
 def seeded_model(folder, **arguments):
@@ -29,7 +37,7 @@ def seeded_model(folder, **arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("scan", nargs="?", type=Path, default=VOLUMES / "body/ct.nii.gz")
+    parser.add_argument("scan", nargs="?", type=Path)
     parser.add_argument("--peer", default="nnUNetv2_predict")
     parser.add_argument("--spacing", type=float, default=2.0, help="the model's, in mm")
     parser.add_argument("--mirror", action="store_true", help="average 8 mirrorings")
@@ -45,7 +53,11 @@ def main():
             mirror=(0, 1, 2) if given.mirror else None,
         )
         (root / "in").mkdir()
-        scan = shutil.copy(given.scan, root / "in/scan_0000.nii.gz")
+        scan = root / "in/scan_0000.nii.gz"
+        if given.scan:
+            shutil.copy(given.scan, scan)
+        else:
+            measure(sys.executable, "-c", ENLARGE, VOLUMES / "body/ct.nii.gz", scan)
         command = (*SEGMENT, scan, "--model", model, "--device", "cpu", "-o", root / "ours.nii.gz")
         print("segment, converting the checkpoint:", measure(*command, VOXWARP_CACHE=root))
         print("segment:", ours := measure(*command, VOXWARP_CACHE=root))

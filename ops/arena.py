@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from .program import VIEW, Program
+from .program import LEADS, VIEW, Program
 
 ALIGNMENT = 256
 
@@ -28,18 +28,43 @@ def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int]
             if name not in elsewhere and name not in program.constants:
                 lives.setdefault(name, [time, time])[1] = time
 
-    sizes = {name: -(-program.tensors[name].nbytes // ALIGNMENT) * ALIGNMENT for name in lives}
+    sizes = {name: _aligned(program.tensors[name].nbytes) for name in lives}
+    leads = _leads(program, root, lives)
+
+    def room(low: str, high: str) -> int:
+        """The least distance between the starts of two tensors that are alive together."""
+        return min(leads.get((low, high), sizes[low]), sizes[low])
+
     offsets: dict[str, int] = {}
-    for name in sorted(lives, key=lambda name: -sizes[name]):
+    # Of equal ones the later goes first, so that it lies below the input that it may overwrite.
+    for name in sorted(lives, key=lambda name: (-sizes[name], -lives[name][0])):
         born, dies = lives[name]
         offset = 0
-        for start, size in sorted(
-            (at, sizes[other])
+        for highest_below, lowest_above in sorted(
+            (at - room(name, other), at + room(other, name))
             for other, at in offsets.items()
             if lives[other][0] <= dies and born <= lives[other][1]
         ):
-            if offset + sizes[name] <= start:
+            if offset <= highest_below:
                 break
-            offset = max(offset, start + size)
+            offset = max(offset, lowest_above)
         offsets[name] = offset
     return offsets, max((offsets[name] + sizes[name] for name in offsets), default=0)
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def _leads(
+    program: Program, root: Mapping[str, str], lives: Mapping[str, list[int]]
+) -> dict[tuple[str, str], int]:
+    """By output and input, the `LEADS` of the inputs that their step is the last to read."""
+    leads = {}
+    for time, step in enumerate(program.steps, 1):
+        given = step.attributes.get(LEADS, {})
+        for source in {root[name] for name in given} & lives.keys():
+            readers = [name for name in step.inputs if root.get(name) == source]
+            if lives[source][1] == time and all(name in given for name in readers):
+                leads[step.outputs[0], source] = _aligned(max(given[name] for name in readers))
+    return leads

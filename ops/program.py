@@ -58,6 +58,10 @@ class Step:
 VIEW = "View"
 """The same memory under another name and shape."""
 
+LEADS = "leads"
+"""An attribute of a step that may overwrite inputs as it goes. For each, it gives how many bytes
+before that input the first output must start."""
+
 SEGMENT = "OnnxRuntime"
 """A run of standard nodes. Attributes: `model`, the constant that holds the serialised model;
 `weights`, the constants that are its external initializers; `op_types`; `work`, a rough count of

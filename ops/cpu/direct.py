@@ -74,17 +74,19 @@ class Direct:
         whole = layer.size[2] % len(self._axes[2].phases) == 0
         self._in_place = mode == "dense" and layer.pointwise and whole
         rows = math.prod(sum(map(len, axis.phases)) for axis in self._axes[:2])
-        self._positions = [
+        self.extent = [
             ceil_div(n, len(a.phases)) for n, a in zip(layer.size, self._axes, strict=True)
         ]
-        sizes = [
-            even_blocks(n, limit) for n, limit in zip(self._positions, (16, 64, 512), strict=True)
-        ]
-        arithmetic = math.prod(self._positions) * rows * along_x / 2
+        sizes = [even_blocks(n, limit) for n, limit in zip(self.extent, (16, 64, 512), strict=True)]
+        arithmetic = math.prod(self.extent) * rows * along_x / 2
         self.cycles, self.block = min(
             (self._cycles(block, arithmetic), block) for block in itertools.product(*sizes)
         )
         self.description = f"direct, block {'x'.join(map(str, self.block))}"
+
+    @property
+    def block_planes(self) -> int:
+        return self._summed(self.block)[0]
 
     def _product_cost(self, columns: int) -> float:
         """In multiply-adds of vectors. A tile of one vector is held up by its loads."""
@@ -130,7 +132,7 @@ class Direct:
             4 * math.prod(layer.kernel) * self._inputs / layer.group * layer.outputs * layer.sums
         )
         fetching = weights / (30 if weights < 3e5 else 10 if weights < 8e6 else 4)
-        blocks = count_blocks(self._positions, block)
+        blocks = count_blocks(self.extent, block)
         moving = blocks * ((reading + summed[0] * summed[1] * row) * spill + fetching + 500)
         # Short register tiles at the end of a block; too few blocks to share between threads.
         arithmetic *= 1 + 2 / math.prod(block) + 0.3 / (layer.images * blocks * len(self._slices))
@@ -216,7 +218,7 @@ class Direct:
             slices.append({"first": first, "channels": channels, "passes": passes})
         return {
             "mode": self._mode,
-            "positions": self._positions,
+            "positions": self.extent,
             "block": list(self.block),
             "input_step": [axis.step for axis in self._axes],
             "output_step": [len(axis.phases) for axis in self._axes],

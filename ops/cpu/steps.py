@@ -11,12 +11,13 @@ import numpy as np
 
 from ..graph.editor import Editor
 from ..operators.schema import Array, Attributes
-from ..program import Step
+from ..program import LEADS, Step
 from . import launch, winograd
 from .direct import Direct
 from .launch import Arguments, buffer, triple
-from .layer import Layer, Machine
+from .layer import Layer, Machine, ceil_div
 from .parts import Output, Part
+from .waves import Waves
 
 
 def _tensors(value: Any) -> Iterator[str]:
@@ -85,6 +86,8 @@ def window(
     inputs = "+".join(f"{p.channels}{' upsampled' * (max(p.factors) > 1)}" for p in parts)
     kernel = "x".join(map(str, weight.shape[:ndim]))
     details: dict[str, Any] = {"description": f"{kernel} of {inputs}, {plan.description}"}
+    if waves := Waves.of(layer, list(map(ceil_div, plan.extent, plan.block)), plan.block_planes):
+        arguments["wave"], details[LEADS] = waves.blocks, waves.leads(parts, output.other)
     if isinstance(plan, winograd.Winograd):
         details["packed_bytes"] = plan.packed_bytes
     return step(

@@ -59,7 +59,7 @@ class Winograd:
         self._readings = [
             list(map(_reading, axes, factors, layer.pads)) for factors in layer.factors
         ]
-        self._tiles = [ceil_div(n, axis.tile) for n, axis in zip(layer.size, axes, strict=True)]
+        self.extent = [ceil_div(n, axis.tile) for n, axis in zip(layer.size, axes, strict=True)]
         self._vectors = sum(machine.vectors(n * layer.sums) for _, n in layer.slices())
         self._rows = sum(
             channels * math.prod(sum(reading.live) for reading in readings)
@@ -67,16 +67,20 @@ class Winograd:
         )
         self.error_growth = math.prod(axis.error_growth for axis in axes)
         self.packed_bytes = 4 * self._rows * self._vectors * machine.lanes
-        self.least_cycles = layer.images * math.prod(self._tiles) * self._rows * self._vectors / 2
+        self.least_cycles = layer.images * math.prod(self.extent) * self._rows * self._vectors / 2
 
     def _blocks(self) -> Iterator[tuple[int, ...]]:
-        sizes = [even_blocks(n, limit) for n, limit in zip(self._tiles, (8, 16, 32), strict=True)]
+        sizes = [even_blocks(n, limit) for n, limit in zip(self.extent, (8, 16, 32), strict=True)]
         least = min(8, math.prod(size[-1] for size in sizes))
         return (block for block in itertools.product(*sizes) if least <= math.prod(block) <= 144)
 
     @functools.cached_property
     def block(self) -> tuple[int, ...]:
         return min(self._blocks(), key=self._cycles)
+
+    @property
+    def block_planes(self) -> int:
+        return self.block[0] * self._axes[0].tile
 
     @property
     def cycles(self) -> float:
@@ -89,8 +93,8 @@ class Winograd:
 
     def _cycles(self, block: tuple[int, ...]) -> float:
         layer, lanes, (z, y, x) = self._layer, self._machine.lanes, self._axes
-        tiles, blocks = math.prod(block), count_blocks(self._tiles, block)
-        filled = math.prod(self._tiles) / (tiles * blocks)
+        tiles, blocks = math.prod(block), count_blocks(self.extent, block)
+        filled = math.prod(self.extent) / (tiles * blocks)
 
         forward = 0.0
         turns = [_turn_cycles(axis, *axis.input.shape[::-1]) for axis in self._axes]
@@ -132,7 +136,7 @@ class Winograd:
         """`weight` is (*kernel, inputs, columns). "sources" has only what to add to each."""
         names = ("input", "weight", "output")
         return {
-            "tiles": self._tiles,
+            "tiles": self.extent,
             "block": list(self.block),
             "slice_width": self._layer.slice_width(),
             "weights": store(self._layer.columns_by_slice(weight)),

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import CHANNELS, pick, sizes
-from tests.ops.graphs import Graph, assert_same
-from voxwarp.ops import Session
-from voxwarp.ops.cpu import steps, winograd
+from tests.ops.graphs import Graph, assert_same, stock
+from voxwarp.ops import Session, arena
+from voxwarp.ops.cpu import steps, waves, winograd
 from voxwarp.ops.cpu.direct import Direct
 from voxwarp.ops.cpu.layer import Layer, Machine
+from voxwarp.ops.cpu.parts import Part
 
 
 @pytest.fixture(params=["direct", "winograd"])
@@ -58,6 +59,72 @@ def test_fused_layers(isa, algorithm):
         g, y = random_layer(seed)
         plan = g.check(y)
         assert plan["Conv"] + plan["Spade"] == 1, seed
+
+
+def random_chain(seed):
+    """3D layers of every kind, each of which is the last to read the one before."""
+    g = Graph(seed)
+    rng, channels = g.rng, 8
+    x = g.conv(g.input(1, 2, int(rng.integers(20, 40)), 6, 8), 2, channels, (1, 1, 1))
+    for kind in rng.permutation(6):
+        outputs, k = pick(rng, [3, 8, 8, 17]), pick(rng, [1, 2, 3, 3, 5])
+        pads = [before := int(rng.integers(k)), 1, 1, k - 1 - before, 1, 1]
+        if kind == 0:
+            x = g.conv(x, channels, outputs, (k, 3, 3), pads=pads, strides=[2, 1, 1])
+        elif kind == 1:
+            weight = g.normal(channels, outputs, k + 1, 1, 1)
+            x = g.ConvTranspose(x, weight, strides=[2, 1, 1], pads=[before, 0, 0, 0, 0, 0])
+        elif kind == 2:
+            x = g.conv(g.upsample(x, 2, 1, 1), channels, outputs, (k, 3, 3), pads=pads)
+        elif kind == 3:
+            x, outputs = g.Add(g.conv(x, channels, channels, (k, 3, 3), pads=pads), x), channels
+        elif kind == 4:
+            both = g.Concat(x, g.conv(x, channels, 8, (3, 3, 3)), axis=1)
+            x = g.conv(both, channels + 8, outputs, (k, 3, 3), pads=pads)
+        else:
+            x = g.conv(x, channels, outputs, (3, 1, 1), pads=[2, 0, 0] * 2, dilations=[2, 1, 1])
+        x, channels = g.LeakyRelu(g.instance_norm(x, outputs)), outputs
+    return g, x
+
+
+def count_overwrites(program):
+    offsets = arena.assign(program, ())[0]
+    spans = {name: range(at, at + program.tensors[name].nbytes) for name, at in offsets.items()}
+    return sum(
+        spans[name].start in spans[step.outputs[0]]
+        for step in program.steps
+        if step.outputs[0] in spans
+        for name in spans.keys() & set(step.inputs)
+    )
+
+
+def test_results_may_overwrite_their_inputs(isa, algorithm, monkeypatch):
+    monkeypatch.setattr(waves, "_WORTH_BYTES", 0)
+    monkeypatch.setattr(waves, "_LEAST_BLOCKS", 1)
+    overwrites = 0
+    for g, y in map(random_chain, range(12)):
+        session = Session(model := g.model(y))
+        assert_same(session.run(g.feeds), stock(model, g.feeds))
+        overwrites += sum(map(count_overwrites, session._programs.values()))
+    assert overwrites > 12
+
+
+def test_no_wave_writes_where_it_or_a_later_one_reads():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        kernel, stride, dilation, factor, planes, outputs = rng.integers(1, 5, 6).tolist()
+        pad, transposed = int(rng.integers(kernel)), bool(rng.integers(2))
+        axes = [(n, 1, 1) for n in (30, kernel, stride, dilation)]
+        layer = Layer(1, (3,), ((factor, 1, 1),), outputs, *axes, (pad, 0, 0), 1, transposed)
+        x, residual = Part("x", (1, 200, 1, 1, 3), (factor, 1, 1)), Part("r", (1, 30, 1, 1, 2))
+        leads = waves.Waves(layer, 1, planes).leads([x], residual)
+        for z, tap in np.ndindex(30, kernel):
+            written = 4 * outputs * min((z // planes + 1) * planes, 30)
+            reach = tap * dilation - pad
+            read = (z - reach) / stride if transposed else z * stride + reach
+            if read >= 0 and read % 1 == 0:
+                assert written <= leads["x"] + 4 * 3 * (read // factor)
+            assert written <= leads["r"] + 4 * 2 * z
 
 
 def test_results_do_not_depend_on_the_thread_count():

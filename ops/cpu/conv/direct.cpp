@@ -6,7 +6,6 @@
 #include "conv/output.h"
 #include "conv/window_tiles.h"
 #include "core/memory.h"
-#include "core/pool.h"
 
 namespace voxwarp {
 namespace {
@@ -21,7 +20,8 @@ class Direct : public Kernel {
  public:
   explicit Direct(const Arguments& a)
       : sources_(a),
-        blocks_(a.child("output").integer("images"), a.triple("positions"), a.triple("block")),
+        blocks_(a.child("output").integer("images"), a.triple("positions"), a.triple("block"),
+                a.has("wave") ? a.integer("wave") : 0),
         output_(a.child("output"), blocks_),
         input_step_(a.triple("input_step")),
         output_step_(a.triple("output_step")),
@@ -59,11 +59,8 @@ class Direct : public Kernel {
 
   void run() override {
     sources_.prepare(), output_.prepare();
-    const i64 slices = slices_.size(), groups = slice_groups(blocks_.total, slices);
-    parallel_for(blocks_.total * groups, [&](i64 task) {
-      const i64 group = task % groups;
-      run_block(task / groups, slices * group / groups, slices * (group + 1) / groups);
-    });
+    blocks_.run(slices_.size(),
+                [&](i64 block, i64 first, i64 last) { run_block(block, first, last); });
     output_.finish();
   }
 

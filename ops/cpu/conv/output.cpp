@@ -7,8 +7,8 @@
 
 namespace voxwarp {
 
-Blocks::Blocks(i64 images, const Triple& extent, const Triple& block)
-    : extent(extent), block(block) {
+Blocks::Blocks(i64 images, const Triple& extent, const Triple& block, i64 wave)
+    : extent(extent), block(block), wave(wave) {
   for (int axis = 0; axis < 3; ++axis) counts[axis] = ceil_div(extent[axis], block[axis]);
   total = images * volume(counts);
 }
@@ -24,7 +24,8 @@ Blocks::Box Blocks::box(i64 index) const {
   return box;
 }
 
-i64 slice_groups(i64 blocks, i64 slices) {
+// Into how many groups to divide `slices` of the channels so that every thread has work.
+static i64 slice_groups(i64 blocks, i64 slices) {
   // Each group reads the block's input again, which is put at a quarter of a slice's work.
   const auto time = [&](i64 groups) {
     return ceil_div(blocks * groups, thread_count()) * (ceil_div(slices, groups) + 0.25);
@@ -34,6 +35,17 @@ i64 slice_groups(i64 blocks, i64 slices) {
     if (time(groups) < time(best)) best = groups;
   }
   return best;
+}
+
+void Blocks::run(i64 slices, const std::function<void(i64, i64, i64)>& body) const {
+  for (i64 done = 0, count; done < total; done += count) {
+    count = std::min(wave ? wave : total, total - done);
+    const i64 groups = slice_groups(count, slices);
+    parallel_for(count * groups, [&](i64 task) {
+      const i64 group = task % groups;
+      body(done + task / groups, slices * group / groups, slices * (group + 1) / groups);
+    });
+  }
 }
 
 Output::Output(const Arguments& a, const Blocks& blocks)

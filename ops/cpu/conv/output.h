@@ -2,6 +2,7 @@
 // modulation, then the activation, and the result's moments for a norm that follows.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "conv/source.h"
@@ -16,11 +17,15 @@ struct Blocks {
     Triple origin, size;
   };
 
-  Blocks(i64 images, const Triple& extent, const Triple& block);
+  Blocks(i64 images, const Triple& extent, const Triple& block, i64 wave = 0);
   Box box(i64 index) const;
 
+  // Calls body(block, first, last) on all threads, for ranges that cover the channels' `slices`.
+  // Each `wave` of blocks is done before the next begins (waves.py); 0 takes them all at once.
+  void run(i64 slices, const std::function<void(i64, i64, i64)>& body) const;
+
   Triple extent, block, counts;
-  i64 total;
+  i64 total, wave;
 };
 
 class Output {
@@ -79,8 +84,5 @@ class Output {
   i64 repeats_;  // Pixels that together fill whole vectors.
   std::vector<double> block_sums_;
 };
-
-// Into how many groups to divide `slices` of the channels so that every thread has work.
-i64 slice_groups(i64 blocks, i64 slices);
 
 }  // namespace voxwarp

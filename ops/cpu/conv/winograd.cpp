@@ -9,8 +9,6 @@
 
 #include <algorithm>
 
-#include "core/pool.h"
-
 namespace voxwarp {
 
 // What can be counted on to stay in the second-level cache while weights stream through it.
@@ -39,7 +37,8 @@ Winograd::Part::Part(const Arguments& a, const Triple& block)
 }
 
 Winograd::Winograd(const Arguments& a)
-    : blocks_(a.child("output").integer("images"), a.triple("tiles"), a.triple("block")),
+    : blocks_(a.child("output").integer("images"), a.triple("tiles"), a.triple("block"),
+              a.has("wave") ? a.integer("wave") : 0),
       output_(a.child("output"), blocks_),
       slice_width_(a.integer("slice_width")),
       slices_(ceil_div(output_.channels(), slice_width_)) {
@@ -67,11 +66,7 @@ Winograd::Winograd(const Arguments& a)
 void Winograd::run() {
   for (Part& part : parts_) part.source.prepare();
   output_.prepare();
-  const i64 groups = slice_groups(blocks_.total, slices_);
-  parallel_for(blocks_.total * groups, [&](i64 task) {
-    const i64 group = task % groups;
-    run_block(task / groups, slices_ * group / groups, slices_ * (group + 1) / groups);
-  });
+  blocks_.run(slices_, [&](i64 block, i64 first, i64 last) { run_block(block, first, last); });
   output_.finish();
 }
 
