@@ -57,6 +57,8 @@ class Layer:
         most = 64 // self.sums
         if self.outputs <= most * 3 // 2:
             return self.outputs
+        if math.prod(self.size) <= 128 and ceil_div(self.outputs, most) % 2:
+            most //= 2  # Slices are all that threads can share here, so make them come out even.
         return ceil_div(self.outputs, 16 * ceil_div(self.outputs, most)) * 16
 
     def slices(self) -> list[tuple[int, int]]:

@@ -44,7 +44,8 @@ VOXWARP_INLINE Ints lane_numbers(std::integer_sequence<int, I...>) {
 }
 VOXWARP_INLINE Ints lane_numbers() { return lane_numbers(Lanes{}); }
 
-using UnalignedVec = float __attribute__((vector_size(kLanes * 4), aligned(4)));
+// Not `using`, where Clang ignores the alignment.
+typedef float UnalignedVec __attribute__((vector_size(kLanes * 4), aligned(4)));
 VOXWARP_INLINE Vec load(const float* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
 VOXWARP_INLINE void store(float* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
 

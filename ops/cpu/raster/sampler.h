@@ -105,7 +105,7 @@ class Sampler {
   VOXWARP_INLINE bool is_clear(int x, int y) const {
     const u8* row = first_tap(x, y);
     if (!row || row[3]) return false;
-    using Bytes = u8 __attribute__((vector_size(16), aligned(1)));
+    typedef u8 Bytes __attribute__((vector_size(16), aligned(1)));
     Bytes any{};
     for (int j = 0; j < 4; ++j) any |= *reinterpret_cast<const Bytes*>(row + j * width_ * 4);
     return !(any[3] | any[7] | any[11] | any[15]);
