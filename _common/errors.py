@@ -4,6 +4,9 @@
 class VoxwarpError(Exception):
     """Base of every expected failure."""
 
+    def __str__(self) -> str:
+        return " ".join(super().__str__().splitlines())  # A quoted cause may have several.
+
 
 class InputError(VoxwarpError, ValueError):
     """A file or array that can't be used."""

@@ -104,6 +104,8 @@ def damaged_versions(path, rng):
             )
     for name in [name for name in contents if name.endswith(".npy")]:
         array = np.load(io.BytesIO(contents[name]))
+        # NumPy refuses so long a header in several lines.
+        yield rewrite(path, contents | {name: contents[name][:8] + b"\x00\x40" + bytes(1 << 14)})
         yield rewrite(path, {k: v for k, v in contents.items() if k != name})
         odd = [array[:1], array.astype(object), array * 0, array + np.array(99, array.dtype)]
         if array.dtype.kind == "f":
