@@ -34,7 +34,7 @@ def _errors(*runs):
 def _unet(work, path, size, target, errors):
     # On deepbet's 256³ voxels, OpenVINO's own rounding takes it 2e-3 from the float64 result.
     tolerance = 5e-3 if size == 256 else 1e-3
-    times = race_model(path, _noise(size), [OURS, ORT, OPENVINO], 3 if size > 64 else 7, tolerance)
+    times = race_model(path, _noise(size), [OURS, ORT, OPENVINO], 9, tolerance)
     return Row(work, times, OPENVINO, target, notes=_errors((path, _noise(size))) if errors else {})
 
 
@@ -59,7 +59,7 @@ def _liveportrait(errors):
         OURS: frame(OURS, "warping_frame", "generator_folded", prepared),
         ORT: frame(ORT, "warping", "generator", plain),
     }
-    times = race(calls, rounds=3)
+    times = race(calls, rounds=7)
     del calls
     features = {"features": seeded_field(1, (1, 256, 64, 64))}
     runs = (seeded_graph("warping"), plain), (seeded_graph("generator"), features)
