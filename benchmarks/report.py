@@ -80,8 +80,7 @@ def chart(rows):
     labels = [f"{row.work.replace('`', '')}, against {row.peer}" for row in rows]
     bars = axes.barh(labels, [row.ratio for row in rows], color="#3b7dd8")
     axes.bar_label(bars, fmt="%.1fx", padding=3)
-    axes.scatter([row.target for row in rows], labels, marker="|", s=250, c="black", label="target")
-    axes.set(xlabel="times as fast", xmargin=0.1)
+    axes.scatter([row.target for row in rows], labels, marker="|", s=250, c="black")
+    axes.set(xlabel="times as fast; the black mark is the target", xmargin=0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
     figure.savefig(DOCS / "media/performance.png", dpi=110, metadata={"Software": None})
