@@ -1,11 +1,15 @@
 """The failures that voxwarp expects. Each message is one line that names the input and cause."""
 
 
+def fold_lines(text: str) -> str:
+    return " ".join(line.strip() for line in text.strip().splitlines())
+
+
 class VoxwarpError(Exception):
     """Base of every expected failure."""
 
     def __str__(self) -> str:
-        return " ".join(super().__str__().splitlines())  # A quoted cause may have several.
+        return fold_lines(super().__str__())  # A quoted cause may have several.
 
 
 class InputError(VoxwarpError, ValueError):

@@ -15,6 +15,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..._common.errors import fold_lines
 from ..._common.progress import Progress
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print a JSON summary on stdout.")]
@@ -32,8 +33,7 @@ _log = logging.getLogger("voxwarp")
 
 def one_line(text: str) -> str:
     """`text` with line breaks folded, and control codes (from file names, say) spelled out."""
-    folded = " ".join(line.strip() for line in text.strip().splitlines())
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in folded)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in fold_lines(text))
 
 
 class _Handler(logging.Handler):
