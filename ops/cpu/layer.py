@@ -58,7 +58,7 @@ class Layer:
         if self.outputs <= most * 3 // 2:
             return self.outputs
         if math.prod(self.size) <= 128 and ceil_div(self.outputs, most) % 2:
-            most //= 2  # Slices are all that threads can share here, so make them come out even.
+            most //= 2  # Slices are all that threads can share here, and an odd few share badly.
         return ceil_div(self.outputs, 16 * ceil_div(self.outputs, most)) * 16
 
     def slices(self) -> list[tuple[int, int]]:

@@ -11,8 +11,7 @@ class Combine : public Kernel {
  public:
   explicit Combine(const Arguments& a)
       : sources_(a),
-        blocks_(a.child("output").integer("images"), a.child("output").triple("size"),
-                a.triple("block")),
+        blocks_(a, a.child("output").triple("size")),
         output_(a.child("output"), blocks_) {}
 
   void run() override {

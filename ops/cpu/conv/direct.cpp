@@ -20,8 +20,7 @@ class Direct : public Kernel {
  public:
   explicit Direct(const Arguments& a)
       : sources_(a),
-        blocks_(a.child("output").integer("images"), a.triple("positions"), a.triple("block"),
-                a.has("wave") ? a.integer("wave") : 0),
+        blocks_(a, a.triple("positions")),
         output_(a.child("output"), blocks_),
         input_step_(a.triple("input_step")),
         output_step_(a.triple("output_step")),

@@ -7,10 +7,11 @@
 
 namespace voxwarp {
 
-Blocks::Blocks(i64 images, const Triple& extent, const Triple& block, i64 wave)
-    : extent(extent), block(block), wave(wave) {
+Blocks::Blocks(const Arguments& a, const Triple& extent)
+    : extent(extent), block(a.triple("block")) {
   for (int axis = 0; axis < 3; ++axis) counts[axis] = ceil_div(extent[axis], block[axis]);
-  total = images * volume(counts);
+  total = a.child("output").integer("images") * volume(counts);
+  wave = a.has("wave") ? a.integer("wave") : total;
 }
 
 Blocks::Box Blocks::box(i64 index) const {
@@ -38,9 +39,8 @@ static i64 slice_groups(i64 blocks, i64 slices) {
 }
 
 void Blocks::run(i64 slices, const std::function<void(i64, i64, i64)>& body) const {
-  for (i64 done = 0, count; done < total; done += count) {
-    count = std::min(wave ? wave : total, total - done);
-    const i64 groups = slice_groups(count, slices);
+  for (i64 done = 0; done < total; done += wave) {
+    const i64 count = std::min(wave, total - done), groups = slice_groups(count, slices);
     parallel_for(count * groups, [&](i64 task) {
       const i64 group = task % groups;
       body(done + task / groups, slices * group / groups, slices * (group + 1) / groups);

@@ -17,11 +17,11 @@ struct Blocks {
     Triple origin, size;
   };
 
-  Blocks(i64 images, const Triple& extent, const Triple& block, i64 wave = 0);
+  Blocks(const Arguments& kernel, const Triple& extent);
   Box box(i64 index) const;
 
   // Calls body(block, first, last) on all threads, for ranges that cover the channels' `slices`.
-  // Each `wave` of blocks is done before the next begins (waves.py); 0 takes them all at once.
+  // Each `wave` of blocks is done before the next begins (waves.py). By default there is one.
   void run(i64 slices, const std::function<void(i64, i64, i64)>& body) const;
 
   Triple extent, block, counts;

@@ -37,8 +37,7 @@ Winograd::Part::Part(const Arguments& a, const Triple& block)
 }
 
 Winograd::Winograd(const Arguments& a)
-    : blocks_(a.child("output").integer("images"), a.triple("tiles"), a.triple("block"),
-              a.has("wave") ? a.integer("wave") : 0),
+    : blocks_(a, a.triple("tiles")),
       output_(a.child("output"), blocks_),
       slice_width_(a.integer("slice_width")),
       slices_(ceil_div(output_.channels(), slice_width_)) {
