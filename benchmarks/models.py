@@ -1,5 +1,7 @@
 """Whole networks."""
 
+from functools import partial
+
 import numpy as np
 
 from tests.liveportrait import REFERENCE, seeded_graph
@@ -11,7 +13,7 @@ from voxwarp.ops import Session
 from . import float64
 from .networks import write_reference_unet
 from .report import Row
-from .runtimes import OPENVINO, ORT, OURS, load, peak_memory, race, race_model
+from .runtimes import OPENVINO, ORT, OURS, load, peak_memory, race
 from .segment_process import VOLUMES
 
 _LIMIT = 1e-4
@@ -31,11 +33,12 @@ def _errors(*runs):
     return {"error, ours (stock)": f"{ours:.0e} ({stock:.0e})" + " MISSED" * bool(ours > _LIMIT)}
 
 
-def _unet(work, path, size, target, errors):
-    # On deepbet's 256³ voxels, OpenVINO's own rounding takes it 2e-3 from the float64 result.
-    tolerance = 5e-3 if size == 256 else 1e-3
-    times = race_model(path, _noise(size), [OURS, ORT, OPENVINO], 9, tolerance)
-    return Row(work, times, OPENVINO, target, notes=_errors((path, _noise(size))) if errors else {})
+def _unet(work, path, size, target, **limits):
+    feeds = _noise(size)
+    calls = {name: partial(load(name, path), feeds) for name in (OURS, ORT, OPENVINO)}
+    times = race(calls, rounds=9, **limits)
+    del calls
+    return Row(work, times, OPENVINO, target, notes=_errors((path, feeds)))
 
 
 def _published(name, file):
@@ -44,7 +47,7 @@ def _published(name, file):
     return unets.built_graph(name, at_hand or store.fetch(load_config(name), [file])[file])
 
 
-def _liveportrait(errors):
+def _liveportrait():
     """Stock ONNX Runtime runs the plain graphs; we run what the engine runs for each frame."""
     known = {"volume": seeded_field(1, (1, 32, 16, 64, 64))}
     known["source"] = REFERENCE["warping/kp_source"].reshape(1, 21, 3)
@@ -63,16 +66,17 @@ def _liveportrait(errors):
     del calls
     features = {"features": seeded_field(1, (1, 256, 64, 64))}
     runs = (seeded_graph("warping"), plain), (seeded_graph("generator"), features)
-    notes = {OPENVINO: "has no 5D sampling"} | (_errors(*runs) if errors else {})
+    notes = {OPENVINO: "has no 5D sampling"} | _errors(*runs)
     return Row("LivePortrait frame", times, ORT, 3, notes=notes)
 
 
-def rows(folder, errors=True):
+def rows(folder):
     write_reference_unet(unet := folder / "unet.onnx")
-    yield _unet("reference U-Net", unet, 96, 2.5, errors)
+    yield _unet("reference U-Net", unet, 96, 2.5)
     memory = {name: peak_memory(name, unet, _noise(96)) for name in (OURS, ORT, OPENVINO)}
     yield Row("reference U-Net, peak memory", memory, OPENVINO, 1 / 0.7, unit="B")
-    yield _unet("deepbet's main network", _published("deepbet", "model.pt"), 256, 1, errors)
+    # OpenVINO's own rounding takes it 2e-3 from this network's float64 result.
+    yield _unet("deepbet's main network", _published("deepbet", "model.pt"), 256, 1, tolerance=5e-3)
     head = _published("hippodeep-head", "params_head_00075_00000.pt")
-    yield _unet("hippodeep's head", head, 64, 2, errors)
-    yield _liveportrait(errors)
+    yield _unet("hippodeep's head", head, 64, 2)
+    yield _liveportrait()

@@ -67,12 +67,6 @@ def race(calls, rounds, tolerance=1e-3):
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def race_model(path, feeds, names, rounds=5, tolerance=1e-3):
-    runs = {name: load(name, path) for name in names}
-    calls = {name: lambda run=run: run(feeds) for name, run in runs.items()}
-    return race(calls, rounds, tolerance)
-
-
 def peak_memory(name, path, feeds):
     """Of a process that loads the model, with nothing cached, and runs it twice."""
     with tempfile.TemporaryDirectory() as folder:
