@@ -12,7 +12,7 @@ from typing import Any
 import av
 
 from ...._common.errors import InputError
-from .decode import LOCAL_ONLY, Decoder, colour_of
+from .decode import Decoder, colour_of, open_for_reading
 from .frame import Footage, Frame, Span
 
 log = logging.getLogger("voxwarp")
@@ -90,9 +90,7 @@ class Clip(Footage):
 
 def open_container(path: Path) -> Any:
     try:
-        return av.open(
-            f"file:{path.absolute()}", container_options=LOCAL_ONLY, metadata_errors="replace"
-        )
+        return open_for_reading(f"file:{path.absolute()}")
     except av.FFmpegError as error:
         with path.open("rb") as file:
             is_mp4 = file.read(8)[4:] == b"ftyp"

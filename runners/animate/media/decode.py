@@ -18,11 +18,18 @@ from .frame import DEFAULT_RATE, MAX_PIXELS, Colour, check_size
 
 # The default conversion is quicker, but about one level too dark.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-LOCAL_ONLY = {"protocol_whitelist": "file"}
-"""A playlist that poses as a clip must not reach the network."""
 
 _PQ, _HLG = _HDR_TRANSFERS = 16, 18
 _YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
+
+
+def open_for_reading(file: Any, **settings: str) -> Any:
+    """A container on an FFmpeg address or a binary file, with FFmpeg's `settings`."""
+    # A playlist that poses as a clip must not reach the network.
+    settings["protocol_whitelist"] = "file"
+    # PyAV 18 fails on tags that are not UTF-8 unless told otherwise. 19 dropped the argument.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
+    return av.open(file, "r", container_options=settings, **lenient)
 
 
 def video_stream(container: Any, name: str) -> Any:

@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from ...._common.errors import InputError
-from .decode import LOCAL_ONLY, Decoder
+from .decode import Decoder, open_for_reading
 from .frame import Footage, Frame, Span
 
 log = logging.getLogger("voxwarp")
@@ -117,11 +117,8 @@ class Pipe(Live):
         # Unbuffered, so that a read returns what has arrived and holds no lock at exit.
         target = self._path or sys.stdin.fileno()
         with open(target, "rb", buffering=0, closefd=bool(self._path)) as file:
-            settings = {**LOCAL_ONLY, "analyzeduration": "100000", "fpsprobesize": "2"}
             try:
-                container = av.open(
-                    file, "r", container_options=settings, metadata_errors="replace"
-                )
+                container = open_for_reading(file, analyzeduration="100000", fpsprobesize="2")
             except (av.FFmpegError, OSError) as error:
                 raise self._unreadable() from error
             with container:

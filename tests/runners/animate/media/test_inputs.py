@@ -203,3 +203,11 @@ def test_neither_an_address_nor_a_playlist_reaches_the_network(tmp_path):
                 image(given)
         server.shutdown()
     assert not server.requests
+
+
+def test_a_clip_whose_tags_are_not_utf8_is_read(tmp_path):
+    path = tmp_path / "clip.mkv"
+    clips.write(path, [RGB] * 3, prepare=lambda video: video.metadata.update(title="cafXX"))
+    assert b"cafXX" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafXX", b"caf\xe9s"))
+    assert len(frames(path)) == 3
