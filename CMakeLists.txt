@@ -15,7 +15,7 @@ execute_process(
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/cpu/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/backends/cpu/*.cpp)
 
 # Each instruction set gets a module of its own, so that the linker can never hand an inline
 # function compiled for a wider one to a processor that lacks it. Python picks the module.
@@ -29,7 +29,7 @@ set(flags_avx512 ${flags_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mpref
 foreach(isa IN LISTS instruction_sets)
   set(module _kernels_${isa})
   nanobind_add_module(${module} NOMINSIZE NOSTRIP ${sources})
-  target_include_directories(${module} PRIVATE ops/cpu)
+  target_include_directories(${module} PRIVATE ops/backends/cpu)
   target_link_libraries(${module} PRIVATE Threads::Threads)
   # nanobind knows classes by name, so each module's namespace gets a name of its own.
   target_compile_definitions(${module} PRIVATE voxwarp=voxwarp_${isa} VOXWARP_MODULE=${module})
@@ -39,5 +39,5 @@ foreach(isa IN LISTS instruction_sets)
     target_compile_options(${module} PRIVATE -fsanitize=address -O1)
     target_link_options(${module} PRIVATE -fsanitize=address)
   endif()
-  install(TARGETS ${module} LIBRARY DESTINATION voxwarp/ops/cpu)
+  install(TARGETS ${module} LIBRARY DESTINATION voxwarp/ops/backends/cpu)
 endforeach()

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(shell find ops/cpu -name '*.cpp' -o -name '*.h' 2>/dev/null) $(wildcard CMakeLists.txt)
+NATIVE := $(shell find ops/backends/cpu -name '*.cpp' -o -name '*.h' 2>/dev/null) $(wildcard CMakeLists.txt)
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
 .PHONY: install dev demo test check-cuda check-gpu check-install lint bench
@@ -35,12 +35,12 @@ test: dev
 
 # The CUDA back end, without a GPU. It is part of `make test`.
 check-cuda: dev
-	$(BIN)/python -m pytest tests/ops/cuda $(ARGS)
+	$(BIN)/python -m pytest tests/ops/backends/cuda $(ARGS)
 
 # The CUDA back end on a real GPU: the same checks, then the benchmark.
 check-gpu: dev
 	$(PIP) install --no-build-isolation --editable '.[dev,cuda]'
-	$(BIN)/python -m pytest tests/ops/cuda --gpu $(ARGS)
+	$(BIN)/python -m pytest tests/ops/backends/cuda --gpu $(ARGS)
 	$(BIN)/python benchmarks/gpu.py
 
 check-install: $(VENV)/.tools

@@ -6,7 +6,7 @@ import warnings
 
 import torch
 
-from voxwarp.ops.optimizer import Options, optimize_file
+from voxwarp.ops.optimize.optimizer import Options, optimize_file
 
 from .report import Row
 from .runtimes import ORT, OURS, load, race

@@ -24,10 +24,10 @@ if __name__ == "__main__":
         sys.modules["voxwarp"].__path__ = [str(ROOT)]
 
 from benchmarks.gpu_workloads import Workloads, difference  # noqa: E402
-from tests.ops.cuda.checks import CHECKS  # noqa: E402
+from tests.ops.backends.cuda.checks import CHECKS  # noqa: E402
 from voxwarp._common.errors import DeviceError  # noqa: E402
-from voxwarp.ops.cuda import driver  # noqa: E402
-from voxwarp.ops.cuda.gpu import open_gpu  # noqa: E402
+from voxwarp.ops.backends.cuda import driver  # noqa: E402
+from voxwarp.ops.backends.cuda.gpu import open_gpu  # noqa: E402
 
 
 def seconds(call, repeats=10):

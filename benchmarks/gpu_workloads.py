@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tests.ops.cuda.checks.jobs import linear_taps
-from voxwarp.ops.cuda import frames, launch, norms, sampling, volume
+from tests.ops.backends.cuda.checks.jobs import linear_taps
+from voxwarp.ops.backends.cuda import frames, launch, norms, sampling, volume
 
 
 @dataclasses.dataclass

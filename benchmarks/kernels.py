@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from tests.ops.graphs import Graph
 from voxwarp.ops import grid_sample, resize_nearest
-from voxwarp.ops.system import cpu_threads
+from voxwarp.ops.core.system import cpu_threads
 
 from .report import Row
 from .runtimes import OPENVINO, ORT, OURS, TORCH, load, race

@@ -16,9 +16,9 @@ from unittest import mock
 
 from tests.ops.graphs import Graph, assert_same
 from voxwarp.ops import Session
+from voxwarp.ops.core.runtime import onnxruntime
+from voxwarp.ops.core.system import cpu_threads
 from voxwarp.ops.passes import worth
-from voxwarp.ops.runtime import onnxruntime
-from voxwarp.ops.system import cpu_threads
 
 # Inputs, outputs, size, kernel, stride, groups.
 LAYERS = [

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from voxwarp.ops.system import describe
+from voxwarp.ops.backends.cpu.native import describe
 
 from .runtimes import OURS
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voxwarp.ops.system import cpu_threads
+from voxwarp.ops.core.system import cpu_threads
 
 OURS, ORT, OPENVINO, TORCH = "voxwarp", "ONNX Runtime", "OpenVINO", "torch"
 
@@ -29,7 +29,7 @@ def load(name, path):
         session = Session(path)
         return lambda feeds: list(session.run(feeds).values())
     if name == ORT:
-        from voxwarp.ops.runtime import onnxruntime
+        from voxwarp.ops.core.runtime import onnxruntime
 
         options = onnxruntime().SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = cpu_threads(), 3

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._common.errors import InputError, UsageError
-from . import checks
-from .cpu.device import host_array, run_operator
-from .cuda.arrays import on_gpu
+from .backends.cpu.device import host_array, run_operator
+from .backends.cuda.arrays import on_gpu
+from .execute import checks
 from .operators import OPERATORS
 from .operators.schema import Array, Attributes
 
@@ -73,7 +73,7 @@ def resize_nearest(
 def _call(function: str, op: str, attributes: Attributes, given: list[Any], out: Any) -> Any:
     attributes = {**OPERATORS[op].defaults, **attributes}
     if any(map(on_gpu, (*given, out))):
-        from .cuda.functional import call
+        from .backends.cuda.functional import call
 
         return call(function, op, attributes, given, out)
     arrays = [host_array(array) for array in given]

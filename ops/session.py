@@ -12,14 +12,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._common.errors import DeviceError, ModelError, VoxwarpError
-from . import checks
-from .cuda.arrays import hand_back, on_gpu
-from .device import Overflow, Runner, open_device
-from .explanation import Explanation, StepTime, describe
-from .model_source import ModelSource, Shapes
-from .plan import Plan, planned_bytes
-from .program import Program, Step, TensorSpec
-from .runtime import RuntimeFailure
+from .backends import open_device
+from .backends.cuda.arrays import hand_back, on_gpu
+from .compile.source import ModelSource, Shapes
+from .core.device import Overflow, Runner
+from .core.program import Program, Step, TensorSpec
+from .core.runtime import RuntimeFailure
+from .execute import checks
+from .execute.explanation import Explanation, StepTime, describe
+from .execute.plan import Plan, planned_bytes
 
 if TYPE_CHECKING:
     import onnx

@@ -22,4 +22,4 @@ def shared():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="run tests/ops/cuda on a real GPU")
+    parser.addoption("--gpu", action="store_true", help="run tests/ops/backends/cuda on a real GPU")

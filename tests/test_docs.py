@@ -28,7 +28,7 @@ def write_model(folder):
     onnx.save(g.model(), folder / "model.onnx")
 
 
-# cuda.md's example runs in tests/ops/cuda.
+# cuda.md's example runs in tests/ops/backends/cuda.
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p) and p.name != "cuda.md"], ids=lambda p: p.name
 )

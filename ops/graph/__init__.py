@@ -1,1 +1,1 @@
-"""ONNX graphs: reading, editing, and cutting into programs. Private, and slow to import."""
+"""ONNX graphs: reading, editing and shape inference. Slow to import."""

@@ -12,8 +12,8 @@ import onnx
 import onnx_ir as ir
 
 from ..._common.errors import ModelError
+from ..core.program import Signature, TensorSpec
 from ..operators import DOMAIN, OPERATORS, VERSION
-from ..program import Signature, TensorSpec
 from .shapes import OURS
 from .values import numpy_dtype
 

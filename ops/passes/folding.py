@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .. import runtime
+from ..core import runtime
 from ..graph import segments
 from ..graph.editor import Editor
 from ..graph.values import attributes, constant, dims, is_constant, kind, scalar, subgraphs

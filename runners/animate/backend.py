@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..._common.errors import ModelError, UsageError
 from ..._common.progress import Monitor
-from ...ops.device import PRECISIONS
-from ...ops.placement import resolve
+from ...ops.arrays.placement import resolve
+from ...ops.core.device import PRECISIONS
 from .engine import Engine
 from .liveportrait.engine import LivePortraitEngine
 from .liveportrait.networks import Networks

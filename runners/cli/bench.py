@@ -25,7 +25,8 @@ def bench(
     as_json: console.JsonOption = False,
 ) -> None:
     """Time a model in stock ONNX Runtime and in voxwarp, and show the heaviest steps."""
-    from ...ops import Session, trial
+    from ...ops import Session
+    from ...ops.optimize import trial
 
     shapes, log = parse_shapes(shape), logging.getLogger("voxwarp")
     sessions = {"voxwarp": Session(model, device)}

@@ -40,8 +40,8 @@ def doctor(as_json: console.JsonOption = False) -> None:
     problems = [*_clashes(versions), *_broken_imports(), *_cache_problems()]
     report: dict[str, Any] = {"python": platform.python_version(), "platform": platform.platform()}
     try:
-        from ...ops.cuda import opening
-        from ...ops.system import describe
+        from ...ops.backends.cpu.native import describe
+        from ...ops.backends.cuda import opening
 
         report |= describe()
         report["cuda"] = opening.describe()

@@ -51,7 +51,7 @@ def optimize(
     as_json: console.JsonOption = False,
 ) -> None:
     """Rewrite an ONNX model to run faster, and check that its results stay the same."""
-    from ...ops.optimizer import Options, optimize_file
+    from ...ops.optimize.optimizer import Options, optimize_file
 
     options, shapes = Options(device, precision, portable, fp16_attention), parse_shapes(shape)
     target = output or Path(f"{model.stem}.optimized.onnx")

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..._common.errors import ModelError
 from ..._common.progress import Monitor
-from ...ops import volume
+from ...ops.arrays import volume
 from . import records
 from .fields import Box
 from .files import Scan, Source, read_scan

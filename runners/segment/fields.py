@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ops import volume
+from ...ops.arrays import volume
 from .taps import Indices, Taps
 
 Floats = NDArray[np.float32]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..._common.errors import InputError, ModelError
 from ..._common.progress import Monitor
-from ...ops.placement import to_host
+from ...ops.arrays.placement import to_host
 from .fields import CHUNK_VOXELS, Box, Floats
 from .files import Scan
 from .frame import Frame, Grid

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._common.errors import ModelError
-from ...ops import volume
-from ...ops.placement import to_host
+from ...ops.arrays import volume
+from ...ops.arrays.placement import to_host
 from .fields import Box, Floats
 from .frame import Frame
 from .network import Network

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._common.errors import OutputError
-from ...ops import volume
+from ...ops.arrays import volume
 from .fields import Box, Floats
 from .frame import Frame
 from .memory import gigabytes

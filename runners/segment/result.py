@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..._common.errors import UsageError
 from ..._common.files import atomic_path
-from ...ops import volume
+from ...ops.arrays import volume
 from . import colours, records
 from .files import write
 from .job import Job

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..._common.errors import ModelError
 from ..._common.heap import trim_heap
-from ...ops import Session, placement
+from ...ops import Session
+from ...ops.arrays import placement
 from .fields import Floats
 
 _SMALL = 1 << 27  # bytes that an idle session may keep

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..._common.heap import trim_heap
-from ...ops.placement import to_device
-from ...ops.volume import weighted_mean
+from ...ops.arrays.placement import to_device
+from ...ops.arrays.volume import weighted_mean
 from .fields import Box, Floats
 from .frame import Frame
 from .orientation import reorientation

@@ -1,6 +1,6 @@
 import pytest
 
-from voxwarp.ops.cpu import native
+from voxwarp.ops.backends.cpu import native
 
 ISAS = ["avx512", "avx2", "baseline"]
 

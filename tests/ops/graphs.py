@@ -7,7 +7,8 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
-from voxwarp.ops import Session, passes, runtime
+from voxwarp.ops import Session, passes
+from voxwarp.ops.core import runtime
 from voxwarp.ops.graph.editor import Editor
 from voxwarp.ops.graph.values import kind
 

@@ -10,8 +10,9 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.ops.graphs import Graph, assert_same, stock
-from voxwarp.ops import Session, VoxwarpError, arena, passes
-from voxwarp.ops.program import VIEW, Program, Step, Tensor
+from voxwarp.ops import Session, VoxwarpError, passes
+from voxwarp.ops.core.program import VIEW, Program, Step, Tensor
+from voxwarp.ops.execute import arena
 
 
 @pytest.fixture(autouse=True)

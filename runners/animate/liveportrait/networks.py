@@ -12,7 +12,8 @@ import numpy as np
 from ...._common.errors import ModelError
 from ...._common.progress import Monitor
 from ....models import liveportrait
-from ....ops import Session, placement
+from ....ops import Session
+from ....ops.arrays import placement
 from ..crop import Framing, Square, cut, is_whole, resize
 from ..engine import Image, Motion, View
 from ..media.frame import flatten

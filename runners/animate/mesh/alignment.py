@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ....ops.raster import draw_mesh
+from ....ops.arrays.raster import draw_mesh
 from ..engine import Image
 from ..tracking import Face
 from . import anatomy

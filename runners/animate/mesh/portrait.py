@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from ...._common.errors import UsageError
-from ....ops.raster import warp_image
+from ....ops.arrays.raster import warp_image
 from ..engine import CROP, Image, Matrix, Motion, Target, View
 from ..options import Options, Pose
 from ..tracking import Face, FaceFinder

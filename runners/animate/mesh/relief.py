@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....ops import grid_sample
-from ....ops.raster import rasterize
+from ....ops.arrays.raster import rasterize
 from ..tracking.face import rotation_matrix
 from . import anatomy
 from .bounds import Bounds, Figure

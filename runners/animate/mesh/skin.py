@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ops.raster import draw_mesh
+from ....ops.arrays.raster import draw_mesh
 from ..engine import Image
 from . import anatomy
 from .curves import Floats, ramp, soft_limit

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...._common.errors import InputError
-from ....ops.system import cpu_threads
+from ....ops.core.system import cpu_threads
 from ..frame import Matrix
 from .itk import LIBRARY_BYTES, LPS, open_header, reporting, simple_itk, voxel_type
 from .names import is_dicom

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...._common.errors import InputError
-from ....ops.volume import SOURCE_TYPES
+from ....ops.arrays.volume import SOURCE_TYPES
 from ..fields import Field, Ramp, Ramped, Stored
 from ..frame import Matrix
 from ..memory import available_bytes, gigabytes

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
-from ....ops.system import cpu_threads
+from ....ops.core.system import cpu_threads
 
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_RATIO = 1040  # deflate can't shrink anything further

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....ops import volume
+from ....ops.arrays import volume
 from ..fields import Field, Floats, Mapped, Pointwise, Ramp, Ramped, Stored
 from ..frame import Frame
 from ..steps.geometry import AxisChange, Order, regrid

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ....ops import volume
+from ....ops.arrays import volume
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....ops import volume
+from ....ops.arrays import volume
 from ..frame import Frame
 from .geometry import Resize, check_sizes
 from .intensity import Standardise

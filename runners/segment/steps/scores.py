@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....ops import volume
+from ....ops.arrays import volume
 from ..fields import Floats
 from ..taps import Taps
 

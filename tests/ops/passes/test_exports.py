@@ -11,7 +11,7 @@ from torch import nn
 
 from tests.ops.graphs import assert_close
 from voxwarp.ops import Session
-from voxwarp.ops.optimizer import Options, optimize_file
+from voxwarp.ops.optimize.optimizer import Options, optimize_file
 
 
 class UNet(nn.Module):

@@ -7,7 +7,8 @@ import pytest
 
 from tests.ops.graphs import Graph, assert_same, stock
 from tests.ops.passes.test_rules import unet
-from voxwarp.ops import Session, VoxwarpError, optimizer
+from voxwarp.ops import Session, VoxwarpError
+from voxwarp.ops.optimize import optimizer
 from voxwarp.ops.passes import weights
 from voxwarp.runners.cli import main
 

@@ -15,7 +15,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from voxwarp.models.graph import GraphBuilder
-from voxwarp.ops.device import open_device
+from voxwarp.ops.backends import open_device
 from voxwarp.runners import Segmenter, VoxwarpError
 
 from . import phantoms, toys

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from voxwarp.ops import volume
+from voxwarp.ops.arrays import volume
 from voxwarp.runners.segment import fields
 from voxwarp.runners.segment.fields import Stored
 from voxwarp.runners.segment.frame import Frame

@@ -1,0 +1,1 @@
+"""Kernels on plain arrays that the runners use outside their networks."""

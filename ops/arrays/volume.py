@@ -1,0 +1,196 @@
+"""Kernels on 3D arrays: separable resampling, window sums, label decisions and connected parts.
+
+A voxel's result depends neither on the thread count nor on what else is computed with it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backends.cpu.native import kernels
+from ..backends.cuda import volume as cuda_volume
+from ..backends.cuda.arrays import on_gpu
+from .placement import to_host
+
+Floats = NDArray[np.float32]
+Box = tuple[slice, ...]
+
+SOURCE_TYPES = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2", "i4", "f4", "f8")))
+"""What `gather` reads."""
+
+
+class Taps(Protocol):
+    """Along one axis, output `i` is the sum over `k` of `weight[i, k] * source[index[i, k]]`."""
+
+    @property
+    def index(self) -> NDArray[np.int64]: ...
+
+    @property
+    def weight(self) -> Floats: ...
+
+
+def gather(
+    source: NDArray[Any],
+    indices: Sequence[NDArray[np.int64]],
+    scale: float = 1.0,
+    shift: float = 0.0,
+    low: float = -math.inf,
+    high: float = math.inf,
+) -> Floats:
+    """`clip(source[np.ix_(*indices)] * scale + shift, low, high)`. NaN and infinity read as 0."""
+    if source.dtype not in SOURCE_TYPES:
+        raise ValueError(f"can't read {source.dtype}")
+    checked = [_indices(index, size) for index, size in zip(indices, source.shape, strict=True)]
+    out = np.empty([len(index) for index in checked], np.float32)
+    if out.size:
+        _kernel("gather", source)(source, *checked, scale, shift, low, high, out)
+    return out
+
+
+def plane_moments(x: Floats) -> NDArray[np.float64]:
+    """Per plane of the first axis: mean, summed squared deviation, minimum and maximum."""
+    if not x.size:
+        raise ValueError(f"can't measure an array of shape {x.shape}")
+    out = np.empty((len(x), 4))
+    kernels().volume_plane_moments(np.ascontiguousarray(x), out)
+    return out
+
+
+def resample(source: Floats, taps: Sequence[Taps], out: Floats | None = None) -> Floats:
+    """Apply a table of taps along each axis. `out` must not overlap `source`."""
+    shape = tuple(len(axis.index) for axis in taps)
+    out = np.empty(shape, np.float32) if out is None else out
+    if out.shape != shape or out.dtype != np.float32 or not _has_dense_rows(out):
+        raise ValueError(f"out must be float32 of shape {shape}, with contiguous rows")
+    if out.size:
+        kernels().volume_resample(_dense_rows(source), _tables(taps, source.shape), out)
+    return out
+
+
+def decide(
+    scores: Floats,
+    taps: Sequence[Taps],
+    labels: Sequence[int],
+    out: NDArray[Any],
+    threshold: float | None = None,
+) -> bool:
+    """Resample (classes, depth, height, width) and write each voxel's label, in one pass.
+
+    The class with the highest score wins; with `threshold`, the last class above it. A negative
+    label leaves its class out of a threshold's contest, and label 0 leaves `out` as it is. `out` is
+    uint8 or uint16 with any strides. Each row of weights must be convex. Returns False, with
+    `out` unfinished, if a score is not finite.
+    """
+    if out.shape != tuple(len(axis.index) for axis in taps) or len(labels) != len(scores):
+        raise ValueError(f"{len(labels)} labels and out {out.shape} don't fit {scores.shape}")
+    if not out.size:
+        return True
+    if on_gpu(scores):
+        return cuda_volume.decide(scores, _tables(taps, scores.shape[1:]), labels, out, threshold)
+    tables, rows = [], []
+    for index, weight in _tables(taps, scores.shape[1:]):  # equal neighbours are computed once
+        fresh = np.r_[True, ((index[1:] != index[:-1]) | (weight[1:] != weight[:-1])).any(axis=1)]
+        tables.append((index[fresh], weight[fresh]))
+        rows.append(np.cumsum(fresh, dtype=np.int64) - 1)
+    table = np.asarray(labels, np.int32)
+    return _kernel("decide", out)(_dense_rows(scores), tables, rows, table, threshold, out)
+
+
+class WeightedMean:
+    """The running weighted mean of overlapping pieces of a (channels, *shape) block."""
+
+    def __init__(self, channels: int, shape: Sequence[int]) -> None:
+        self._sums = np.zeros((channels, *shape), np.float32)
+        self._weights = np.zeros(shape, np.float32)
+
+    def add(
+        self, box: Box, values: Floats, weights: Floats, order: Sequence[int] | None = None
+    ) -> None:
+        """Add `values[order]`, of any strides, to the voxels `box`."""
+        sums, values, weights = self._sums[(slice(None), *box)], to_host(values), to_host(weights)
+        picks = _indices(np.arange(len(values)) if order is None else order, len(values))
+        if (len(picks), *values.shape[1:]) != sums.shape or weights.shape != sums.shape[1:]:
+            raise ValueError(f"{values.shape} and {weights.shape} don't fit {sums.shape}")
+        if sums.size:
+            kernels().volume_accumulate(sums, values, picks, _dense_rows(weights))
+            self._weights[box] += weights
+
+    def finish(self, projection: Floats | None = None) -> Floats:
+        """The mean; once only. `projection` is a 1x1 convolution, its bias in the last column."""
+        self._sums /= self._weights
+        if projection is None:
+            return self._sums
+        mixed = projection[:, :-1] @ self._sums.reshape(len(self._sums), -1)
+        mixed += projection[:, -1:]
+        return mixed.reshape(-1, *self._weights.shape)
+
+
+def weighted_mean(like: Floats, shape: Sequence[int]) -> WeightedMean | cuda_volume.WeightedMean:
+    """For pieces such as `like`: on their GPU while it has room, otherwise on the host."""
+    return cuda_volume.weighted_mean(like, shape) or WeightedMean(len(like), shape)
+
+
+def keep_largest_part(labels: NDArray[Any], *, diagonal: bool = False) -> None:
+    """Zero all but the largest connected part of what is not zero, in place.
+
+    Voxels connect by their faces; with `diagonal`, by edges and corners too.
+    """
+    dense = _in_memory_order(labels)
+    _kernel("keep_largest_part", dense)(dense, diagonal)
+
+
+def fill_holes(labels: NDArray[Any], value: int = 1) -> None:
+    """Set the zeros that no path of zeros, face to face, joins to the border; in place."""
+    dense = _in_memory_order(labels)
+    _kernel("fill_holes", dense)(dense, value)
+
+
+def count_labels(labels: NDArray[Any]) -> NDArray[np.int64]:
+    """The number of voxels with each value that the type can hold."""
+    dense = _in_memory_order(labels)
+    counts = np.zeros(np.iinfo(dense.dtype).max + 1, np.int64)
+    _kernel("count_labels", dense)(dense.reshape(-1), counts)
+    return counts
+
+
+def _kernel(name: str, array: NDArray[Any]) -> Any:
+    if not hasattr(kernels(), full := f"volume_{name}_{array.dtype.name}"):
+        raise ValueError(f"{name} does not take {array.dtype}")
+    return getattr(kernels(), full)
+
+
+def _indices(index: Any, size: int) -> NDArray[np.int64]:
+    checked = np.ascontiguousarray(index, np.int64)
+    if checked.size and not 0 <= checked.min() <= checked.max() < size:
+        raise ValueError(f"indices {checked.min()} to {checked.max()} leave an axis of {size}")
+    return checked
+
+
+def _tables(taps: Sequence[Taps], shape: Sequence[int]) -> list[tuple[NDArray[Any], Floats]]:
+    if len(taps) != 3 or any(t.index.shape != t.weight.shape or not t.index.size for t in taps):
+        raise ValueError("give three tables, each with a weight for every index")
+    return [
+        (_indices(axis.index, size), np.ascontiguousarray(axis.weight, np.float32))
+        for axis, size in zip(taps, shape, strict=True)
+    ]
+
+
+def _has_dense_rows(array: NDArray[Any]) -> bool:
+    return array.shape[-1] == 1 or array.strides[-1] == array.itemsize
+
+
+def _dense_rows(array: Floats) -> Floats:
+    fits = array.dtype == np.float32 and _has_dense_rows(array)
+    return array if fits else np.ascontiguousarray(array, np.float32)
+
+
+def _in_memory_order(labels: NDArray[Any]) -> NDArray[Any]:
+    dense = labels.transpose(np.argsort(labels.strides, kind="stable")[::-1])
+    if not dense.flags.c_contiguous:
+        raise ValueError("the labels must be contiguous")
+    return dense.view(np.uint8) if dense.dtype == np.bool_ else dense

@@ -1,0 +1,1 @@
+"""Chooses an algorithm for each convolution, and prepares the arguments of its C++ kernel."""

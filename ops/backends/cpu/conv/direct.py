@@ -1,0 +1,233 @@
+"""Plans a layer for conv/direct.cpp: the blocks, the tables of taps and the packed weights."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ....operators.schema import Array
+from .layer import Layer, Machine, Store, ceil_div, count_blocks, even_blocks
+
+_TAPS_A_PASS = 512  # So that a pass's weights stay in the second-level cache.
+_NEAR_BYTES, _BLOCK_BYTES = 26_000, 200_000  # What stays in the first and second cache.
+_ROW_CYCLES = 60  # To start reading or writing a row.
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A position writes one output for each phase, from that phase's taps."""
+
+    phases: tuple[dict[int, int], ...]  # Distance from the position's first input: kernel index.
+    step: int  # Inputs from one position to the next.
+    pad: int
+
+    @property
+    def span(self) -> int:
+        return 1 + max(distance for taps in self.phases for distance in taps)
+
+    def folded(self, count: int) -> _Axis:
+        """With `count` positions taken as one."""
+        phases = tuple(
+            {distance + i * self.step: index for distance, index in taps.items()}
+            for i in range(count)
+            for taps in self.phases
+        )
+        return _Axis(phases, self.step * count, self.pad)
+
+
+def _axis(layer: Layer, axis: int) -> _Axis:
+    stride, pad = layer.strides[axis], layer.pads[axis]
+    reach = {index * layer.dilations[axis]: index for index in range(layer.kernel[axis])}
+    if not layer.transposed:
+        return _Axis((reach,), stride, pad)
+    # Output p * stride + phase takes input p + (phase + pad - reach) / stride, where that is whole.
+    first = ceil_div(pad - max(reach), stride)
+    phases = tuple(
+        {(at - r) // stride - first: index for r, index in reach.items() if (at - r) % stride == 0}
+        for at in range(pad, pad + stride)
+    )
+    return _Axis(phases, 1, -first)
+
+
+class Direct:
+    """`mode` is "dense", "channelwise" or "maximum"."""
+
+    kernel = "direct"
+
+    def __init__(self, layer: Layer, machine: Machine, mode: str) -> None:
+        self._layer, self._machine, self._mode = layer, machine, mode
+        self._inputs = sum(layer.channels)
+        # Pixels a multiple of 1 KB apart would crowd into a few cache sets.
+        self._pitch = self._inputs + (0 if self._inputs % 256 or layer.pointwise else 16)
+        self._axes = [_axis(layer, axis) for axis in range(3)]
+        self._slices = layer.slices() if mode == "dense" else [(0, layer.outputs)]
+        self._joined = False
+        along_x = (
+            self._fold() if mode == "dense" else machine.vectors(layer.outputs) * layer.kernel[2]
+        )
+        # Folded positions must not reach past the end of a row.
+        whole = layer.size[2] % len(self._axes[2].phases) == 0
+        self._in_place = mode == "dense" and layer.pointwise and whole
+        rows = math.prod(sum(map(len, axis.phases)) for axis in self._axes[:2])
+        self.extent = [
+            ceil_div(n, len(a.phases)) for n, a in zip(layer.size, self._axes, strict=True)
+        ]
+        sizes = [even_blocks(n, limit) for n, limit in zip(self.extent, (16, 64, 512), strict=True)]
+        arithmetic = math.prod(self.extent) * rows * along_x / 2
+        self.cycles, self.block = min(
+            (self._cycles(block, arithmetic), block) for block in itertools.product(*sizes)
+        )
+        self.description = f"direct, block {'x'.join(map(str, self.block))}"
+
+    @property
+    def block_planes(self) -> int:
+        return self._summed(self.block)[0]
+
+    def _product_cost(self, columns: int) -> float:
+        """In multiply-adds of vectors. A tile of one vector is held up by its loads."""
+        return sum(max(self._machine.vectors(n), 1.25) for _, n in self._machine.panels(columns))
+
+    def _fold(self) -> float:
+        """Where outputs are too few to fill the vectors, takes neighbours along x as more outputs.
+
+        Returns the multiply-adds for a position and one row of the kernel.
+        """
+        layer, plain = self._layer, self._axes[2]
+        columns, depth = layer.outputs * layer.sums, self._inputs / layer.group
+        best = depth * sum(map(len, plain.phases)) * self._product_cost(columns)
+        per_output = best / len(plain.phases)
+        for count in (1, 2, 4, 8, 16) if layer.group == 1 and len(self._slices) == 1 else ():
+            axis = plain.folded(count)
+            width = len(axis.phases) * columns
+            cost = depth * len(set[int]().union(*axis.phases)) * self._product_cost(width)
+            if width <= 2 * self._machine.lanes and cost < 0.9 * per_output * len(axis.phases):
+                self._axes[2], self._joined, best, per_output = (
+                    axis,
+                    True,
+                    cost,
+                    cost / len(axis.phases),
+                )
+        return best
+
+    def _staged(self, block: tuple[int, ...]) -> list[int]:
+        return [(n - 1) * axis.step + axis.span for n, axis in zip(block, self._axes, strict=True)]
+
+    def _summed(self, block: tuple[int, ...]) -> list[int]:
+        return [n * len(axis.phases) for n, axis in zip(block, self._axes, strict=True)]
+
+    def _cycles(self, block: tuple[int, ...], arithmetic: float) -> float:
+        layer, lanes = self._layer, self._machine.lanes
+        (z, y, x), summed = self._staged(block), self._summed(block)
+        reading = z * y * (_ROW_CYCLES * len(layer.channels) + 2 * x * self._inputs / lanes)
+        row = _ROW_CYCLES * len(self._slices) + 3 * summed[2] * layer.outputs * layer.sums / lanes
+        nbytes = 4 * (z * y * x * self._pitch + math.prod(summed) * self._slices[0][1] * layer.sums)
+        spill = 0.7 if nbytes < _NEAR_BYTES else 1 + max(nbytes / _BLOCK_BYTES - 1, 0) / 4
+        reading *= 0.5 if self._in_place else 1
+        weights = (
+            4 * math.prod(layer.kernel) * self._inputs / layer.group * layer.outputs * layer.sums
+        )
+        fetching = weights / (30 if weights < 3e5 else 10 if weights < 8e6 else 4)
+        blocks = count_blocks(self.extent, block)
+        moving = blocks * ((reading + summed[0] * summed[1] * row) * spill + fetching + 500)
+        # Short register tiles at the end of a block; too few blocks to share between threads.
+        arithmetic *= 1 + 2 / math.prod(block) + 0.3 / (layer.images * blocks * len(self._slices))
+        return layer.images * (arithmetic + moving)
+
+    def _panels(self, columns: int) -> Iterator[tuple[int, int]]:
+        per_group = self._layer.outputs // self._layer.group
+        narrow = self._mode != "dense" or (
+            self._layer.group > 1 and per_group <= self._machine.lanes
+        )
+        if narrow:
+            lanes = self._machine.lanes
+            yield from ((first, min(lanes, columns - first)) for first in range(0, columns, lanes))
+        else:
+            yield from self._machine.panels(columns)
+
+    def _dense_part(self, weight: Array, first: int, width: int) -> tuple[Array, int]:
+        """Some columns of the weights, over the input channels that they read, and the first."""
+        part, depth = weight[..., first : first + width], weight.shape[3]
+        if self._mode != "dense":
+            return part, first
+        if self._layer.group == 1:
+            return part, 0
+        groups = np.arange(first, first + width) // (self._layer.outputs // self._layer.group)
+        member = groups == np.unique(groups)[:, None, None]
+        spread = np.where(member, part[:, :, :, None], 0)
+        return spread.reshape(*part.shape[:3], -1, width), int(groups[0]) * depth
+
+    def _passes(
+        self, weight: Array, first: int, columns: int
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """For one slice: where the sums go, the offsets of the inputs, and their weights."""
+        (_, staged_y, staged_x), (_, summed_y, summed_x) = (
+            self._staged(self.block),
+            self._summed(self.block),
+        )
+        z_axis, y_axis, x_axis = self._axes
+        x_groups = [x_axis.phases] if self._joined else [(taps,) for taps in x_axis.phases]
+        for start, width in [(0, columns)] if self._joined else self._panels(columns):
+            part, channel = self._dense_part(weight, first + start, width)
+            channels = channel + np.arange(part.shape[3])
+            for (z, z_taps), (y, y_taps), (x, group) in itertools.product(
+                enumerate(z_axis.phases), enumerate(y_axis.phases), enumerate(x_groups)
+            ):
+                x_taps = sorted(set[int]().union(*group))
+                rows = part[list(z_taps.values())][:, list(y_taps.values())]
+                matrix = np.zeros(
+                    (*rows.shape[:2], len(x_taps), len(channels), len(group), width), "f"
+                )
+                for phase, taps in enumerate(group):
+                    for distance, index in taps.items():
+                        matrix[:, :, x_taps.index(distance), :, phase] = rows[:, :, index]
+                at_z, at_y, at_x = np.ix_(list(z_taps), list(y_taps), x_taps)
+                pixels = (at_z * staged_y + at_y) * staged_x + at_x
+                offsets = (pixels[..., None] * self._pitch + channels).ravel()
+                target = ((z * summed_y + y) * summed_x + x) * columns + start
+                yield target, offsets, matrix.reshape(len(offsets), len(group) * width)
+
+    def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
+        """`weight` is (*kernel, inputs / group, columns)."""
+        layer, lanes = self._layer, self._machine.lanes
+        weight = layer.columns_by_slice(weight)
+        tables: dict[bytes, int] = {}
+        taps, packed, slices, tap_count, weight_count = [], [], [], 0, 0
+        for first, channels in self._slices:
+            passes = []
+            for target, offsets, matrix in self._passes(
+                weight, first * layer.sums, channels * layer.sums
+            ):
+                if (first_tap := tables.setdefault(offsets.tobytes(), tap_count)) == tap_count:
+                    taps.append(offsets)
+                    tap_count += len(offsets)
+                width = matrix.shape[1]
+                padded = self._machine.vectors(width) * lanes
+                pieces = ceil_div(len(offsets), _TAPS_A_PASS) if self._mode == "dense" else 1
+                cuts = np.linspace(0, len(offsets), max(pieces, 1) + 1).astype(int).tolist()
+                for begin, end in itertools.pairwise(cuts):
+                    at = weight_count + begin * padded
+                    passes += [target, width, first_tap + begin, end - begin, at, int(begin > 0)]
+                    passes.append(int(end == len(offsets)))
+                packed.append(np.pad(matrix, [(0, 0), (0, padded - width)]).ravel())
+                weight_count += len(packed[-1])
+            slices.append({"first": first, "channels": channels, "passes": passes})
+        return {
+            "mode": self._mode,
+            "positions": self.extent,
+            "block": list(self.block),
+            "input_step": [axis.step for axis in self._axes],
+            "output_step": [len(axis.phases) for axis in self._axes],
+            "span": [axis.span for axis in self._axes],
+            "pad": [axis.pad for axis in self._axes],
+            "pitch": self._pitch,
+            "may_read_in_place": self._in_place,
+            "sliding_width": layer.kernel[2] if layer.strides[2] == layer.dilations[2] == 1 else 0,
+            "slices": slices,
+            "taps": store(np.concatenate(taps).astype(np.int64)),
+            "weights": store(np.concatenate(packed)),
+        }

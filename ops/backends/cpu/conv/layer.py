@@ -1,0 +1,93 @@
+"""A convolution or pool as the CPU's two algorithms see it, and what they make of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ....operators.schema import Array
+
+
+@dataclass(frozen=True)
+class Machine:
+    lanes: int  # Floats in a vector.
+    registers: int
+
+    @property
+    def max_vectors(self) -> int:
+        return 4 if self.registers == 32 else 3
+
+    def vectors(self, floats: int) -> int:
+        return -(-floats // self.lanes)
+
+    def panels(self, columns: int) -> Iterator[tuple[int, int]]:
+        """First column and width of each register tile. As `panel_vectors` in product.cpp."""
+        first = 0
+        while (left := self.vectors(columns - first)) > 0:
+            wide = 2 if self.registers == 16 else 3 if left == 5 else 4
+            width = min((left if left <= self.max_vectors else wide) * self.lanes, columns - first)
+            yield first, width
+            first += width
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Sizes are (z, y, x)."""
+
+    images: int
+    channels: tuple[int, ...]  # Of each part of the input.
+    factors: tuple[tuple[int, ...], ...]  # By which each part is upsampled.
+    outputs: int
+    size: tuple[int, ...]  # Of the output.
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: tuple[int, ...]  # Before each axis.
+    group: int = 1
+    transposed: bool = False
+    pointwise: bool = False  # Each output pixel reads one input pixel, never padding.
+    sums: int = 1  # For each output: 2 for SPADE's gain and offset.
+
+    def slice_width(self) -> int:
+        """Outputs are computed this many at a time: few enough for the cache, in whole lines."""
+        most = 64 // self.sums
+        if self.outputs <= most * 3 // 2:
+            return self.outputs
+        if math.prod(self.size) <= 128 and ceil_div(self.outputs, most) % 2:
+            most //= 2  # Slices are all that threads can share here, and an odd few share badly.
+        return ceil_div(self.outputs, 16 * ceil_div(self.outputs, most)) * 16
+
+    def slices(self) -> list[tuple[int, int]]:
+        width = self.slice_width()
+        return [
+            (first, min(width, self.outputs - first)) for first in range(0, self.outputs, width)
+        ]
+
+    def columns_by_slice(self, weight: Array) -> Array:
+        """From all gains and then all offsets along the last axis, to each slice's side by side."""
+        if self.sums == 1:
+            return weight
+        starts = [(at + first, n) for first, n in self.slices() for at in (0, self.outputs)]
+        return np.concatenate([weight[..., start : start + n] for start, n in starts], axis=-1)
+
+
+Store = Callable[[Array], Any]
+"""Keeps an array with the program, and returns what stands for it in a kernel's arguments."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def even_blocks(size: int, limit: int) -> list[int]:
+    """Block sizes up to `limit` that cut `size` about evenly, some 1.4 times apart."""
+    wanted = {math.ceil(2 ** (step / 2)) for step in range(2 * limit.bit_length())}
+    return sorted({n for w in wanted if (n := ceil_div(size, ceil_div(size, w))) <= limit})
+
+
+def count_blocks(extent: Sequence[int], block: Sequence[int]) -> int:
+    return math.prod(map(ceil_div, extent, block))

@@ -1,0 +1,106 @@
+"""Channels-last tensors as the CPU kernels read and write them (conv/source.h, conv/output.h)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ....graph.editor import Editor
+from ....operators.schema import Array
+from ..launch import Arguments, buffer, triple
+
+Activation = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Pointwise:
+    """activation(x * scale + shift). `affine` is (2, channels), or names one for each image."""
+
+    affine: Array | str | None = None
+    activation: Activation = field(default_factory=dict)
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.activation.get("activation")
+
+    @property
+    def is_identity(self) -> bool:
+        return self.is_linear and self.affine is None
+
+    def arguments(self, editor: Editor, images: int) -> Arguments:
+        name = self.affine
+        if isinstance(name, np.ndarray):
+            name, images = editor.constant(name, np.float32).name, 1
+        return {
+            "affine": buffer(name),
+            "affine_images": images,
+            "activation": self.activation.get("activation", ""),
+            "alpha": self.activation.get("alpha", 0.0),
+            "beta": self.activation.get("beta", 0.0),
+            "slopes": list(self.activation.get("slopes", ())) or None,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A stored tensor, and what is still to be done to it. A value is a list of these, joined
+    along the channels."""
+
+    name: str
+    shape: tuple[int, ...]  # As stored.
+    factors: tuple[int, ...] = (1, 1, 1)
+    pointwise: Pointwise = field(default_factory=Pointwise)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1]
+
+    def upsampled(self, factors: Sequence[int]) -> Part:
+        return replace(self, factors=tuple(np.multiply(self.factors, triple(factors)).tolist()))
+
+    def scaled(self, affine: Array) -> Part:
+        """For a part whose `pointwise` is linear and constant."""
+        if isinstance(before := self.pointwise.affine, np.ndarray):
+            affine = np.stack([before[0] * affine[0], before[1] * affine[0] + affine[1]])
+        return replace(self, pointwise=Pointwise(affine))
+
+    def activated(self, activation: Activation) -> Part:
+        """For a part whose `pointwise` is linear."""
+        return replace(self, pointwise=Pointwise(self.pointwise.affine, activation))
+
+    def arguments(self, editor: Editor) -> Arguments:
+        return {
+            "x": buffer(self.name),
+            "channels": self.channels,
+            "size": triple(self.shape[1:-1]),
+            "factors": list(self.factors),
+            **self.pointwise.arguments(editor, self.shape[0]),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """With a `gain_bias`, the sums are gains that multiply `other`; without, `other` is added."""
+
+    name: str | None
+    shape: tuple[int, ...]
+    pointwise: Pointwise = field(default_factory=Pointwise)
+    other: Part | None = None
+    gain_bias: Array | None = None
+    has_offsets: bool = False
+
+    def arguments(self, editor: Editor) -> Arguments:
+        return {
+            "y": buffer(self.name),
+            "moments": None,
+            "images": self.shape[0],
+            "channels": self.shape[-1],
+            "size": triple(self.shape[1:-1]),
+            "other": self.other and self.other.arguments(editor),
+            "gain_bias": None if self.gain_bias is None else self.gain_bias.tolist(),
+            "has_offsets": self.has_offsets,
+            **self.pointwise.arguments(editor, self.shape[0]),
+        }

@@ -1,0 +1,84 @@
+"""Fast algorithms for correlating along one axis: y = output @ ((weight @ taps) * (input @ x))."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....operators.schema import Array
+
+MAX_POINTS = 32
+
+# With infinity, for tiles of 2, 4, 4 and 6. transform.cpp has unrolled code for these. The first
+# set for 4 loses the least precision. In the others an upsampled signal vanishes at some points.
+_POINTS = [
+    (0, 1, -1),
+    (0, 0.625, -0.625, 1.5, -1.5),
+    (0, 1, -1, 2, -2),
+    (0, 1, -1, 0.5, -0.5, 2, -2),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Algorithm:
+    input: Array  # (points, tile + taps - 1)
+    weight: Array  # (points, taps)
+    output: Array  # (tile, points)
+    unrolled: bool
+
+    @property
+    def tile(self) -> int:
+        return len(self.output)
+
+    @property
+    def points(self) -> int:
+        return len(self.input)
+
+    @functools.cached_property
+    def error_growth(self) -> float:
+        """Of rounding errors over those of the plain sum, as a root mean square."""
+        sizes = (self.weight**2).sum(1) * (self.input**2).sum(1)
+        return float(np.sqrt((self.output**2 @ sizes).mean() / self.weight.shape[1]))
+
+
+def _completed(inputs: Array, output: Array, unrolled: bool) -> Algorithm:
+    """Solves for the weight transform that makes the other two compute a correlation."""
+    tile, span = len(output), inputs.shape[1]
+    products = np.einsum("ip,pj->ijp", output, inputs).reshape(tile * span, -1)
+    wanted = np.stack([np.eye(tile, span, tap).ravel() for tap in range(span - tile + 1)], axis=1)
+    weight = np.linalg.lstsq(products, wanted)[0]
+    assert np.allclose(products @ weight, wanted, atol=1e-9)
+    return Algorithm(inputs, weight.round(12), output, unrolled)
+
+
+def _toom_cook(points: tuple[float, ...]) -> Algorithm:
+    tile = len(points) - 1
+    roots = [points[:i] + points[i + 1 :] for i in range(len(points))] + [points]
+    inputs = np.array([np.pad(np.poly(r)[::-1], (0, len(points) - len(r))) for r in roots])
+    output = np.column_stack([np.vander(points, tile, increasing=True).T, np.eye(tile)[-1]])
+    return _completed(inputs, output, unrolled=True)
+
+
+def _fourier(tile: int, taps: int) -> Algorithm:
+    """A real DFT, with three real products for a complex one. It stays precise for long kernels."""
+    span = tile + taps - 1
+    inputs, outputs = [], []
+    for k in range(span // 2 + 1):
+        angles = 2 * np.pi * k / span * np.arange(span)
+        turns = [0.0] if 2 * k % span == 0 else [0, np.pi / 3, 2 * np.pi / 3]
+        inputs += [np.cos(angles + turn) for turn in turns]
+        outputs += [np.cos(angles[:tile] - turn) for turn in turns]
+    return _completed(np.array(inputs), np.array(outputs).T, unrolled=False)
+
+
+@functools.cache
+def algorithms(taps: int) -> tuple[Algorithm, ...]:
+    """The choices for a kernel of this many taps."""
+    if taps == 1:
+        return (Algorithm(np.eye(1), np.eye(1), np.eye(1), unrolled=True),)
+    if taps == 3:
+        return tuple(map(_toom_cook, _POINTS))
+    tiles = [tile for tile in (2, 4, 8, 16) if 3 * (tile + taps - 1) // 2 - 1 <= MAX_POINTS]
+    return tuple(_fourier(tile, taps) for tile in tiles if tile >= taps // 2)

@@ -1,0 +1,99 @@
+"""From a device's name to a GPU that has been seen to work, or to the reason why none does."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from typing import TYPE_CHECKING
+
+from ...._common.errors import DeviceError, DeviceMemoryError
+from . import driver
+
+if TYPE_CHECKING:
+    from .device import Cuda
+    from .gpu import Gpu
+
+_log = logging.getLogger("voxwarp")
+
+
+def open_cuda(name: str, precision: str = "fp32", cuda_graph: bool = False) -> Cuda | None:
+    """`name` is "cuda", "cuda:N" or "auto". Only "auto" can give None, which means the CPU."""
+    gpu = _automatic() if name == "auto" else _working_gpu(int(name.partition(":")[2] or 0))
+    if gpu is None:
+        return None
+    from .device import Cuda
+
+    return Cuda(gpu, precision, cuda_graph)
+
+
+def describe() -> str:
+    """Each card and whether it works, for `voxwarp doctor`."""
+    try:
+        cards = driver.cards()
+    except DeviceError as error:
+        return str(error)
+    states = []
+    for card in cards:
+        try:
+            _working_gpu(card.index)
+            states.append(f"{card} works")
+        except DeviceError as error:
+            states.append(str(error))
+    return "; ".join(states)
+
+
+@functools.cache
+def _automatic() -> Gpu | None:
+    problems = []
+    try:
+        for card in driver.cards():
+            try:
+                return _working_gpu(card.index)
+            except DeviceError as error:
+                problems.append(error)
+    except driver.NoGpu:
+        return None
+    except DeviceError as error:
+        problems.append(error)
+    _log.warning("using the CPU: %s", problems[0])
+    return None
+
+
+@functools.cache
+def _working_gpu(index: int) -> Gpu:
+    try:
+        cards = driver.cards()
+    except DeviceError as error:
+        raise DeviceError(f"CUDA can't be used: {error}") from error
+    if index >= len(cards):
+        raise DeviceError(f"there is no cuda:{index}, only {', '.join(map(str, cards))}")
+    try:
+        cards[index].check()
+        return _try_out(index)
+    except DeviceMemoryError:
+        raise
+    except Exception as error:  # CuPy and ONNX Runtime fail in many ways, with no common base
+        raise DeviceError(f"{cards[index]} can't be used: {error}") from error
+
+
+def _try_out(index: int) -> Gpu:
+    """cuDNN and NVRTC are loaded late, and ONNX Runtime lacks code for some cards. So run each."""
+    from . import norms, sessions
+    from .gpu import open_gpu
+
+    gpu = open_gpu(index)
+    with gpu.active():
+        x, y = gpu.zeros((1, 1, 1, 1)), gpu.zeros((1, 1, 1, 1))
+        session = sessions.create(gpu, _TRIAL_MODEL, {}, planned=False)
+        sessions.Segment(gpu, session, {"x": x}, {"y": y})()
+        norms.find_not_finite(gpu, y, gpu.zeros((1,), "int32"))()
+        gpu.stream.synchronize()
+    return gpu
+
+
+# y = Neg(Conv(x, x)), serialised, because importing onnx takes longer than the trial.
+_TRIAL_MODEL = bytes.fromhex(
+    "08093a5f0a110a01780a01781201632204436f6e763a000a0d0a016312017922034e65673a001201675a1b0a01"
+    "7812160a14080112100a0208010a0208010a0208010a020801621b0a017912160a14080112100a0208010a0208"
+    "010a0208010a02080142040a001014"
+)

@@ -1,0 +1,1 @@
+"""From a model and its input shapes to a program, and the cache of programs."""

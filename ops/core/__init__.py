@@ -1,0 +1,1 @@
+"""What every layer shares: programs, the device protocol, ONNX Runtime and the machine."""

@@ -1,0 +1,77 @@
+"""A model compiled for one device and one set of input shapes. Plain data, so it can be cached."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..operators.schema import Array
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A model's input or output. An axis is a size, or a name or None where it is dynamic.
+
+    `dtype` is `object` for what is not a tensor of numbers.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What is known of a model before it is compiled."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    defaults: tuple[str, ...]  # Inputs that have a stored value. They are not in `inputs`.
+    promising: bool  # It has operators that we may run faster.
+    optimized: bool  # It has our own operators, so ONNX Runtime alone can't run it.
+    external_files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass
+class Step:
+    """One of a device's kernels, or a `SEGMENT` or `VIEW`. An input that is left out is ""."""
+
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)  # Only what JSON can hold.
+
+
+VIEW = "View"
+"""The same memory under another name and shape."""
+
+LEADS = "leads"
+"""An attribute of a step that may overwrite inputs as it goes. For each, it gives how many bytes
+before that input the first output must start."""
+
+SEGMENT = "OnnxRuntime"
+"""A run of standard nodes. Attributes: `model`, the constant that holds the serialised model;
+`weights`, the constants that are its external initializers; `op_types`; `work`, a rough count of
+operations; and `bound`, false if the shapes of its outputs are only known once it has run."""
+
+
+@dataclass
+class Program:
+    inputs: list[str]
+    outputs: list[str]
+    steps: list[Step]
+    tensors: dict[str, Tensor]
+    constants: dict[str, Array]

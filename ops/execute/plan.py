@@ -1,0 +1,166 @@
+"""A program with its buffers and kernels bound, ready to run again and again."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..compile.cache import forget_pages
+from ..core.device import Call, Device, Runner, Slot
+from ..core.program import SEGMENT, VIEW, Program, Step, Tensor
+from ..operators.schema import Array
+from . import arena
+
+_WORTH_RECYCLING_BYTES = 1 << 18
+
+
+def planned_bytes(program: Program, device: Device, lends: bool) -> int:
+    """The memory of a run with its inputs and outputs, but for what ONNX Runtime takes inside."""
+    movable = _movable(program, device, lends)
+    tensors = arena.assign(program, movable)[1] + sum(program.tensors[n].nbytes for n in movable)
+    return tensors + sum(
+        device.kernel_bytes(step, program) for step in program.steps if step.op != VIEW
+    )
+
+
+def _movable(program: Program, device: Device, lends: bool) -> dict[str, str]:
+    """Roots that lie in the caller's arrays, each with the input or output that brings it."""
+    if not device.shares_memory:
+        return {}
+    root, movable = arena.roots(program), dict[str, str]()
+    for name in program.inputs if lends else (*program.inputs, *program.outputs):
+        if name in root and root[name] not in program.constants:
+            movable.setdefault(root[name], name)
+    return movable
+
+
+def _typed(memory: Any, tensor: Tensor) -> Any:
+    return memory[: tensor.nbytes].view(tensor.dtype).reshape(tensor.shape)
+
+
+class _Slots(dict[str, Slot]):
+    """Puts constants on the device only if a kernel asks for them."""
+
+    def __init__(self, program: Program, device: Device) -> None:
+        self._program, self._device = program, device
+
+    def __missing__(self, name: str) -> Slot:
+        array = self._device.constant(self._program.constants[name])
+        self[name] = Slot(array.shape, array.dtype, self._device.buffer(array), array)
+        return self[name]
+
+
+class _Recycler:
+    """Hands out arrays for one output, in the same memory again once the caller has let go."""
+
+    def __init__(self, tensor: Tensor, device: Device) -> None:
+        self._tensor, self._device = tensor, device
+        self._lent: list[tuple[Array, weakref.ref[Array]]] = []
+
+    def take(self) -> Array:
+        if self._tensor.nbytes < _WORTH_RECYCLING_BYTES:
+            return np.empty(self._tensor.shape, self._tensor.dtype)
+        free = [memory for memory, loan in self._lent if loan() is None]
+        memory = free[0] if free else self._device.empty(self._tensor.nbytes)
+        # Every view of `loan` keeps it alive, since its own base is not an array.
+        loan = np.frombuffer(memory.data, np.uint8)
+        # In `y = run(x)` the last result is still held, so remember two.
+        others = [pair for pair in self._lent if pair[0] is not memory]
+        self._lent = [(memory, weakref.ref(loan)), *others[:1]]
+        return _typed(loan, self._tensor)
+
+
+class Plan:
+    """Not for two threads at once. If it `lends`, its results last only until its next run."""
+
+    def __init__(self, program: Program, device: Device, lends: bool = False) -> None:
+        self._program, self._device = program, device
+        self._lends = lends and device.shares_memory
+        self._root = arena.roots(program)
+        movable = _movable(program, device, lends)
+        self._recyclers = {
+            name: _Recycler(program.tensors[name], device)
+            for name in movable.values()
+            if name not in program.inputs
+        }
+        self._slots = self._allocate(movable)
+        self._tail: tuple[Step, Runner] | None = None
+        self._calls: list[tuple[Step, Call]] = []
+        for step in program.steps:
+            if step.op == SEGMENT and not step.attributes["bound"]:
+                weights = {name: program.constants[name] for name in step.attributes["weights"]}
+                model = program.constants[step.attributes["model"]].tobytes()
+                self._tail = step, device.runner(model, weights)
+            elif step.op != VIEW:
+                bind = device.segment if step.op == SEGMENT else device.kernel
+                self._calls.append((step, bind(step, program, self._slots)))
+            forget_pages(program)
+        self._sequence = device.sequence([call for _, call in self._calls])
+
+    def _allocate(self, movable: Mapping[str, str]) -> _Slots:
+        program, device = self._program, self._device
+        offsets, self.arena_bytes = arena.assign(program, movable)
+        memory, slots = device.empty(self.arena_bytes), _Slots(program, device)
+        buffers = {name: device.buffer(None) for name in movable}
+        buffers |= {name: device.buffer(memory[offset:]) for name, offset in offsets.items()}
+        for name, root in self._root.items():
+            tensor = program.tensors[name]
+            if root in buffers:
+                array = _typed(memory[offsets[root] :], tensor) if root in offsets else None
+                slots[name] = Slot(tensor.shape, tensor.dtype, buffers[root], array)
+            elif name != root:
+                array = slots[root].array.reshape(tensor.shape)
+                slots[name] = Slot(tensor.shape, tensor.dtype, slots[root].buffer, array)
+        return slots
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any],
+        times: list[tuple[Step, str, float]] | None = None,
+    ) -> dict[str, Any]:
+        """`times` gets each step, its kernel's description and its seconds."""
+        device = self._device
+        results = {
+            name: out[name] if name in out else r.take() for name, r in self._recyclers.items()
+        }
+        moved = dict(results)
+        for name in self._program.inputs:
+            if device.shares_memory:
+                moved[name] = np.require(inputs[name], requirements=["C", "A"])
+            else:
+                device.copy_in(self._slots[name], inputs[name])
+        moved = {self._root[name]: array for name, array in moved.items()}
+        for root, array in moved.items():
+            self._slots[root].buffer.address = array.__array_interface__["data"][0]
+
+        if times is None:
+            self._sequence()
+        else:
+            for step, call in self._calls:
+                start = time.perf_counter()
+                call()
+                device.wait()
+                times.append((step, getattr(call, "description", ""), time.perf_counter() - start))
+
+        def current(name: str) -> Any:
+            slot = self._slots[name]
+            return moved[self._root[name]].reshape(slot.shape) if slot.array is None else slot.array
+
+        late = {}
+        if self._tail is not None:
+            step, runner = self._tail
+            start = time.perf_counter()
+            late = runner({name: current(name) for name in step.inputs})
+            if times is not None:
+                times.append((step, "", time.perf_counter() - start))
+        for name in self._program.outputs:
+            if name not in results:
+                array = late[name] if name in late else current(name)
+                lent = self._lends and name not in out
+                results[name] = array if lent else device.copy_out(array, inputs, out.get(name))
+        return {name: results[name] for name in self._program.outputs}

@@ -1,0 +1,129 @@
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from voxwarp.ops.arrays.raster import draw_mesh, rasterize, warp_image
+from voxwarp.ops.backends.cpu.native import instruction_sets
+
+QUAD = np.array([[0, 1, 2], [0, 3, 2]])
+
+
+@pytest.fixture(autouse=True, params=instruction_sets())
+def isa(request, monkeypatch):
+    monkeypatch.setenv("VOXWARP_ISA", request.param)
+
+
+def noise(height, width, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 4), np.uint8)
+
+
+def catmull_rom(image, x, y):
+    def taps(place, size):
+        index = np.floor(place)[..., None] + np.arange(-1, 3)
+        d = np.abs(index - place[..., None])
+        weight = np.where(d < 1, 1.5 * d**3 - 2.5 * d**2 + 1, -0.5 * d**3 + 2.5 * d**2 - 4 * d + 2)
+        return np.clip(index, 0, size - 1).astype(int), weight
+
+    (rows, down), (columns, across) = taps(y, image.shape[0]), taps(x, image.shape[1])
+    block = image[rows[..., None], columns[..., None, :]]
+    return np.einsum("...j,...i,...jic->...c", down, across, block)
+
+
+def test_the_reference_is_pillows_bicubic_filter():
+    image = noise(9, 9)[..., :1]
+    theirs = Image.fromarray(image[..., 0].astype(np.float32)).resize((27, 27), Image.BICUBIC)
+    y, x = (np.indices((27, 27)) + 0.5) / 3 - 0.5
+    assert np.allclose(
+        catmull_rom(image, x, y)[6:-6, 6:-6, 0], np.array(theirs)[6:-6, 6:-6], 0, 1e-3
+    )
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 7), (5, 2), (37, 53), (300, 260)])
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("layered", [False, True])
+def test_warp_follows_the_stretched_flow_inside_a_window(size, channels, layered):
+    image, behind = noise(*size), noise(*size, seed=1) if layered else None
+    flow = np.random.default_rng(2).normal(0, 6, (4, 3, 2))
+    flow[:2, :2] = 0
+    image[size[0] // 3 :, : size[1] // 2, 3] = 0
+    image[: size[0] // 6, :, 3] = 255
+    y, x = np.indices(size)
+    down, across = (
+        np.maximum(1 - np.abs(np.linspace(0, cells - 1, n)[:, None] - np.arange(cells)), 0)
+        for cells, n in zip(flow.shape, size, strict=False)
+    )
+    dx, dy = np.einsum("yj,xi,jic->cyx", down, across, flow)
+    expected = catmull_rom(image, x + dx, y + dy)
+    if layered:
+        opacity = np.clip(expected[..., 3:] / 255, 0, 1)
+        expected[..., 3] = 255
+        expected = opacity * expected + (1 - opacity) * behind
+
+    canvas = np.full((size[0] + 2, size[1] + 2, channels), 77, np.uint8)
+    warp_image(image, flow, canvas[1:-1, 1:-1], behind)
+    assert np.abs(canvas[1:-1, 1:-1] - expected.clip(0, 255)[..., :channels]).max() < 0.9
+    assert (canvas[[0, -1]] == 77).all() and (canvas[:, [0, -1]] == 77).all()
+
+
+def test_no_flow_copies_exactly():
+    image, out = noise(20, 30), np.zeros((20, 30, 4), np.uint8)
+    warp_image(image, np.zeros((1, 1, 2)), out)
+    assert np.array_equal(out, image)
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, -np.inf, 1e30, -1e12])
+def test_wild_coordinates_draw_nothing(wild):
+    image, out = noise(8, 8), np.ones((8, 8, 4), np.uint8)
+    square = np.array([[0, 0], [7, 0], [7, 7], [0, 7]])
+    draw_mesh(image, square, square + wild, QUAD, out)
+    assert (out == 1).all()
+    warp_image(image, np.full((2, 2, 2), wild), out)
+    assert not out.any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mesh_moved_as_one_is_an_affine_warp_without_cracks(seed):
+    rng = np.random.default_rng(seed)
+    image, out = noise(60, 70), np.zeros((150, 40, 4), np.uint8)
+    corners = np.array([[-1, -1], [40, -1], [40, 150], [-1, 150]])
+    target = np.vstack([corners, rng.integers(0, 40, 2) + rng.random(2) * (seed % 2)])
+    matrix, offset = rng.normal(0, 0.5, (2, 2)), rng.uniform(0, 60, 2)
+    fan = [[0, 1, 4], [2, 1, 4], [2, 3, 4], [0, 3, 4]]
+    draw_mesh(image, target @ matrix + offset, target, fan, out)
+    x, y = (np.dstack(np.indices(out.shape[:2])[::-1]) @ matrix + offset).transpose(2, 0, 1)
+    assert np.abs(out - catmull_rom(image, x, y).clip(0, 255)).max() < 0.9
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rasterize_keeps_the_highest_plane_over_each_pixel(seed):
+    rng = np.random.default_rng(seed)
+    points, values = rng.uniform(-5, 25, (9, 2)).astype(np.float32), rng.normal(size=9)
+    triangles = np.arange(9).reshape(3, 3)
+    out, expected = np.full((2, 17, 21), -9, np.float32)
+    rasterize(points, values, triangles, out)
+    for corners in triangles:
+        plane = np.linalg.solve(np.column_stack([points[corners], np.ones(3)]), values[corners])
+        for y, x in np.ndindex(out.shape):
+            if cv2.pointPolygonTest(points[corners], (x, y), False) >= 0:
+                expected[y, x] = max(expected[y, x], plane @ (x, y, 1))
+    assert np.allclose(out, expected, atol=1e-4)
+
+
+def test_wrong_arguments_are_refused():
+    image, points, flow = noise(4, 4), np.zeros((3, 2)), np.zeros((2, 2, 2))
+    for call in (
+        lambda: draw_mesh(image, points, points, [[0, 1, 3]], image.copy()),
+        lambda: draw_mesh(image, points, points, [[0, 1, -1]], image.copy()),
+        lambda: draw_mesh(image, points, points, [[0, 1, 2]], image),
+        lambda: rasterize(points, np.zeros(2), [[0, 1, 2]], np.zeros((4, 4), np.float32)),
+        lambda: warp_image(image, flow, noise(4, 5)),
+        lambda: warp_image(image, flow, noise(4, 4), noise(3, 4)),
+        lambda: warp_image(image, flow, noise(4, 4)[..., :2]),
+        lambda: warp_image(image, flow, noise(4, 4)[..., ::-1]),
+        lambda: warp_image(image, flow[:0], noise(4, 4)),
+    ):
+        with pytest.raises(ValueError):
+            call()
+    with pytest.raises(TypeError):
+        warp_image(image, flow, np.zeros((4, 4, 4), np.float32))

@@ -1,0 +1,63 @@
+"""The kernels' tests again, for the best instruction set: with AddressSanitizer, and by Clang."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.ops.conftest import ISAS
+from voxwarp.ops.backends.cpu import native
+
+RUN = """
+import importlib.util, sys, pytest
+name, path, *arguments = sys.argv[1:]
+spec = importlib.util.spec_from_file_location(name, path)
+sys.modules[name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[name])
+sys.exit(pytest.main(arguments))
+"""
+
+
+def run(*command, **environment):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path} | environment
+    done = subprocess.run(command, env=environment, cwd=ROOT, text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[:3000]
+    return done.stdout.strip()
+
+
+def build(folder, compiler, option):
+    module, python = f"_kernels_{native.instruction_set()}", f"-DPython_EXECUTABLE={sys.executable}"
+    run("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", option, python, CXX=compiler)
+    run("cmake", "--build", folder, "--target", module)
+    (built,) = folder.glob(f"{module}.*.so")
+    return built
+
+
+def check_kernels(built, **environment):
+    isa = native.instruction_set()
+    run(
+        *(sys.executable, "-c", RUN, f"voxwarp.ops.backends.cpu._kernels_{isa}", built),
+        *(f"tests/ops/backends/cpu/test_{name}.py" for name in ("kernels", "convolution")),
+        "tests/ops/arrays",
+        *("-qxs", "-k", " and ".join(f"not {other}" for other in ISAS if other != isa)),
+        **environment,
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitizer library")
+def test_kernels_stay_inside_their_memory(tmp_path):
+    built = build(tmp_path, "g++", "-DVOXWARP_SANITIZE=ON")
+    assert b"__asan_report" in built.read_bytes()
+    libraries = [run("g++", f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
+    options = "detect_leaks=0:malloc_context_size=0"
+    check_kernels(built, LD_PRELOAD=" ".join(libraries), ASAN_OPTIONS=options)
+
+
+@pytest.mark.skipif(not shutil.which("clang++") and not os.environ.get("CI"), reason="needs Clang")
+def test_clang_builds_the_same_kernels(tmp_path):
+    check_kernels(build(tmp_path, "clang++", "-DCMAKE_BUILD_TYPE=Release"))

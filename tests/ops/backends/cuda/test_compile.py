@@ -1,0 +1,55 @@
+"""Every variant, through CuPy's binding of the NVRTC that the [cuda] extra brings."""
+
+import ctypes
+import re
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+
+import pytest
+
+from voxwarp.ops.backends.cuda import sources
+
+FILES = sorted({file for file, _ in sources.VARIANTS.values()})
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    for file in metadata.files("nvidia-cuda-nvrtc"):
+        if file.name.startswith("libnvrtc.so"):
+            ctypes.CDLL(file.locate())
+    from cupy.cuda import nvrtc
+
+    return nvrtc
+
+
+def test_the_table_lists_every_kernel():
+    declared = {
+        (name, path.name)
+        for path in sources.FOLDER.glob("*.cu")
+        for name in re.findall(r"KERNEL (\w+)\(", path.read_text())
+    }
+    assert declared == {(name, file) for name, (file, _) in sources.VARIANTS.items()}
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_compiles_without_spills(nvrtc, file):
+    names = sources.expressions(file)
+
+    def compile_for(architecture):
+        program = nvrtc.createProgram(sources.source(file), file, (), ())
+        for name in names:
+            nvrtc.addNameExpression(program, name)
+        options = [f"-arch=sm_{architecture}", "--ptxas-options=-v", "-ftz=true"]  # CuPy adds -ftz
+        try:
+            nvrtc.compileProgram(program, [*sources.OPTIONS, *options])
+        except nvrtc.NVRTCError:
+            pytest.fail(nvrtc.getProgramLog(program))
+        lowered = {nvrtc.getLoweredName(program, name) for name in names}
+        return nvrtc.getCUBIN(program), lowered, nvrtc.getProgramLog(program)
+
+    with ThreadPoolExecutor(2) as pool:
+        for code, lowered, log in pool.map(compile_for, ["75", "80", "90", "120"]):
+            assert code.startswith(b"\x7fELF") and len(lowered) == len(names)
+            assert "warning" not in log
+            usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+            assert usage == [("0", "0")] * len(names), log
