@@ -1,0 +1,111 @@
+"""What users stored with release 0.1.0 opens whole. Never make the files in stored/ again.
+
+The release wrote them; only the path of their folder was replaced, by @ROOT@.
+"""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from voxwarp.configs import load_config
+from voxwarp.runners import Segmenter
+
+from . import phantoms
+from .parity import seeded
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.copytree(Path(__file__).with_name("stored"), tmp_path, dirs_exist_ok=True)
+    for path in tmp_path.rglob("*.json"):
+        text = json.dumps(json.loads(path.read_bytes()), indent=1)
+
+        def placed(word):
+            return json.dumps(str(tmp_path / word[7:]))[1:-1] if word[:6] == "@ROOT@" else word
+
+        path.write_text('"'.join(map(placed, text.split('"'))))
+    return tmp_path
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
+
+
+def holds(new, old):
+    """Whether `new` has all that `old` has, whatever it adds."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_a_model_config_gives_the_labels_that_it_gave(stored):
+    config = load_config(stored / "bands/model.toml")
+    assert (config.title, config.licence) == ("Two bands of intensity", "MIT")
+    for subject in ("sub-01", "sub-02"):
+        result = Segmenter(stored / "bands").segment(stored / f"study/{subject}/T1.nii.gz")
+        released = phantoms.voxels(stored / f"cohort/{subject}/T1_bands.nii.gz")
+        np.testing.assert_array_equal(result.labels, released)
+        assert released.max() == 2
+
+
+def test_a_result_is_known_by_its_record_and_a_new_record_keeps_every_entry(stored, segment):
+    old = json.loads((stored / "single/out_volumes.json").read_bytes())
+    columns = table(stored / "single/out_volumes.csv")
+    options = ("-m", "bands", "--labels", "bright", "--device", "cpu", "-o", "single/out.nii.gz")
+    assert segment("study/sub-01/T1.nii.gz", *options, "--probabilities").code == 0
+    new = json.loads((stored / "single/out_volumes.json").read_bytes())
+    del old["input"]["stamp"], old["file_bytes"], old["voxwarp"]
+    assert holds(new, old)
+    rewritten = table(stored / "single/out_volumes.csv")
+    assert holds(rewritten, columns) and list(rewritten[0])[:4] == list(columns[0])
+
+
+def test_a_released_results_side_files_go_with_it(stored, segment):
+    assert segment("study/sub-02/T1.nii.gz", "-m", "bands", "-o", "single/out.nii.gz").code == 0
+    assert not (stored / "single/out_probabilities.nii.gz").exists()
+
+
+def test_a_cohort_is_resumed(stored):
+    def results():
+        return {path: path.read_bytes() for path in stored.glob("cohort/sub-0[12]/T1_bands*")}
+
+    before, rows = results(), table(stored / "cohort/volumes.csv")
+    phantoms.saved(stored / "study/sub-03/T1.nii.gz", phantoms.mri((14, 12, 10), (2, 2, 2)))
+    cohort = Segmenter(stored / "bands").segment_many(stored / "study", stored / "cohort")
+    assert cohort.kept == ("sub-01/T1", "sub-02/T1") and not cohort.failed
+    assert holds(results(), before)
+    assert sorted(stored.glob("cohort/**/*.nii.gz")) == [
+        stored / f"cohort/sub-0{n}/T1_bands.nii.gz" for n in (1, 2, 3)
+    ]
+    for row in rows:
+        del row["input"]
+    assert holds(table(cohort.table)[:2], rows)
+
+
+@pytest.mark.parametrize(
+    ("plans", "released"),
+    [
+        ({}, "557893d0ec8b5f819e5ab624516d9402"),
+        (
+            {"schemes": ("ZScoreNormalization",), "reader": "NibabelIOWithReorient"},
+            "686b71b2d76d174d4a4cf97d7f02ef24",
+        ),
+    ],
+)
+def test_an_nnunet_keeps_the_identity_by_which_cohorts_know_it(tmp_path, plans, released):
+    folder = tmp_path / "Dataset007_Toy/results"
+    seeded.nnunet_folder(folder, widths=(4, 4), window=(16, 16, 16), **plans)
+    record = Segmenter(folder).segment(phantoms.ct((16, 16, 16))).summary()
+    assert record["model"]["config_sha256"].startswith(released)
+    assert list(record["model"]["weights_sha256"]) == [
+        "Dataset007_Toy/results/fold_0/checkpoint_final.pth"
+    ]
+    assert record["settings"]["networks"] == [
+        {"window": [16, 16, 16], "overlap": 0.5, "mirror": [], "folds": ["0"]}
+    ]
