@@ -1,0 +1,47 @@
+"""Motion files that release 0.1.0 wrote. Never write them anew.
+
+Their driver is the sample portrait (public domain): upright, tilted clockwise by 4° and 8°, absent,
+back, and then darker and mirrored as a new shot. LivePortrait measured it with the seeded weights.
+"""
+
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from voxwarp._common.progress import Monitor
+from voxwarp.runners.animate.motion_file import MotionFile
+from voxwarp.runners.animate.options import Options
+
+from .. import clips
+
+TIMES = [Fraction(time, 1000) for time in (0, 40, 80, 150, 190, 230)]
+ARRAYS = {"mesh": {"points"}, "liveportrait": {"R", "exp", "t", "scale", "eyes", "lips"}}
+
+
+@pytest.fixture
+def stored(animator):
+    return Path(__file__).with_name("stored") / f"format1_{animator.engine}.motion"
+
+
+def test_every_value_is_read(animator, stored):
+    frames = list(MotionFile(stored).read(animator._backend.engine(Options(), Monitor())))
+    faces = [frame.readings[0] for frame in frames]
+    assert [frame.time for frame in frames] == TIMES
+    assert [face and (face.restarted, face.shot) for face in faces] == [
+        *[(True, 0), (False, 0), (False, 0), None, (True, 0), (True, 1)]
+    ]
+    with np.load(stored) as arrays:
+        for row in (0, 1, 2, 4, 5):
+            assert set(faces[row].motion) == ARRAYS[animator.engine]
+            for name, value in faces[row].motion.items():
+                np.testing.assert_array_equal(value, arrays[f"000000/{name}"][row, 0])
+
+
+def test_it_drives_a_portrait(animator, stored, portrait, tmp_path):
+    result = animator.animate(portrait, stored, tmp_path / "out.mkv")
+    assert clips.read(result.output).times == TIMES
+    assert (result.no_driving_face, result.duration) == ([(0.15, 0.19)], 0.263)
+    rest, _, tilted, held, *_ = animator.frames(portrait, stored)
+    assert (tilted != rest).any() and (held == tilted).all()
