@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import drafts
 from .errors import OutputError
 
 
@@ -25,18 +25,14 @@ def atomic_path(target: Path) -> Iterator[Path]:
     """Yield an unused hidden path beside `target` and rename it to `target` on success.
 
     The path ends in the target's name, so writers can go by its extension. Make a file or a
-    folder there; it is removed if the block fails.
+    folder there. It is removed if the block fails, or, if the process is killed, by a later
+    write into the same folder. Other writers may use that folder at the same time.
     """
-    draft = target.with_name(f".{os.urandom(4).hex()}.{target.name[-100:]}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        draft.replace(target)
+        drafts.remove_abandoned(target.parent)
+        with drafts.claimed(target) as draft:
+            yield draft
+            draft.replace(target)
     except OSError as error:
         raise OutputError(f"{target}: can't be written: {error.strerror or error}") from error
-    finally:
-        with contextlib.suppress(OSError):
-            if draft.is_dir():
-                shutil.rmtree(draft)
-            else:
-                draft.unlink()
