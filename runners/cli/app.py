@@ -5,15 +5,15 @@ from __future__ import annotations
 import importlib
 import os
 import signal
-import sys
 import threading
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+from ..._common import system
 from ..._common.errors import Cancelled, UsageError, VoxwarpError
-from . import console
+from . import console, streams
 
 # Each name is a module here with a function of that name. They import their libraries only
 # when called, which keeps `--help` quick.
@@ -74,19 +74,41 @@ def _with_commands(*commands: str) -> typer.Typer:
 def _run(app: typer.Typer, program: str, argv: Sequence[str] | None) -> int:
     """0 is success, 1 a failed input, 2 a wrong call, 130 an interruption."""
     if argv is None and threading.current_thread() is threading.main_thread():
-        # A scheduler's SIGTERM unwinds like Ctrl-C, so that drafts are removed.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        _unwind_on_signals()
     try:
-        with console.messages():
-            typer.main.get_command(app).main(args=argv, prog_name=program)
-    except SystemExit as end:
-        return end.code if isinstance(end.code, int) else int(end.code is not None)
+        with streams.guarded(), console.messages():
+            try:
+                typer.main.get_command(app).main(args=argv, prog_name=program)
+            except SystemExit as end:
+                return end.code if isinstance(end.code, int) else int(end.code is not None)
     except (KeyboardInterrupt, Cancelled):
         return 130
-    except (VoxwarpError, MemoryError) as error:
+    except streams.ReaderGone:
+        return 1
+    except Exception as error:
         if os.environ.get("VOXWARP_DEBUG"):
             raise
-        cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
-        print(f"error: {console.one_line(cause)}", file=sys.stderr)
+        console.print_message(f"error: {_describe(error)}")
         return 2 if isinstance(error, UsageError) else 1
     return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, VoxwarpError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}"
+    cause = ": ".join(filter(None, [type(error).__name__, str(error)[:400]]))
+    return f"unexpected {cause} (set VOXWARP_DEBUG=1 and run it again for the traceback)"
+
+
+def _unwind_on_signals() -> None:
+    """Have a scheduler's or a closing terminal's signal act like Ctrl-C, which removes drafts."""
+
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(number, lambda *_: None)  # A second one must not cut the clean-up short.
+        raise KeyboardInterrupt
+
+    for number in system.stop_signals():
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)

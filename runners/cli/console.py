@@ -36,11 +36,17 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in fold_lines(text))
 
 
+def print_message(text: str) -> None:
+    """One line on standard error. The work goes on if nobody is there to read it."""
+    with contextlib.suppress(OSError):
+        # Looked up each time: a live progress bar replaces sys.stderr.
+        print(one_line(text), file=sys.stderr)
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time: a live progress bar replaces sys.stderr.
-        print(prefix + one_line(record.getMessage()), file=sys.stderr)
+        print_message(prefix + record.getMessage())
 
 
 @contextlib.contextmanager

@@ -1,0 +1,91 @@
+"""The commands as processes: signals, unusable standard streams and unforeseen failures."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from voxwarp.runners.cli import main
+
+RUN = "import sys; from voxwarp.runners.cli import main; sys.exit(main())"
+SLOW_WRITE = """
+import pathlib, sys
+from voxwarp._common.files import atomic_path
+from voxwarp.models import store
+
+def fetch(*_, **__):
+    with atomic_path(pathlib.Path("result")) as draft:
+        draft.touch()
+        print("begun", flush=True)
+        sys.stdin.read()
+
+store.fetch = fetch
+"""
+posix = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell and signals")
+
+
+def run_in_shell(arguments):
+    command = ["sh", "-c", f'"$0" -c "$1" {arguments}', sys.executable, RUN]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_an_unforeseen_failure_is_one_line(monkeypatch, capsys):
+    def fail(*_, **__):
+        raise TypeError("first\nsecond")
+
+    monkeypatch.setattr("voxwarp.models.store.fetch", fail)
+    assert main(["models", "pull", "samples"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("error: unexpected TypeError: first second (set VOXWARP_DEBUG=1")
+    monkeypatch.setenv("VOXWARP_DEBUG", "1")
+    with pytest.raises(TypeError):
+        main(["models", "pull", "samples"])
+
+
+@posix
+@pytest.mark.parametrize("arguments", ["models", "models --json", "--help"])
+@pytest.mark.parametrize(("to", "cause"), [("&-", "it is closed"), ("/dev/full", "No space left")])
+def test_an_unusable_standard_output_is_one_line(arguments, to, cause):
+    if to.startswith("/") and not Path(to).exists():
+        pytest.skip(f"needs {to}")
+    ended = run_in_shell(f"{arguments} >{to}")
+    assert ended.returncode == 1
+    (line,) = ended.stderr.splitlines()
+    assert line.startswith(f"error: standard output: can't be written: {cause}")
+
+
+@posix
+@pytest.mark.parametrize("closed", [">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_command_that_prints_no_result_needs_no_streams(closed):
+    ended = run_in_shell(f"models pull brain {closed}")
+    assert (ended.returncode, ended.stdout) == (0, "")
+
+
+def test_a_reader_that_has_left_needs_no_message():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-c", RUN, "models", "--json"]
+    ended = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+@posix
+@pytest.mark.parametrize(
+    ("name", "ignored", "code", "left"),
+    [("SIGTERM", False, 130, []), ("SIGHUP", False, 130, []), ("SIGHUP", True, 0, ["result"])],
+)
+def test_a_signal_unwinds_unless_it_is_ignored(tmp_path, name, ignored, code, left):
+    action = "SIG_IGN" if ignored else "SIG_DFL"
+    program = f"import signal; signal.signal(signal.{name}, signal.{action})\n{SLOW_WRITE}\n{RUN}"
+    command = [sys.executable, "-c", program, "models", "pull", "samples"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as process:
+        assert process.stdout.readline() == b"begun\n"
+        process.send_signal(getattr(signal, name))
+        process.communicate()
+    assert process.returncode == code
+    assert [path.name for path in tmp_path.iterdir()] == left
