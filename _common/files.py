@@ -20,6 +20,13 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path("voxwarp", appauthor=False)
 
 
+def file_state(path: Path) -> tuple[int, int, int]:
+    """Changes whenever the file may have, and costs no reading. May raise `OSError`."""
+    status = path.stat()
+    # ctime catches a file replaced by one of equal size with its old time stamp (cp -p, unzip).
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @contextlib.contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield an unused hidden path beside `target` and rename it to `target` on success.

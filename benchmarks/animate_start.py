@@ -23,7 +23,7 @@ from voxwarp.runners.animate.liveportrait.networks import Networks
 from voxwarp.runners.cli import animate_main
 
 def frame(self, *arguments, real=Networks.frame):
-    self._session("warping_frame")._prepare()
+    self._session("warping_frame").prepare()
     print(time.time())
     image = real(self, *arguments)
     print(time.time())

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._common.errors import ModelError
-from .._common.files import atomic_path, cache_dir
+from .._common.files import atomic_path, cache_dir, file_state
 from .._common.progress import Monitor
 
 if TYPE_CHECKING:
@@ -90,11 +90,9 @@ def _identity(path: Path) -> object:
     try:
         if path.is_dir():
             return [(child.name, _identity(child)) for child in sorted(path.iterdir())]
-        status = path.stat()
+        return file_state(path)
     except OSError as error:
         raise ModelError(f"{path}: can't be read: {error.strerror}") from error
-    # ctime catches a file replaced by one of equal size with its old time stamp (cp -p, unzip).
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @functools.cache

@@ -11,16 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from .._common.errors import ModelError, OutputError
-from .._common.files import atomic_path, cache_dir
+from .._common.files import atomic_path, cache_dir, file_state
 
 
 def remembered(kind: str, path: Path, find: Callable[[], Any]) -> Any:
     """What `find` returns, which JSON must be able to hold."""
     try:
-        status = path.stat()
+        key = (kind, str(path.resolve()), *file_state(path))
     except OSError as error:
         raise ModelError(f"{path}: can't be read: {error.strerror}") from error
-    key = (kind, str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     note = cache_dir() / "facts" / hashlib.sha256(os.fsencode(repr(key))).hexdigest()[:24]
     with contextlib.suppress(OSError, ValueError):
         return json.loads(note.read_bytes())

@@ -46,6 +46,8 @@ class Session:
     The first run with a set of input shapes plans and binds all buffers; later ones only compute.
     """
 
+    _lends = False
+
     def __init__(
         self,
         model: str | os.PathLike[str] | onnx.ModelProto,
@@ -59,8 +61,6 @@ class Session:
         self._device = open_device(device, threads, precision, cuda_graph)
         self._source = model if isinstance(model, ModelSource) else ModelSource(model)
         self._optimize = optimize
-        # Set before the first run, outputs lie in the plan's own memory and last until the next.
-        self._lends = False
         self._lock = threading.Lock()
         self._programs: dict[Shapes, Program | None] = {}
         self._plans: dict[Shapes, tuple[Plan, int]] = {}
@@ -108,19 +108,6 @@ class Session:
         with self._lock:
             self._plans.clear()
             self._plain = None
-
-    def _planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int | None:
-        """What a run with these shapes will take; None if ONNX Runtime does all of it."""
-        with self._lock, self._failures():
-            program = self._program(tuple(tuple(shapes[spec.name]) for spec in self.inputs))
-            return None if program is None else planned_bytes(program, self._device, self._lends)
-
-    def _prepare(self) -> None:
-        """Does what the first run of a model with fixed shapes would do before it computes."""
-        if (shapes := checks.fixed_shapes(self.inputs)) is not None:
-            with self._lock, self._failures():
-                if (program := self._program(shapes)) is not None:
-                    self._plan(shapes, program)
 
     def _run(
         self, inputs: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
@@ -228,3 +215,27 @@ class Session:
             raise ModelError(f"{self._source.name}: ONNX Runtime: {failure}") from failure
         except MemoryError as error:
             raise DeviceError(f"{self._source.name}: out of memory on {self.device}") from error
+
+
+class ManagedSession(Session):
+    """A `Session` for the runners, which budget their memory. Not part of the public interface.
+
+    If it `lends`, outputs on the host lie in the plan's own memory and last until the next run.
+    """
+
+    def __init__(self, model: Any, device: str, *, lends: bool = False, **options: Any) -> None:
+        self._lends = lends
+        super().__init__(model, device, **options)
+
+    def planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int | None:
+        """What a run with these shapes will take; None if ONNX Runtime does all of it."""
+        with self._lock, self._failures():
+            program = self._program(tuple(tuple(shapes[spec.name]) for spec in self.inputs))
+            return None if program is None else planned_bytes(program, self._device, self._lends)
+
+    def prepare(self) -> None:
+        """Does what the first run of a model with fixed shapes would do before it computes."""
+        if (shapes := checks.fixed_shapes(self.inputs)) is not None:
+            with self._lock, self._failures():
+                if (program := self._program(shapes)) is not None:
+                    self._plan(shapes, program)

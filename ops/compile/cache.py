@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from ..._common.errors import OutputError
-from ..._common.files import atomic_path, cache_dir
+from ..._common.files import atomic_path, cache_dir, file_state
 from ..core.program import Program, Signature, Step, Tensor, TensorSpec
 
 _LIMIT_BYTES = 6 << 30
@@ -30,8 +30,7 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError)
 
 
 def _state(path: Path) -> list[Any]:
-    stat = path.stat()
-    return [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
+    return [str(path), path.stat().st_ino, *file_state(path)]
 
 
 def _digest(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from collections.abc import Iterator
@@ -28,22 +29,33 @@ def _cores() -> int:
     return len({_read(Path(topology.format(cpu))) or cpu for cpu in allowed})
 
 
+def memory_bytes() -> int:
+    """The machine's memory, or the limit of this process's control group if that is less."""
+    limits = [1 << 62]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for folder in _control_groups(Path("/"), "memory"):
+        texts = (_read(folder / name) for name in ("memory.max", "memory.limit_in_bytes"))
+        limits += map(int, filter(str.isdecimal, texts))
+    return min(limits)
+
+
 def _quotas(root: Path) -> Iterator[float]:
-    """The CPU limits, in cores, of this process's control groups and of those above them."""
-    mount = root / "sys/fs/cgroup"
+    """The CPU limits, in cores."""
+    for folder in _control_groups(root, "cpu"):
+        old = [_read(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
+        limit = _read(folder / "cpu.max").split() or old
+        if len(limit) == 2 and all(part.isdecimal() for part in limit):
+            yield int(limit[0]) / int(limit[1])
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's groups, of version 1 or 2, and of all those above them."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            if not controllers:
-                limit = _read(mount / level / "cpu.max").split()
-            elif "cpu" in controllers.split(","):
-                folder = mount / "cpu" / level
-                limit = [_read(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
-            else:
-                break
-            if len(limit) == 2 and all(part.isdecimal() for part in limit):
-                yield int(limit[0]) / int(limit[1])
+        if not controllers or controller in controllers.split(","):
+            mount, group = root / "sys/fs/cgroup" / (controllers and controller), Path(name[1:])
+            yield from (mount / level for level in (group, *group.parents))
 
 
 def _read(path: Path) -> str:

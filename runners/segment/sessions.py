@@ -11,8 +11,8 @@ import numpy as np
 
 from ..._common.errors import ModelError
 from ..._common.heap import trim_heap
-from ...ops import Session
 from ...ops.arrays import placement
+from ...ops.session import ManagedSession
 from .fields import Floats
 
 _SMALL = 1 << 27  # bytes that an idle session may keep
@@ -21,7 +21,7 @@ _SMALL = 1 << 27  # bytes that an idle session may keep
 class Sessions:
     def __init__(self, device: str, precision: str) -> None:
         self._wanted, self._precision = device, precision
-        self._open: dict[Path, Session] = {}
+        self._open: dict[Path, ManagedSession] = {}
         self._held: dict[Path, int] = {}
         self._planned: dict[tuple[Path, tuple[int, ...]], int] = {}
 
@@ -29,10 +29,9 @@ class Sessions:
     def device(self) -> str:
         return placement.resolve(self._wanted)
 
-    def __getitem__(self, graph: Path) -> Session:
+    def __getitem__(self, graph: Path) -> ManagedSession:
         if graph not in self._open:
-            session = Session(graph, self.device, precision=self._precision)
-            session._lends = True
+            session = ManagedSession(graph, self.device, lends=True, precision=self._precision)
             shapes = [spec.shape for spec in session.inputs]
             if len(shapes) != 1 or (shapes[0] is not None and len(shapes[0]) != 5):
                 raise ModelError(
@@ -71,7 +70,7 @@ class Sessions:
     def _planned_bytes(self, graph: Path, shape: Sequence[int]) -> int:
         key, session = (graph, tuple(shape)), self[graph]
         if key not in self._planned:
-            planned = session._planned_bytes({session.inputs[0].name: shape})
+            planned = session.planned_bytes({session.inputs[0].name: shape})
             # A graph left wholly to ONNX Runtime has no convolutions to speak of.
             self._planned[key] = planned or 32 * math.prod(shape)
             trim_heap()

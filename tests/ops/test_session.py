@@ -13,6 +13,7 @@ from tests.ops.graphs import Graph, assert_same, stock
 from voxwarp.ops import Session, VoxwarpError, passes
 from voxwarp.ops.core.program import VIEW, Program, Step, Tensor
 from voxwarp.ops.execute import arena
+from voxwarp.ops.session import ManagedSession
 
 
 @pytest.fixture(autouse=True)
@@ -53,9 +54,9 @@ def test_results_are_the_callers_to_keep():
 
 def test_lent_results_take_no_memory_of_their_own():
     g, model, _ = mixed()
-    keeping, lending = Session(model), Session(model)
-    lending._lends, shapes = True, {"x0": g.feeds["x0"].shape}
-    assert lending._planned_bytes(shapes) < keeping._planned_bytes(shapes)
+    keeping, lending = (ManagedSession(model, "cpu", lends=lends) for lends in (False, True))
+    shapes = {"x0": g.feeds["x0"].shape}
+    assert lending.planned_bytes(shapes) < keeping.planned_bytes(shapes)
     assert_same(lending.run(g.feeds), keeping.run(g.feeds), 0)
 
 

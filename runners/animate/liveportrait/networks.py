@@ -12,8 +12,8 @@ import numpy as np
 from ...._common.errors import ModelError
 from ...._common.progress import Monitor
 from ....models import liveportrait
-from ....ops import Session
 from ....ops.arrays import placement
+from ....ops.session import ManagedSession
 from ..crop import Framing, Square, cut, is_whole, resize
 from ..engine import Image, Motion, View
 from ..media.frame import flatten
@@ -37,7 +37,7 @@ class Networks:
         self._weights, self._device, self._animal = weights, device, animal
         self._precision = precision
         self._paths: dict[str, Path] = {}
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, ManagedSession] = {}
         self._lock = threading.Lock()
 
     def load(self, names: Iterable[str], monitor: Monitor) -> None:
@@ -104,19 +104,19 @@ class Networks:
     def _run(self, name: str, **inputs: Any) -> dict[str, Any]:
         return self._session(name).run(inputs)
 
-    def _session(self, name: str) -> Session:
+    def _session(self, name: str) -> ManagedSession:
         with self._lock:
             if name not in self._sessions:
                 self._sessions[name] = self._start(name, self._paths[name])
             return self._sessions[name]
 
-    def _start(self, name: str, path: Path) -> Session:
+    def _start(self, name: str, path: Path) -> ManagedSession:
         # The small networks take microseconds, less than a trip to a GPU or a thread.
         if name in _SMALL:
-            return Session(path, threads=1)
+            return ManagedSession(path, "cpu", threads=1)
         # Keypoints are worth their digits, and their networks are cheap.
         precision = "fp32" if name in ("motion", LANDMARKS) else self._precision
-        return Session(path, self._device, precision=precision)
+        return ManagedSession(path, self._device, precision=precision)
 
 
 def network_input(view: View) -> Image:
