@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._common.errors import InputError, ModelError, VoxwarpError
-from .unpickle import Refused, ScriptObject, Storage, Unpickler, finish
+from .unpickle import Refused, ScriptObject, Storage, Unknown, Unpickler, finish
 
 _PRE_ZIP_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_MODULES = 100_000
@@ -25,9 +25,20 @@ _SAFETENSORS_TYPES = {
 def read_checkpoint(path: str | os.PathLike[str]) -> Any:
     """What `torch.load` would return, with read-only NumPy arrays for tensors.
 
-    A TorchScript file gives its state dict. bfloat16 becomes float32.
+    A TorchScript file gives its state dict. bfloat16 becomes float32. Other Python objects, as in
+    the state of an optimiser or a scheduler, become `Unknown` placeholders.
     """
-    with _reading(Path(path), "checkpoint", ModelError) as file:
+    saved = _read_any_format(Path(path))
+    if isinstance(saved, Unknown):
+        raise ModelError(
+            f"{path}: holds the Python object {saved.name!r}, which is never run, "
+            "instead of named tensors; save its state_dict()"
+        )
+    return saved
+
+
+def _read_any_format(path: Path) -> Any:
+    with _reading(path, "checkpoint", ModelError) as file:
         head = file.read(64)
         file.seek(0)
         if head.startswith(b"PK"):
@@ -42,7 +53,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Any:
 def read_pickle(path: str | os.PathLike[str]) -> Any:
     """A pickle of plain data and NumPy arrays. Anything else in it is an `InputError`."""
     with _reading(Path(path), "pickle", InputError) as file:
-        return finish(Unpickler(io.BytesIO(file.read())).load())
+        return finish(Unpickler(io.BytesIO(file.read())).load(), strict=True)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
 from .._common.errors import ModelError
+from .unpickle import Unknown
 
 OPSET = 20
 IR_VERSION = 9
@@ -33,7 +34,7 @@ class Weights:
         if all(name.startswith("module.") for name in self._tensors):  # saved from DataParallel
             self._tensors = {name[7:]: value for name, value in self._tensors.items()}
         self._ignore = ["*num_batches_tracked", *ignore]
-        self._unused = dict.fromkeys(self._tensors)
+        self._unused = {n: None for n, v in self._tensors.items() if isinstance(v, np.ndarray)}
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -44,6 +45,11 @@ class Weights:
     def take(self, name: str, shape: Shape | None = None) -> NDArray[np.float32]:
         """The tensor as float32."""
         tensor = self._tensors.get(name)
+        if isinstance(tensor, Unknown):
+            raise ModelError(
+                f"{self.source}: {name!r} is no plain tensor but the Python object "
+                f"{tensor.name!r}, which is never run"
+            )
         if not isinstance(tensor, np.ndarray) or tensor.dtype.kind not in "fiub":
             raise ModelError(f"{self.source}: the tensor {name!r} is missing")
         if shape is not None and (

@@ -1,7 +1,7 @@
 """The one unpickler. It builds plain data and NumPy arrays, and runs nothing from the file.
 
 A file never gets hold of a real class or function, NumPy's included: each global that it may
-name is a `_Global` with a small constructor of ours behind it.
+name is a `_Global` with a small constructor of ours behind it, and any other an `Unknown`.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 import pickle
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import IO, Any, ClassVar
 
 import numpy as np
@@ -19,11 +19,23 @@ from numpy.typing import NDArray
 _TORCH_TYPES = {
     "Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "bfloat16", "Long": "<i8",
     "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1", "Bool": "?",
+    "ComplexFloat": "<c8", "ComplexDouble": "<c16", "QInt8": "i1", "QUInt8": "u1", "QInt32": "<i4",
 }  # fmt: skip
 
 
 class Refused(Exception):
     """The file asks for something that we don't build."""
+
+
+@dataclass(eq=False)
+class Unknown:
+    """An inert placeholder for a Python object that we don't build, such as a scheduler.
+
+    Its arguments and state are dropped. If it was a kind of dict, its `items` take its place.
+    """
+
+    name: str
+    items: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(eq=False)
@@ -79,18 +91,25 @@ def _tensor(storage: Storage, offset: int, shape: Any, strides: Any, *_: Any) ->
     return _Pending(finish)
 
 
-def _dtype(code: str, *_: Any) -> _Pending:
+def _dtype(code: str, *_: Any) -> _Pending | Unknown:
     if not re.fullmatch(r"[biufcUS]\d{1,4}", code):
-        raise Refused(f"it holds an array of type {code!r}")
+        return Unknown(f"an array of type {code[:20]}")
     return _Pending(lambda state: np.dtype(code).newbyteorder(state[1] if state else "="))
 
 
-def _array(state: Any) -> NDArray[Any]:
+def _array(state: Any) -> NDArray[Any] | Unknown:
     shape, dtype, fortran, raw = state[-4:]
+    if isinstance(dtype, Unknown):
+        return dtype
     if not isinstance(dtype, np.dtype):
         raise ValueError("an array has no type")
     raw = raw.encode("latin1") if isinstance(raw, str) else raw  # as Python 2 wrote it
     return np.frombuffer(raw, dtype).reshape(shape, order="F" if fortran else "C").copy()
+
+
+def _scalar(state: Any) -> Any:
+    array = _array(state)
+    return array if isinstance(array, Unknown) else array[()]
 
 
 def _attributes(*_: Any) -> _Pending:
@@ -109,10 +128,10 @@ def _key(key: Any, depth: int = 0) -> Any:
     """Hashing deeply nested tuples would overflow the C stack, or take for ever."""
     if isinstance(key, tuple):
         if depth > 1 or len(key) > 64:
-            raise ValueError("a key is nested too deeply")
-        for part in key:
-            _key(part, depth + 1)
-    return key
+            return Unknown("a deeply nested key")
+        return tuple(_key(part, depth + 1) for part in key)
+    # A set or a tensor can be a key, but not the list or array that we make of it.
+    return key if isinstance(key, Hashable) else Unknown("a key that is no plain value")
 
 
 _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
@@ -124,9 +143,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "numpy.dtype": _dtype,
     "numpy.ndarray": _attributes,
     "numpy.core.multiarray._reconstruct": lambda *_: _Pending(_array),
-    "numpy.core.multiarray.scalar": lambda dtype, raw: _Pending(
-        lambda state: _array(state)[()], ((), dtype, False, raw)
-    ),
+    "numpy.core.multiarray.scalar": lambda dtype, raw: _Pending(_scalar, ((), dtype, False, raw)),
     "numpy.core.numeric._frombuffer": lambda raw, dtype, shape, order, *_: _Pending(
         _array, (shape, dtype, order == "F", raw)
     ),
@@ -139,7 +156,6 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "torch.torch_version.TorchVersion": _first,
     "torch.jit._pickle.restore_type_tag": _first,
     **{f"torch.jit._pickle.build_{k}list": _first for k in ("int", "double", "bool", "tensor")},
-    **{f"torch.{name}Storage": _attributes for name in _TORCH_TYPES},
 }
 
 
@@ -153,26 +169,30 @@ class Unpickler(pickle._Unpickler):
         super().__init__(file, encoding="latin1")
         self.storages: dict[str, Storage] = {}
 
-    def find_class(self, module: str, name: str) -> _Global:
+    def find_class(self, module: str, name: str) -> _Global | Unknown:
         module = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
         full = f"{module}.{name}"
         if module.partition(".")[0] == "__torch__":
             return _Global(full, lambda: _Pending(ScriptObject, {}))
-        if full not in _CONSTRUCTORS:
-            raise Refused(f"it would run the Python object {full[:80]!r}")
-        return _Global(full, _CONSTRUCTORS[full])
+        return _Global(full, _CONSTRUCTORS[full]) if full in _CONSTRUCTORS else Unknown(full[:80])
 
-    def persistent_load(self, pid: Any) -> Storage:
-        if pid[0] != "storage":
-            raise Refused("it holds a whole Python module")
-        kind = _TORCH_TYPES[pid[1].name.removeprefix("torch.").removesuffix("Storage")]
+    def persistent_load(self, pid: Any) -> Any:
+        if pid[0] != "storage":  # the class of a whole module, in the pre-zip format
+            return pid[1]
+        # Newer types, such as float8, lie in storages of plain bytes.
+        kind = _TORCH_TYPES.get(pid[1].name.removeprefix("torch.").removesuffix("Storage"), "u1")
         return self.storages.setdefault(_key(pid[2]), Storage(kind))
 
     def _call(self) -> None:
-        arguments = self.stack.pop()
-        if not isinstance(self.stack[-1], _Global) or not isinstance(arguments, tuple):
+        arguments, called = self.stack.pop(), self.stack.pop()
+        if not isinstance(called, _Global | Unknown) or not isinstance(arguments, tuple):
             raise ValueError("it calls something that is no class")
-        self.stack[-1] = self.stack[-1].call(*arguments)
+        made = called.call(*arguments) if isinstance(called, _Global) else Unknown(called.name)
+        self.stack.append(made)
+
+    def _call_with_keywords(self) -> None:
+        self.stack.pop()
+        self._call()
 
     def _build(self) -> None:
         state = self.stack.pop()
@@ -180,7 +200,13 @@ class Unpickler(pickle._Unpickler):
             self.stack[-1].state = state
 
     def _set_items(self, items: list[Any]) -> None:
-        dict.update(self.stack[-1], _pairs(zip(items[::2], items[1::2], strict=True)))
+        top = self.stack[-1]
+        table = top.items if isinstance(top, Unknown) else top
+        dict.update(table, _pairs(zip(items[::2], items[1::2], strict=True)))
+
+    def _extend(self, items: list[Any]) -> None:
+        if not isinstance(self.stack[-1], Unknown):
+            list.extend(self.stack[-1], items)
 
     def _set_item(self) -> None:
         value, key = self.stack.pop(), self.stack.pop()
@@ -203,7 +229,10 @@ class Unpickler(pickle._Unpickler):
         raise Refused("it uses a pickle instruction that data does not need")
 
     dispatch[pickle.REDUCE[0]] = dispatch[pickle.NEWOBJ[0]] = _call
+    dispatch[pickle.NEWOBJ_EX[0]] = _call_with_keywords
     dispatch[pickle.BUILD[0]] = _build
+    dispatch[pickle.APPEND[0]] = lambda self: self._extend([self.stack.pop()])
+    dispatch[pickle.APPENDS[0]] = lambda self: self._extend(self.pop_mark())
     dispatch[pickle.SETITEM[0]] = _set_item
     dispatch[pickle.SETITEMS[0]] = lambda self: self._set_items(self.pop_mark())
     dispatch[pickle.DICT[0]] = _dict
@@ -211,26 +240,37 @@ class Unpickler(pickle._Unpickler):
     dispatch[pickle.FROZENSET[0]] = _frozenset  # sets become lists
     dispatch[pickle.EMPTY_SET[0]] = dispatch[pickle.EMPTY_LIST[0]]
     dispatch[pickle.ADDITEMS[0]] = dispatch[pickle.APPENDS[0]]
-    dispatch.update(dict.fromkeys(pickle.INST + pickle.OBJ + pickle.NEWOBJ_EX, _refuse))
+    dispatch.update(dict.fromkeys(pickle.INST + pickle.OBJ, _refuse))
     dispatch.update(dict.fromkeys(pickle.EXT1 + pickle.EXT2 + pickle.EXT4, _refuse))
 
 
-def finish(root: Any) -> Any:
-    """Replace what the unpickler left pending. Call it once the storages are filled."""
+def finish(root: Any, *, strict: bool = False) -> Any:
+    """Replace what the unpickler left pending. Call it once the storages are filled.
+
+    With `strict`, an `Unknown` is refused.
+    """
     done: dict[int, Any] = {}
 
     def visit(value: Any) -> Any:
+        if isinstance(value, Unknown):
+            if strict:
+                raise Refused(f"it holds the Python object {value.name!r}")
+            return visit(value.items) if value.items else value
         if isinstance(value, _Global | Storage):
             return None
         if not isinstance(value, _Pending | dict | list | tuple):
             return value
         if id(value) not in done:
-            if isinstance(value, _Pending):
-                done[id(value)] = value.finish(visit(value.state))
-            elif isinstance(value, dict):
-                done[id(value)] = {_key(visit(key)): visit(item) for key, item in value.items()}
-            else:
-                done[id(value)] = type(value)(map(visit, value))
-        return done[id(value)]
+            done[id(value)] = Unknown("a structure that holds itself")
+            done[id(value)] = build(value)
+        result = done[id(value)]
+        return visit(result) if isinstance(result, Unknown) else result
+
+    def build(value: Any) -> Any:
+        if isinstance(value, _Pending):
+            return value.finish(visit(value.state))
+        if isinstance(value, dict):
+            return {_key(visit(key)): visit(item) for key, item in value.items()}
+        return type(value)(map(visit, value))
 
     return visit(root)

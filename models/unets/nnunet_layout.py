@@ -69,9 +69,10 @@ def _read_facts(path: Path) -> list[Any]:
         raise ModelError(f"{path}: does not say which configuration it was trained in") from None
     count = sum(bool(re.fullmatch(r"decoder\.seg_layers\.\d+\.weight", n)) for n in tensors)
     weight, bias = (tensors.get(f"decoder.seg_layers.{count - 1}.{k}") for k in ("weight", "bias"))
-    if weight is None or bias is None or len(weight) != len(bias):
-        return [configuration, axes, [[0.0]]]  # the plans or the builder will say what is wrong
-    return [configuration, axes, np.column_stack([weight.reshape(len(bias), -1), bias]).tolist()]
+    head = [[0.0]]  # without a usable one, the plans or the builder will say what is wrong
+    if isinstance(weight, np.ndarray) and isinstance(bias, np.ndarray) and len(weight) == len(bias):
+        head = np.column_stack([weight.reshape(len(bias), -1), bias]).tolist()
+    return [configuration, axes, head]
 
 
 def fold_graph(path: Path, architecture: Architecture) -> Path:

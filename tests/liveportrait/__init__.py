@@ -26,7 +26,7 @@ META = json.loads(str(REFERENCE["meta"]))
 @functools.cache
 def seeded_weights():
     """A folder laid out like the published repository."""
-    folder = HOME / "weights"
+    folder = HOME / "checkpoints"
     HOME.mkdir(parents=True, exist_ok=True)
     with FileLock(HOME / "weights.lock"):
         if not folder.is_dir():

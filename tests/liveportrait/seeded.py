@@ -25,6 +25,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tests.models.training_state import training_state
+
 Array = NDArray[Any]
 Shapes = Mapping[str, Sequence[int]]
 
@@ -193,6 +195,8 @@ def write_checkpoints(seed: int, out: Path) -> None:
             # A saved state dict carries this attribute, so readers have to cope with it.
             vars(state)["_metadata"] = OrderedDict({"": {"version": 1}})
             tables[table["key"]] = state
+            if table["key"]:  # the published file with several tables has more than their weights
+                tables |= training_state(state.values(), f"{table['key']}_")
         path = out / entry["path"]
         path.parent.mkdir(parents=True, exist_ok=True)
         torch.save(tables.get(None, tables), path)

@@ -1,15 +1,20 @@
+import collections
+import datetime
 import json
 import os
 import pickle
 import random
+import re
 import warnings
 
 import numpy as np
 import pytest
 import torch
 
+from tests.models.training_state import training_state
 from voxwarp._common.errors import InputError, ModelError
 from voxwarp.models.checkpoint import read_checkpoint, read_pickle
+from voxwarp.models.graph import Weights
 
 
 def tensors():
@@ -67,19 +72,57 @@ def test_pickled_arrays(tmp_path, protocol):
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_code_is_refused_and_not_run(tmp_path):
+def test_code_is_never_run(tmp_path):
     class Payload:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     torch.save({"w": Payload()}, tmp_path / "w.pt")
-    with pytest.raises(ModelError, match=r"w\.pt: refused.*mkdir"):
-        read_checkpoint(tmp_path / "w.pt")
+    weights = Weights(read_checkpoint(tmp_path / "w.pt"), "w.pt")
+    weights.check_all_used()
+    with pytest.raises(ModelError, match=r"w\.pt: 'w' is no plain tensor.*mkdir"):
+        weights.take("w")
     for value in (Payload(), np.array([{}], object)):
         (tmp_path / "a.pkl").write_bytes(pickle.dumps(value))
         with pytest.raises(InputError, match="refused"):
             read_pickle(tmp_path / "a.pkl")
     assert not (tmp_path / "ran").exists()
+
+
+class Settings(dict):
+    """As EasyDict and Lightning's AttributeDict."""
+
+
+@pytest.mark.parametrize(("zipped", "protocol"), [(True, 2), (True, 5), (False, 2)])
+def test_other_objects_leave_the_tensors_readable(tmp_path, zipped, protocol):
+    net = torch.nn.Linear(2, 3)
+    optimizer = torch.optim.SGD(net.parameters(), momentum=0.9)
+    net(torch.ones(2)).sum().backward()
+    optimizer.step()
+    loop = []
+    loop.append(loop)
+    others = [
+        training_state(net.parameters()),
+        [net, optimizer, optimizer.state, torch.optim.lr_scheduler.StepLR(optimizer, 1)],
+        [collections.defaultdict(list, a=[1]), collections.deque([1, 2]), {frozenset([1]): 2}],
+        [tmp_path, datetime.datetime(2020, 1, 1), range(3), re.compile("a"), len, loop],
+        [np.array([{}], object), np.datetime64("2020"), np.random.default_rng(0)],
+        [torch.float16, torch.ones(2, dtype=torch.complex64), torch.eye(2).to_sparse()],
+        [torch.ones(3).to(torch.float8_e4m3fn)],
+    ]
+    saved = Settings(before=others, weights=tensors(), after=others)
+    path = tmp_path / "w.pt"
+    torch.save(saved, path, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    read = read_checkpoint(path)
+    assert_same(read["weights"], saved["weights"])
+    assert read["after"][0]["scheduler"]["milestones"].name == "collections.Counter"
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_whole_module_is_named(tmp_path, zipped):
+    torch.save(torch.nn.Linear(2, 3), tmp_path / "w.pt", _use_new_zipfile_serialization=zipped)
+    with pytest.raises(ModelError, match=r"w\.pt: holds .*Linear.*save its state_dict"):
+        read_checkpoint(tmp_path / "w.pt")
 
 
 def test_a_tensor_cannot_reach_past_its_data(tmp_path):

@@ -5,6 +5,8 @@ import math
 
 import numpy as np
 
+from tests.models.training_state import training_state
+
 PLAIN = "dynamic_network_architectures.architectures.unet.PlainConvUNet"
 RESIDUAL = "dynamic_network_architectures.architectures.unet.ResidualEncoderUNet"
 
@@ -38,6 +40,7 @@ def _save_torch(path, key, tensors, **rest):
 
     path.parent.mkdir(parents=True, exist_ok=True)
     converted = {id(array): torch.from_numpy(np.array(array)) for array in tensors.values()}
+    rest |= training_state(converted.values())
     torch.save({key: {name: converted[id(a)] for name, a in tensors.items()}, **rest}, path)
 
 
