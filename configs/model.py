@@ -31,7 +31,7 @@ class FileSpec:
     path: str | None = None  # relative to the config; the file's name if left out
     unpack: bool = False  # the download is a zip, and the result is a folder
     sha256: str | None = None  # of the file; with `unpack`, of the zip
-    size: int | None = None  # bytes, for display only
+    size: int | None = None  # bytes; checked only for a built-in model's URL
 
     def __post_init__(self) -> None:
         if sum(source is not None for source in (self.url, self.hub, self.wheel, self.path)) > 1:

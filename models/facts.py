@@ -29,12 +29,14 @@ def remembered(kind: str, path: Path, find: Callable[[], Any]) -> Any:
     return found
 
 
-def file_sha256(path: Path) -> str:
-    def find() -> str:
-        try:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError as error:
-            raise ModelError(f"{path}: can't be read: {error.strerror}") from error
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
-    return remembered("sha256", path, find)
+
+def file_sha256(path: Path) -> str:
+    """`sha256_of`, remembered."""
+    try:
+        return remembered("sha256", path, lambda: sha256_of(path))
+    except OSError as error:
+        raise ModelError(f"{path}: can't be read: {error.strerror}") from error

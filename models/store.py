@@ -19,7 +19,7 @@ from .._common.progress import Monitor
 from ..configs import FileSpec, ModelConfig
 from . import sources
 from .cache import locked
-from .facts import file_sha256
+from .facts import file_sha256, sha256_of
 
 _log = logging.getLogger("voxwarp")
 
@@ -103,7 +103,7 @@ def _ensure(config: ModelConfig, name: str, monitor: Monitor) -> Path:
             sources.download(spec, name, part, monitor)
             try:
                 for other in _sharing_download(config, name):
-                    _install(config.files[other], other, part, location(config, other))
+                    _install(config, other, part)
             finally:
                 sources.discard(part)
     except sources.Unavailable as error:
@@ -142,7 +142,8 @@ def _sharing_download(config: ModelConfig, name: str) -> list[str]:
     ]
 
 
-def _install(spec: FileSpec, name: str, download: Path, target: Path) -> None:
+def _install(config: ModelConfig, name: str, download: Path) -> None:
+    spec, target = config.files[name], location(config, name)
     try:
         with atomic_path(target) as draft, tempfile.TemporaryDirectory(dir=download.parent) as tmp:
             file = Path(tmp, "file")
@@ -155,8 +156,11 @@ def _install(spec: FileSpec, name: str, download: Path, target: Path) -> None:
                     shutil.copyfileobj(member, out)
             else:
                 download.replace(file)
-            if spec.sha256 and (found := sources.sha256_of(file)) != spec.sha256:
+            if spec.sha256 and (found := sha256_of(file)) != spec.sha256:
                 raise sources.Unavailable(f"its SHA-256 is {found}, not the pinned {spec.sha256}")
+            size = file.stat().st_size
+            if config.built_in and spec.url and spec.size not in (None, size):
+                raise sources.Unavailable(f"it has {size} bytes, not the pinned {spec.size}")
             if spec.unpack:
                 _unpack(file, draft, PurePosixPath(name).name)
             else:
@@ -188,19 +192,20 @@ def _is_ready(path: Path, spec: FileSpec) -> bool:
     if not path.is_file():
         return False
     # A large file is hashed once, and again only when it has changed.
-    digest = file_sha256 if path.stat().st_size > 1 << 22 else sources.sha256_of
+    digest = file_sha256 if path.stat().st_size > 1 << 22 else sha256_of
     return digest(path) == spec.sha256
 
 
 def _in_folder(config: ModelConfig, name: str, folder: Path) -> Path:
     spec = config.files[name]
-    path = folder if len(config.files) == 1 and folder.is_file() else _search(folder, name, spec)
+    path = folder if len(config.files) == 1 and folder.is_file() else search(folder, name, spec)
     if not _is_ready(path, spec):
         _log.warning("%s is not the published %s of %s (its hash differs)", path, name, config.name)
     return path
 
 
-def _search(folder: Path, name: str, spec: FileSpec) -> Path:
+def search(folder: Path, name: str, spec: FileSpec) -> Path:
+    """The file `name` in a user's folder of weights, whatever it holds."""
     if not folder.is_dir():
         raise ModelError(f"{folder}: the weights folder does not exist")
     relative = PurePosixPath(name)

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..._common.errors import ModelError
 from ..._common.progress import Monitor
-from ...configs import load_config
 from ..cache import cached_graph
-from ..store import fetch
+from .files import Folder as Folder
+from .files import checkpoint_file
 
 if TYPE_CHECKING:
     import onnx
-
-Folder = str | os.PathLike[str] | None
 
 # Network: its checkpoint, and the module that builds it in a function of the network's name.
 _NETWORKS = {
@@ -47,13 +43,15 @@ def graphs(
     and `generator_folded`, compute the same with less work.
     """
     monitor = monitor or Monitor()
-    files = {name: _file(_NETWORKS[name][0], weights, animal, monitor) for name in networks}
+    files = {
+        name: checkpoint_file(_NETWORKS[name][0], weights, animal, monitor) for name in networks
+    }
     return {name: _graph(name, path, monitor) for name, path in files.items()}
 
 
 def landmark_graph(weights: Folder = None, monitor: Monitor | None = None) -> Path:
     """The 203-point landmark model, which is published as ONNX."""
-    return _file("landmark.onnx", weights, False, monitor or Monitor())
+    return checkpoint_file("landmark.onnx", weights, False, monitor or Monitor())
 
 
 def build(network: str, checkpoint: Path) -> onnx.ModelProto:
@@ -69,17 +67,3 @@ def _graph(network: str, checkpoint: Path, monitor: Monitor) -> Path:
         return build(network, checkpoint)
 
     return cached_graph(f"liveportrait-{network}", [checkpoint], announced)
-
-
-def _file(base_name: str, weights: Folder, animal: bool, monitor: Monitor) -> Path:
-    # Animals have no stitching network of their own.
-    animal = animal and not base_name.startswith("stitching")
-    config = load_config("liveportrait-animals" if animal else "liveportrait")
-    name = next(name for name in config.files if name.endswith(f"/{base_name}"))
-    path = fetch(config, [name], weights=weights, monitor=monitor)[name]
-    # Both sets have the same file names and shapes, so nothing else would notice a mix-up.
-    if weights is not None:
-        other = "liveportrait" if animal else "liveportrait_animals"
-        if other in path.relative_to(Path(weights).expanduser()).parts[-3:-2]:
-            raise ModelError(f"{weights}: has no {name}, only {path}")
-    return path

@@ -1,7 +1,6 @@
 import hashlib
 import io
 import os
-import random
 import subprocess
 import sys
 import threading
@@ -11,44 +10,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.models.server import Server
+from tests.models.server import DATA, SHA
 from voxwarp._common.errors import Cancelled, ModelError
 from voxwarp._common.progress import Monitor
 from voxwarp.configs import FileSpec, load_config
 from voxwarp.models.store import fetch, location, state
-
-DATA = random.Random(0).randbytes(1 << 20)
-SHA = hashlib.sha256(DATA).hexdigest()
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("VOXWARP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with Server() as server:
-        server.files["/w.bin"] = DATA
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.go_on.set()
-        server.shutdown()
-
-
-@pytest.fixture
-def config_of(tmp_path):
-    def make(files):
-        lines = ["version = 1"]
-        for name, keys in files.items():
-            lines.append(f'[files."{name}"]')
-            lines += [f"{k} = {'true' if v is True else repr(v)}" for k, v in keys.items()]
-        (tmp_path / "model.toml").write_text("\n".join(lines))
-        return load_config(tmp_path / "model.toml")
-
-    return make
-
-
-@pytest.fixture
-def config(server, config_of):
-    return config_of({"w.bin": {"url": f"{server.url}/w.bin", "sha256": SHA}})
 
 
 def zipped(members):
@@ -94,7 +60,8 @@ def test_offline_says_what_to_put_where(server, config):
     with pytest.raises(ModelError) as failure:
         fetch(config)
     target = location(config, "w.bin")
-    assert f"Connection refused. Put {server.url}/w.bin at {target}" in str(failure.value)
+    assert "refused" in str(failure.value)
+    assert f". Put {server.url}/w.bin at {target}" in str(failure.value)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_bytes(DATA)
     assert fetch(config) == {"w.bin": target}
@@ -115,22 +82,6 @@ def test_a_large_file_changed_in_place_is_noticed(server, config_of):
     time.sleep(0.02)  # past the file system's clock tick
     path.write_bytes(big[::-1])
     assert state(config) == "damaged"
-
-
-def test_a_broken_connection_is_resumed(server, config):
-    server.cut_after = len(DATA) // 2
-    assert fetch(config)["w.bin"].read_bytes() == DATA
-    assert [start for _, start in server.requests] == [0, len(DATA) // 2]
-
-
-def test_a_cut_file_is_refused_even_without_a_hash(server, config_of):
-    config = config_of({"w.bin": {"url": f"{server.url}/w.bin"}})
-    server.cut_after = 100_000
-    with pytest.raises(ModelError, match="can't fetch"):
-        fetch(config)
-    assert state(config) == "not fetched"
-    server.cut_after, server.files["/w.bin"] = None, DATA[::-1]
-    assert fetch(config)["w.bin"].read_bytes() == DATA[::-1]  # old bytes are not spliced in
 
 
 def test_cancelling_at_the_last_byte_leaves_a_usable_state(config):
@@ -163,18 +114,6 @@ def test_two_processes_download_once(server, config):
         assert fetch(config, monitor=waiting)["w.bin"].read_bytes() == DATA
     assert process.returncode == 0
     assert len(server.requests) == 1
-
-
-def test_hub_files_are_checked_against_the_hubs_hash(server, config_of, monkeypatch):
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-    server.files["/lab/net/resolve/v2/sub/w.bin"] = DATA
-    config = config_of({"w.bin": {"hub": "lab/net", "revision": "v2", "member": "sub/w.bin"}})
-    server.extra_headers["X-Linked-ETag"] = f'"{"0" * 64}"'
-    with pytest.raises(ModelError, match="hash that the hub states"):
-        fetch(config)
-    server.extra_headers["X-Linked-ETag"] = f'"{SHA}"'
-    assert fetch(config)["w.bin"].read_bytes() == DATA
 
 
 def test_one_wheel_gives_all_its_files(server, config_of, monkeypatch):

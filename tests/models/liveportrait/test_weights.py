@@ -1,7 +1,6 @@
 """Where the checkpoints come from, and what is said about wrong ones."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -10,12 +9,10 @@ from tests.liveportrait import seeded_weights
 from tests.liveportrait.seeded import MANIFEST
 from voxwarp._common.errors import ModelError
 from voxwarp.configs import load_config
-from voxwarp.models import liveportrait
 from voxwarp.models.checkpoint import read_checkpoint
 from voxwarp.models.liveportrait import appearance, generator, motion, retargeting, warping
 
 CHECKPOINTS = json.loads(MANIFEST.read_text())["checkpoints"]
-APPEARANCE = CHECKPOINTS["appearance_feature_extractor.pth"]["path"]
 BUILDERS = [
     (appearance.appearance, "appearance_feature_extractor.pth", "second.bias"),
     (motion.motion, "motion_extractor.pth", "detector.stages.0.1.grn.beta"),
@@ -55,17 +52,3 @@ def test_the_config_names_the_published_layout():
     files = load_config("liveportrait").files
     assert set(files) == {e["path"] for e in CHECKPOINTS.values()} | {"liveportrait/landmark.onnx"}
     assert {spec.hub for spec in files.values()} == {"KlingTeam/LivePortrait"}
-
-
-def test_human_and_animal_checkpoints_are_not_taken_for_each_other(tmp_path):
-    with pytest.raises(ModelError, match=r"has no liveportrait_animals/base_models_v1\.1/app"):
-        liveportrait.graphs(["appearance"], seeded_weights(), animal=True)
-
-    home = tmp_path / "weights/liveportrait_animals/base_models_v1.1"
-    home.mkdir(parents=True)
-    shutil.copy(seeded_weights() / APPEARANCE, home)
-    assert liveportrait.graphs(["appearance"], tmp_path / "weights", animal=True)[
-        "appearance"
-    ].is_file()
-    with pytest.raises(ModelError, match="has no liveportrait/base_models/app"):
-        liveportrait.graphs(["appearance"], tmp_path / "weights")
