@@ -19,7 +19,7 @@ TARGET_SECONDS = 3
 # the motion and appearance networks behind it, and another when that frame is done.
 CHILD = """
 import sys, time
-from voxwarp.runners.animate.liveportrait.networks import Networks
+from voxwarp.runners.animate.engines.liveportrait.networks import Networks
 from voxwarp.runners.cli import animate_main
 
 def frame(self, *arguments, real=Networks.frame):

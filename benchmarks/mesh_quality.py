@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from voxwarp.runners import Animator
-from voxwarp.runners.animate.mesh.head import Head
+from voxwarp.runners.animate.engines.mesh.head import Head
 from voxwarp.runners.animate.tracking import FaceFinder, FaceTracker
 
 FRONTAL = ("s9", "s0", "s12", "s7")

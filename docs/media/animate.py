@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from scipy.interpolate import PchipInterpolator
 
-from voxwarp.runners.animate.engine import View
-from voxwarp.runners.animate.mesh import MeshEngine
-from voxwarp.runners.animate.options import Options, Pose
+from voxwarp.runners.animate.engines.mesh.engine import MeshEngine
+from voxwarp.runners.animate.engines.protocol import EngineSettings, View
+from voxwarp.runners.animate.options import Controls, Options
 from voxwarp.runners.animate.tracking import FaceFinder
 
 STEP, SECONDS, SIDE = 0.06, 4.5, 256
@@ -35,11 +35,13 @@ def main(path):
     box = (*(centre - reach).tolist(), *(centre + reach).tolist())
     source = np.array(painting.resize((512, 512), Image.LANCZOS, box))
     view = View(source, finder.find(source)[0], np.eye(2, 3))
-    portrait = MeshEngine(finder).prepare(view, Options())
+    portrait = MeshEngine(EngineSettings(), finder).prepare(view, Options())
 
     frames = []
     for time in np.arange(0, SECONDS, STEP):
-        target = portrait.edit(Pose(**{n: at(n, time) for n in ("yaw", "pitch", "roll", "lips")}))
+        target = portrait.edit(
+            Controls(**{n: at(n, time) for n in ("yaw", "pitch", "roll", "lips")})
+        )
         target |= {"lids": np.full(2, at("lids", time)), "gaze": np.array([at("gaze", time), 0])}
         canvas = source.copy()
         portrait.draw(target, canvas)

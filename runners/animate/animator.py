@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -13,24 +14,27 @@ from typing import Any
 
 from ..._common.errors import UsageError
 from ..._common.progress import Monitor, Progress
-from .backend import Backend
-from .cues import Driver
-from .driving import FootageDriver, Watcher
-from .engine import Engine, Image
-from .job import LIVE_SMOOTHING, Job
-from .liveportrait.template import Template
-from .media.frame import Arrays, Colour, Footage, Frame, Span
-from .media.inputs import Input, first_bytes, open_footage
-from .media.output import Output, check_writable, unused_name
+from .driving.driver import Driver
+from .driving.extractor import MotionExtractor
+from .driving.footage import FootageDriver
+from .driving.motion_file import open_recording, saving_motion
+from .driving.recording import RecordedDriver, Recording
+from .engines.loader import EngineLoader
+from .engines.protocol import Engine, EngineSettings
+from .images import Image
+from .media.frame import Arrays, Colour, Footage, TimedFrame, TimeSpan
+from .media.inputs import Input, open_footage
+from .media.output import Destination, check_writable, unused_name
 from .media.video import Track
-from .motion_file import MotionFile, saving_motion
-from .options import Options, Pose
-from .recording import RecordedDriver, Recording
-from .renderer import Painter, Renderer
+from .options import Controls, Options
+from .pipeline.job import LIVE_SMOOTHING, AnimationJob
+from .render.renderer import Painter, Renderer
+from .render.scenes import Scene, SceneBuilder
 from .result import Animation
-from .scenes import Scene, Stager
 from .stages import Stopwatch
 from .stream import Stream
+
+log = logging.getLogger("voxwarp")
 
 Name = str | os.PathLike[str]
 
@@ -59,16 +63,16 @@ class Animator:
         weights: Name | None = None,
         animal: bool = False,
     ) -> None:
-        self._backend = Backend(engine, device, precision, weights, animal)
+        self._loader = EngineLoader(engine, EngineSettings(device, precision, weights, animal))
 
     @property
     def engine(self) -> str:
-        """Either "liveportrait" or "mesh"."""
-        return self._backend.name
+        """The engine's name, as `--engine` takes it."""
+        return self._loader.kind.name
 
     @property
     def device(self) -> str:
-        return self._backend.device
+        return self._loader.settings.device
 
     def animate(
         self,
@@ -93,7 +97,7 @@ class Animator:
         if output is None:
             stem = f"{_stem(source, 'source')}--{_stem(driving, 'driving')}"
             output = unused_name(stem, ".png" if job.still else ".mp4")
-        destination = Output(output, still=job.still, inputs=inputs)
+        destination = Destination(output, still=job.still, inputs=inputs)
         with contextlib.ExitStack() as stack:
             if save_motion is not None:
                 if Path(save_motion).resolve() == destination.path.resolve():
@@ -102,12 +106,12 @@ class Animator:
                 job.record = stack.enter_context(
                     saving_motion(Path(save_motion), engine, job.driving)
                 ).add
-            job.prepare(monitor, lambda: self._backend.load(chosen, None, monitor))
+            job.prepare(monitor, lambda: self._loader.load(chosen, Controls(), monitor))
             if job.driving.live and cancel:
                 stack.enter_context(destination.sparing(cancel.is_set))
             frames = stack.enter_context(contextlib.closing(job.frames(monitor)))
             destination.write(frames, job.track)
-        return job.summary(destination.path, engine, time.perf_counter() - began)
+        return job.summary(destination.path, self.engine, self.device, time.perf_counter() - began)
 
     def frames(
         self,
@@ -122,7 +126,7 @@ class Animator:
         """The animation's frames as arrays, each the caller's to keep."""
         monitor, chosen = Monitor(progress, cancel), _options(options)
         job, _ = self._job(source, driving, fps, chosen, monitor)
-        job.prepare(monitor, lambda: self._backend.load(chosen, None, monitor))
+        job.prepare(monitor, lambda: self._loader.load(chosen, Controls(), monitor))
 
         def images() -> Generator[Image]:
             with contextlib.closing(job.frames(monitor)) as frames:
@@ -138,14 +142,16 @@ class Animator:
         monitor, chosen, rate = Monitor(progress), _options(options), _rate(fps)
         if unfit := [name for name in chosen.changed() if name in _NOT_FOR_STREAMS]:
             raise UsageError(f"a stream can't honour {unfit[0]}")
-        engine = self._backend.engine(chosen, monitor)
-        scene = self._still_scene(self._still(source, "a stream"), engine, chosen, None, monitor)
-        finder = self._backend.finder(chosen.crop or chosen.retargets, monitor)
+        engine = self._loader.engine(chosen, monitor)
+        scene = self._still_scene(
+            self._still(source, "a stream"), engine, chosen, Controls(), monitor
+        )
+        finder = self._loader.finder(chosen.crop or chosen.retargets, monitor)
         smoothing = LIVE_SMOOTHING if chosen.smoothing is None else chosen.smoothing
 
-        def begin() -> tuple[Watcher, Renderer]:
-            watcher = Watcher(engine, finder, chosen, Arrays((), rate, "the stream"))
-            return watcher, Renderer(chosen, smoothing, lag=0)
+        def begin() -> tuple[MotionExtractor, Renderer]:
+            extractor = MotionExtractor(engine, finder, chosen, Arrays((), rate, "the stream"))
+            return extractor, Renderer(chosen, smoothing, lag=0)
 
         return Stream(scene, begin, rate)
 
@@ -166,39 +172,44 @@ class Animator:
 
         An opening is the gap over the width: 0 is shut, 0.35 an open eye, 0.5 a wide mouth.
         """
-        pose = Pose(pitch=pitch, yaw=yaw, roll=roll, eyes=eyes, lips=lips)
+        controls = Controls(pitch=pitch, yaw=yaw, roll=roll, eyes=eyes, lips=lips)
         monitor, chosen = Monitor(progress), _options(options)
         if unfit := [name for name in chosen.changed() if name not in _FOR_EDITS]:
             raise UsageError(f"{chosen.flag(unfit[0])} needs a driver")
-        if self._backend.animal and (eyes, lips) != (None, None):
-            raise UsageError("--eyes and --lips do not go with --animal")
         still = self._still(source, "editing by hand")
-        destination = None if output is None else Output(output, still=True, inputs=[still.name])
-        engine = self._backend.engine(chosen, monitor)
-        scene = self._still_scene(still, engine, chosen, pose, monitor)
-        targets = [portrait.edit(pose) if portrait else None for portrait in scene.portraits]
+        destination = (
+            None if output is None else Destination(output, still=True, inputs=[still.name])
+        )
+        engine = self._loader.engine(chosen, monitor)
+        scene = self._still_scene(still, engine, chosen, controls, monitor)
+        targets = [portrait.edit(controls) if portrait else None for portrait in scene.portraits]
+        for warning in (w for p in scene.portraits if p for w in p.shortfalls(controls)):
+            log.warning(warning)
         image = Painter(chosen).paint(scene, targets, [])
         if destination:
-            frame = Frame(image, Fraction(0), still.tick)
+            frame = TimedFrame(image, Fraction(0), still.tick)
             destination.write([frame], Track(still, Colour(), None, steady_background=True))
         return image
 
     def _job(
         self, source: Input, driving: Input, fps: float, options: Options, monitor: Monitor
-    ) -> tuple[Job, Engine]:
+    ) -> tuple[AnimationJob, Engine]:
         footage = _source(source, _rate(fps))
-        driven = _recording(driving) or open_footage(driving, "driving", _rate(fps), exact=False)
-        if self._backend.animal and (driven.still or not footage.still):
-            raise UsageError("--animal needs a still as the source and a video as the driver")
-        engine, watch = self._backend.engine(options, monitor), Stopwatch()
+        driven = open_recording(driving) or open_footage(
+            driving, "driving", _rate(fps), exact=False
+        )
+        engine, watch = self._loader.engine(options, monitor), Stopwatch()
+        engine.check(options, Controls(), still_by_video=footage.still and not driven.still)
         driver: Driver
         if isinstance(driven, Recording):
             driver = RecordedDriver(driven, engine, options)
         else:
-            finder = self._backend.finder(options.crop or options.retargets, monitor)
+            finder = self._loader.finder(options.crop or options.retargets, monitor)
             driver = FootageDriver(driven, engine, finder, options, watch)
-        stager = self._stager(footage, engine, options, options.measures_openness, monitor)
-        return Job(footage, stager, driver, options, watch), engine
+        scene_builder = self._scene_builder(
+            footage, engine, options, options.measures_openness, monitor
+        )
+        return AnimationJob(footage, scene_builder, driver, options, watch), engine
 
     def _still(self, source: Input, purpose: str) -> Footage:
         footage = _source(source, Fraction(25))
@@ -207,20 +218,21 @@ class Animator:
         return footage
 
     def _still_scene(
-        self, still: Footage, engine: Engine, options: Options, pose: Pose | None, monitor: Monitor
+        self, still: Footage, engine: Engine, options: Options, controls: Controls, monitor: Monitor
     ) -> Scene:
-        ratios = options.measures_openness or bool(pose and (pose.eyes, pose.lips) != (None, None))
-        scene = self._stager(still, engine, options, ratios, monitor).stage(
-            next(still.frames(Span()))
+        engine.check(options, controls, still_by_video=True)
+        ratios = options.measures_openness or (controls.eyes, controls.lips) != (None, None)
+        scene = self._scene_builder(still, engine, options, ratios, monitor).build(
+            next(still.frames(TimeSpan()))
         )
-        self._backend.load(options, pose, monitor)
+        self._loader.load(options, controls, monitor)
         return scene
 
-    def _stager(
+    def _scene_builder(
         self, source: Footage, engine: Engine, options: Options, ratios: bool, monitor: Monitor
-    ) -> Stager:
-        wanted = (options.crop or ratios) and not self._backend.animal
-        return Stager(engine, self._backend.finder(wanted, monitor), options, source)
+    ) -> SceneBuilder:
+        wanted = (options.crop or ratios) and not self._loader.settings.animal
+        return SceneBuilder(engine, self._loader.finder(wanted, monitor), options, source)
 
 
 def _options(given: dict[str, Any]) -> Options:
@@ -237,24 +249,8 @@ def _rate(fps: float) -> Fraction:
     return Fraction(fps).limit_denominator(1001)
 
 
-def _recording(given: Input) -> Recording | None:
-    head = first_bytes(given)
-    if not head or not isinstance(given, str | os.PathLike):
-        return None
-    path = Path(given)
-    if head.startswith(b"PK\3\4"):
-        return MotionFile(path)
-    is_pickle = path.suffix.lower() == ".pkl" or head[:2] in (
-        b"\x80\2",
-        b"\x80\3",
-        b"\x80\4",
-        b"\x80\5",
-    )
-    return Template(path) if is_pickle else None
-
-
 def _source(given: Input, rate: Fraction) -> Footage:
-    if recording := _recording(given):
+    if recording := open_recording(given):
         raise UsageError(f"{recording.name}: is a motion file; the portrait comes first")
     return open_footage(given, "source", rate, exact=True)
 

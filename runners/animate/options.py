@@ -1,11 +1,15 @@
-"""What a user can choose. Each option means the same in every engine."""
+"""What a user can choose. Each option means the same in every engine.
+
+The command builds its flags from these fields, so this file imports no large library.
+"""
+
+# ruff: noqa: RUF009  (`_option` makes a field, as `field` does)
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ..._common.errors import UsageError
 
@@ -13,82 +17,89 @@ Region = Literal["all", "expression", "pose", "lips", "eyes"]
 FaceChoice = int | Literal["largest", "all"] | tuple[float, float, float, float]
 """The largest face, all, one by its number from the left (from 1), or a box in pixels."""
 
-_RANGES = {
-    "multiplier": (0, 10),
-    "smoothing": (0, 1),
-    "crop_scale": (0.5, 10),
-    "crop_x": (-1, 1),
-    "crop_y": (-1, 1),
-    "driving_crop_scale": (0.5, 10),
-    "driving_crop_x": (-1, 1),
-    "driving_crop_y": (-1, 1),
-    "max_size": (16, 1e7),
-    "start": (0, 1e7),
-    "duration": (1e-3, 1e7),
-    "reference": (0, 1e7),
-    "pitch": (-90, 90),
-    "yaw": (-90, 90),
-    "roll": (-90, 90),
-    "eyes": (0, 1),
-    "lips": (0, 1),
-}
+_ENDLESS = 1e7
+_FACE = "N|all|L,T,R,B"
+
+
+def _option(
+    default: Any, help: str, metavar: str | None = None, limits: tuple[float, float] | None = None
+) -> Any:
+    """A field with all that the command needs to offer it as a flag."""
+    return field(default=default, metadata={"help": help, "metavar": metavar, "limits": limits})
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class _Choices:
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value, limits = getattr(self, option.name), option.metadata["limits"]
+            if not limits or value is None or (option.name, value) == ("reference", "auto"):
+                continue
+            low, high = limits
+            if not (isinstance(value, Real) and low <= float(value) <= high):
+                span = f"at least {low:g}" if high == _ENDLESS else f"between {low:g} and {high:g}"
+                raise UsageError(f"{self.flag(option.name)} is {value!r}; it must be {span}")
+
+    def changed(self) -> list[str]:
+        """The names of the options that differ from their defaults."""
+        return [f.name for f in fields(self) if getattr(self, f.name) != f.default]
+
+    def flag(self, name: str) -> str:
+        """The option as it is written on the command line."""
+        if name == "relative":
+            return "--relative" if getattr(self, name) else "--absolute"
+        return ("--no-" if getattr(self, name) is False else "--") + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(_Choices):
     """How to animate. Times are seconds from the start of the clip."""
 
-    face: FaceChoice = "largest"
-    driving_face: FaceChoice = "largest"
+    face: FaceChoice = _option(
+        "largest", "The source's face: its number from the left, all, or a box in pixels.", _FACE
+    )
+    driving_face: FaceChoice = _option("largest", "The same for the driver.", _FACE)
 
-    relative: bool = True
-    """Add the driver's change since its reference frame, or else copy its pose and expression."""
-    reference: float | Literal["auto"] | None = None
-    """The time of the driver's neutral frame. By default each shot has its own: its first with a
-    face, or with "auto" its most neutral."""
-    region: Region = "all"
-    multiplier: float = 1.0
-    """Scales the whole change from the source. At 0 nothing moves."""
-    smoothing: float | None = None
-    """A Kalman filter's observation variance. None is 3e-7 for two videos, 3e-6 live, else 0."""
-    stitching: bool = True
-    """Keep the head on the source's shoulders."""
-    retarget_eyes: bool = False
-    """Open the eyes as wide as the driver's. With `relative`, nothing else is taken from it."""
-    retarget_lips: bool = False
-    """The same for the lips."""
-    normalize_lips: bool = False
-    """Close the source's lips before adding relative motion."""
-    steady_eyes: bool = False
-    """Hold a source video's eyes as open as in its first frame."""
+    relative: bool = _option(True, "Add the driver's change, or copy its pose and expression.")
+    reference: float | Literal["auto"] | None = _option(
+        None, "The driver's neutral frame.  [default: its first]", "TIME|auto", (0, _ENDLESS)
+    )
+    region: Region = _option("all", "What moves.", "|".join(get_args(Region)))
+    multiplier: float = _option(1.0, "Scale the motion.", "X", (0, 10))
+    smoothing: float | None = _option(
+        None, "Smooth the motion: 1e-6 is light, 1e-4 strong.", "VARIANCE", (0, 1)
+    )
+    stitching: bool = _option(True, "Keep the head on the source's shoulders.")
+    retarget_eyes: bool = _option(False, "Take only how far the driver's eyes are open.")
+    retarget_lips: bool = _option(False, "Take only how far the driver's lips are open.")
+    normalize_lips: bool = _option(False, "Close the source's lips first.")
+    steady_eyes: bool = _option(False, "Cancel a source video's own blinks.")
 
-    crop: bool = True
-    """False takes both inputs as ready crops."""
-    crop_scale: float = 2.3
-    """The side of the square that is animated, in face sizes."""
-    crop_x: float = 0.0
-    """How far the square lies to the right of the face, as a share of its side."""
-    crop_y: float = -0.125
-    crop_rotation: bool = True
-    crop_driving: bool | None = None
-    """None crops a driver unless it is square and framed like a crop."""
-    driving_crop_scale: float = 2.2
-    driving_crop_x: float = 0.0
-    driving_crop_y: float = -0.1
-    max_size: int | None = None
-    """Shrink the source so that its longer side has at most this many pixels."""
+    crop: bool = _option(True, "--no-crop takes both inputs as ready crops.")
+    crop_scale: float = _option(2.3, "The crop's side, in face sizes.", "X", (0.5, 10))
+    crop_x: float = _option(0.0, "Move the crop to the right.", "SHARE", (-1, 1))
+    crop_y: float = _option(-0.125, "Move the crop down.", "SHARE", (-1, 1))
+    crop_rotation: bool = _option(True, "Turn the crop with the head.")
+    crop_driving: bool | None = _option(None, "By default, unless the driver looks like a crop.")
+    driving_crop_scale: float = _option(2.2, "The driver's crop's side.", "X", (0.5, 10))
+    driving_crop_x: float = _option(0.0, "Move it to the right.", "SHARE", (-1, 1))
+    driving_crop_y: float = _option(-0.1, "Move it down.", "SHARE", (-1, 1))
+    max_size: int | None = _option(
+        None, "Shrink the source's longer side to this.", "PIXELS", (16, _ENDLESS)
+    )
 
-    paste_back: bool | None = None
-    """Give the whole picture, not the 512-pixel crop. None does so when cropping and stitching."""
-    side_by_side: bool = False
-    """Give the driver's crop, the source's crop and the result in a row."""
-    start: float = 0.0
-    duration: float | None = None
-    audio: Literal["driving", "source", "none"] = "driving"
-    """Whose sound to take when both have any."""
+    paste_back: bool | None = _option(
+        None,
+        "Give the whole picture, or the 512-pixel crop. "
+        "By default the picture, unless cropping or stitching is off.",
+    )
+    side_by_side: bool = _option(False, "Show the driver, the source and the result.")
+    start: float = _option(0.0, "Begin here: seconds or M:SS.", "TIME", (0, _ENDLESS))
+    duration: float | None = _option(None, "Stop after this long.", "TIME", (1e-3, _ENDLESS))
+    audio: str = _option("driving", "Whose sound to take if both have any.", "driving|source|none")
 
     def __post_init__(self) -> None:
-        _check_ranges(self)
+        super().__post_init__()
         _check_choice("region", self.region, get_args(Region))
         _check_choice("audio", self.audio, ("driving", "source", "none"))
         for name in ("face", "driving_face"):
@@ -117,43 +128,16 @@ class Options:
         """Whether the source's eyes or lips must be measured."""
         return self.retargets or self.normalize_lips or self.steady_eyes
 
-    def changed(self) -> list[str]:
-        """The names of the options that differ from their defaults."""
-        return [f.name for f in dataclasses.fields(self) if getattr(self, f.name) != f.default]
-
-    def flag(self, name: str) -> str:
-        """The option as it is written on the command line."""
-        if name == "relative":
-            return "--relative" if self.relative else "--absolute"
-        return ("--no-" if getattr(self, name) is False else "--") + name.replace("_", "-")
-
 
 @dataclass(frozen=True, kw_only=True)
-class Pose:
-    """An edit by hand. Angles are degrees added to the source's own; None keeps an opening."""
+class Controls(_Choices):
+    """A face set by hand. Angles add to the source's own; an opening is a gap over its width."""
 
-    pitch: float = 0.0
-    """Positive looks down."""
-    yaw: float = 0.0
-    """Positive turns the nose to the picture's left."""
-    roll: float = 0.0
-    """Positive is clockwise on the screen."""
-    eyes: float | None = None
-    """The gap between the lids over the eye's width: 0 is shut, about 0.35 open."""
-    lips: float | None = None
-    """The gap between the lips over the mouth's width: 0 is shut, 0.5 wide open."""
-
-    def __post_init__(self) -> None:
-        _check_ranges(self)
-
-
-def _check_ranges(values: Options | Pose) -> None:
-    for name, value in vars(values).items():
-        if name in _RANGES and value is not None and (name, value) != ("reference", "auto"):
-            low, high = _RANGES[name]
-            if not (isinstance(value, Real) and low <= float(value) <= high):
-                span = f"at least {low:g}" if high >= 1e7 else f"between {low:g} and {high:g}"
-                raise UsageError(f"--{name.replace('_', '-')} is {value!r}; it must be {span}")
+    pitch: float = _option(0.0, "Without a driver: look down.", "DEGREES", (-90, 90))
+    yaw: float = _option(0.0, "Without a driver: turn to the picture's left.", "DEGREES", (-90, 90))
+    roll: float = _option(0.0, "Without a driver: tilt clockwise.", "DEGREES", (-90, 90))
+    eyes: float | None = _option(None, "Without a driver: 0 is shut, 0.35 open.", "RATIO", (0, 1))
+    lips: float | None = _option(None, "Without a driver: 0 is shut, 0.5 wide.", "RATIO", (0, 1))
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

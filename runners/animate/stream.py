@@ -6,12 +6,12 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from .cues import References
-from .driving import Watcher
-from .engine import Image
-from .media.frame import Frame, as_image
-from .renderer import Beat, Renderer
-from .scenes import Scene
+from .driving.driver import References
+from .driving.extractor import MotionExtractor
+from .images import Image
+from .media.frame import TimedFrame, as_image
+from .render.renderer import FramePair, Renderer
+from .render.scenes import Scene
 
 
 class Stream:
@@ -21,7 +21,7 @@ class Stream:
     """
 
     def __init__(
-        self, scene: Scene, begin: Callable[[], tuple[Watcher, Renderer]], rate: Fraction
+        self, scene: Scene, begin: Callable[[], tuple[MotionExtractor, Renderer]], rate: Fraction
     ) -> None:
         self._scene, self._begin, self._step = scene, begin, 1 / rate
         self._time = -self._step
@@ -29,7 +29,7 @@ class Stream:
 
     def reset(self) -> None:
         """Choose the driving face anew, and take its next frame as neutral."""
-        self._watcher, self._renderer = self._begin()
+        self._extractor, self._renderer = self._begin()
         self._references = References({})
         self._found = False
 
@@ -44,8 +44,15 @@ class Stream:
         Give `time`, in seconds on any clock, if frames are dropped or come unevenly.
         """
         self._time = self._time + self._step if time is None else Fraction(time)
-        cue = self._watcher.see(Frame(as_image(frame, "frame"), self._time, self._step))
-        self._found = all(cue.readings)
-        beat = Beat(cue.time, cue.duration, self._references.attach(cue), self._scene)
-        (result,) = self._renderer.push(beat)
+        driving_frame = self._extractor.extract(
+            TimedFrame(as_image(frame, "frame"), self._time, self._step)
+        )
+        self._found = all(driving_frame.faces)
+        pair = FramePair(
+            driving_frame.time,
+            driving_frame.duration,
+            self._references.attach(driving_frame),
+            self._scene,
+        )
+        (result,) = self._renderer.push(pair)
         return result.image.copy()

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
 import logging
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
 from ..._common.errors import UsageError
 from ..._common.progress import Progress
+from ..animate.engines.registry import ENGINES
+from ..animate.options import Controls, Options
 from . import console
 
 if TYPE_CHECKING:
@@ -23,174 +26,104 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("voxwarp")
 
-_FACE = "N|all|L,T,R,B"
-_REGION_ALIASES = {"exp": "expression", "lip": "lips"}  # LivePortrait's own names
+_SOURCE = "The portrait: a picture or a video."
+_DRIVING = "A video, a picture, a motion file, camera:N or - for a pipe. Without it, pose by hand."
+_OUT = (
+    "A .mp4, .mov, .mkv, .webm, .gif, .png, .jpg or .webp file, FOLDER/ for PNG frames, or - for a "
+    "pipe.  [default: SOURCE--DRIVING.mp4]"
+)
+_AUTO = "auto goes by the device and --weights."
+_WEIGHTS = "Read the engine's weights from this folder."
+_ANIMAL = "Use a model for cats and dogs. Needs --face L,T,R,B."
+_SAVE_MOTION = "Also save the driver's motion, to use as DRIVING later."
+
+_REGION_ALIASES = {"exp": "expression", "lip": "lips"}
 
 
-def _option(*names: str, help: str, metavar: str | None = None, default: bool = True) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=default)
+def _face(text: str, flag: str) -> Any:
+    """A number or a box. `Options` judges any other text."""
+    parts = text.strip("()[] ").replace(",", " ").split()
+    with contextlib.suppress(ValueError):
+        return int(parts[0]) if len(parts) == 1 else tuple(map(float, parts))
+    return text
 
 
-def _flag(name: str, help: str) -> Any:
-    return typer.Option(name, help=help, show_default=False)
+def _seconds(text: str, flag: str) -> float:
+    with contextlib.suppress(ValueError):
+        parts = [float(part) for part in text.removesuffix("s").split(":")]
+        if len(parts) <= 3 and (len(parts) == 1 or "-" not in text):
+            return sum(part * 60**place for place, part in enumerate(reversed(parts)))
+    raise UsageError(f"{flag} is {text!r}; it must be a time such as 2.5 or 1:30")
 
 
+_PARSERS: dict[str, Callable[[str, str], Any]] = {
+    "face": _face,
+    "driving_face": _face,
+    "start": _seconds,
+    "duration": _seconds,
+    "reference": lambda text, flag: text if text == "auto" else _seconds(text, flag),
+    "region": lambda text, _: _REGION_ALIASES.get(text, text),
+}
+"""For the options that are typed as text of a form of their own."""
+
+
+def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives `command` a flag for each field of `Options` and `Controls`, as its `**chosen`."""
+    own = list(inspect.signature(command, eval_str=True).parameters.values())[:-1]
+    flags = [
+        _parameter(option, get_type_hints(group)[option.name], group is Controls)
+        for group in (Options, Controls)
+        for option in dataclasses.fields(group)
+    ]
+    first = [parameter for parameter in own if parameter.kind is not parameter.KEYWORD_ONLY]
+    parameters = [*first, *flags, *own[len(first) :]]
+    command.__dict__["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _parameter(option: dataclasses.Field[Any], kind: Any, by_hand: bool) -> inspect.Parameter:
+    """A control that is not given is None, so that `--yaw 0` counts as a pose."""
+    default, names = None if by_hand else option.default, []
+    if option.name == "relative":
+        names = ["--relative/--absolute"]
+    elif default is False:
+        names = ["--" + option.name.replace("_", "-")]
+    texts = {key: option.metadata[key] for key in ("help", "metavar")}
+    info = typer.Option(*names, **texts, show_default=bool(default))
+    annotation: Any = Annotated[str | None if option.name in _PARSERS else kind, info]
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+@_with_option_flags
 def animate(
-    source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="The portrait: a picture or a video.")
-    ],
-    driving: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="DRIVING",
-            help="A video, a picture, a motion file, camera:N, or - for a pipe. "
-            "Leave it out to set the pose by hand.",
-        ),
-    ] = None,
-    output: Annotated[
-        str | None,
-        _option(
-            "--output",
-            "-o",
-            metavar="OUT",
-            help="A .mp4, .mov, .mkv, .webm, .gif, .png, .jpg or .webp file, FOLDER/ for "
-            "PNG frames, or - for a pipe.  [default: SOURCE--DRIVING.mp4]",
-        ),
-    ] = None,
-    engine: Annotated[
-        str,
-        _option(
-            metavar="auto|liveportrait|mesh",
-            help="auto is LivePortrait on a GPU or with --weights, else mesh.",
-        ),
-    ] = "auto",
-    weights: Annotated[
-        str | None, _option(metavar="DIR", help="Read the engine's weights from this folder.")
-    ] = None,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE)],
+    driving: Annotated[str | None, typer.Argument(metavar="DRIVING", help=_DRIVING)] = None,
+    output: Annotated[str | None, typer.Option("--output", "-o", metavar="OUT", help=_OUT)] = None,
+    engine: Annotated[str, typer.Option(metavar="|".join(["auto", *ENGINES]), help=_AUTO)] = "auto",
+    weights: Annotated[str | None, typer.Option(metavar="DIR", help=_WEIGHTS)] = None,
     device: console.DeviceOption = "auto",
     precision: console.PrecisionOption = "fp16",
-    animal: Annotated[
-        bool, _flag("--animal", "Use LivePortrait's model for cats and dogs. Needs --face L,T,R,B.")
-    ] = False,
-    face: Annotated[
-        str,
-        _option(
-            metavar=_FACE,
-            help="The source's face: its number from the left, all, or a box in pixels.",
-        ),
-    ] = "largest",
-    driving_face: Annotated[
-        str, _option(metavar=_FACE, help="The same for the driver.")
-    ] = "largest",
-    start: Annotated[
-        str | None, _option(metavar="TIME", help="Begin here: seconds or M:SS.")
-    ] = None,
-    duration: Annotated[str | None, _option(metavar="TIME", help="Stop after this long.")] = None,
-    relative: Annotated[
-        bool,
-        _option(
-            "--relative/--absolute",
-            help="Add the driver's change, or copy its pose and expression.",
-        ),
-    ] = True,
-    reference: Annotated[
-        str | None,
-        _option(metavar="TIME|auto", help="The driver's neutral frame.  [default: its first]"),
-    ] = None,
-    region: Annotated[
-        str, _option(metavar="all|expression|pose|lips|eyes", help="What moves.")
-    ] = "all",
-    multiplier: Annotated[float, _option(metavar="X", help="Scale the motion.")] = 1.0,
-    smoothing: Annotated[
-        float | None,
-        _option(metavar="VARIANCE", help="Smooth the motion: 1e-6 is light, 1e-4 strong."),
-    ] = None,
-    stitching: Annotated[bool, _option(help="Keep the head on the source's shoulders.")] = True,
-    retarget_eyes: Annotated[
-        bool, _flag("--retarget-eyes", "Take only how far the driver's eyes are open.")
-    ] = False,
-    retarget_lips: Annotated[
-        bool, _flag("--retarget-lips", "Take only how far the driver's lips are open.")
-    ] = False,
-    normalize_lips: Annotated[
-        bool, _flag("--normalize-lips", "Close the source's lips first.")
-    ] = False,
-    steady_eyes: Annotated[
-        bool, _flag("--steady-eyes", "Cancel a source video's own blinks.")
-    ] = False,
-    pitch: Annotated[
-        float | None, _option(metavar="DEGREES", help="Without a driver: look down.")
-    ] = None,
-    yaw: Annotated[
-        float | None,
-        _option(metavar="DEGREES", help="Without a driver: turn to the picture's left."),
-    ] = None,
-    roll: Annotated[
-        float | None, _option(metavar="DEGREES", help="Without a driver: tilt clockwise.")
-    ] = None,
-    eyes: Annotated[
-        float | None, _option(metavar="RATIO", help="Without a driver: 0 is shut, 0.35 open.")
-    ] = None,
-    lips: Annotated[
-        float | None, _option(metavar="RATIO", help="Without a driver: 0 is shut, 0.5 wide.")
-    ] = None,
-    crop: Annotated[bool, _option(help="--no-crop takes both inputs as ready crops.")] = True,
-    crop_scale: Annotated[
-        float, _option(metavar="X", help="The crop's side, in face sizes.")
-    ] = 2.3,
-    crop_x: Annotated[float, _option(metavar="SHARE", help="Move the crop to the right.")] = 0.0,
-    crop_y: Annotated[float, _option(metavar="SHARE", help="Move the crop down.")] = -0.125,
-    crop_rotation: Annotated[bool, _option(help="Turn the crop with the head.")] = True,
-    crop_driving: Annotated[
-        bool | None,
-        _option(help="By default, unless the driver already looks like a crop.", default=False),
-    ] = None,
-    driving_crop_scale: Annotated[
-        float, _option(metavar="X", help="The driver's crop's side.")
-    ] = 2.2,
-    driving_crop_x: Annotated[float, _option(metavar="SHARE", help="Move it to the right.")] = 0.0,
-    driving_crop_y: Annotated[float, _option(metavar="SHARE", help="Move it down.")] = -0.1,
-    max_size: Annotated[
-        int | None, _option(metavar="PIXELS", help="Shrink the source's longer side to this.")
-    ] = None,
-    paste_back: Annotated[
-        bool | None,
-        _option(
-            help="Give the whole picture, or the 512-pixel crop. "
-            "By default the picture, unless cropping or stitching is off.",
-            default=False,
-        ),
-    ] = None,
-    side_by_side: Annotated[
-        bool, _flag("--side-by-side", "Show the driver, the source and the result.")
-    ] = False,
-    audio: Annotated[
-        str, _option(metavar="driving|source|none", help="Whose sound to take if both have any.")
-    ] = "driving",
-    save_motion: Annotated[
-        str | None,
-        _option(metavar="FILE", help="Also save the driver's motion, to use as DRIVING later."),
-    ] = None,
+    animal: Annotated[bool, typer.Option("--animal", help=_ANIMAL)] = False,
+    *,
+    save_motion: Annotated[str | None, typer.Option(metavar="FILE", help=_SAVE_MOTION)] = None,
     json: console.JsonOption = False,
     quiet: console.QuietOption = False,
+    **chosen: Any,
 ) -> None:
     """Move a portrait as the face in a driving video moves."""
-    given = dict(locals())
     from ..animate import Animator
-    from ..animate.options import Options
 
-    options = {field.name: given[field.name] for field in dataclasses.fields(Options)}
-    options |= {
-        "face": _face(face, "--face"),
-        "driving_face": _face(driving_face, "--driving-face"),
-        "start": _seconds(start, "--start") or 0.0,
-        "duration": _seconds(duration, "--duration"),
-        "reference": "auto" if reference == "auto" else _seconds(reference, "--reference"),
-        "region": _REGION_ALIASES.get(region, region),
+    options = {
+        name: _PARSERS[name](value, "--" + name.replace("_", "-")) if name in _PARSERS else value
+        for name, value in chosen.items()
+        if value is not None
     }
-    pose = {n: given[n] for n in ("pitch", "yaw", "roll", "eyes", "lips") if given[n] is not None}
+    pose = [control.name for control in dataclasses.fields(Controls) if control.name in options]
     if driving is not None and pose:
-        raise UsageError(f"--{next(iter(pose))} edits a still by hand; leave out DRIVING")
+        raise UsageError(f"--{pose[0]} edits a still by hand; leave out DRIVING")
     if driving is None and (save_motion or not pose):
         raise UsageError("give DRIVING, or a pose with --pitch, --yaw, --roll, --eyes or --lips")
     if output == "-" and (json or sys.stdout.isatty()):
@@ -201,7 +134,7 @@ def animate(
             engine, device=device, precision=precision, weights=weights, animal=animal
         )
         if driving is None:
-            summary = _edit(animator, source, output, progress, pose | options)
+            summary = _edit(animator, source, output, progress, options)
         else:
             with _interrupt_ends_recording(driving) as cancel:
                 options |= {"save_motion": save_motion, "progress": progress, "cancel": cancel}
@@ -256,27 +189,3 @@ def _interrupt_ends_recording(driving: str) -> Iterator[threading.Event | None]:
         yield stop
     finally:
         signal.signal(signal.SIGINT, previous)
-
-
-def _face(text: str, flag: str) -> Any:
-    if text in ("largest", "all"):
-        return text
-    with contextlib.suppress(ValueError):
-        parts = text.strip("()[] ").replace(",", " ").split()
-        if len(parts) == 1:
-            return int(parts[0])
-        if len(parts) == 4:
-            return tuple(map(float, parts))
-    raise UsageError(
-        f"{flag} is {text!r}; it must be largest, all, a number from 1, or LEFT,TOP,RIGHT,BOTTOM"
-    )
-
-
-def _seconds(text: str | None, flag: str) -> float | None:
-    if text is None:
-        return None
-    with contextlib.suppress(ValueError):
-        parts = [float(part) for part in text.removesuffix("s").split(":")]
-        if len(parts) <= 3 and (len(parts) == 1 or "-" not in text):
-            return sum(part * 60**place for place, part in enumerate(reversed(parts)))
-    raise UsageError(f"{flag} is {text!r}; it must be a time such as 2.5 or 1:30")

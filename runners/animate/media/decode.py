@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from fractions import Fraction
@@ -13,7 +14,7 @@ import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from ...._common.errors import InputError
-from ..engine import Image
+from ..images import Image
 from .frame import DEFAULT_RATE, MAX_PIXELS, Colour, check_size
 
 # The default conversion is quicker, but about one level too dark.
@@ -185,3 +186,10 @@ def _fitted(image: Image, height: int, width: int) -> Image:
     canvas = np.zeros((height, width, image.shape[2]), np.uint8)
     canvas[top : top + rows, left : left + columns] = cv2.resize(image, (columns, rows))
     return canvas
+
+
+def drain(graph: Any) -> Iterator[Any]:
+    """The frames that a filter graph has ready."""
+    with contextlib.suppress(av.BlockingIOError, av.EOFError):
+        while True:
+            yield graph.pull()

@@ -8,11 +8,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ...._common.errors import InputError
-from ..engine import Image
+from ..images import Image
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 16_384
@@ -23,7 +22,7 @@ DEFAULT_RATE = Fraction(25)
 
 
 @dataclass(frozen=True)
-class Frame:
+class TimedFrame:
     """An upright picture, shown from `time` for `duration` seconds."""
 
     image: Image
@@ -42,14 +41,14 @@ class Colour:
 
 
 @dataclass(frozen=True)
-class Span:
+class TimeSpan:
     """A part of a clip, in seconds from its first frame."""
 
     start: Fraction = Fraction(0)
     end: Fraction | None = None
 
     @classmethod
-    def of(cls, start: float, duration: float | None = None) -> Span:
+    def of(cls, start: float, duration: float | None = None) -> TimeSpan:
         first = Fraction(start).limit_denominator(10**6)
         if duration is None:
             return cls(first)
@@ -83,7 +82,7 @@ class Timeline:
     """Set once a truncated file has been read to its end."""
     dropped = 0
 
-    def count(self, span: Span) -> int | None:
+    def count(self, span: TimeSpan) -> int | None:
         """About how many frames the span holds."""
         ends = [end for end in (self.length, span.end) if end is not None]
         return max(round((min(ends) - span.start) * self.rate), 1) if ends else None
@@ -96,7 +95,7 @@ class Footage(Timeline):
     repeatable = True
     """`frames` can be called more than once."""
 
-    def frames(self, span: Span) -> Generator[Frame]:
+    def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         raise NotImplementedError
 
 
@@ -106,10 +105,10 @@ class Still(Footage):
     def __init__(self, image: Image, name: str) -> None:
         self.image, self.name = image, name
 
-    def frames(self, span: Span) -> Generator[Frame]:
-        yield Frame(self.image, Fraction(0), self.tick)
+    def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
+        yield TimedFrame(self.image, Fraction(0), self.tick)
 
-    def count(self, span: Span) -> int:
+    def count(self, span: TimeSpan) -> int:
         return 1
 
 
@@ -123,7 +122,7 @@ class Arrays(Footage):
         if isinstance(images, Sized):
             self.length = len(images) * self.tick
 
-    def frames(self, span: Span) -> Generator[Frame]:
+    def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         size = None
         for number, given in enumerate(self._images):
             time = number * self.tick
@@ -134,7 +133,7 @@ class Arrays(Footage):
                 image = as_image(given, name := f"{self.name}, frame {number}")
                 if image.shape[:2] != (size := size or image.shape[:2]):
                     raise InputError(f"{name}: has shape {image.shape}, unlike the frames before")
-                yield Frame(image, time, self.tick)
+                yield TimedFrame(image, time, self.tick)
 
 
 def as_image(array: Any, name: str) -> Image:
@@ -161,12 +160,3 @@ def too_large(name: str, size: str) -> InputError:
     return InputError(
         f"{name}: has {size}; the limit is {MAX_PIXELS // 10**6} million, and {MAX_SIDE} a side"
     )
-
-
-def flatten(image: Image) -> Image:
-    """RGB, with white behind whatever is transparent."""
-    if image.shape[2] == 3:
-        return image
-    alpha = cv2.cvtColor(np.ascontiguousarray(image[..., 3]), cv2.COLOR_GRAY2RGB)
-    ink = cv2.bitwise_not(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB))
-    return np.asarray(cv2.bitwise_not(cv2.multiply(ink, alpha, scale=1 / 255)), np.uint8)

@@ -12,7 +12,8 @@ from typing import Any
 import av
 import av.filter
 
-from .frame import SYNTHETIC, Frame
+from .decode import drain
+from .frame import SYNTHETIC, TimedFrame
 from .video import Track, as_picture
 
 _TICK = Fraction(1, 100)
@@ -21,7 +22,7 @@ _SHORTEST = 2
 
 
 class GifWriter:
-    def __init__(self, path: Path, first: Frame, track: Track) -> None:
+    def __init__(self, path: Path, first: TimedFrame, track: Track) -> None:
         self._path, self._zero = path, first.time
         self._scratch = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         self._container = av.open(self._scratch, "w", format="gif")
@@ -32,7 +33,7 @@ class GifWriter:
         self._graph = _quantiser(as_picture(first.image), one_palette=track.steady_background)
         self._last, self._end = -_SHORTEST, 0
 
-    def write(self, frame: Frame) -> None:
+    def write(self, frame: TimedFrame) -> None:
         stamp = round((frame.time - self._zero) / _TICK)
         self._end = round((frame.time + frame.duration - self._zero) / _TICK)
         if stamp - self._last >= _SHORTEST:
@@ -60,11 +61,7 @@ class GifWriter:
 
     def _push(self, picture: Any) -> None:
         self._graph.push(picture)
-        while True:
-            try:
-                indexed = self._graph.pull()
-            except (av.BlockingIOError, av.EOFError):
-                return
+        for indexed in drain(self._graph):
             self._mux(indexed)
 
     def _mux(self, picture: Any) -> None:

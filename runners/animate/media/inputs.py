@@ -14,7 +14,9 @@ import numpy as np
 
 from ...._common.errors import InputError
 from .frame import Arrays, Footage, Still, as_image
+from .live import Camera, Pipe
 from .picture import open_picture
+from .video_file import VideoFile
 
 Input = str | os.PathLike[str] | np.ndarray[Any, Any] | Iterable[np.ndarray[Any, Any]]
 """A file, `-`, `camera:N`, a picture as an array, or any number of them."""
@@ -50,8 +52,6 @@ def first_bytes(given: Input) -> bytes:
 
 
 def _live_source(name: str) -> Footage | None:
-    from .live import Camera, Pipe
-
     if name == "-":
         return Pipe(None)
     try:
@@ -65,8 +65,6 @@ def _live_source(name: str) -> Footage | None:
 
 
 def _open_named(name: str, exact: bool) -> Footage:
-    from .clip import Clip
-
     if live := _live_source(name):
         return live
     path = Path(name)
@@ -80,4 +78,4 @@ def _open_named(name: str, exact: bool) -> Footage:
         raise InputError(f"{name}: is a {'folder' if stat.S_ISDIR(mode) else 'device'}, not a file")
     if not (head := first_bytes(path)):
         raise InputError(f"{name}: is empty")
-    return open_picture(path, head) or Clip(path, exact=exact)
+    return open_picture(path, head) or VideoFile(path, exact=exact)

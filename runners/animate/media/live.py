@@ -17,7 +17,7 @@ import numpy as np
 
 from ...._common.errors import InputError
 from .decode import Decoder, open_for_reading
-from .frame import Footage, Frame, Span
+from .frame import Footage, TimedFrame, TimeSpan
 
 log = logging.getLogger("voxwarp")
 
@@ -38,7 +38,7 @@ class Live(Footage):
     def __init__(self, name: str) -> None:
         self.name = name
         self._changed = threading.Condition()
-        self._slot: Frame | None = None
+        self._slot: TimedFrame | None = None
         self._stopped = False
         self._error: BaseException | None = None
 
@@ -48,7 +48,7 @@ class Live(Footage):
             self._stopped = True
             self._changed.notify_all()
 
-    def frames(self, span: Span) -> Generator[Frame]:
+    def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         reader = threading.Thread(target=self._fill, args=(span,), name="live", daemon=True)
         reader.start()
         try:
@@ -60,10 +60,10 @@ class Live(Footage):
         if self._error:
             raise self._error
 
-    def _capture(self) -> Generator[Frame]:
+    def _capture(self) -> Generator[TimedFrame]:
         raise NotImplementedError
 
-    def _take(self) -> Frame | None:
+    def _take(self) -> TimedFrame | None:
         with self._changed:
             while not (self.until and self.until.is_set()):
                 if self._slot or self._stopped:
@@ -73,7 +73,7 @@ class Live(Footage):
                 self._changed.wait(_POLL_SECONDS)
             return None
 
-    def _fill(self, span: Span) -> None:
+    def _fill(self, span: TimeSpan) -> None:
         zero = None
         try:
             with contextlib.closing(self._capture()) as frames:
@@ -88,7 +88,7 @@ class Live(Footage):
         finally:
             self.stop()
 
-    def _put(self, frame: Frame, due: float) -> None:
+    def _put(self, frame: TimedFrame, due: float) -> None:
         with self._changed:
             if self.patience is not None:
                 wait = due + self.patience - time.monotonic()
@@ -111,7 +111,7 @@ class Pipe(Live):
         super().__init__(str(path) if path else "standard input")
         self._path = path
 
-    def _capture(self) -> Generator[Frame]:
+    def _capture(self) -> Generator[TimedFrame]:
         if self._path is None and sys.stdin.isatty():
             raise InputError("standard input is a terminal; pipe a video into it")
         # Unbuffered, so that a read returns what has arrived and holds no lock at exit.
@@ -130,7 +130,9 @@ class Pipe(Live):
                         origin = stamp
                         if container.streams.audio:
                             log.warning("%s: the sound of a pipe is not carried over", self.name)
-                    yield Frame(decoder.image(picture), stamp - origin, decoder.duration(picture))
+                    yield TimedFrame(
+                        decoder.image(picture), stamp - origin, decoder.duration(picture)
+                    )
                 if origin is None:
                     raise self._unreadable()
 
@@ -149,7 +151,7 @@ class Camera(Live):
         super().__init__(name)
         self._device = device
 
-    def _capture(self) -> Generator[Frame]:
+    def _capture(self) -> Generator[TimedFrame]:
         level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         camera = cv2.VideoCapture(self._device)
         cv2.utils.logging.setLogLevel(level)
@@ -160,7 +162,7 @@ class Camera(Live):
             zero, ticks = time.monotonic(), 0
             while working:
                 rgb = cv2.cvtColor(np.asarray(image), cv2.COLOR_BGR2RGB)
-                yield Frame(np.asarray(rgb, np.uint8), ticks * self.tick, 33 * self.tick)
+                yield TimedFrame(np.asarray(rgb, np.uint8), ticks * self.tick, 33 * self.tick)
                 working, image = camera.read()
                 ticks = max(round((time.monotonic() - zero) / self.tick), ticks + 1)
             self.cut_short_at = ticks * self.tick

@@ -18,7 +18,8 @@ import av
 
 from ...._common.errors import OutputError, UsageError
 from ...._common.files import atomic_path
-from .frame import Frame, flatten
+from ..images import flatten
+from .frame import TimedFrame
 from .gif import GifWriter
 from .picture import WRITTEN, is_ours, write_picture
 from .video import CONTAINERS, Track, VideoWriter
@@ -31,7 +32,7 @@ _FRAME_NAME = re.compile(r"\d{6,}\.png")
 
 
 class Writer(Protocol):
-    def write(self, frame: Frame) -> None: ...
+    def write(self, frame: TimedFrame) -> None: ...
 
     def finish(self) -> None: ...
 
@@ -40,7 +41,7 @@ class Writer(Protocol):
         ...
 
 
-class Output:
+class Destination:
     """A destination that has been checked, before any time is spent on rendering."""
 
     def __init__(self, name: str | os.PathLike[str], *, still: bool, inputs: Iterable[str]) -> None:
@@ -78,7 +79,7 @@ class Output:
             with self._writing():
                 self.path = self.path.replace(named)
 
-    def write(self, frames: Iterable[Frame], track: Track) -> None:
+    def write(self, frames: Iterable[TimedFrame], track: Track) -> None:
         with contextlib.ExitStack() as stack:
             writer = None
             for frame in frames:
@@ -97,7 +98,7 @@ class Output:
                 with self._writing():
                     writer.finish()
 
-    def _open(self, first: Frame, track: Track, stack: contextlib.ExitStack) -> Writer:
+    def _open(self, first: TimedFrame, track: Track, stack: contextlib.ExitStack) -> Writer:
         writer: Writer
         if self._kind == _STREAM:
             writer = VideoWriter(None, first, track)
@@ -144,7 +145,7 @@ class _PictureWriter:
     def __init__(self, path: Path, *, numbered: bool) -> None:
         self._path, self._numbered, self._numbers = path, numbered, itertools.count()
 
-    def write(self, frame: Frame) -> None:
+    def write(self, frame: TimedFrame) -> None:
         path = self._path / f"{next(self._numbers):06d}.png" if self._numbered else self._path
         write_picture(frame.image, path, fast=self._numbered)
 

@@ -16,8 +16,8 @@ from PIL import ExifTags, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedI
 from PIL import Image as Pillow
 
 from ...._common.errors import InputError, VoxwarpError
-from ..engine import Image
-from .frame import SYNTHETIC, Footage, Frame, Span, Still, check_size, too_large
+from ..images import Image
+from .frame import SYNTHETIC, Footage, Still, TimedFrame, TimeSpan, check_size, too_large
 
 log = logging.getLogger("voxwarp")
 
@@ -47,11 +47,11 @@ def open_picture(path: Path, head: bytes) -> Footage | None:
         with picture:
             check_size(*picture.size, str(path))
             if picture.format in _ANIMATED and getattr(picture, "is_animated", False):
-                return Animation(path, picture)
+                return AnimatedPicture(path, picture)
             return Still(_pixels(picture, path), str(path))
 
 
-class Animation(Footage):
+class AnimatedPicture(Footage):
     """An animated GIF, PNG or WebP."""
 
     tick = Fraction(1, 1000)
@@ -61,7 +61,7 @@ class Animation(Footage):
         picture.load()
         self.rate = 1 / _delay(picture)
 
-    def frames(self, span: Span) -> Generator[Frame]:
+    def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         time = Fraction(0)
         try:
             with _reading(self._path), _open(self._path) as picture:
@@ -71,7 +71,7 @@ class Animation(Footage):
                     if span.is_after(time, duration):
                         return
                     if not span.is_before(time, duration):
-                        yield Frame(_pixels(page, self._path), time, duration)
+                        yield TimedFrame(_pixels(page, self._path), time, duration)
                     time += duration
         except InputError:
             if not time:

@@ -12,7 +12,8 @@ from typing import Any
 import av
 import av.filter
 
-from .clip import open_container
+from .decode import drain
+from .video_file import open_container
 
 log = logging.getLogger("voxwarp")
 
@@ -86,12 +87,12 @@ class Sound:
                 graph = self._resampler(frame, layout, written)
             assert graph is not None
             graph.push(frame)
-            for run in _drain(graph):
+            for run in drain(graph):
                 written = run.pts + run.samples
                 yield run
         if graph is not None:
             graph.push(None)
-            yield from _drain(graph)
+            yield from drain(graph)
 
     def _decoded(self, source: Any) -> Iterator[Any]:
         """Frames whose time stamps count samples from the start."""
@@ -124,9 +125,3 @@ class Sound:
             graph.add("abuffersink"),
         ).configure()
         return graph
-
-
-def _drain(graph: Any) -> Iterator[Any]:
-    with contextlib.suppress(av.BlockingIOError, av.EOFError):
-        while True:
-            yield graph.pull()

@@ -14,7 +14,7 @@ import numpy as np
 from av.video.reformatter import Colorspace, VideoReformatter
 
 from .decode import EXACT
-from .frame import SYNTHETIC, Colour, Frame, Timeline
+from .frame import SYNTHETIC, Colour, TimedFrame, Timeline
 from .sound import Sound
 
 log = logging.getLogger("voxwarp")
@@ -45,7 +45,7 @@ class Track:
 class VideoWriter:
     """Writes to `path`, or as a Matroska stream to standard output if that is None."""
 
-    def __init__(self, path: Path | None, first: Frame, track: Track) -> None:
+    def __init__(self, path: Path | None, first: TimedFrame, track: Track) -> None:
         kind = CONTAINERS[path.suffix.lower()] if path else "matroska"
         settings = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
         if path is None:
@@ -80,7 +80,7 @@ class VideoWriter:
             start = track.sound.origin + first.time
             self._sound = Sound(track.sound.sound, start, self._container, encoder)
 
-    def write(self, frame: Frame) -> None:
+    def write(self, frame: TimedFrame) -> None:
         image = frame.image
         rows, columns = self._stream.height - image.shape[0], self._stream.width - image.shape[1]
         if rows or columns:

@@ -3,8 +3,8 @@
 Pictures are (height, width, 3) uint8 RGB. Pixel centres lie at whole coordinates.
 """
 
-from .face import Box, Face
+from .face import Face
 from .finder import FaceFinder
 from .tracker import FaceTracker
 
-__all__ = ["Box", "Face", "FaceFinder", "FaceTracker"]
+__all__ = ["Face", "FaceFinder", "FaceTracker"]

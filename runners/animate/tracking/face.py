@@ -8,18 +8,22 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, in pixels."""
-
-Image = NDArray[np.uint8]
+from ..geometry import Box, Framing, Square, rotation_angles
+from .window import MESH_FRAMING
 
 # Pairs are in the picture's order: left, then right.
 EYE_CORNERS = ((33, 133), (362, 263))
 LID_MIDDLES = ((159, 145), (386, 374))
-IRIS_CENTRES = (468, 473)
-MOUTH_CORNERS = (78, 308)
 LIP_MIDDLES = (13, 14)
-FOREHEAD, NOSE_BASE, CHIN = 10, 2, 152
+FOREHEAD, NOSE_BASE = 10, 2
+
+# A crop is placed as LivePortrait's program places it, by the jaw and the brows. The forehead's
+# points would make it too large and too high.
+_JAW = [127, 234, 93, 132, 58, 172, 136, 150, 149, 176, 148, 152]
+_JAW += [377, 400, 378, 379, 365, 397, 288, 361, 323, 454, 356]
+_BROWS_AND_NOSE = [70, 63, 105, 66, 107, 336, 296, 334, 293, 300, 1, 4]
+_EYES = [33, 133, 159, 145, 362, 263, 386, 374]
+_MOUTH = [61, 291]
 
 # Points that mirror each other across the face and that no expression moves much.
 _LEFT = [33, 133, 234, 127, 162, 21, 54]
@@ -49,6 +53,18 @@ class Face:
         """The longer side of the box, in pixels."""
         left, top, right, bottom = self.box
         return max(right - left, bottom - top)
+
+    @cached_property
+    def window(self) -> Square:
+        """Where the mesh network sees this face best."""
+        dx, dy = self.points[EYE_CORNERS[1][1], :2] - self.points[EYE_CORNERS[0][0], :2]
+        return Square.around_box(self.box, MESH_FRAMING, float(np.arctan2(dy, dx)))
+
+    def square(self, framing: Framing) -> Square:
+        """The crop around this face."""
+        points = self.points[:, :2]
+        outline = points[_JAW + _BROWS_AND_NOSE]
+        return Square.around_points(outline, points[_EYES], points[_MOUTH], framing)
 
     @cached_property
     def rotation(self) -> NDArray[np.float64]:
@@ -83,26 +99,6 @@ class Face:
 
     def _distance(self, first: int, second: int) -> float:
         return float(np.hypot(*(self.points[first, :2] - self.points[second, :2])))
-
-
-def rotation_matrix(angles: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Pitch, then yaw, then roll, in degrees.
-
-    Positive pitch looks down, positive yaw turns the nose to the picture's left, and positive
-    roll is clockwise on the screen.
-    """
-    (cp, cy, cr), (sp, sy, sr) = np.cos(np.radians(angles)), np.sin(np.radians(angles))
-    pitch = np.array([[1, 0, 0], [0, cp, -sp], [0, sp, cp]])
-    yaw = np.array([[cy, 0, sy], [0, 1, 0], [-sy, 0, cy]])
-    roll = np.array([[cr, -sr, 0], [sr, cr, 0], [0, 0, 1]])
-    return roll @ yaw @ pitch
-
-
-def rotation_angles(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The inverse of `rotation_matrix`."""
-    pitch = np.arctan2(matrix[2, 1], matrix[2, 2])
-    yaw = np.arctan2(-matrix[2, 0], np.hypot(matrix[0, 0], matrix[1, 0]))
-    return np.degrees([pitch, yaw, np.arctan2(matrix[1, 0], matrix[0, 0])])
 
 
 def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:

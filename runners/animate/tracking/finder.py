@@ -15,8 +15,10 @@ from ....configs import load_config
 from ....models import face_tracker
 from ....models.store import fetch
 from ....ops import Session
-from .face import Box, Face, Image
-from .window import MARGIN, SIDE, Window
+from ..geometry import Box, Square
+from ..images import Image
+from .face import Face
+from .window import MESH_FRAMING, SIDE, to_picture, window_planes
 
 _PERSON_SIDE = 256
 _CELLS = 48
@@ -66,38 +68,40 @@ class FaceFinder:
         faces = self._find_in(image, views(image)) or self._find_in(image, _tiles(image, 5))
         return sorted(faces, key=lambda face: -face.size)
 
-    def _find_in(self, image: Image, places: Iterable[Window]) -> list[Face]:
+    def _find_in(self, image: Image, places: Iterable[Square]) -> list[Face]:
         faces: list[Face] = []
         for view in places:
             for window in self.detect(image, view):
-                if any(same_face(window, Window.around(face)) for face in faces):
+                if any(same_face(window, face.window) for face in faces):
                     continue
                 face = self.confirm(image, window)
-                if face and not any(same_face(*map(Window.around, (face, f))) for f in faces):
+                if face and not any(same_face(face.window, f.window) for f in faces):
                     faces.append(face)
         return faces
 
     def fit(self, image: Image, box: Box) -> Face | None:
         """The face in a box that was given by hand, if the networks can see one there."""
-        window = Window.around_box(box)
+        window = Square.around_box(box, MESH_FRAMING)
         left, top, right, bottom = box
-        found = self.detect(image, Window(window.x, window.y, 1.5 * window.side))
+        found = self.detect(image, Square(window.x, window.y, 1.5 * window.side))
         inside = [w for w in found if left <= w.x <= right and top <= w.y <= bottom]
         for candidate in [*sorted(inside, key=window.distance), window]:
             if face := self.settle(image, candidate):
                 return face
         return None
 
-    def detect(self, image: Image, view: Window) -> list[Window]:
+    def detect(self, image: Image, view: Square) -> list[Square]:
         """Mesh windows around what the detector takes for faces in `view`, the surest first."""
-        result = self._detector.run({"image": view.crop(image, cv2.BORDER_CONSTANT) * 2 - 1})
+        result = self._detector.run(
+            {"image": window_planes(image, view, cv2.BORDER_CONSTANT) * 2 - 1}
+        )
         logits = result["logits"].ravel()
         kept = np.flatnonzero(logits > 0)
         kept = kept[np.argsort(-logits[kept])]
         scores = 1 / (1 + np.exp(-logits[kept]))
         rows = result["boxes"][0, kept].reshape(-1, 8, 2)
         sizes = rows[:, 1].max(axis=1)
-        places = view.to_picture(rows[:, [0, 2, 3]] + _ANCHORS[kept, None])
+        places = to_picture(rows[:, [0, 2, 3]] + _ANCHORS[kept, None], view)
         sizes = np.maximum(sizes * (view.side / SIDE), 1)
 
         windows = []
@@ -106,55 +110,55 @@ class FaceFinder:
             best = int(free.argmax())
             near = free & (np.hypot(*(places[:, 0] - places[best, 0]).T) < sizes[best] / 2)
             centre, left_eye, right_eye = np.average(places[near], axis=0, weights=scores[near])
-            side = MARGIN * np.average(sizes[near], weights=scores[near])
+            side = MESH_FRAMING.scale * np.average(sizes[near], weights=scores[near])
             angle = np.arctan2(*(right_eye - left_eye)[::-1])
-            windows.append(Window(float(centre[0]), float(centre[1]), float(side), float(angle)))
+            windows.append(Square(float(centre[0]), float(centre[1]), float(side), float(angle)))
             free &= ~near
         return windows
 
-    def landmarks(self, image: Image, window: Window, doubt: float = 0) -> Face | None:
+    def landmarks(self, image: Image, window: Square, doubt: float = 0) -> Face | None:
         """One run of the mesh network. `doubt` is the presence logit that a face must exceed."""
-        result = self._mesh.run({"image": window.crop(image, cv2.BORDER_REPLICATE)})
+        result = self._mesh.run({"image": window_planes(image, window, cv2.BORDER_REPLICATE)})
         points = result["points"]
         if not (result["presence"][0] > doubt and np.isfinite(points).all()):
             return None
         depth = points[:, 2] * np.float32(window.side / SIDE)
-        return Face(np.column_stack([window.to_picture(points[:, :2]), depth]))
+        return Face(np.column_stack([to_picture(points[:, :2], window), depth]))
 
-    def settle(self, image: Image, window: Window) -> Face | None:
+    def settle(self, image: Image, window: Square) -> Face | None:
         """Runs the mesh network from a rough window until the window fits the face."""
         face = self.landmarks(image, window)
         for _ in range(2):
-            face = face and self.landmarks(image, Window.around(face))
+            face = face and self.landmarks(image, face.window)
         return face
 
-    def confirm(self, image: Image, window: Window) -> Face | None:
+    def confirm(self, image: Image, window: Square) -> Face | None:
         """`settle`, for a window that may well show something that only resembles a face."""
         if (face := self.settle(image, window)) is None:
             return None
-        window = Window.around(face)
+        window = face.window
         if self.landmarks(image, window, _CERTAIN):
             return face
-        again = self.detect(image, Window(window.x, window.y, 2.5 * window.side, window.angle))
+        again = self.detect(image, Square(window.x, window.y, 2.5 * window.side, window.angle))
         seen = any(same_face(window, other) for other in again)
         return face if seen and self.landmarks(image, window, _LIKELY) else None
 
 
-def same_face(first: Window, second: Window) -> bool:
+def same_face(first: Square, second: Square) -> bool:
     apart = np.hypot(first.x - second.x, first.y - second.y)
     return bool(apart < _SAME_FACE * max(first.side, second.side))
 
 
-def views(image: Image) -> Iterator[Window]:
+def views(image: Image) -> Iterator[Square]:
     """Where to look: the whole, a wider view for close-ups, then parts for small faces."""
     height, width = image.shape[:2]
     longest = max(height, width)
-    yield Window((width - 1) / 2, (height - 1) / 2, longest)
-    yield Window((width - 1) / 2, (height - 1) / 2, 2 * longest)
+    yield Square((width - 1) / 2, (height - 1) / 2, longest)
+    yield Square((width - 1) / 2, (height - 1) / 2, 2 * longest)
     yield from _tiles(image, 2.5)
 
 
-def _tiles(image: Image, zoom: float) -> Iterator[Window]:
+def _tiles(image: Image, zoom: float) -> Iterator[Square]:
     height, width = image.shape[:2]
     side = max(height, width) / zoom
     if side < SIDE:
@@ -165,4 +169,4 @@ def _tiles(image: Image, zoom: float) -> Iterator[Window]:
         else [length / 2]
         for length in (width, height)
     )
-    yield from (Window(float(x), float(y), side) for y in rows for x in columns)
+    yield from (Square(float(x), float(y), side) for y in rows for x in columns)

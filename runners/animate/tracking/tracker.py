@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from .face import Box, Face, Image
+from ..geometry import Square
+from ..images import Image
+from .face import Face
 from .finder import FaceFinder, same_face, views
-from .window import Window
 
 _THUMBNAIL = 24
 _CUT_LEVELS = 22.0
@@ -30,13 +31,12 @@ class FaceTracker:
     a cut: earlier frames say nothing of that one, so smoothing should begin anew.
     """
 
-    def __init__(self, finder: FaceFinder, start: Face | Box | None = None) -> None:
+    def __init__(self, finder: FaceFinder, start: Face | None = None) -> None:
         self.restarted = False
         self._finder = finder
-        self._box = None if isinstance(start, Face) else start
-        self._window = Window.around(start) if isinstance(start, Face) else None
+        self._window = start.window if start else None
         self._locked = False
-        self._others: list[Window] = []
+        self._others: list[Square] = []
         self._frames = 0
         self._thumbnail: NDArray[np.float32] | None = None
         self._usual_change = 0.0
@@ -51,21 +51,21 @@ class FaceTracker:
             face = self._search(frame)
             self.restarted = self._locked = face is not None
             if face:
-                self._window = Window.around(face)
+                self._window = face.window
         if face and (self.restarted or self._frames % _SURVEY_FRAMES == 0):
             found = self._finder.detect(frame, next(views(frame)))
-            self._others = [w for w in found if not same_face(w, Window.around(face))]
+            self._others = [w for w in found if not same_face(w, face.window)]
         return face
 
     def _follow(self, frame: Image) -> Face | None:
         assert self._window is not None
         face = self._finder.landmarks(frame, self._window)
-        if face and self._window.distance(Window.around(face)) > _REFIT:
-            self._window = Window.around(face)
+        if face and self._window.distance(face.window) > _REFIT:
+            self._window = face.window
             face = self._finder.landmarks(frame, self._window)
         if face is None:
             return None
-        fitted = Window.around(face)
+        fitted = face.window
         if any(other.distance(fitted) < _REFIT for other in self._others):
             return None
         distance = self._window.distance(fitted)
@@ -75,15 +75,13 @@ class FaceTracker:
 
     def _search(self, frame: Image) -> Face | None:
         last = self._window
-        if last is None and self._box is not None:
-            return self._finder.fit(frame, self._box)
         # The whole frame every time, and the other views in turn, to keep absent frames cheap.
         whole, *parts = views(frame)
         if last is None and self._frames == 1:
             return next(iter(self._finder.find(frame)), None)
         looks = [whole, parts[self._frames % len(parts)]]
         if last is not None:
-            looks.insert(0, Window(last.x, last.y, 2 * last.side))
+            looks.insert(0, Square(last.x, last.y, 2 * last.side))
         found = [window for view in looks for window in self._finder.detect(frame, view)]
         self._others = [
             min((w for w in found if same_face(w, other)), key=other.distance, default=other)
@@ -114,7 +112,7 @@ class FaceTracker:
         return True
 
 
-def _around(changes: NDArray[np.float32], window: Window, scale: NDArray[np.float64]) -> float:
+def _around(changes: NDArray[np.float32], window: Square, scale: NDArray[np.float64]) -> float:
     centre, reach = np.array([window.y, window.x]), window.side / 3
     top, left = np.clip((centre - reach) * scale, 0, _THUMBNAIL - 1).astype(int)
     bottom, right = np.clip((centre + reach) * scale, 0, _THUMBNAIL - 1).astype(int)

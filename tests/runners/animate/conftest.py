@@ -6,7 +6,7 @@ from tests.liveportrait.toys import write_toys
 from voxwarp._common.progress import Monitor
 from voxwarp.models import liveportrait
 from voxwarp.runners import Animator
-from voxwarp.runners.animate.mesh import backdrop
+from voxwarp.runners.animate.engines.mesh import backdrop
 
 from . import clips
 
@@ -52,7 +52,7 @@ def animators():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backdrop, "split", remembered(backdrop.split))
         for animator in animators.values():
-            finder = animator._backend.finder(True, Monitor())
+            finder = animator._loader.finder(True, Monitor())
             finder.find = remembered(finder.find)
         yield animators
 

@@ -7,7 +7,7 @@ import pytest
 
 from voxwarp._common.errors import UsageError
 from voxwarp.runners import Animator
-from voxwarp.runners.animate import backend
+from voxwarp.runners.animate.engines import loader
 
 from . import clips
 
@@ -109,6 +109,6 @@ def test_what_the_mesh_engine_cant_honour_is_named(mesh, portrait, turning):
     [("cpu", None, "mesh"), ("cpu", ".", "liveportrait"), ("cuda:0", None, "liveportrait")],
 )
 def test_the_automatic_choice(monkeypatch, device, weights, engine):
-    monkeypatch.setattr(backend, "resolve", lambda _: device)
+    monkeypatch.setattr(loader, "resolve", lambda _: device)
     animator = Animator(weights=weights)
     assert (animator.engine, animator.device) == (engine, device)

@@ -1,6 +1,5 @@
 """The command, on real portraits and clips."""
 
-import dataclasses
 import inspect
 import json
 
@@ -9,7 +8,6 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.runners.animate import clips
-from voxwarp.runners.animate.options import Options
 from voxwarp.runners.animate.tracking import FaceFinder
 from voxwarp.runners.cli import animate_main
 from voxwarp.runners.cli.animate import animate
@@ -79,12 +77,6 @@ def test_a_failure_is_one_line_and_writes_nothing(run, tmp_path, line, code, mes
     assert (returned, out, err.count("\n")) == (code, "", 1)
     assert message in err
     assert not list(tmp_path.iterdir())
-
-
-def test_the_command_has_the_apis_defaults():
-    flags = inspect.signature(animate).parameters
-    for field in dataclasses.fields(Options):
-        assert flags[field.name].default == (None if field.name == "start" else field.default)
 
 
 def test_the_manual_names_every_option():

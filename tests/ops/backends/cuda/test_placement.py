@@ -13,7 +13,7 @@ from tests.runners.segment.parity import seeded
 from voxwarp._common.progress import Monitor
 from voxwarp.models.unets import sampler_graph
 from voxwarp.runners import Segmenter
-from voxwarp.runners.animate.liveportrait.networks import DRAWING
+from voxwarp.runners.animate.engines.liveportrait.networks import DRAWING
 
 # cuDNN's and cuBLAS's own work, and descriptors, which are host memory.
 HARMLESS = ("cudnn", "cublas", "cudaGetLastError")

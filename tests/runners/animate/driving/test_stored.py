@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from voxwarp._common.progress import Monitor
-from voxwarp.runners.animate.motion_file import MotionFile
+from voxwarp.runners.animate.driving.motion_file import MotionFile
 from voxwarp.runners.animate.options import Options
 
 from .. import clips
@@ -26,8 +26,8 @@ def stored(animator):
 
 
 def test_every_value_is_read(animator, stored):
-    frames = list(MotionFile(stored).read(animator._backend.engine(Options(), Monitor())))
-    faces = [frame.readings[0] for frame in frames]
+    frames = list(MotionFile(stored).read(animator._loader.engine(Options(), Monitor())))
+    faces = [frame.faces[0] for frame in frames]
     assert [frame.time for frame in frames] == TIMES
     assert [face and (face.restarted, face.shot) for face in faces] == [
         *[(True, 0), (False, 0), (False, 0), None, (True, 0), (True, 1)]

@@ -14,7 +14,7 @@ from PIL import Image, ImageCms
 from tests.liveportrait.seeded import seeded_image
 from tests.models.server import Server
 from voxwarp._common.errors import InputError
-from voxwarp.runners.animate.media.frame import Span
+from voxwarp.runners.animate.media.frame import TimeSpan
 from voxwarp.runners.animate.media.inputs import open_footage
 
 from .. import clips
@@ -24,7 +24,7 @@ GREY = RGB[..., [1, 1, 1]]
 
 
 def frames(path, exact=True):
-    return list(open_footage(path, "source", Fraction(25), exact=exact).frames(Span()))
+    return list(open_footage(path, "source", Fraction(25), exact=exact).frames(TimeSpan()))
 
 
 def image(path):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from voxwarp.runners.animate.tracking.face import rotation_angles, rotation_matrix
+from voxwarp.runners.animate.geometry import rotation_angles, rotation_matrix
 
 from .. import clips
 

@@ -58,11 +58,6 @@ def test_a_bystander_does_not_take_over(finder, scene):
     assert follow(tracker, [both, both, other, other, both])[0] == [70, 70, None, None, 70]
 
 
-def test_a_box_picks_the_face(finder, scene):
-    tracker = FaceTracker(finder, (20, 30, 120, 150))
-    assert follow(tracker, [scene((300, 200)), scene((0, 140), (300, 200))])[0] == [None, 70]
-
-
 def test_the_frame_size_may_change(finder, scene):
     frames = [scene((400, 200)), scene((0, 200))[:, :300]]
     assert follow(FaceTracker(finder), frames)[0] == [500, 100]

@@ -1,0 +1,240 @@
+"""Our own motion files: a zip of plain arrays, written and read a chunk at a time.
+
+voxwarp-motion.json   version, engine, frames, still, rate, tick, end, arrays
+000000/ticks.npy      (n, 2) int64: each frame's time and duration, in ticks
+000000/state.npy      (n, faces) uint8: absent, tracked, restarted, first of a new shot
+000000/NAME.npy       (n, faces, ...) for each name in `arrays`
+000001/...            the next 256 frames
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Generator, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from ...._common.errors import InputError, OutputError, VoxwarpError
+from ...._common.files import atomic_path
+from ..engines.protocol import Engine
+from ..engines.registry import all_engines, engine_class
+from ..media.frame import Timeline, TimeSpan
+from ..media.inputs import Input, first_bytes
+from .driver import DrivingFace, DrivingFrame
+from .recording import ForeignRecording, Recording
+
+VERSION = 1
+_HEADER = "voxwarp-motion.json"
+_CHUNK = 256
+_MOST_FACES = 64
+_ABSENT, _TRACKED, _RESTARTED, _NEW_SHOT = range(4)
+
+
+class MotionWriter:
+    def __init__(
+        self, archive: zipfile.ZipFile, name: Path, engine: Engine, clock: Timeline
+    ) -> None:
+        self._archive, self._name, self._engine, self._clock = archive, name, engine, clock
+        self._driving_frames: list[DrivingFrame] = []
+        self._shots: dict[int, int] = {}
+        self._arrays: list[str] = []
+        self._frames, self._zero, self._end = 0, Fraction(0), Fraction(0)
+
+    def add(self, driving_frame: DrivingFrame) -> None:
+        if not self._frames and not self._driving_frames:
+            self._zero = driving_frame.time
+        self._driving_frames.append(
+            DrivingFrame(
+                driving_frame.time - self._zero, driving_frame.duration, driving_frame.faces
+            )
+        )
+        self._end = driving_frame.time - self._zero + driving_frame.duration
+        if len(self._driving_frames) == _CHUNK:
+            try:
+                self._flush()
+            except OSError as error:
+                raise OutputError(f"{self._name}: can't be written: {error.strerror}") from error
+
+    def finish(self) -> None:
+        self._flush()
+        header = {
+            "version": VERSION,
+            "engine": self._engine.name,
+            "frames": self._frames,
+            "still": self._clock.still,
+            "rate": self._clock.rate.as_integer_ratio(),
+            "tick": self._clock.tick.as_integer_ratio(),
+            "end": round(self._end / self._clock.tick),
+            "arrays": self._arrays,
+        }
+        self._archive.writestr(_HEADER, json.dumps(header))
+
+    def _flush(self) -> None:
+        driving_frames, self._driving_frames = self._driving_frames, []
+        if not driving_frames:
+            return
+        tick, faces = (
+            self._clock.tick,
+            max(1, *(len(driving_frame.faces) for driving_frame in driving_frames)),
+        )
+        ticks = [
+            (round(driving_frame.time / tick), max(round(driving_frame.duration / tick), 1))
+            for driving_frame in driving_frames
+        ]
+        state = np.zeros((len(driving_frames), faces), np.uint8)
+        arrays: dict[str, NDArray[Any]] = {}
+        for row, driving_frame in enumerate(driving_frames):
+            for face, driving_face in enumerate(driving_frame.faces):
+                if driving_face is None:
+                    continue
+                new_shot = self._shots.get(face, driving_face.shot) != driving_face.shot
+                self._shots[face] = driving_face.shot
+                state[row, face] = _NEW_SHOT if new_shot else _TRACKED + driving_face.restarted
+                for name, value in driving_face.motion.items():
+                    kind, shape = self._engine.layout[name]
+                    if name not in arrays:
+                        arrays[name] = np.zeros((*state.shape, *shape), kind)
+                    arrays[name][row, face] = value
+        self._arrays = list(arrays) or self._arrays
+        arrays |= {"ticks": np.array(ticks, np.int64), "state": state}
+        for name, array in arrays.items():
+            with self._archive.open(f"{self._frames // _CHUNK:06d}/{name}.npy", "w") as member:
+                npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+        self._frames += len(driving_frames)
+
+
+@contextlib.contextmanager
+def saving_motion(path: Path, engine: Engine, clock: Timeline) -> Iterator[MotionWriter]:
+    with atomic_path(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        writer = MotionWriter(archive, path, engine, clock)
+        yield writer
+        writer.finish()
+
+
+class MotionFile(Recording):
+    def __init__(self, path: Path) -> None:
+        self._path, self.name = path, str(path)
+        with self._opened() as archive:
+            if _HEADER not in archive.namelist():
+                raise InputError(f"{path}: is a zip archive, but not a motion file")
+            with archive.open(_HEADER) as member:
+                header = json.loads(member.read(1 << 16))
+            version = _whole(header["version"], 1)
+            if version > VERSION:
+                raise InputError(
+                    f"{path}: is in format {version}, and this voxwarp reads up to {VERSION}; "
+                    "upgrade voxwarp"
+                )
+            self.engine = engine_class(header["engine"]).name
+            self.arrays = frozenset(header["arrays"])
+            self._frames, self.still = _whole(header["frames"], 1), header["still"] is True
+            self.rate, self.tick = (
+                _ratio(header["rate"], 0.01, 1000),
+                _ratio(header["tick"], 0, 100),
+            )
+            self.length = _whole(header["end"], 1, 2**48) * self.tick
+            if self.still and self._frames > 1:
+                raise ValueError("a still has one frame")
+
+    def count(self, span: TimeSpan) -> int | None:
+        return self._frames if span == TimeSpan() else super().count(span)
+
+    def read(self, engine: Engine) -> Generator[DrivingFrame]:
+        shots = [0] * _MOST_FACES
+        last = -1
+        with self._opened() as archive:
+            for first in range(0, self._frames, _CHUNK):
+                ticks, state, arrays = self._chunk(archive, first, engine)
+                for row, (time, duration) in enumerate(ticks.tolist()):
+                    if not last < time < 2**48 or not 0 < duration * self.tick < 3600:
+                        raise ValueError("its times are out of order")
+                    last = time
+                    faces: list[DrivingFace | None] = []
+                    for face, code in enumerate(state[row].tolist()):
+                        shots[face] += code == _NEW_SHOT
+                        motion = {name: array[row, face] for name, array in arrays.items()}
+                        driving_face = DrivingFace(motion, code > _TRACKED, shots[face])
+                        faces.append(None if code == _ABSENT else driving_face)
+                    yield DrivingFrame(time * self.tick, duration * self.tick, faces)
+
+    def _chunk(
+        self, archive: zipfile.ZipFile, first: int, engine: Engine
+    ) -> tuple[NDArray[Any], NDArray[Any], dict[str, NDArray[Any]]]:
+        folder, rows = f"{first // _CHUNK:06d}", min(self._frames - first, _CHUNK)
+        ticks = _array(archive, f"{folder}/ticks.npy", "int64", (rows, 2))
+        state = _array(archive, f"{folder}/state.npy", "uint8", (rows, None))
+        if state.max() > _NEW_SHOT:
+            raise ValueError("a face has an unknown state")
+        arrays = {
+            name: _array(archive, f"{folder}/{name}.npy", kind, (*state.shape, *shape))
+            for name, (kind, shape) in engine.layout.items()
+            if name in self.arrays and state.any()
+        }
+        return ticks, state, arrays
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            with zipfile.ZipFile(self._path) as archive:
+                yield archive
+        except VoxwarpError:
+            raise
+        except Exception as error:  # damage can surface as nearly any built-in exception
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+            raise InputError(f"{self.name}: the motion file is damaged: {cause}") from error
+
+
+def _array(
+    archive: zipfile.ZipFile, name: str, kind: str, wanted: tuple[int | None, ...]
+) -> NDArray[Any]:
+    """The header is checked before any data is read. None in `wanted` is a count of faces."""
+    if name not in archive.NameToInfo:
+        raise KeyError(name)
+    with archive.open(name) as member:
+        if npy.read_magic(member) != (1, 0):
+            raise ValueError(f"{name} is in an unknown form")
+        shape, fortran, dtype = npy.read_array_header_1_0(member)
+        fits = len(shape) == len(wanted) and all(
+            0 < size <= _MOST_FACES if want is None else size == want
+            for size, want in zip(shape, wanted, strict=False)
+        )
+        if not fits or fortran or dtype.newbyteorder("=") != np.dtype(kind):
+            raise ValueError(f"{name} is {dtype} of shape {shape}")
+        data = member.read(math.prod(shape) * dtype.itemsize + 1)  # to the end, for the checksum
+        return np.frombuffer(data, dtype).reshape(shape).astype(kind)
+
+
+def _whole(value: object, low: int, high: int = 2**31 - 1) -> int:
+    if type(value) is not int or not low <= value <= high:
+        raise ValueError(f"{value!r:.40} is not a whole number from {low} to {high}")
+    return value
+
+
+def _ratio(pair: Any, low: float, high: float) -> Fraction:
+    numerator, denominator = pair
+    value = Fraction(_whole(numerator, 1), _whole(denominator, 1))
+    if not low <= value <= high:
+        raise ValueError(f"its frame rate or time base, {value}, is out of range")
+    return value
+
+
+def open_recording(given: Input) -> Recording | None:
+    """The motion that `given` holds, or None if it is not a file of motion."""
+    head = first_bytes(given)
+    if not head or not isinstance(given, str | os.PathLike):
+        return None
+    if head.startswith(b"PK\3\4"):
+        return MotionFile(Path(given))
+    for engine in all_engines():
+        if found := engine.read_foreign(Path(given), head):
+            return ForeignRecording(str(Path(given)), engine.name, found)
+    return None

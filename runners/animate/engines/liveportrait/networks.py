@@ -1,0 +1,151 @@
+"""LivePortrait's networks as functions, each run by a `Session`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ....._common.errors import ModelError
+from ....._common.progress import Monitor
+from .....models import liveportrait
+from .....ops.arrays import placement
+from .....ops.session import ManagedSession
+from ...geometry import Framing, Square, cut, is_whole, resize
+from ...images import Image, flatten
+from ..protocol import EngineSettings, Motion, View
+from .keypoints import Floats, from_heads, openness
+
+LANDMARKS = "landmarks"
+DRAWING = ("motion", "appearance", "warping_source", "warping_frame", "generator_folded")
+
+_SMALL = ("stitching", "eyes", "lips")
+_INPUT_PIXELS, _LANDMARK_PIXELS = 256, 224
+_LANDMARK_FRAMING = Framing(1.5, 0.0, -0.1)
+_LANDMARK_EYES, _LANDMARK_MOUTH = [0, 6, 12, 18, 24, 30, 36, 42], [48, 66]
+
+
+class Networks:
+    """Threads may share it."""
+
+    def __init__(self, settings: EngineSettings) -> None:
+        self._weights, self._device = settings.weights, settings.device
+        self._precision, self._animal = settings.precision, settings.animal
+        self._paths: dict[str, Path] = {}
+        self._sessions: dict[str, ManagedSession] = {}
+        self._lock = threading.Lock()
+
+    def load(self, names: Iterable[str], monitor: Monitor) -> None:
+        """Fetch and convert the weights. A network's session starts when it is first run."""
+        with self._lock:
+            wanted = [name for name in names if name not in self._paths]
+            if LANDMARKS in wanted:
+                self._paths[LANDMARKS] = liveportrait.landmark_graph(self._weights, monitor)
+            built = [name for name in wanted if name != LANDMARKS]
+            self._paths |= liveportrait.graphs(
+                built, self._weights, animal=self._animal, monitor=monitor
+            )
+
+    def motion(self, view: View) -> Motion:
+        heads = self._run("motion", image=_planes(network_input(view)))
+        return from_heads({name: _finite(value, "motion") for name, value in heads.items()})
+
+    def source(self, view: View, keypoints: Floats) -> dict[str, Any]:
+        """The warping network's inputs that do not depend on the driver."""
+        known = {
+            **self._run("appearance", image=placement.to_planes(network_input(view), self._device)),
+            "source": _row(keypoints),
+        }
+        return known | self._run("warping_source", **known)
+
+    def frame(self, source: dict[str, Any], keypoints: Floats) -> Image:
+        features = self._run("warping_frame", **source, driving=_row(keypoints))
+        return _pixels(self._run("generator_folded", **features)["image"])
+
+    def stitched(self, source: Floats, keypoints: Floats) -> Floats:
+        change = self._small("stitching", source, keypoints)
+        return keypoints + change[:63].reshape(21, 3) + (*change[63:], 0)
+
+    def eye_change(self, source: Floats, ratios: Floats, wanted: float) -> Floats:
+        return self._small("eyes", source, ratios, wanted).reshape(21, 3)
+
+    def lip_change(self, source: Floats, ratio: Floats, wanted: float) -> Floats:
+        return self._small("lips", source, ratio, wanted).reshape(21, 3)
+
+    def openness(self, view: View) -> Motion:
+        """The ratios by the landmark model that the retargeting networks were trained with."""
+        assert view.face is not None
+        image = flatten(view.image)
+        points = self._landmarks(image, view.face.square(_LANDMARK_FRAMING))
+        if view.restarted:  # once more, from a crop placed by its own points
+            eyes, mouth = points[_LANDMARK_EYES], points[_LANDMARK_MOUTH]
+            square = Square.around_points(points, eyes, mouth, _LANDMARK_FRAMING)
+            points = self._landmarks(image, square)
+        return openness(points)
+
+    def _landmarks(self, image: Image, square: Square) -> Floats:
+        session, matrix = self._session(LANDMARKS), square.matrix(_LANDMARK_PIXELS)
+        crop = _planes(cut(image, matrix, _LANDMARK_PIXELS))
+        results = session.run({session.inputs[0].name: crop})
+        if len(session.outputs) < 3 or results[session.outputs[2].name].size != 2 * 203:
+            raise ModelError("landmark.onnx: its third output is not 203 points")
+        points = _finite(results[session.outputs[2].name], "landmark").reshape(203, 2)
+        return (points * _LANDMARK_PIXELS - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T
+
+    def _small(self, name: str, *parts: Floats | float) -> Floats:
+        row = _row(np.concatenate([np.ravel(part) for part in parts]))
+        return _finite(self._run(name, x=row)["y"][0], name)
+
+    def _run(self, name: str, **inputs: Any) -> dict[str, Any]:
+        return self._session(name).run(inputs)
+
+    def _session(self, name: str) -> ManagedSession:
+        with self._lock:
+            if name not in self._sessions:
+                self._sessions[name] = self._start(name, self._paths[name])
+            return self._sessions[name]
+
+    def _start(self, name: str, path: Path) -> ManagedSession:
+        # The small networks take microseconds, less than a trip to a GPU or a thread.
+        if name in _SMALL:
+            return ManagedSession(path, "cpu", threads=1)
+        # Keypoints are worth their digits, and their networks are cheap.
+        precision = "fp32" if name in ("motion", LANDMARKS) else self._precision
+        return ManagedSession(path, self._device, precision=precision)
+
+
+def network_input(view: View) -> Image:
+    image = flatten(view.image)
+    crop = image if is_whole(image, view.crop) else cut(image, view.crop)
+    return resize(crop, _INPUT_PIXELS, _INPUT_PIXELS)
+
+
+def _planes(image: Image) -> Any:
+    return placement.to_planes(image, "cpu")
+
+
+def _pixels(planes: Any) -> Image:
+    """Truncated, not rounded, as LivePortrait does."""
+    pixels = placement.to_pixels(planes)
+    if pixels is None:
+        raise _not_finite("generator")
+    return pixels
+
+
+def _row(values: Floats) -> Floats:
+    return np.asarray(values, np.float32)[None]
+
+
+def _finite(values: Floats, network: str) -> Floats:
+    if not np.isfinite(values).all():
+        raise _not_finite(network)
+    return values
+
+
+def _not_finite(network: str) -> ModelError:
+    return ModelError(
+        f"LivePortrait's {network} network gave values that are not finite; check the weights"
+    )

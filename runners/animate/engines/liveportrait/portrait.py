@@ -1,0 +1,151 @@
+"""One source face, as LivePortrait moves it."""
+
+from __future__ import annotations
+
+import logging
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ....._common.errors import InputError
+from ...images import Image
+from ...options import Controls, Options
+from ..protocol import UNSMOOTHED, Motion, Target, View
+from . import keypoints
+from .keypoints import Floats
+from .networks import Networks
+from .paste import Paster
+
+log = logging.getLogger("voxwarp")
+
+_LIPS_APART = 0.03
+_EYES_NEARLY_SHUT, _EYES_OPEN = 0.18, 0.39
+
+
+class NeuralPortrait:
+    """Whatever is constant for the source is computed once, when it is first needed.
+
+    `first` is the same face in a source video's first frame.
+    """
+
+    def __init__(
+        self,
+        networks: Networks,
+        view: View,
+        options: Options,
+        *,
+        video: bool = False,
+        first: NeuralPortrait | None = None,
+    ) -> None:
+        self._networks, self._view, self._options, self._video = networks, view, options, video
+        self.first = first
+
+    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+        options = self._options
+        if options.relative:
+            parts = self._own, motion, reference, options.region
+            pose = keypoints.relative_pose(*parts, video=self._video)
+        else:
+            pose = keypoints.absolute_pose(self._own, motion)
+        pose |= {name: motion[name] for name in ("eyes", "lips") if name in motion}
+        # Between two videos, LivePortrait smooths only these.
+        smoothed = ("R", "exp") if self._video else pose
+        return {name if name in smoothed else UNSMOOTHED + name: v for name, v in pose.items()}
+
+    def edit(self, controls: Controls) -> Target:
+        own = self._own
+        turned = keypoints.rotation(own["angles"] + (controls.pitch, controls.yaw, controls.roll))
+        x = keypoints.place(own["kp"], {**own, "R": turned})
+        if (controls.eyes is not None or controls.lips is not None) and self._view.face is None:
+            raise InputError("no face found in the source, so its eyes and lips can't be set")
+        return {"keypoints": self._stitched(x + self._opened(controls.eyes, controls.lips))}
+
+    def shortfalls(self, controls: Controls) -> list[str]:
+        return []
+
+    def draw(self, target: Target, canvas: Image) -> Image:
+        crop = self._networks.frame(self._source, self.keypoints(target))
+        self._paster.paste(crop, canvas)
+        return crop
+
+    def keypoints(self, target: Target) -> Floats:
+        """Where the warping network is to put the source's keypoints."""
+        if "keypoints" in target:
+            return target["keypoints"]
+        options, rest = self._options, self.rest
+        pose = {name.removeprefix(UNSMOOTHED): value for name, value in target.items()}
+        whole_face = options.relative and not self._video
+        moved = keypoints.within_region(self._own, pose, options.region, whole_face=whole_face)
+        x = keypoints.place(self._own["kp"], moved)
+        if options.retargets:
+            eyes = float(pose["eyes"][0]) if options.retarget_eyes else None
+            lips = float(pose["lips"][0]) if options.retarget_lips else None
+            x = self._stitched((rest if options.relative else x) + self._opened(eyes, lips))
+        else:
+            x = self._stitched(x) + self._correction
+        return rest + options.multiplier * (x - rest)
+
+    @cached_property
+    def rest(self) -> Floats:
+        return keypoints.place(self._own["kp"], self._own)
+
+    @cached_property
+    def openness(self) -> Motion | None:
+        if self._view.face is not None:
+            return self._networks.openness(self._view)
+        if self.first is None:
+            log.warning("no face found in the source, so its eyes and lips are not adjusted")
+        return None
+
+    @cached_property
+    def _own(self) -> Motion:
+        return self._networks.motion(self._view)
+
+    @cached_property
+    def _source(self) -> dict[str, Any]:
+        return self._networks.source(self._view, self.rest)
+
+    @cached_property
+    def _paster(self) -> Paster:
+        return Paster(self._view.crop, self._view.image.shape)
+
+    @cached_property
+    def _correction(self) -> Floats:
+        """Closes the source's lips, and holds a source video's eyes."""
+        options, eyes, lips = self._options, None, None
+        if options.normalize_lips and options.relative and self.openness:
+            lips = 0.0 if self.openness["lips"][0] >= _LIPS_APART else None
+        if options.steady_eyes and (first := (self.first or self).openness):
+            eyes = float(first["eyes"].mean())
+            eyes = _EYES_OPEN if eyes < _EYES_NEARLY_SHUT else eyes
+        return self._opened(eyes, lips)
+
+    def _opened(self, eyes: float | None, lips: float | None) -> Floats:
+        change: Floats = np.zeros((21, 3))
+        if eyes is not None and self.openness:
+            change = change + self._networks.eye_change(self.rest, self.openness["eyes"], eyes)
+        if lips is not None and self.openness:
+            change = change + self._networks.lip_change(self.rest, self.openness["lips"], lips)
+        return change
+
+    def _stitched(self, x: Floats) -> Floats:
+        return self._networks.stitched(self.rest, x) if self._options.stitching else x
+
+
+class AnimalPortrait(NeuralPortrait):
+    """An animal takes the change of its keypoints under the driver's whole pose."""
+
+    _start: tuple[Motion, Floats, float] | None = None
+
+    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+        assert reference is not None
+        if self._start is None or self._start[0] is not reference:
+            first = self._posed(reference)
+            self._start = reference, first, keypoints.hull_gain(self.rest, first)
+        _, first, gain = self._start
+        x = self._stitched(self.rest + gain * (self._posed(motion) - first))
+        return {"keypoints": self.rest + self._options.multiplier * (x - self.rest)}
+
+    def _posed(self, motion: Motion) -> Floats:
+        return keypoints.place(self._own["kp"], keypoints.absolute_pose(self._own, motion))

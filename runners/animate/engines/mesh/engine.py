@@ -1,0 +1,79 @@
+"""The mesh engine, as the pipeline sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ....._common.progress import Monitor
+from ...options import Controls, Options
+from ...tracking import Face, FaceFinder
+from ..protocol import EngineSettings, Portrait, View
+from .head import Head
+from .portrait import MeshPortrait, VideoState
+from .reader import SteadyReader
+from .topology import MeshTopology
+
+
+class MeshEngine:
+    name = "mesh"
+    title = "the mesh engine"
+    merit = "is quicker but plainer"
+    uses_gpu = draws_animals = reads_crop = False
+    needs_face = True
+    reach = 1.35
+    """Hair and hats must fit in what is moved, and the neck needs room to give."""
+    layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]] = {"points": ("float32", (478, 3))}
+
+    def __init__(self, settings: EngineSettings, finder: FaceFinder | None) -> None:
+        assert finder is not None
+        self._finder = finder
+
+    @staticmethod
+    def suits(settings: EngineSettings) -> bool:
+        return True
+
+    @staticmethod
+    def read_foreign(path: Path, head: bytes) -> None:
+        """No other program stores these landmarks."""
+
+    @cached_property
+    def _topology(self) -> MeshTopology:
+        return MeshTopology(self._finder.triangles)
+
+    def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:
+        """It honours everything that its abilities allow."""
+
+    def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
+        """The tracker's weights are all that it needs."""
+
+    def is_possible(self, name: str, value: NDArray[Any]) -> bool:
+        return bool((np.abs(value) < 1e5).all() and np.ptp(value, axis=0).min() > 1e-2)
+
+    def required(self, options: Options) -> list[str]:
+        return ["points"]
+
+    def reader(self, options: Options) -> SteadyReader:
+        return SteadyReader(self._finder.triangles)
+
+    def prepare(
+        self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
+    ) -> MeshPortrait:
+        assert view.face is not None
+        if not video:
+            portrait = MeshPortrait(view, options, self._topology, self._finder, None)
+            portrait.calibrate(view.image, view.face, self._finder)
+            return portrait
+        video_state = previous.video_state if isinstance(previous, MeshPortrait) else None
+        video_state = video_state or VideoState(
+            self.reader(options), Head.of(view.face.points).eyes
+        )
+        steady = replace(view, face=Face(video_state.reader.read(view)["points"]))
+        # The background is not kept apart: filled in anew for every frame, it would shimmer.
+        return MeshPortrait(steady, options, self._topology, None, video_state)

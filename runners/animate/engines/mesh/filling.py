@@ -1,0 +1,136 @@
+"""Guesses what a picture would show where it is hidden."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ...images import Image
+from .curves import Floats
+
+_WORKING_PATCH = 20
+"""Patches are matched on a copy so small that they have this many pixels a side."""
+
+
+_Patch = tuple[NDArray[np.int64], NDArray[np.int64] | None, Floats]
+"""A corner, the corner that it is copied from if any fits, and a correction of its colour."""
+
+
+def diffuse(values: NDArray[Any], known: NDArray[Any]) -> Floats:
+    """Carries the (height, width[, channels]) values smoothly to where `known` is 0."""
+    weight = known.astype(np.float32)
+    layers = values.reshape(*weight.shape, -1).astype(np.float32) * weight[..., None]
+    return _push_pull(layers, weight).reshape(values.shape)
+
+
+def _push_pull(weighted: Floats, weight: Floats) -> Floats:
+    height, width, channels = weighted.shape
+    if max(height, width) == 1:
+        return weighted / max(float(weight[0, 0]), 1e-12)
+    half = cv2.pyrDown(weighted).reshape((height + 1) // 2, (width + 1) // 2, channels)
+    half_weight = cv2.pyrDown(weight)
+    gain = np.minimum(2, 1 / np.maximum(half_weight, 1e-6))
+    coarse = _push_pull(half * gain[..., None], half_weight * gain)
+    coarse = cv2.pyrUp(coarse, dstsize=(width, height)).reshape(weighted.shape)
+    return weighted + coarse * (1 - weight[..., None])
+
+
+def quilt(
+    image: Image, hidden: NDArray[np.bool_], wanted: NDArray[np.bool_], patch: float
+) -> Image:
+    """Fills `hidden`: smoothly, and where `wanted` with patches of `patch` pixels from nearby.
+
+    Patches are laid from the rim inwards, each the best match for what is already there, so
+    lines and textures carry on (Efros and Freeman's image quilting).
+    """
+    step = max(1, round(patch / _WORKING_PATCH))
+    height, width = hidden.shape
+    padding = ((0, -height % step), (0, -width % step))
+    picture = np.pad(image, (*padding, (0, 0)), mode="edge")
+    holes = np.pad(hidden, padding, mode="edge")
+
+    def shrink(array: NDArray[Any]) -> Floats:
+        size = (holes.shape[1] // step, holes.shape[0] // step)
+        return cv2.resize(array, size, interpolation=cv2.INTER_AREA).astype(np.float32)
+
+    small, known = shrink(picture), shrink(holes.astype(np.float32)) == 0
+    if not known.any():
+        return image.copy()
+    smooth = np.rint(diffuse(small, known)).astype(np.uint8)
+    result = picture.copy()
+    np.copyto(result, cv2.resize(smooth, holes.shape[::-1]), where=holes[..., None])
+
+    side = _WORKING_PATCH
+    if min(known.shape) > side:
+        todo = ~known & (shrink(np.pad(wanted, padding).astype(np.float32)) > 0)
+        window = np.hanning(side * step + 2)[1:-1].astype(np.float32)
+        window = np.outer(window, window)[..., None] ** 2
+        total = result * np.float32(1e-4)
+        weight = np.full((*holes.shape, 1), 1e-4, np.float32)
+        for place, origin, tint in _match_patches(small, known, todo):
+            here = _square(place * step, side * step)
+            if origin is None:
+                total[here] += window * result[here]
+            else:
+                found = picture[_square(origin * step, side * step)]
+                total[here] += window * (found + cv2.resize(tint, window.shape[:2]))
+            weight[here] += window
+        np.copyto(
+            result, cv2.convertScaleAbs(np.maximum(total / weight, 0)), where=holes[..., None]
+        )
+    return result[:height, :width]
+
+
+def _square(corner: NDArray[np.int64], side: int) -> tuple[slice, slice]:
+    return slice(corner[0], corner[0] + side), slice(corner[1], corner[1] + side)
+
+
+def _match_patches(
+    image: Floats, known: NDArray[np.bool_], todo: NDArray[np.bool_]
+) -> list[_Patch]:
+    side, reach = _WORKING_PATCH, 2 * _WORKING_PATCH
+    last = np.array(known.shape) - side
+    eroded = cv2.erode(known.astype(np.uint8), np.ones((side, side), np.uint8), anchor=(0, 0))
+    whole = eroded[: last[0] + 1, : last[1] + 1] > 0
+    depth = cv2.distanceTransform((~known).astype(np.uint8), cv2.DIST_L2, 3)
+    filled, known, todo = image.copy(), known.copy(), todo.copy()
+    patches: list[_Patch] = []
+    while todo.any():
+        centre = np.array(np.unravel_index(np.where(todo, depth, np.inf).argmin(), todo.shape))
+        todo[_square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)] = False
+        place = np.clip(centre - side // 2, 0, last)
+        here, first = _square(place, side), np.maximum(place - reach, 0)
+        usable = whole[_square(first, 2 * reach + 1)]
+        if not (usable.any() and known[here].any()):
+            continue
+        # The hidden part counts a little too, or any patch with one fitting corner would do.
+        guess = diffuse(filled[here], known[here])
+        weight = np.where(known[here], np.float32(1), np.float32(0.15))
+        weight /= weight.sum()
+        costs = _mismatch(image[_square(first, 2 * reach + side)], guess, weight)
+        rows, columns = np.indices(costs.shape) + (first - place)[:, None, None]
+        costs = (costs + 4) * (1 + np.hypot(rows, columns) / reach)
+        origin = first + np.unravel_index(np.where(usable, costs, np.inf).argmin(), costs.shape)
+        found = image[_square(origin, side)]
+        # With nothing alike nearby, a smooth fill is less wrong than the least bad patch.
+        misfit = (np.square(found - guess).mean(axis=2) * weight).sum()
+        if misfit > 1.5 * guess[known[here]].var(axis=0).mean() + 100:
+            patches.append((place, None, found))
+            continue
+        # The correction dies away inwards, or it would add up from patch to patch.
+        tint = cv2.GaussianBlur(diffuse(filled[here] - found, known[here]), (0, 0), 1.5)
+        tint *= np.exp(-depth[here] / 6)[..., None]
+        np.copyto(filled[here], found + tint, where=~known[here][..., None])
+        known[_square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)] = True
+        patches.append((place, origin, tint))
+    return patches
+
+
+def _mismatch(area: Floats, patch: Floats, weight: Floats) -> Floats:
+    """The patch's weighted squared difference at every place in `area`."""
+    squares = cv2.matchTemplate(np.square(area).sum(axis=2), weight, cv2.TM_CCORR)
+    products = cv2.matchTemplate(area, patch * weight[..., None], cv2.TM_CCORR)
+    return np.maximum(squares - 2 * products + (np.square(patch) * weight[..., None]).sum(), 0)

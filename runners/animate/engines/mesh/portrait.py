@@ -1,0 +1,182 @@
+"""One face of one picture, ready to be drawn in any pose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ....._common.errors import UsageError
+from .....ops.arrays.raster import warp_image
+from ...geometry import CROP, Matrix, Square
+from ...images import Image
+from ...options import Controls, Options
+from ...tracking import Face, FaceFinder
+from ...tracking.finder import same_face
+from ..protocol import Motion, Target, View
+from . import backdrop
+from .bounds import Figure
+from .curves import Floats
+from .eyes import WIDEST, Eye
+from .head import Head
+from .mouth import Mouth, snap_lips
+from .reader import SteadyReader
+from .relief import Relief
+from .retarget import Retargeter, at_rest
+from .skin import Skin
+from .topology import MeshTopology
+
+_AXES = ("pitch", "yaw", "roll")
+_TRIALS = np.array(
+    [(pitch, 0, 0) for pitch in (-10, 10)] + [(0, yaw, 0) for yaw in (-16, -12, -8, 8, 12, 16)],
+    float,
+)
+"""One trial's angles are off by about half a degree, too much to tell the nod from a pair."""
+_USUAL_RESPONSE = np.array([0.83, 0.96])
+
+
+class VideoState(NamedTuple):
+    """What one frame of a source video hands on to the next."""
+
+    reader: SteadyReader
+    first_eyes: Floats
+
+
+class MeshPortrait:
+    """Works at the picture's own resolution, on the upright rectangle around the crop.
+
+    Without a `finder`, the background is not kept apart and gives way around the head.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        options: Options,
+        topology: MeshTopology,
+        finder: FaceFinder | None,
+        video_state: VideoState | None,
+    ) -> None:
+        assert view.face is not None
+        self.video_state = video_state
+        self._area = area = _area(view.crop, view.image)
+        corner = np.array([area[1].start, area[0].start, 0])
+        picture = view.image[area]
+        if min(picture.shape[:2]) < 2:
+            raise UsageError("the crop lies outside the picture; see --crop-x and --crop-y")
+        self._layer = _with_alpha(picture)
+        self._behind = None
+        alpha = self._layer[..., 3].copy()
+        figure = Figure(alpha, alpha > 127)
+        if finder and alpha.min() == 255:
+            layers = backdrop.split(view.image, Head.of(view.face.points), area, finder.person)
+            if layers:
+                figure, self._behind = layers.figure, _with_alpha(layers.background)
+                self._layer[..., 3] = figure.opacity
+
+        if finder:
+            others = _bystanders(view.image, view.face, finder)
+            figure = figure._replace(bystanders=[(c - corner[:2], radius) for c, radius in others])
+
+        tracked = Head.of(view.face.points - corner)
+        self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
+        first_eyes = video_state.first_eyes if video_state else None
+        self._retargeter = Retargeter(tracked, topology, options, first_eyes)
+        self._eyes = [Eye(self._layer, head.points[:, :2], side) for side in (0, 1)]
+        self._skin = Skin(head, topology)
+        self._mouth = Mouth(self._layer, head)
+        edges = _edges(view.crop, corner[:2])
+        self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
+        self._outside = _outside(edges, picture, self._skin.border)
+
+    def calibrate(self, source: Image, face: Face, finder: FaceFinder) -> None:
+        """Steers pitch and yaw so that this face seems to turn as others do.
+
+        How a relief seems to turn depends on the picture: its light, its hair, a moustache.
+        """
+        rest, canvas = Head.of(face.points), source.copy()
+        shown, seen = [np.zeros(3)], [np.zeros(3)]
+        for turn in _TRIALS:
+            self.draw(at_rest() | {"turn": turn}, canvas)
+            if (turned := finder.settle(canvas, face.window)) is None:
+                return
+            shown.append(self._relief.shown(turn))
+            seen.append(rest.moved_to(turned.points).angles - rest.angles)
+        (pitch, yaw, _), (seen_pitch, seen_yaw, _) = np.transpose(shown), np.transpose(seen)
+        responses = [pitch @ seen_pitch / (pitch @ pitch), yaw @ seen_yaw / (yaw @ yaw)]
+        gains = np.clip(_USUAL_RESPONSE / np.maximum(responses, 0.1), 0.85, 1.25)
+        # A relief that turns to either side seems to look down, and seldom equally on both.
+        level = pitch == 0
+        nod = np.polyfit(yaw[level], seen_pitch[level], 2)[:2]
+        self._relief.gains[:2] = gains
+        self._relief.nod = nod * gains[0] / _USUAL_RESPONSE[0]
+
+    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+        return self._retargeter.aim(motion, reference)
+
+    def edit(self, controls: Controls) -> Target:
+        return self._retargeter.edit(controls)
+
+    def shortfalls(self, controls: Controls) -> list[str]:
+        target = self.edit(controls)
+        turns = zip(_AXES, target["turn"], self._relief.shown(target["turn"]), strict=True)
+        found = [
+            f"the mesh engine gives this face {given:.0f}° of {name}, not {asked:g}°"
+            for name, asked, given in turns
+            if abs(asked - given) > 2
+        ]
+        if target["lids"].min() > 2 * WIDEST:
+            found.append("the mesh engine can't open eyes much wider than the picture shows them")
+        return found
+
+    def draw(self, target: Target, canvas: Image) -> None:
+        face = self._layer.copy()
+        for eye, change in zip(self._eyes, target["lids"], strict=True):
+            eye.draw(change, target["gaze"], face)
+        if target["skin"].any():
+            ways = self._skin.move(target["skin"])
+            self._skin.draw(face.copy(), ways, face)
+            self._mouth.draw(ways, face)
+        if self._outside is not None:
+            cv2.copyTo(self._layer, self._outside, face)
+        flow = self._relief.flow(target["turn"], target["shift"])
+        warp_image(face, flow, canvas[self._area], behind=self._behind)
+
+
+def _bystanders(image: Image, face: Face, finder: FaceFinder) -> Iterator[tuple[Floats, float]]:
+    """Discs that cover the faces nearby, and leave this one a little room."""
+    own = face.window
+    for window in finder.detect(image, Square(own.x, own.y, 3 * own.side)):
+        if not same_face(window, own) and (other := finder.confirm(image, window)):
+            apart = float(np.linalg.norm(other.center - face.center))
+            yield other.center, min(0.55 * other.size, apart - 0.6 * face.size)
+
+
+def _with_alpha(picture: Image) -> Image:
+    if picture.shape[2] == 4:
+        return picture.copy()
+    return np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA), np.uint8)
+
+
+def _area(crop: Matrix, image: Image) -> backdrop.Area:
+    square = np.array([[0, 0, 1], [CROP, 0, 1], [0, CROP, 1], [CROP, CROP, 1]]) - (0.5, 0.5, 0)
+    corners = square @ cv2.invertAffineTransform(crop).T
+    left, top = np.clip(np.ceil(corners.min(axis=0)), 0, image.shape[1::-1]).astype(int).tolist()
+    right, bottom = np.clip(corners.max(axis=0) + 1, 0, image.shape[1::-1]).astype(int).tolist()
+    return slice(top, bottom), slice(left, right)
+
+
+def _edges(crop: Matrix, corner: Floats) -> Floats:
+    """Four rows (a, b, c): a·x + b·y + c is how far a pixel of the area lies inside that edge."""
+    rows = np.column_stack([crop[:, :2], crop[:, :2] @ corner + crop[:, 2]])
+    rows = np.concatenate([rows, (0, 0, CROP - 1) - rows])
+    return rows / np.hypot(rows[:, :1], rows[:, 1:2])
+
+
+def _outside(edges: Floats, picture: Image, reach: Floats) -> Image | None:
+    """A mask of the pixels beyond the crop, if an expression can reach any."""
+    if (reach @ edges[:, :2].T + edges[:, 2]).min() > 0:
+        return None
+    y, x = np.ogrid[: picture.shape[0], : picture.shape[1]]
+    return np.any([a * x + c < -b * y for a, b, c in edges], axis=0).astype(np.uint8)

@@ -1,0 +1,180 @@
+"""Carries a driver's motion over to the source's face.
+
+A target holds changes from the source, so that zeros draw the source itself:
+
+- `turn`: pitch, yaw and roll in degrees
+- `shift`: right and down in face sizes, and the logarithm of the zoom
+- `skin`: (468, 3), along the head's own axes and in face sizes
+- `lids`: each eye's change of opening as a share of the source's; -1 is shut
+- `gaze`: right and down in eye widths
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...options import Controls, Options
+from ..protocol import Motion, Target
+from . import anatomy
+from .curves import Floats, ramp
+from .head import Head, lip_gap
+from .topology import MeshTopology
+
+_OPEN_EYE = 0.3
+_NARROWEST_OPEN_EYE = 0.2
+_SHUT_EYE = 0.085
+"""The tracker leaves up to this gap between lids that touch."""
+_LEVEL_GAZE = np.array([0, -0.1])
+_GAZE_GAIN = 1.7
+"""The tracker reports about half of the way that an iris really goes."""
+_SMILE_BOOST = 0.4
+"""Without its creases and dimples, a smile must be drawn wider to be read as one."""
+_PARTED_LIPS = 0.008
+
+_REGIONS = {
+    "all": {"turn", "shift", "brows", "mouth", "lids", "gaze"},
+    "expression": {"brows", "mouth", "lids", "gaze"},
+    "pose": {"turn", "shift"},
+    "lips": {"mouth"},
+    "eyes": {"brows", "lids", "gaze"},
+}
+
+
+def at_rest() -> Target:
+    sizes = {"turn": [3], "shift": [3], "skin": [anatomy.SKIN_POINTS, 3], "lids": [2], "gaze": [2]}
+    return {name: np.zeros(size) for name, size in sizes.items()}
+
+
+class Retargeter:
+    """`first_eyes` is how open the eyes are in a source video's first frame; None for a still."""
+
+    def __init__(
+        self, source: Head, topology: MeshTopology, options: Options, first_eyes: Floats | None
+    ) -> None:
+        self._source, self._topology, self._options = source, topology, options
+        self._first_eyes = first_eyes
+        self._reference: tuple[Floats, Head] | None = None
+        heights = source.shape[: anatomy.SKIN_POINTS, 1:2]
+        eye_line, nose_base = heights[anatomy.LOWER_LIDS].mean(), heights[anatomy.NOSE].mean()
+        self._lower_face = ramp(heights, eye_line, max(nose_base, eye_line + 0.01))
+
+    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+        options, source = self._options, self._source
+        if options.relative and reference is not None:
+            neutral = self._neutral(reference["points"])
+            driver = neutral.moved_to(motion["points"])
+            target = self._relative(driver, neutral)
+        else:
+            driver = Head.of(motion["points"])
+            target = self._absolute(driver, reference)
+        self._keep_region(target)
+
+        if options.relative and (options.retarget_eyes or options.retarget_lips):
+            target = at_rest()
+        if options.retarget_eyes:
+            target["lids"] = self._lids_for(_seen_eyes(driver))
+        elif options.steady_eyes and self._first_eyes is not None:
+            steady = np.where(self._first_eyes < _NARROWEST_OPEN_EYE, _OPEN_EYE, self._first_eyes)
+            target["lids"] = self._lids_for(steady * (1 + target["lids"]))
+        if options.retarget_lips:
+            self._set_lips(target, driver.lip_gap / driver.mouth_width * source.mouth_width)
+        elif options.normalize_lips and options.relative and source.lip_gap > _PARTED_LIPS:
+            target["skin"] = target["skin"] - source.lip_gap * self._topology.opening
+        return {name: change * options.multiplier for name, change in target.items()}
+
+    def edit(self, controls: Controls) -> Target:
+        target = at_rest()
+        target["turn"] = np.array([controls.pitch, controls.yaw, controls.roll], float)
+        if controls.eyes is not None:
+            target["lids"] = self._lids_for(np.full(2, controls.eyes))
+        if controls.lips is not None:
+            self._set_lips(target, controls.lips * self._source.mouth_width)
+        return target
+
+    def _neutral(self, points: Floats) -> Head:
+        known = self._reference
+        if known is None or not np.array_equal(known[0], points):
+            known = self._reference = points.copy(), Head.of(points)
+        return known[1]
+
+    def _relative(self, driver: Head, neutral: Head) -> Target:
+        # If the reference frame caught a blink or a wink, count from open eyes.
+        wider = neutral.eyes.max()
+        blinking = wider < 0.75 * _NARROWEST_OPEN_EYE
+        usual = np.where(neutral.eyes < 0.75 * wider, wider, neutral.eyes)
+        usual = np.full(2, _OPEN_EYE) if blinking else np.maximum(usual, 0.8 * _NARROWEST_OPEN_EYE)
+        gaze = driver.gaze - (_LEVEL_GAZE if blinking else neutral.gaze)
+        turn = _between(neutral.angles, driver.angles)
+        # In profile the tracker guesses half of the face.
+        seen = ramp(np.abs(driver.angles[:2]).max(), 65, 35)
+        smile = _SMILE_BOOST * np.clip(driver.smile - neutral.smile, -0.02, 0.04)
+        change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
+        seen *= ramp(np.abs(change).max(), 0.8, 0.5)  # no face changes that much
+        return {
+            "turn": turn,
+            "shift": self._shift(driver, neutral),
+            "skin": seen * (self._topology.clean(change) + smile * self._topology.smiling),
+            "lids": seen * _paired(_seen_eyes(driver) / usual - 1),
+            "gaze": seen * _GAZE_GAIN * gaze * _is_open(driver).max(),
+        }
+
+    def _absolute(self, driver: Head, reference: Motion | None) -> Target:
+        """Copies measures, not points, which would also copy the driver's features."""
+        source, relative = self._source, self._options.relative
+        target = at_rest()
+        smile = np.clip(driver.smile - (0 if relative else source.smile), -0.03, 0.04)
+        target["skin"] = 0.8 * smile * self._topology.smiling
+        self._set_lips(target, driver.lip_gap + (source.lip_gap if relative else 0))
+        openness = _paired(_seen_eyes(driver) / _OPEN_EYE)
+        # How high an iris lies says more of a face than of its gaze.
+        gaze = (driver.gaze - (_LEVEL_GAZE if relative else source.gaze)) * (1, 0.3)
+        target["gaze"] = _GAZE_GAIN * gaze * _is_open(driver).max()
+        if relative:
+            target["lids"] = np.minimum(openness, 1.1) - 1
+            return target
+        target["lids"] = self._lids_for(openness * _OPEN_EYE)
+        target["turn"] = _between(source.angles, driver.angles)
+        if reference is not None:
+            target["shift"] = self._shift(driver, self._neutral(reference["points"]))
+        return target
+
+    def _shift(self, driver: Head, neutral: Head) -> Floats:
+        if self._first_eyes is not None:
+            return np.zeros(3)
+        moved = (driver.pivot - neutral.pivot)[:2] / neutral.size
+        return np.append(moved, np.log(driver.size / neutral.size))
+
+    def _keep_region(self, target: Target) -> None:
+        kept = _REGIONS[self._options.region]
+        for name in {"turn", "shift", "lids", "gaze"} - kept:
+            target[name] = np.zeros_like(target[name])
+        if "shift" in kept and "mouth" not in kept:
+            target["shift"][2] = 0
+        share = self._lower_face * ("mouth" in kept) + (1 - self._lower_face) * ("brows" in kept)
+        target["skin"] = target["skin"] * share
+
+    def _lids_for(self, openness: Floats) -> Floats:
+        return openness / np.maximum(self._source.eyes, _SHUT_EYE) - 1
+
+    def _set_lips(self, target: Target, gap: float) -> None:
+        missing = gap - self._source.lip_gap - lip_gap(target["skin"])
+        target["skin"] = target["skin"] + missing * self._topology.opening
+
+
+def _between(start: Floats, end: Floats) -> Floats:
+    return (end - start + 180) % 360 - 180
+
+
+def _is_open(head: Head) -> Floats:
+    return ramp(head.eyes, _SHUT_EYE, _NARROWEST_OPEN_EYE)
+
+
+def _seen_eyes(head: Head) -> Floats:
+    """How open the eyes are, without the gap that the tracker leaves between shut lids."""
+    return head.eyes * ramp(head.eyes, 0.5 * _SHUT_EYE, 2 * _SHUT_EYE)
+
+
+def _paired(lids: Floats) -> Floats:
+    """Both eyes alike, unless one clearly winks."""
+    both = lids.mean()
+    return both + (lids - both) * ramp(np.ptp(lids), 0.15, 0.55)

@@ -1,0 +1,158 @@
+"""What the pipeline asks of an engine.
+
+The pipeline finds and tracks faces, places the crops, picks the reference frame, holds the motion
+while a face is absent, smooths, and joins several faces. `read` runs on one thread and the rest
+on others, so an engine keeps no state of a job outside its readers and portraits.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from ...._common.progress import Monitor
+from ..geometry import Matrix
+from ..images import Image
+from ..options import Controls, Options
+from ..tracking import Face, FaceFinder
+
+Motion = dict[str, NDArray[Any]]
+"""All that is kept of a driving frame, and what a motion file stores: see `Engine.layout`."""
+
+Target = dict[str, NDArray[Any]]
+"""Where a portrait should go. Float arrays are smoothed over time, entry by entry."""
+
+UNSMOOTHED = "raw_"
+"""An array of a target whose name begins with this is not smoothed."""
+
+
+@dataclass(frozen=True)
+class View:
+    """One face in one frame."""
+
+    image: Image
+    face: Face | None
+    """None only for an engine that does without: in a ready crop, or in a box given by hand."""
+    crop: Matrix
+    time: float = 0.0
+    """In seconds."""
+    restarted: bool = True
+    """Earlier frames say nothing of this one: it follows the start, a cut or a loss."""
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """What an `Animator` is made with. `device` is "cpu" or "cuda:N"."""
+
+    device: str = "cpu"
+    precision: str = "fp32"
+    weights: str | os.PathLike[str] | None = None
+    animal: bool = False
+
+
+class ForeignMotion(NamedTuple):
+    """One face's motion from another program's file, at a steady rate."""
+
+    motions: list[Motion]
+    rate: Fraction
+
+
+class Reader(Protocol):
+    """Measures one driving face, frame after frame."""
+
+    def read(self, view: View) -> Motion: ...
+
+
+class Portrait(Protocol):
+    """One face of one source frame, with all that is constant for it."""
+
+    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+        """Combine the driver's motion with the source's.
+
+        `reference` is the driver's neutral frame. It is None for a driving still, whose
+        expression counts from a neutral face and whose pose, if relative, is left out.
+        """
+        ...
+
+    def edit(self, controls: Controls) -> Target:
+        """The source as it is set by hand."""
+        ...
+
+    def shortfalls(self, controls: Controls) -> list[str]:
+        """A warning for each control that this face can't follow in full."""
+        ...
+
+    def draw(self, target: Target, canvas: Image) -> Image | None:
+        """Paint the face on `canvas`, a copy of the source, and change nothing outside the crop.
+
+        An engine that draws a crop first returns it. Otherwise the crop is cut from the canvas.
+        """
+        ...
+
+
+class Engine(Protocol):
+    """Threads share an engine. Making one is quick: `load` does the slow part."""
+
+    name: ClassVar[str]
+    """As in `--engine NAME` and in motion files."""
+    merit: ClassVar[str]
+    """Completes "--engine NAME ...", for a user who was given another one."""
+    uses_gpu: ClassVar[bool]
+    draws_animals: ClassVar[bool]
+    needs_face: ClassVar[bool]
+    """It works from landmarks, so neither a ready crop nor a bare box is enough."""
+    reads_crop: ClassVar[bool]
+    """It measures motion in the driver's crop, whose box must be steady over each shot."""
+    reach: ClassVar[float]
+    """The square that it is given, and may change, has this many times the side of the crop."""
+    layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]]
+    """The type and shape of each array that a motion may hold."""
+    title: str
+    """Completes "Using ..."."""
+
+    def __init__(self, settings: EngineSettings, finder: FaceFinder | None) -> None:
+        """There is a `finder` if it `needs_face`."""
+        ...
+
+    @staticmethod
+    def suits(settings: EngineSettings) -> bool:
+        """Whether `--engine auto` may choose it."""
+        ...
+
+    @staticmethod
+    def read_foreign(path: Path, head: bytes) -> ForeignMotion | None:
+        """The file's motion, if it is in a format of this engine's. `head` is its first bytes."""
+        ...
+
+    def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:
+        """Raise `UsageError` for what it can't honour. It is told if a video drives a still."""
+        ...
+
+    def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
+        """Fetch what this work needs. It is called once the inputs have passed their checks."""
+        ...
+
+    def is_possible(self, name: str, value: NDArray[Any]) -> bool:
+        """Whether an array of a stored motion could have been measured."""
+        ...
+
+    def required(self, options: Options) -> list[str]:
+        """The arrays of `layout` that a motion must hold under these options."""
+        ...
+
+    def reader(self, options: Options) -> Reader: ...
+
+    def prepare(
+        self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
+    ) -> Portrait:
+        """`previous` is the same face in the frame before.
+
+        A source `video` keeps its own place and size: the driver's shift and zoom are left out.
+        """
+        ...

@@ -1,0 +1,34 @@
+"""The engines by name. It loads none of them until asked, so `--help` can list them."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .protocol import Engine
+
+ENGINES = {
+    "liveportrait": "LivePortraitEngine",
+    "mesh": "MeshEngine",
+}
+"""Each engine's folder and its class. `--engine auto` takes the first that suits."""
+
+
+def engine_class(name: str) -> type[Engine]:
+    return getattr(importlib.import_module(f".{name}.engine", __package__), ENGINES[name])
+
+
+def all_engines() -> list[type[Engine]]:
+    return [engine_class(name) for name in ENGINES]
+
+
+def flags_for(able: Callable[[type[Engine]], bool]) -> str:
+    """The `--engine` flags of those that are able, for a message."""
+    return " or ".join(f"--engine {engine.name}" for engine in all_engines() if able(engine))
+
+
+def without_face() -> str:
+    """The advice for a box in which no face is found."""
+    return f"only {flags_for(lambda engine: not engine.needs_face)} can do without one"

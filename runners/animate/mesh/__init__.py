@@ -1,5 +1,0 @@
-"""The mesh engine: a tracked face moved like a puppet, with no weights but the tracker's."""
-
-from .engine import MeshEngine
-
-__all__ = ["MeshEngine"]

@@ -1,0 +1,1 @@
+"""Runs one animation from its inputs to its frames."""

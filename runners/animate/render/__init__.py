@@ -1,0 +1,1 @@
+"""Prepares source frames, smooths the motion and draws the result."""

@@ -1,0 +1,166 @@
+"""Makes source frames ready to be drawn on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common.errors import UsageError
+from ..engines.protocol import Engine, Portrait, Target, View
+from ..engines.registry import without_face
+from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
+from ..images import Image, flatten
+from ..media.frame import TimedFrame, Timeline
+from ..options import Options
+from ..tracking import FaceFinder
+from ..tracking.selection import FaceSelector, TrackedFace
+
+_SEAM_SHARPNESS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A source frame. Each list has an entry for each chosen face."""
+
+    frame: TimedFrame
+    portraits: list[Portrait | None]
+    crops: list[Matrix]
+    """An absent face keeps its last crop."""
+    restarted: list[bool]
+    reach: float = 1.0
+    """An engine may draw on this many times a crop's side."""
+
+    @cached_property
+    def source_crops(self) -> list[Image]:
+        return [cut(self.frame.image, matrix) for matrix in self.crops]
+
+    def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
+        """The whole picture, and the crop of each face whose engine drew one."""
+        source = self.frame.image
+        result = source.copy()
+        drawn: list[Image | None] = []
+        for index, (portrait, target) in enumerate(zip(self.portraits, targets, strict=True)):
+            if portrait is None or target is None:
+                drawn.append(None)
+            elif (weight := self._weights[index]) is None:
+                drawn.append(portrait.draw(target, result))
+            else:
+                own = source.copy()
+                drawn.append(portrait.draw(target, own))
+                area = bounds(widened(self.crops[index], self.reach), source.shape)
+                change = cv2.subtract(own[area], source[area], dtype=cv2.CV_32F) * weight
+                result[area] = cv2.add(result[area], change, dtype=cv2.CV_8U)
+        return result, drawn
+
+    @cached_property
+    def _weights(self) -> list[NDArray[np.float32] | None]:
+        """Where crops overlap, each pixel goes mostly to the face that it lies deepest in."""
+        regions = [widened(matrix, self.reach) for matrix in self.crops]
+        present = [m for m, portrait in zip(regions, self.portraits, strict=True) if portrait]
+        if len(present) < 2:
+            return [None] * len(self.crops)
+        ramp = 1 - np.abs(np.linspace(-0.99, 0.99, CROP, dtype=np.float32))
+        depth = np.sqrt(np.outer(ramp, ramp)) ** _SEAM_SHARPNESS
+        weights: list[NDArray[np.float32] | None] = []
+        for matrix in regions:
+            area = bounds(matrix, self.frame.image.shape)
+            total = sum(uncut(depth, other, area) for other in present)
+            weights.append((uncut(depth, matrix, area) / np.maximum(total, 1e-30))[..., None])
+        return weights
+
+
+class SceneBuilder:
+    """Turns the frames of one source into scenes. Without a `finder`, no face is looked for."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        finder: FaceFinder | None,
+        options: Options,
+        timeline: Timeline,
+    ) -> None:
+        self._engine, self._options, self._timeline = engine, options, timeline
+        self._finder = finder
+        self._framing = Framing(options.crop_scale, options.crop_x, options.crop_y)
+        self._reach = engine.reach if options.crop else 1.0
+        self._selector: FaceSelector | None = None
+        self._channels = 0
+        self._last: dict[int, tuple[Matrix, Portrait]] = {}
+
+    def build(self, frame: TimedFrame) -> Scene:
+        image = self._conformed(frame.image)
+        self._selector = self._selector or self._new_selector(
+            max(image.shape) / max(frame.image.shape)
+        )
+        tracked_faces = self._selector.track(image) or [None]
+        if self._timeline.still:
+            self._selector.check_found()
+        portraits = [
+            self._portrait(i, s, image, frame) if s else None for i, s in enumerate(tracked_faces)
+        ]
+        return Scene(
+            replace(frame, image=image),
+            portraits,
+            [self._last.get(i, (whole(image.shape),))[0] for i in range(len(tracked_faces))],
+            [bool(s and s.restarted and not self._timeline.still) for s in tracked_faces],
+            self._reach,
+        )
+
+    def check_found(self) -> None:
+        if self._selector:
+            self._selector.check_found()
+
+    def _new_selector(self, scale: float) -> FaceSelector:
+        choice = self._options.face
+        has_box = not isinstance(choice, int | str)
+        if not isinstance(choice, int | str):
+            left, top, right, bottom = (scale * edge for edge in choice)
+            choice = left, top, right, bottom
+        return FaceSelector(
+            self._finder,
+            choice,
+            self._timeline.name,
+            "--face",
+            optional=not self._engine.needs_face and (has_box or not self._options.crop),
+            still=self._timeline.still,
+            way_out=without_face(),
+        )
+
+    def _conformed(self, image: Image) -> Image:
+        """Within the size limit, and with as many channels as the first frame."""
+        self._channels = self._channels or image.shape[2]
+        if image.shape[2] != self._channels:
+            opaque = np.full(image.shape[:2], 255, np.uint8)
+            image = flatten(image) if self._channels == 3 else np.dstack([image, opaque])
+        height, width = limited_size(image.shape[0], image.shape[1], self._options.max_size)
+        if (height, width) == image.shape[:2]:
+            return image
+        return np.asarray(
+            cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8
+        )
+
+    def _portrait(
+        self, index: int, tracked: TrackedFace, image: Image, frame: TimedFrame
+    ) -> Portrait:
+        matrix = whole(image.shape)
+        if self._options.crop:
+            square = tracked.square(self._framing)
+            matrix = (square if self._options.crop_rotation else square.upright()).matrix()
+        if any(part.stop - part.start < 2 for part in bounds(matrix, image.shape)):
+            raise UsageError(f"{self._timeline.name}: the crop lies outside the picture")
+        view = View(
+            image,
+            tracked.face,
+            widened(matrix, self._reach),
+            float(frame.time),
+            tracked.restarted,
+        )
+        previous = self._last[index][1] if index in self._last else None
+        video = not self._timeline.still
+        portrait = self._engine.prepare(view, self._options, video=video, previous=previous)
+        self._last[index] = matrix, portrait
+        return portrait
