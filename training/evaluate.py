@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from voxwarp._common.progress import Monitor
-from voxwarp.runners.segment.brain import BrainModel
+from voxwarp.runners.segment.geometry.fields import Stored
+from voxwarp.runners.segment.geometry.oblique import PlacedField
+from voxwarp.runners.segment.inference.context import RunContext
+from voxwarp.runners.segment.inference.sessions import Sessions
+from voxwarp.runners.segment.pipelines.brain.pipeline import BrainModel
 
 from .anatomy import CLASS_OF, MIDLINE, PAIRED, Anatomy, prepare
 from .data import HELD_OUT, read_map
@@ -114,10 +117,10 @@ def main() -> None:
     args = parser.parse_args()
     if not (args.maps or args.scans):
         parser.error("give --maps, --scans or both")
-    model = BrainModel(args.weights)
+    model, context = BrainModel(args.weights), RunContext(Sessions("cpu", "fp32"))
 
     def segment(scan: Array, affine: Array) -> Array:
-        labels, doubts = model(scan, affine, Monitor())
+        labels, doubts = model(PlacedField(Stored(scan), affine), context)
         if doubts:
             print("warning:", "; ".join(doubts))
         return labels

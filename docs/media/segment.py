@@ -7,20 +7,19 @@ import sys
 from pathlib import Path
 
 import cv2
+import nibabel
 import numpy as np
 
 from training.anatomy import prepare
 from training.data import HELD_OUT, read_map
 from training.synthesis import draw_scan
-from voxwarp._common.progress import Monitor
 from voxwarp.configs import load_config
-from voxwarp.models.store import fetch
-from voxwarp.runners.segment.brain import BrainModel
+from voxwarp.runners import Segmenter
 
 config = load_config("brain")
 head = prepare(read_map(Path(sys.argv[1]), HELD_OUT[1]))
 scan = draw_scan(head, np.random.default_rng([HELD_OUT[1], 0])).numpy()
-labels, _ = BrainModel(fetch(config)["brain.npz"])(scan, np.eye(4), Monitor())
+labels = Segmenter("brain").segment(nibabel.Nifti1Image(scan, np.eye(4))).labels
 
 colours = np.zeros((256, 3))
 for number, colour in config.tables["segment"]["colours"].items():

@@ -115,7 +115,7 @@ def segment(
     with console.progress(quiet) as progress:
         several = len(inputs) > 1 or _holds_scans(inputs[0])
         if several and output and not to_folder:  # they can only be one scan's channels
-            several = len(inputs) == 1 or len(inputs) != segmenter._engine.channels(
+            several = len(inputs) == 1 or len(inputs) != segmenter._runner.channels(
                 Monitor(progress)
             )
         if not (several or to_folder or cluster):
@@ -152,14 +152,14 @@ def _one(
     preview: bool,
     progress: Progress | None,
 ) -> dict[str, Any]:
-    from ..segment import records
     from ..segment.files.names import stem_of
+    from ..segment.results import records
 
     target = None if output is None else Path(output).expanduser()
     if target is not None:
         if any(records.same_file(target, path) for path in inputs):
             raise UsageError(f"{output}: would replace the scan itself")
-        probabilities = segmenter._engine.options.probabilities
+        probabilities = segmenter._runner.options.probabilities
         kinds = records.result_kinds(preview=preview, probabilities=probabilities)
         records.ResultPaths(target).check_free(kinds)
     _check_writable(Path.cwd() if target is None else target.absolute().parent)

@@ -1,6 +1,6 @@
 """Labels 3D scans with U-Nets. A model is a config and a builder over shared steps."""
 
-from .result import Segmentation
+from .results.result import Segmentation
 from .segmenter import Segmenter
 
 __all__ = ["Segmentation", "Segmenter"]

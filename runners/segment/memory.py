@@ -1,18 +1,14 @@
-"""How much memory a run may take."""
+"""Sizes of memory: as users write them, and as the machine gives them."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-from ..._common.errors import InputError, UsageError
+from ..._common.errors import UsageError
 
-_RUNTIME = 260 << 20  # the interpreter, the libraries and the pieces that are being resampled
-_USUAL = 3_500_000_000
-_USUAL_SUMS = 750_000_000  # however large the rest is: with less, too many windows run twice
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
@@ -46,27 +42,3 @@ def available_bytes() -> int:
                         file = Path("/sys/fs/cgroup", name.parent, level, name.name)
                         limits.append(int(file.read_text()))
     return min(limits)
-
-
-@dataclass(frozen=True)
-class Budget:
-    """One scan's share. `held` is what stays throughout: the scan and its labels."""
-
-    name: str
-    limit: int | None
-    held: int
-
-    def room(self, taken: int) -> int:
-        """What window sums should stay within, once `taken` is gone too."""
-        left = (self.limit or available_bytes()) - _RUNTIME - self.held - taken
-        usual = max(_USUAL - _RUNTIME - self.held - taken, _USUAL_SUMS)
-        return left if self.limit else min(left, usual)
-
-    def reserve(self, size: int) -> None:
-        needed, limit = _RUNTIME + self.held + size, self.limit or available_bytes()
-        if needed > limit:
-            source = "the memory limit is" if self.limit else "this machine gives"
-            raise InputError(
-                f"{self.name}: needs {gigabytes(needed + 5e6)} of memory with this model, "
-                f"and {source} {gigabytes(limit)}"
-            )

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..._common.errors import UsageError
-from .orientation import check_axis_codes
+from .geometry.orientation import check_axis_codes
 
 
 @dataclass(frozen=True)
-class Options:
+class SegmentOptions:
     model: str = "auto"
     weights: str | None = None
     device: str = "auto"

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ..._common.progress import Monitor, Progress
-from .engine import Engine
 from .files import Source
 from .memory import parse_size
-from .model import resolve_model
-from .options import Options
-from .result import Segmentation
+from .options import SegmentOptions
+from .recipes import resolve_model
+from .results.result import Segmentation
+from .runner import ScanRunner
 
 if TYPE_CHECKING:
     from .cohort import Cohort
@@ -57,8 +57,8 @@ class Segmenter:
         probabilities: bool = False,
         max_memory: int | str | None = None,
     ) -> None:
-        self._engine = Engine(
-            Options(
+        self._runner = ScanRunner(
+            SegmentOptions(
                 model=resolve_model(model),
                 weights=None if weights is None else str(Path(weights).expanduser().absolute()),
                 device=device,
@@ -87,8 +87,8 @@ class Segmenter:
         `series` picks a DICOM series by number, description or UID. `progress(stage, done, total)`
         is called as the work goes on, and setting `cancel` ends it with `Cancelled`.
         """
-        engine, monitor = self._engine, Monitor(progress, cancel)
-        return engine.label(engine.read(scan, engine.channels(monitor), series), monitor)
+        runner, monitor = self._runner, Monitor(progress, cancel)
+        return runner.label(runner.read(scan, runner.channels(monitor), series), monitor)
 
     __call__ = segment
 
@@ -112,7 +112,7 @@ class Segmenter:
         given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         paths = [Path(path).expanduser() for path in given]
         monitor = Monitor(progress, cancel)
-        return run_cohort(self._engine, paths, Path(folder).expanduser(), series, cluster, monitor)
+        return run_cohort(self._runner, paths, Path(folder).expanduser(), series, cluster, monitor)
 
 
 def _words(given: str | Iterable[str | int] | None) -> tuple[str, ...] | None:

@@ -7,7 +7,7 @@ from training.fit import Schedule, fit, labeller_loss, locator_loss
 from training.network import Labeller, Locator, _Enlarge, labeller_input
 from voxwarp.models import brain
 from voxwarp.ops import Session
-from voxwarp.runners.segment.brain.labeller import _network_input
+from voxwarp.runners.segment.pipelines.brain.labeller import _network_input
 
 
 def test_a_resumed_run_equals_an_unbroken_one(toy_head, tmp_path):

@@ -12,9 +12,9 @@ from typing import Any
 
 from ...._common.errors import DeviceError, UsageError, VoxwarpError
 from ...._common.progress import Monitor
-from ..engine import Engine
-from ..options import Options
-from .tasks import Outcome, Task, run_one
+from ..options import SegmentOptions
+from ..runner import ScanRunner
+from .tasks import ScanOutcome, Task, run_one
 
 _CONNECT_S = 15
 _POLL_S = 0.2
@@ -23,19 +23,19 @@ _one_at_a_time = threading.Lock()  # a scan takes all of a worker's cores
 
 
 @functools.lru_cache(maxsize=1)
-def _engine(options: Options, job: str) -> Engine:
+def _runner(options: SegmentOptions, job: str) -> ScanRunner:
     """A worker loads the model once for a job. The next job may have other weights."""
-    return Engine(options)
+    return ScanRunner(options)
 
 
-def _work(options: Options, job: str, task: Task) -> Outcome:
+def _work(options: SegmentOptions, job: str, task: Task) -> ScanOutcome:
     with _one_at_a_time:
-        return run_one(_engine(options, job), task, Monitor())
+        return run_one(_runner(options, job), task, Monitor())
 
 
 def run_on_cluster(
-    address: str, options: Options, tasks: Sequence[Task], monitor: Monitor
-) -> Iterator[tuple[Task, Outcome]]:
+    address: str, options: SegmentOptions, tasks: Sequence[Task], monitor: Monitor
+) -> Iterator[tuple[Task, ScanOutcome]]:
     """Dask gives a dead worker's scans to the others."""
     job = os.urandom(8).hex()
     with _connect(address) as client:
@@ -88,17 +88,19 @@ def _note_workers(client: Any, address: str, had_workers: bool) -> bool:
     return has_workers
 
 
-def _outcome(future: Any, task: Task) -> Outcome:
+def _outcome(future: Any, task: Task) -> ScanOutcome:
     import distributed
 
     try:
-        outcome: Outcome = future.result()
+        outcome: ScanOutcome = future.result()
     except distributed.KilledWorker:
-        return Outcome(error=f"{task.paths[0]}: every worker that took it died; out of memory?")
+        return ScanOutcome(error=f"{task.paths[0]}: every worker that took it died; out of memory?")
     except VoxwarpError:
         raise
     except Exception as error:
-        return Outcome(error=f"{task.paths[0]}: on the cluster: {type(error).__name__}: {error}")
+        return ScanOutcome(
+            error=f"{task.paths[0]}: on the cluster: {type(error).__name__}: {error}"
+        )
     for warning in (outcome.record or {}).get("warnings", ()):
         _log.warning("%s: %s", task.paths[0], warning)
     return outcome

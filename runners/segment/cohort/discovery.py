@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..files import names
-from ..records import is_result
+from ..results.records import is_result
 
 
 @dataclass(frozen=True)
-class Case:
+class FoundScan:
     """One scan: a file or DICOM folder, or a file for each channel."""
 
     paths: tuple[Path, ...]
@@ -27,7 +27,9 @@ def is_one_series(folder: Path) -> bool:
     return list(itertools.islice(_walk(folder, None), 2)) == [folder]
 
 
-def find_cases(inputs: Sequence[Path], channels: int, output: Path | None = None) -> list[Case]:
+def find_cases(
+    inputs: Sequence[Path], channels: int, output: Path | None = None
+) -> list[FoundScan]:
     """Folders are searched to any depth, but not `output`. A scan named twice counts once."""
     found: dict[Path, Path] = {}
     for given in inputs:
@@ -41,7 +43,8 @@ def find_cases(inputs: Sequence[Path], channels: int, output: Path | None = None
         key = (numbered[1], names.suffix_of(scan)) if numbered else (stem, scan.name)
         groups[scan.parent, *key].append(scan)
     return [
-        Case(tuple(sorted(paths)), folder / stem) for (folder, stem, _), paths in groups.items()
+        FoundScan(tuple(sorted(paths)), folder / stem)
+        for (folder, stem, _), paths in groups.items()
     ]
 
 

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from ...._common.errors import OutputError
 from ....configs.model import is_inner_path
-from .. import records
-from .discovery import Case
+from ..results import records
+from .discovery import FoundScan
 
 TABLE, PAGE, _INDEX = "volumes.csv", "index.html", "cohort.json"
 _FORMAT = "voxwarp-cohort"
 
 
-def assign_results(cases: Sequence[Case], folder: Path, model: str) -> list[records.ResultPaths]:
+def assign_results(
+    cases: Sequence[FoundScan], folder: Path, model: str
+) -> list[records.ResultPaths]:
     """Results mirror the folders below the scans' common one. No other file's name is taken."""
     import filelock
 
@@ -36,7 +38,7 @@ def assign_results(cases: Sequence[Case], folder: Path, model: str) -> list[reco
     return [records.ResultPaths(folder / own[str(case.paths[0])]) for case in cases]
 
 
-def relative_stems(cases: Sequence[Case]) -> list[str]:
+def relative_stems(cases: Sequence[FoundScan]) -> list[str]:
     try:
         common = os.path.commonpath([case.stem.parent for case in cases])
     except ValueError:  # on several drives

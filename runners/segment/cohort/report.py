@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from .. import records
-from .tasks import Outcome, Task
+from ..results import records
+from .tasks import ScanOutcome, Task
 
 _OUTLIER_SCORE = 3.5  # in robust standard deviations (Iglewicz and Hoaglin's modified z-score)
 _LEAST_SPREAD = 0.05  # of the median, so that near-equal scans don't make outliers of each other
@@ -32,8 +32,8 @@ i { display: inline-block; width: 10px; height: 10px; margin-right: 6px }
 """
 
 
-class Row:
-    def __init__(self, name: str, task: Task, outcome: Outcome) -> None:
+class ScanRow:
+    def __init__(self, name: str, task: Task, outcome: ScanOutcome) -> None:
         self.name, self.task, self.outcome = name, task, outcome
         record = outcome.record or {}
         self.model: str = record.get("model", {}).get("name", "")
@@ -42,7 +42,7 @@ class Row:
         self.score = 0.0
 
 
-def mark_outliers(rows: Sequence[Row]) -> None:
+def mark_outliers(rows: Sequence[ScanRow]) -> None:
     """Compare each volume with its median among the scans that the same model labelled."""
     by_model = defaultdict(list)
     for row in rows:
@@ -66,11 +66,11 @@ def mark_outliers(rows: Sequence[Row]) -> None:
                 row.notes.append(f"{len(far) - _SHOWN_REASONS} more volumes are unusual")
 
 
-def by_urgency(rows: Sequence[Row]) -> list[Row]:
+def by_urgency(rows: Sequence[ScanRow]) -> list[ScanRow]:
     return sorted(rows, key=lambda row: (not row.outcome.error, not row.notes, -row.score))
 
 
-def table(rows: Sequence[Row], folder: Path) -> bytes:
+def table(rows: Sequence[ScanRow], folder: Path) -> bytes:
     """A row per scan, and a column of millilitres per label."""
     names = list(dict.fromkeys(name for row in rows for name in row.volumes))
     lines: list[list[object]] = [["scan", "status", "model", *names, "notes", "input", "labels"]]
@@ -83,7 +83,7 @@ def table(rows: Sequence[Row], folder: Path) -> bytes:
     return records.csv_bytes(lines)
 
 
-def page(rows: Sequence[Row], folder: Path) -> bytes:
+def page(rows: Sequence[ScanRow], folder: Path) -> bytes:
     """Static, with no scripts; the pictures are the previews beside it."""
     failed = sum(bool(row.outcome.error) for row in rows)
     doubtful = sum(bool(row.notes) for row in rows)
@@ -104,7 +104,7 @@ volumes to the most. <a href="volumes.csv">Table of volumes</a></p>
 """.encode(errors="backslashreplace")
 
 
-def _section(row: Row, folder: Path) -> str:
+def _section(row: ScanRow, folder: Path) -> str:
     def link(kind: str) -> str:
         return quote(os.fsencode(row.task.result[kind].relative_to(folder).as_posix()))
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from ...._common.errors import InputError
 from ...._common.progress import Monitor
-from .. import records
-from ..engine import Engine
+from ..results import records
+from ..runner import ScanRunner
 from . import index, report
 from .discovery import find_cases
-from .tasks import Outcome, Task, run_here, up_to_date
+from .tasks import ScanOutcome, Task, run_here, up_to_date
 
 _log = logging.getLogger("voxwarp")
 
@@ -33,33 +33,33 @@ class Cohort:
 
 
 def run_cohort(
-    engine: Engine,
+    runner: ScanRunner,
     inputs: Sequence[Path],
     folder: Path,
     series: str | None,
     cluster: str | None,
     monitor: Monitor,
 ) -> Cohort:
-    options = engine.options
+    options = runner.options
     if cluster is not None:  # the GPUs are the workers'
-        engine = Engine(replace(options, device="cpu"))
+        runner = ScanRunner(replace(options, device="cpu"))
     folder, automatic = folder.absolute(), options.model == "auto"
-    cases = find_cases(inputs, engine.channels(monitor), folder)
+    cases = find_cases(inputs, runner.channels(monitor), folder)
     if not cases:
         raise InputError(f"{', '.join(map(str, inputs)) or 'the input'}: holds no scans")
-    suffix = "seg" if automatic else engine.model(options.model, monitor).name
+    suffix = "seg" if automatic else runner.model(options.model, monitor).name
     paths = index.assign_results(cases, folder, suffix)
     tasks = [Task(case.paths, result, series) for case, result in zip(cases, paths, strict=True)]
-    outcomes: dict[Task, Outcome] = {}
+    outcomes: dict[Task, ScanOutcome] = {}
     for checked, task in enumerate(tasks):
         monitor.step("checking earlier results", checked + 1, len(tasks))
-        if (outcome := up_to_date(engine, task, monitor)) is not None:
+        if (outcome := up_to_date(runner, task, monitor)) is not None:
             _note(outcomes, task, outcome)
     if todo := [task for task in tasks if task not in outcomes]:
         if outcomes:
             _log.info("%d of %d scans are done already", len(outcomes), len(tasks))
         if cluster is None:
-            finished = run_here(engine, todo, monitor)
+            finished = run_here(runner, todo, monitor)
         else:
             from .cluster import run_on_cluster
 
@@ -75,17 +75,17 @@ def run_cohort(
         Path(stem).with_name(task.paths[0].name).as_posix() if stem in twice else stem
         for stem, task in zip(stems, tasks, strict=True)
     ]
-    rows = [report.Row(n, t, outcomes[t]) for n, t in zip(names, tasks, strict=True)]
+    rows = [report.ScanRow(n, t, outcomes[t]) for n, t in zip(names, tasks, strict=True)]
     return _report(rows, folder)
 
 
-def _note(outcomes: dict[Task, Outcome], task: Task, outcome: Outcome) -> None:
+def _note(outcomes: dict[Task, ScanOutcome], task: Task, outcome: ScanOutcome) -> None:
     outcomes[task] = outcome
     if outcome.error:
         _log.error("%s", outcome.error)
 
 
-def _report(rows: list[report.Row], folder: Path) -> Cohort:
+def _report(rows: list[report.ScanRow], folder: Path) -> Cohort:
     report.mark_outliers(rows)
     records.write_bytes(folder / index.TABLE, report.table(rows, folder))
     records.write_bytes(folder / index.PAGE, report.page(rows, folder))

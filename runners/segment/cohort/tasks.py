@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from ...._common.errors import Cancelled, InputError, OutputError, UsageError, VoxwarpError
 from ...._common.progress import Monitor
-from .. import records
-from ..engine import Engine, Loaded
-from ..result import Segmentation
+from ..results import records
+from ..results.result import Segmentation
+from ..runner import LoadedScan, ScanRunner
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScanOutcome:
     """The record of a finished scan, or why there is none."""
 
     record: dict[str, Any] | None = None
@@ -34,7 +34,7 @@ class Outcome:
     kept: bool = False  # an earlier run's result was up to date
 
 
-def up_to_date(engine: Engine, task: Task, monitor: Monitor) -> Outcome | None:
+def up_to_date(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome | None:
     """Whether the scan, the model, the settings and the result's files are as the record says."""
     try:
         record = records.read_versioned(task.result["record"], "voxwarp-segment") or {}
@@ -47,39 +47,39 @@ def up_to_date(engine: Engine, task: Task, monitor: Monitor) -> Outcome | None:
             return None
         if any(task.result[kind].stat().st_size != size for kind, size in sizes.items()):
             return None
-        now = engine.provenance(
-            engine.model(engine.choose(hounsfield=source["hounsfield"]), monitor)
+        now = runner.provenance(
+            runner.model(runner.choose(hounsfield=source["hounsfield"]), monitor)
         )
         if any(record[key] != now[key] for key in ("voxwarp", "model", "settings")):
             return None
     except (KeyError, TypeError, AttributeError, OSError, InputError):
         return None
     except OutputError as error:
-        return Outcome(error=str(error))
-    return Outcome(record, kept=True)
+        return ScanOutcome(error=str(error))
+    return ScanOutcome(record, kept=True)
 
 
-def run_one(engine: Engine, task: Task, monitor: Monitor) -> Outcome:
-    loaded = _read(engine, task, engine.channels(monitor))
-    return _save(task, _label(engine, task, loaded, monitor))
+def run_one(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome:
+    loaded = _read(runner, task, runner.channels(monitor))
+    return _save(task, _label(runner, task, loaded, monitor))
 
 
 def run_here(
-    engine: Engine, tasks: Sequence[Task], monitor: Monitor
-) -> Iterator[tuple[Task, Outcome]]:
+    runner: ScanRunner, tasks: Sequence[Task], monitor: Monitor
+) -> Iterator[tuple[Task, ScanOutcome]]:
     """While one scan is labelled, the next is read and the last is written."""
-    if engine.options.max_memory:  # the limit is for one scan at a time
-        yield from ((task, run_one(engine, task, monitor)) for task in tasks)
+    if runner.options.max_memory:  # the limit is for one scan at a time
+        yield from ((task, run_one(runner, task, monitor)) for task in tasks)
         return
-    channels = engine.channels(monitor)
-    writing: tuple[Task, Future[Outcome]] | None = None
+    channels = runner.channels(monitor)
+    writing: tuple[Task, Future[ScanOutcome]] | None = None
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-        reading = reader.submit(_read, engine, tasks[0], channels)
+        reading = reader.submit(_read, runner, tasks[0], channels)
         for task, following in zip(tasks, [*tasks[1:], None], strict=True):
             loaded = reading.result()
             if following is not None:
-                reading = reader.submit(_read, engine, following, channels)
-            result = _label(engine, task, loaded, monitor)
+                reading = reader.submit(_read, runner, following, channels)
+            result = _label(runner, task, loaded, monitor)
             if writing is not None:
                 yield writing[0], writing[1].result()
             writing = task, writer.submit(_save, task, result)
@@ -88,33 +88,33 @@ def run_here(
             yield writing[0], writing[1].result()
 
 
-def _read(engine: Engine, task: Task, channels: int) -> Loaded | Outcome:
+def _read(runner: ScanRunner, task: Task, channels: int) -> LoadedScan | ScanOutcome:
     try:
-        return _guarded(task, lambda: engine.read(task.paths, channels, task.series))
+        return _guarded(task, lambda: runner.read(task.paths, channels, task.series))
     except UsageError as error:
-        return Outcome(error=f"{task.paths[0]}: {error}")
+        return ScanOutcome(error=f"{task.paths[0]}: {error}")
 
 
 def _label(
-    engine: Engine, task: Task, loaded: Loaded | Outcome, monitor: Monitor
-) -> Segmentation | Outcome:
-    if isinstance(loaded, Outcome):
+    runner: ScanRunner, task: Task, loaded: LoadedScan | ScanOutcome, monitor: Monitor
+) -> Segmentation | ScanOutcome:
+    if isinstance(loaded, ScanOutcome):
         return loaded
-    return _guarded(task, lambda: engine.label(loaded, monitor))
+    return _guarded(task, lambda: runner.label(loaded, monitor))
 
 
-def _save(task: Task, result: Segmentation | Outcome) -> Outcome:
-    if isinstance(result, Outcome):
+def _save(task: Task, result: Segmentation | ScanOutcome) -> ScanOutcome:
+    if isinstance(result, ScanOutcome):
         return result
 
-    def save() -> Outcome:
+    def save() -> ScanOutcome:
         result.save(task.result.labels, preview=True)
-        return Outcome(records.read_versioned(task.result["record"], "voxwarp-segment"))
+        return ScanOutcome(records.read_versioned(task.result["record"], "voxwarp-segment"))
 
     return _guarded(task, save)
 
 
-def _guarded(task: Task, work: Callable[[], T]) -> T | Outcome:
+def _guarded(task: Task, work: Callable[[], T]) -> T | ScanOutcome:
     """One scan's failure must not end the others. A wrong call or a cancellation does."""
     try:
         return work()
@@ -122,8 +122,8 @@ def _guarded(task: Task, work: Callable[[], T]) -> T | Outcome:
         raise
     except VoxwarpError as error:
         named = str(error).startswith(tuple(map(str, task.paths)))
-        return Outcome(error=str(error) if named else f"{task.paths[0]}: {error}")
+        return ScanOutcome(error=str(error) if named else f"{task.paths[0]}: {error}")
     except Exception as error:
         if os.environ.get("VOXWARP_DEBUG"):
             raise
-        return Outcome(error=f"{task.paths[0]}: {type(error).__name__}: {error}")
+        return ScanOutcome(error=f"{task.paths[0]}: {type(error).__name__}: {error}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...._common.errors import InputError
 from ....ops.core.system import cpu_threads
-from ..frame import Matrix
+from ..geometry.affines import Matrix
 from .itk import LIBRARY_BYTES, LPS, open_header, reporting, simple_itk, voxel_type
 from .names import is_dicom
 from .scan import Limits, Scan, check_affine, make_scan

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...._common.errors import InputError
-from ..frame import Matrix
+from ..geometry.affines import Matrix
 from .names import suffix_of
 from .scan import Limits, Scan, check_affine, make_scan
 from .streams import MAX_RATIO

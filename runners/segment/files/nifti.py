@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...._common.errors import InputError, VoxwarpError
-from ..frame import Matrix
-from ..orientation import axis_codes
+from ..geometry.affines import Matrix
+from ..geometry.orientation import axis_codes
 from .names import MGH, suffix_of
 from .scan import Limits, Scan, check_affine, make_scan
 from .streams import GZIP_MAGIC, MAX_RATIO, Inflater

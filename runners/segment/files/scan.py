@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ...._common.errors import InputError
 from ....ops.arrays.volume import SOURCE_TYPES
-from ..fields import Field, Ramp, Ramped, Stored
-from ..frame import Matrix
+from ..geometry.affines import Matrix
+from ..geometry.fields import Field, Ramp, Ramped, Stored
 from ..memory import available_bytes, gigabytes
 
 MAX_VOXELS = 1 << 32  # a whole-body CT of 512x512x2000 has an eighth of this

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..frame import Matrix
+from ..geometry.affines import Matrix
 from .names import ITK, MGH, suffix_of
 from .streams import write_gzip
 

@@ -1,25 +1,25 @@
 """The steps that model configs are made of.
 
 A step is a frozen dataclass whose fields are its keys in the TOML, with one method, `apply`.
+One that runs networks lists their files and builders as `helpers`.
 """
 
 from __future__ import annotations
 
 from .align import Align
 from .geometry import Crop, Orient, Pad, Resample, Resize, Transpose
-from .intensity import Clip, Rescale, Standardise
+from .intensity import ClipValues, Rescale, Standardise
 from .labels import FillHoles, LargestPart
 from .locate import Locate
-from .scores import Blur, Topology
+from .scores import Blur, KeepTopology
 
 __all__ = [
     "AFTER",
     "BEFORE",
     "REFINE",
     "Align",
-    "Clip",
+    "ClipValues",
     "FillHoles",
-    "Locate",
     "Resample",
     "Rescale",
     "Standardise",
@@ -27,7 +27,7 @@ __all__ = [
 
 BEFORE: dict[str, type] = {
     "align": Align,
-    "clip": Clip,
+    "clip": ClipValues,
     "crop": Crop,
     "locate": Locate,
     "orient": Orient,
@@ -38,5 +38,5 @@ BEFORE: dict[str, type] = {
     "standardise": Standardise,
     "transpose": Transpose,
 }
-REFINE: dict[str, type] = {"blur": Blur, "topology": Topology}
+REFINE: dict[str, type] = {"blur": Blur, "topology": KeepTopology}
 AFTER: dict[str, type] = {"fill_holes": FillHoles, "largest_part": LargestPart}

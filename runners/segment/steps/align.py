@@ -10,10 +10,11 @@ import numpy as np
 
 from ....models.unets import sampler_graph
 from ....ops import Session
-from ..fields import Floats, Stored
-from ..frame import Frame, Matrix
+from ..geometry.affines import Grid, Matrix
+from ..geometry.fields import Floats, Stored
+from ..geometry.image import WorkingImage
 from .geometry import Resize, check_sizes
-from .protocol import Context, Unsuitable
+from .protocol import StepContext, Unsuitable
 
 Point = tuple[float, float, float]
 
@@ -41,29 +42,33 @@ class Align:
         if len(self.files) != len(self.builders) or not self.files:
             raise ValueError("give one builder for each of the files")
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        if min(frame.shape) < 2:
+    @property
+    def helpers(self) -> list[tuple[str, str]]:
+        return list(zip(self.files, self.builders, strict=True))
+
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        if min(image.shape) < 2:
             raise Unsuitable("a single slice can't be aligned to the model's template")
-        values = Resize(self.size, align="corners").apply(frame).read()
-        for file, builder in zip(self.files, self.builders, strict=True):
+        values = Resize(self.size, align="corners").apply(image).read()
+        for file, builder in self.helpers:
             values = context.helper(file, builder, values)
         estimate = np.eye(4)
         estimate[:3] += values.reshape(3, 4)
         to_scan = (
-            _from_cube((0, 0, 0), np.subtract(frame.shape, 1))
+            _from_cube((0, 0, 0), np.subtract(image.shape, 1))
             @ estimate
             @ np.linalg.inv(_from_cube(*self.template))
             @ _from_cube(*self.box)
             @ np.linalg.inv(_from_cube((0, 0, 0), np.subtract(self.shape, 1)))
         )
-        corners = np.array(list(itertools.product(*((0, n - 1) for n in self.shape), (1,))))
-        reach = (corners @ to_scan.T)[:, :3]
-        low = np.clip(np.floor(reach.min(axis=0)), 0, frame.shape).astype(int)
-        high = np.clip(np.ceil(reach.max(axis=0)) + 1, 0, frame.shape).astype(int)
-        if (high - low < 2).any() or not abs(np.linalg.det(to_scan)) > 1e-6:
+        box = Grid(image.shape, np.eye(4)).box_around(Grid(self.shape, to_scan))
+        if (
+            any(side.stop - side.start < 2 for side in box)
+            or not abs(np.linalg.det(to_scan)) > 1e-6
+        ):
             raise Unsuitable("can't be aligned to the model's template")
-        part = frame.cropped(tuple(map(slice, low, high)))
-        to_scan[:3, 3] -= low
+        part = image.cropped(box)
+        to_scan[:3, 3] -= [side.start for side in box]
         sampler = _Sampler(self.shape, context.device)
         aligned = sampler.warp(part.read()[0], to_scan, self.shape)
         return replace(

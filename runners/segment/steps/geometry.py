@@ -10,11 +10,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..fields import Box, Field, Floats, Mapped, Pointwise
-from ..frame import Frame, Span
-from ..orientation import check_axis_codes, reorientation
-from ..taps import Interpolation, Taps
-from .protocol import Context, Unsuitable
+from ..geometry.affines import Box
+from ..geometry.fields import Field, Floats, Mapped, Voxelwise
+from ..geometry.image import AxisMap, WorkingImage
+from ..geometry.orientation import check_axis_codes, reorientation
+from ..geometry.taps import AxisTaps, Interpolation
+from .protocol import StepContext, Unsuitable
 
 Alignment = Literal["edges", "corners", "origin", "start", "middle"]
 Order = Literal["nearest", "linear"]
@@ -40,8 +41,8 @@ class Orient:
     def __post_init__(self) -> None:
         check_axis_codes(self.axes)
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        return frame.reoriented(*reorientation(frame.affine, self.axes))
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        return image.reoriented(*reorientation(image.affine, self.axes))
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class Transpose:
         if sorted(self.axes) != [0, 1, 2]:
             raise ValueError(f"axes must be an order of 0, 1 and 2, not {list(self.axes)}")
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        return frame.reoriented(self.axes)
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        return image.reoriented(self.axes)
 
 
 @dataclass(frozen=True)
@@ -93,19 +94,21 @@ class AxisChange:
             return (self.old - self.new * self.step) / 2
         return (self.step - 1) / 2 if self.align in ("edges", "start") else 0.0
 
-    def forward(self, order: Interpolation) -> Taps:
+    def forward(self, order: Interpolation) -> AxisTaps:
         position = self._positions(self.new, self.offset, self.step)
         if self.align != "middle":
-            return Taps.interpolating(position, self.old, order)
+            return AxisTaps.interpolating(position, self.old, order)
         # FreeSurfer's resampler works in float32, and leaves zero before the first voxel's centre.
         rounded = np.float32(self.offset) + np.float32(self.step) * np.arange(self.new, dtype="f4")
-        return Taps.interpolating(rounded.astype("f8"), self.old, order).zeroed(position < -1e-4)
+        return AxisTaps.interpolating(rounded.astype("f8"), self.old, order).zeroed(
+            position < -1e-4
+        )
 
-    def backward(self, order: Order) -> Span:
+    def backward(self, order: Order) -> AxisMap:
         if self.align in ("edges", "corners"):
-            return Span(0, AxisChange(self.new, self.old, self.align).forward(order))
+            return AxisMap(0, AxisChange(self.new, self.old, self.align).forward(order))
         position = self._positions(self.old, -self.offset / self.step, 1 / self.step)
-        return Span(0, Taps.interpolating(position, self.new, order))
+        return AxisMap(0, AxisTaps.interpolating(position, self.new, order))
 
     def _positions(self, count: int, offset: float, step: float) -> NDArray[np.float64]:
         index = np.arange(count, dtype=np.float64)
@@ -114,10 +117,13 @@ class AxisChange:
 
 
 def regrid(
-    frame: Frame, changes: Sequence[AxisChange], channels: Sequence[Field], back: Sequence[Order]
-) -> Frame:
+    image: WorkingImage,
+    changes: Sequence[AxisChange],
+    channels: Sequence[Field],
+    back: Sequence[Order],
+) -> WorkingImage:
     spans = [change.backward(order) for change, order in zip(changes, back, strict=True)]
-    return frame.regridded(channels, spans, [c.offset for c in changes], [c.step for c in changes])
+    return image.regridded(channels, spans, [c.offset for c in changes], [c.step for c in changes])
 
 
 @dataclass(frozen=True)
@@ -132,11 +138,11 @@ class Resize:
     def __post_init__(self) -> None:
         check_sizes("shape", self.shape)
 
-    def apply(self, frame: Frame, context: Context | None = None) -> Frame:
-        pairs = zip(frame.shape, _per_axis(self.shape), strict=True)
+    def apply(self, image: WorkingImage, context: StepContext | None = None) -> WorkingImage:
+        pairs = zip(image.shape, _per_axis(self.shape), strict=True)
         changes = [AxisChange(old, int(new), self.align) for old, new in pairs]
         taps = [change.forward(self.order) for change in changes]
-        return regrid(frame, changes, [Mapped(c, taps) for c in frame.channels], [self.back] * 3)
+        return regrid(image, changes, [Mapped(c, taps) for c in image.channels], [self.back] * 3)
 
 
 @dataclass(frozen=True)
@@ -160,27 +166,27 @@ class Resample:
         if not 0 <= self.blur <= 10:
             raise ValueError(f"blur must be from 0 to 10, not {self.blur}")
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        pairs = list(zip(frame.spacing, _per_axis(self.spacing), strict=True))
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        pairs = list(zip(image.spacing, _per_axis(self.spacing), strict=True))
         if all(abs(old - new) <= self.tolerance for old, new in pairs):
-            return frame.resampled()
+            return image.resampled()
         changes = [
             AxisChange.scaled(size, new / old, self.align)
-            for size, (old, new) in zip(frame.shape, pairs, strict=True)
+            for size, (old, new) in zip(image.shape, pairs, strict=True)
         ]
         taps = [self._taps(change) for change in changes]
-        channels: list[Field] = [Mapped(channel, taps) for channel in frame.channels]
+        channels: list[Field] = [Mapped(channel, taps) for channel in image.channels]
         if self.whole_numbers:
-            channels = [Pointwise(_truncated, channel) for channel in channels]
+            channels = [Voxelwise(_truncated, channel) for channel in channels]
         # Rounding the voxel count leaves the true spacing a little off; later steps go by this.
-        moved = regrid(frame, changes, channels, [self.back] * 3)
+        moved = regrid(image, changes, channels, [self.back] * 3)
         return replace(moved, spacing=_per_axis(self.spacing)).resampled()
 
-    def _taps(self, change: AxisChange) -> Taps:
+    def _taps(self, change: AxisChange) -> AxisTaps:
         taps, sigma = change.forward(self.order), self.blur * change.factor
         if not sigma or change.factor < 1:
             return taps
-        return taps.after(Taps.blurring(change.old, sigma, int(4 * sigma + 0.5), reflect=True))
+        return taps.after(AxisTaps.blurring(change.old, sigma, int(4 * sigma + 0.5), reflect=True))
 
 
 def _truncated(values: Floats) -> Floats:
@@ -202,8 +208,8 @@ class Pad:
     def sides(self, shape: Sequence[int]) -> list[int]:
         return [-(-max(size, self.at_least) // self.multiple) * self.multiple for size in shape]
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        return frame.padded(self.sides(frame.shape))
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        return image.padded(self.sides(image.shape))
 
 
 @dataclass(frozen=True)
@@ -217,33 +223,35 @@ class Crop(Pad):
         super().__post_init__()
         check_sizes("at_most", self.at_most)
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        box = self._content(frame)
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        box = self._content(image)
         sizes = [part.stop - part.start for part in box]
         sides = [min(side, self.at_most) for side in self.sides(sizes)]
         start = [
             part.start + int((size - side) / 2)
             for part, size, side in zip(box, sizes, sides, strict=True)
         ]
-        return frame.framed(start, sides, keep=box)
+        return image.boxed(start, sides, keep=box)
 
-    def _content(self, frame: Frame) -> Box:
+    def _content(self, image: WorkingImage) -> Box:
         """Reads inwards from each face, so a scan that fills its grid costs next to nothing."""
-        box = [slice(0, size) for size in frame.shape]
-        for axis, size in enumerate(frame.shape):
-            first = self._first_filled(frame, box, axis, range(size))
-            last = self._first_filled(frame, box, axis, range(size)[::-1])
+        box = [slice(0, size) for size in image.shape]
+        for axis, size in enumerate(image.shape):
+            first = self._first_filled(image, box, axis, range(size))
+            last = self._first_filled(image, box, axis, range(size)[::-1])
             if first is None or last is None:
-                return tuple(slice(0, size) for size in frame.shape)
+                return tuple(slice(0, size) for size in image.shape)
             box[axis] = slice(first, last + 1)
         return tuple(box)
 
-    def _first_filled(self, frame: Frame, box: list[slice], axis: int, order: range) -> int | None:
+    def _first_filled(
+        self, image: WorkingImage, box: list[slice], axis: int, order: range
+    ) -> int | None:
         indices = [np.arange(part.start, part.stop) for part in box]
         others = tuple(other for other in range(3) if other != axis)
         for start in range(0, len(order), 4):
             indices[axis] = np.array(order[start : start + 4])
-            values = (channel.pick(indices) for channel in frame.channels)
+            values = (channel.pick(indices) for channel in image.channels)
             kept = (v > 0 if self.keep == "positive" else v != 0 for v in values)
             filled = np.any([mask.any(axis=others) for mask in kept], axis=0)
             if filled.any():

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..fields import Field, Floats, Mapped, Pointwise, Ramp, Ramped
-from ..frame import Frame
+from ..geometry.fields import Field, Floats, Mapped, Ramp, Ramped, Voxelwise
+from ..geometry.image import WorkingImage
 from .geometry import AxisChange, check_sizes
-from .protocol import Context
+from .protocol import StepContext
 
 _EXACT_VOXELS = 1 << 26  # percentiles of more voxels than this come from a regular sample
 
@@ -43,7 +43,7 @@ def standardised(field: Field, mask: Field | None = None) -> Field:
         variance = max(square / max(count, 1) - mean**2, 0)
     scale = 1 / math.sqrt(variance) if variance > 1e-24 * mean**2 else 0.0
     scaled = Ramped(field, Ramp(scale, float(-mean * scale)))
-    return scaled if mask is None else Pointwise(np.multiply, scaled, mask)
+    return scaled if mask is None else Voxelwise(np.multiply, scaled, mask)
 
 
 def _check_range(name: str, ends: tuple[float, float] | None) -> None:
@@ -52,14 +52,14 @@ def _check_range(name: str, ends: tuple[float, float] | None) -> None:
 
 
 @dataclass(frozen=True)
-class Clip:
+class ClipValues:
     range: tuple[float, float]
 
     def __post_init__(self) -> None:
         _check_range("range", self.range)
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        return frame.with_values(lambda field: Ramped(field, Ramp(1, 0, *self.range)))
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        return image.with_values(lambda field: Ramped(field, Ramp(1, 0, *self.range)))
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ class Rescale:
         if self.percentiles and not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
             raise ValueError(f"percentiles must be from 0 to 100, not {list(self.percentiles)}")
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        return frame.with_values(self.rescaled)
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        return image.with_values(self.rescaled)
 
     def rescaled(self, field: Field) -> Field:
         low, high = self.range or self._measure(field)
@@ -115,17 +115,17 @@ class Standardise:
         if self.deviation is not None and self.deviation <= 0:
             raise ValueError(f"deviation must be above 0, not {self.deviation}")
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        return frame.with_values(self._standardised)
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        return image.with_values(self._standardised)
 
     def _standardised(self, field: Field) -> Field:
-        mask = Pointwise(_is_nonzero, field) if self.nonzero else None
+        mask = Voxelwise(_is_nonzero, field) if self.nonzero else None
         if self.mean is None or self.deviation is None:
             field = standardised(field, mask)
         else:
             field = Ramped(field, Ramp(1 / self.deviation, -self.mean / self.deviation))
         field = Ramped(field, Ramp(self.to[1], self.to[0]))
-        return field if mask is None else Pointwise(np.multiply, field, mask)
+        return field if mask is None else Voxelwise(np.multiply, field, mask)
 
 
 def _is_nonzero(values: Floats) -> Floats:

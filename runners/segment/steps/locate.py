@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....ops.arrays import volume
-from ..frame import Frame
+from ..geometry.image import WorkingImage
 from .geometry import Resize, check_sizes
 from .intensity import Standardise
-from .protocol import Context, Unsuitable
+from .protocol import StepContext, Unsuitable
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,12 @@ class Locate:
         if self.margin < 0:
             raise ValueError(f"margin must be 0 or more, not {self.margin}")
 
-    def apply(self, frame: Frame, context: Context) -> Frame:
-        small = Resize(self.size, "nearest").apply(frame)
+    @property
+    def helpers(self) -> list[tuple[str, str | None]]:
+        return [(self.file, self.builder)]
+
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        small = Resize(self.size, "nearest").apply(image)
         small = Standardise(to=self.standardise_to).apply(small, context)
         mask = np.ascontiguousarray(
             context.helper(self.file, self.builder, small.read())[0, -1] > 0
@@ -43,7 +47,7 @@ class Locate:
         rows = mask.sum(axis=2, dtype=np.uint16)
         counts = rows.sum(axis=1), rows.sum(axis=0), mask.sum(axis=0, dtype=np.uint16).sum(axis=0)
         box = []
-        for size, count in zip(frame.shape, counts, strict=True):
+        for size, count in zip(image.shape, counts, strict=True):
             filled = np.flatnonzero(count > self.share * self.size**2)
             if not len(filled):
                 raise Unsuitable("the model's first stage found nothing to segment")
@@ -51,4 +55,4 @@ class Locate:
             centre = round(scale * (low + high) / 2)
             length = max(round((1 + 2 * self.margin) * scale * (high - low)), 2)
             box.append(slice(max(int(centre - length / 2), 0), min(int(centre + length / 2), size)))
-        return frame.cropped(tuple(box))
+        return image.cropped(tuple(box))

@@ -7,26 +7,27 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from ..fields import Floats
-from ..frame import Frame
+from ..geometry.fields import Floats
+from ..geometry.image import WorkingImage
 
 
 class Unsuitable(Exception):
     """A step can't use this scan. The run adds the scan's name to the message."""
 
 
-class Context(Protocol):
+class StepContext(Protocol):
     @property
     def device(self) -> str: ...
 
     def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
-        """Run the network in one of the model's files. Its next run overwrites the result."""
+        """Run one of the step's `helpers`. Its next run overwrites the result."""
 
-    def warn(self, message: str) -> None: ...
+    def reserve(self, size: int) -> None:
+        """Call it before taking `size` bytes. It refuses the scan if they are not there."""
 
 
 class BeforeStep(Protocol):
-    def apply(self, frame: Frame, context: Context) -> Frame: ...
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage: ...
 
 
 class RefineStep(Protocol):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....ops.arrays import volume
-from ..fields import Floats
-from ..taps import Taps
+from ..geometry.fields import Floats
+from ..geometry.taps import AxisTaps
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Blur:
 
     def apply(self, scores: Floats, classes: Sequence[int]) -> None:
         radius = math.ceil(2.5 * self.sigma) // 2
-        taps = [Taps.blurring(n, self.sigma, radius, reflect=False) for n in scores.shape[1:]]
+        taps = [AxisTaps.blurring(n, self.sigma, radius, reflect=False) for n in scores.shape[1:]]
         source = np.empty(scores.shape[1:], np.float32)
         for channel in scores:
             source[:] = channel
@@ -33,7 +33,7 @@ class Blur:
 
 
 @dataclass(frozen=True)
-class Topology:
+class KeepTopology:
     """Keep the largest part of the foreground, then of each structure, where it is over `above`.
 
     The labels of one of `groups` count as one structure. Acts on probabilities, and leaves them

@@ -81,8 +81,8 @@ def test_segmentation_is_all_on_cuda(on_standins, shared, tmp_path):
     }
     paths = [unet := networks.reference_unet(tmp_path, 32), sampler_graph((8, 8, 8))]
     for name, weights in models.items():
-        engine = Segmenter(name, weights=weights)._engine
-        model = engine.model(engine.options.model, Monitor())
+        runner = Segmenter(name, weights=weights)._runner
+        model = runner.model(runner.options.model, Monitor())
         paths += [graph for network in model.networks for graph in network.graphs]
     traces = on_standins("files", "fp16", *paths)
     assert_all_on_cuda(traces)

@@ -1,5 +1,0 @@
-"""The built-in whole-brain model: find the brain, label it at 1 mm, check the result."""
-
-from .pipeline import BrainModel, Pipeline
-
-__all__ = ["BrainModel", "Pipeline"]

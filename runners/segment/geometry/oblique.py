@@ -1,0 +1,105 @@
+"""Resampling between grids whose axes need not be parallel, which `AxisTaps` can't do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from .affines import Box, Grid, Matrix, blocks, corners, moved, placed
+from .fields import CHUNK_VOXELS, Field, Floats, Mapped, Stored
+from .taps import AxisTaps
+
+_DISPUTED = 255  # a value that no label has
+_VOTES_AT_ONCE = 30_000
+
+
+@dataclass(frozen=True)
+class PlacedField:
+    """A volume, and the affine from its voxels to RAS millimetres."""
+
+    field: Field
+    affine: Matrix
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.field.shape, self.affine)
+
+    def shrunk(self, voxel_mm: float) -> PlacedField:
+        """Means of whole blocks no larger than `voxel_mm`, so that sampling won't alias."""
+        factors = np.clip((voxel_mm / self.grid.spacing + 0.2).astype(int), 1, self.field.shape)
+        taps = list(map(AxisTaps.averaging, self.field.shape, factors))
+        return PlacedField(Mapped(self.field, taps), self.affine @ blocks(factors))
+
+    def computed(self) -> PlacedField:
+        """The same values held in memory, to be sampled many times."""
+        return PlacedField(Stored(self.field.read()), self.affine)
+
+    def sampled(self, grid: Grid, fill: float) -> Floats:
+        """Trilinear values on another grid. Only the box around that grid is read."""
+        box = self.grid.box_around(grid)
+        if 0 in self.grid[box].shape:
+            return np.full(grid.shape, fill, np.float32)
+        to_source = np.linalg.inv(self.grid[box].affine) @ grid.affine
+        whole = _is_whole(to_source)
+        return ndimage.affine_transform(
+            self.field.read(box), to_source.round() if whole else to_source, output=np.float32,
+            output_shape=grid.shape, order=0 if whole else 1, mode="grid-constant", cval=fill,
+        )  # fmt: skip
+
+
+def slabs(box: Box) -> Iterator[Box]:
+    """`box`, a few planes of its last axis at a time."""
+    x, y, z = box
+    planes = max(CHUNK_VOXELS // max((x.stop - x.start) * (y.stop - y.start), 1), 1)
+    for start in range(z.start, z.stop, planes):
+        yield x, y, slice(start, min(start + planes, z.stop))
+
+
+def resample_labels(
+    labels: NDArray[np.uint8], margin: Floats, affine: Matrix, target: Grid
+) -> NDArray[np.uint8]:
+    """`labels`, which lie at `affine`, on `target`, with borders placed between their voxels.
+
+    Neighbours vote with their trilinear weight times `margin`, the lead of their logit over the
+    next best. Where two classes meet, that equals interpolating the logits, without storing them.
+    """
+    # A block of 2x2x2 equal labels needs no vote.
+    x, y, z = np.subtract(labels.shape, 1)
+    agreed = None
+    out = np.zeros(target.shape, np.uint8, order="F")
+    for slab in slabs(target.box_around(Grid(labels.shape, affine))):
+        to_source, shape = np.linalg.inv(affine) @ target[slab].affine, target[slab].shape
+        if _is_whole(to_source):
+            out[slab] = ndimage.affine_transform(labels, to_source.round(), 0, shape, order=0)
+            continue
+        if agreed is None:
+            agreed = labels[:x, :y, :z].copy()
+            for i, j, k in corners((2, 2, 2))[1:]:
+                agreed[labels[i : i + x, j : j + y, k : k + z] != agreed] = _DISPUTED
+        to_block = placed(np.eye(3), -0.5) @ to_source
+        part = ndimage.affine_transform(agreed, to_block, 0, shape, order=0)
+        disputed = np.argwhere(part == _DISPUTED)
+        for voxels in np.array_split(disputed, len(disputed) // _VOTES_AT_ONCE + 1):
+            part[tuple(voxels.T)] = _vote(labels, margin, moved(to_source, voxels))
+        out[slab] = part
+    return out
+
+
+def _vote(labels: NDArray[np.uint8], margin: Floats, at: Matrix) -> NDArray[np.uint8]:
+    strides = np.array([labels.shape[1] * labels.shape[2], labels.shape[2], 1])
+    first = np.clip(at.astype(int), 0, np.subtract(labels.shape, 2))
+    index = first @ strides + (corners((2, 2, 2)) @ strides)[:, None]
+    u, v, w = (np.stack([1 - t, t]) for t in (at - first).T.astype(np.float32))
+    votes = margin.take(index) * (u[:, None, None] * v[:, None] * w).reshape(8, -1)
+    names = labels.take(index)
+    totals = np.stack([(votes * (names == name)).sum(0) for name in names])
+    return np.take_along_axis(names, totals.argmax(0)[None], 0)[0]
+
+
+def _is_whole(matrix: Matrix) -> bool:
+    """Whether it maps voxel centres onto voxel centres."""
+    return bool(np.abs(matrix - matrix.round()).max() < 1e-4)

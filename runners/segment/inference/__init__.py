@@ -1,0 +1,1 @@
+"""Running networks within a memory budget, on a whole volume or over sliding windows."""

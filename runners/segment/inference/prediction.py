@@ -1,0 +1,138 @@
+"""One network at work on one scan: its runs, and the way from its scores to labels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common.errors import ModelError
+from ....ops.arrays import volume
+from ....ops.arrays.placement import to_host
+from ..geometry.affines import Box
+from ..geometry.fields import Floats
+from ..geometry.image import WorkingImage
+from ..geometry.orientation import reorientation
+from ..geometry.taps import AxisTaps
+from ..recipes.network import LoadedNetwork
+from ..steps.geometry import AxisChange
+from .context import RunContext
+from .probabilities import Probabilities
+
+
+class Prediction:
+    """Runs a network, and writes what it finds into `labels` and `probabilities`."""
+
+    def __init__(
+        self,
+        network: LoadedNetwork,
+        context: RunContext,
+        labels: NDArray[Any],
+        probabilities: Probabilities | None,
+        stage: str,
+    ) -> None:
+        self.network, self.context, self._stage = network, context, stage
+        self._labels, self._probabilities = labels, probabilities
+        mirror = network.config.mirror or ()
+        self._flips = [f for n in range(len(mirror) + 1) for f in itertools.combinations(mirror, n)]
+        self._done = self._total = 0
+
+    @property
+    def runs_per_input(self) -> int:
+        return len(self._flips) * len(self.network.graphs)
+
+    def expect(self, inputs: int) -> None:
+        self._total += inputs * self.runs_per_input
+
+    def outputs(self, shape: Sequence[int]) -> int:
+        """The number of channels that the graphs give."""
+        return self.network.outputs or self.context.sessions.output_channels(
+            self.network.graphs[0], shape
+        )
+
+    def network_bytes(self, shape: Sequence[int]) -> int:
+        return self.context.sessions.bytes_for(self.network.graphs, shape, self.outputs(shape))
+
+    def decision_bytes(self, source_voxels: int, target_voxels: int) -> int:
+        projection, classes = self.network.projection, len(self.network.classes)
+        projected = 0 if projection is None else 4 * len(projection) * source_voxels
+        plane_by_plane = 0 if self._probabilities is None else min(target_voxels, 1 << 20)
+        return projected + 4 * (classes + 2) * plane_by_plane
+
+    def scores(
+        self, x: Floats, image: WorkingImage, *, same_size: bool
+    ) -> Iterator[tuple[Floats, Sequence[int] | None]]:
+        """For each graph and mirroring: the scores, mirrored back, and their channel order."""
+        sideways = reorientation(image.affine, "RAS")[0][0]
+        for graph, flip in itertools.product(self.network.graphs, self._flips):
+            self.context.monitor.step(self._stage, self._done, self._total)
+            mirrored = np.ascontiguousarray(np.flip(x, tuple(axis + 2 for axis in flip)))
+            y = self.context.sessions.run(graph, mirrored)
+            self.network.check_output(y.shape, x.shape if same_size else None)
+            yield (
+                np.flip(y[0], tuple(axis + 1 for axis in flip)),
+                (self.network.swapped if sideways in flip else None),
+            )
+            del y
+            self._done += 1
+        self.context.monitor.step(self._stage, self._done, self._total)
+
+    def run_whole(self, image: WorkingImage) -> None:
+        shape = (1, len(image.channels), *image.shape)
+        voxels, copies = math.prod(image.shape), self.runs_per_input > 1
+        self.context.reserve(
+            self.network_bytes(shape)
+            + self.decision_bytes(0, math.prod(image.target.shape))
+            + 4 * voxels * (shape[1] * (1 + copies) + (self.outputs(shape) + 1) * copies)
+            + 10 * voxels * bool(self.network.refine)
+        )
+        self.expect(1)
+        try:
+            scores = self._whole_scores(image)
+        except ModelError as error:
+            if self.network.config.builder or "ONNX Runtime" not in str(error):
+                raise
+            raise ModelError(
+                f"{self.network.source}: the network fails on {'x'.join(map(str, image.shape))} "
+                'voxels; it may need a window, or { step = "pad", multiple = 32 } as the last '
+                f"step. {error}"
+            ) from error
+        if self.network.refine or image.unwarp is not None:
+            scores = to_host(scores)
+        for step in self.network.refine:
+            step.apply(scores, self.network.classes)
+        taps = [axis.taps for axis in image.back]
+        if image.unwarp is not None:
+            scores = image.unwarp(scores)
+        else:  # a network may answer on a coarser grid than it was asked on
+            sizes = zip(image.shape, scores.shape[1:], strict=True)
+            coarser = (AxisChange(*pair).backward("linear").taps for pair in sizes)
+            taps = list(map(AxisTaps.after, taps, coarser))
+        self.decide(scores, image, taps, image.target_box)
+
+    def _whole_scores(self, image: WorkingImage) -> Floats:
+        mean = None
+        for scores, order in self.scores(image.read(), image, same_size=False):
+            if self.runs_per_input == 1:
+                only = scores
+                continue
+            mean = mean or volume.weighted_mean(scores, scores.shape[1:])
+            mean.add((slice(None),) * 3, scores, np.ones(scores.shape[1:], np.float32), order)
+            del scores
+        return only if mean is None else mean.finish()
+
+    def decide(
+        self, scores: Floats, image: WorkingImage, taps: Sequence[AxisTaps], box: Box
+    ) -> None:
+        """Label `box` of the image's view from the scores, which `taps` bring there."""
+        network = self.network
+        labels = [-1 if network.is_unused(i) else c for i, c in enumerate(network.classes)]
+        out = image.view(self._labels)[box]
+        if not volume.decide(scores, taps, labels, out, network.threshold):
+            raise ModelError(f"{self.context.name}: the network's scores are NaN or infinite")
+        if self._probabilities is not None and out.size:
+            self._probabilities.add(network, to_host(scores), image, taps, box)

@@ -1,0 +1,79 @@
+"""A model's ONNX sessions. They run one after another, so only one keeps large buffers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...._common.heap import trim_heap
+from ....ops.arrays import placement
+from ....ops.session import ManagedSession
+from ..geometry.fields import Floats
+
+_SMALL = 1 << 27  # bytes that an idle session may keep
+
+
+class Sessions:
+    def __init__(self, device: str, precision: str) -> None:
+        self._wanted, self._precision = device, precision
+        self._open: dict[Path, ManagedSession] = {}
+        self._held: dict[Path, tuple[int, ...]] = {}  # the shape that each has buffers for
+        self._planned: dict[tuple[Path, tuple[int, ...]], int] = {}
+
+    @functools.cached_property
+    def device(self) -> str:
+        return placement.resolve(self._wanted)
+
+    def open(self, graph: Path) -> ManagedSession:
+        if graph not in self._open:
+            self._open[graph] = ManagedSession(
+                graph, self.device, lends=True, precision=self._precision
+            )
+        return self._open[graph]
+
+    def run(self, graph: Path, x: Floats) -> Floats:
+        """The first output, on the device. It lasts only until the graph is run again."""
+        session = self.open(graph)
+        for other, shape in list(self._held.items()):
+            if shape != x.shape if other == graph else self._planned[other, shape] > _SMALL:
+                self._open[other].release()
+                del self._held[other]
+        self._planned_bytes(graph, x.shape)
+        self._held[graph], spec = x.shape, session.inputs[0]
+        there = placement.to_device(x.astype(spec.dtype, copy=False), self.device)
+        outputs = session.run({spec.name: there})
+        return outputs[session.outputs[0].name].astype(np.float32, copy=False)
+
+    @property
+    def held_bytes(self) -> int:
+        """The host memory that the sessions keep until the next run."""
+        return sum(self._planned[key] for key in self._held.items()) if self.device == "cpu" else 0
+
+    def output_channels(self, graph: Path, shape: Sequence[int]) -> int:
+        """As the graph states them, or else by trying."""
+        if (stated := self.open(graph).outputs[0].shape) and isinstance(stated[1], int):
+            return stated[1]
+        return self.run(graph, np.zeros(shape, np.float32)).shape[1]
+
+    def bytes_for(self, graphs: Sequence[Path], shape: Sequence[int], outputs: int) -> int:
+        """The most host memory that running `graphs` in turn takes, with what idle ones keep."""
+        result = 4 * outputs * math.prod(shape[2:])
+        if self.device != "cpu":
+            return result
+        sizes = [self._planned_bytes(graph, shape) for graph in graphs]
+        idle = [self._planned[key] for key in self._held.items() if key[0] not in graphs]
+        kept = sum(size for size in (*idle, *sorted(sizes)[:-1]) if size <= _SMALL)
+        return max(*sizes, result) + kept
+
+    def _planned_bytes(self, graph: Path, shape: Sequence[int]) -> int:
+        key, session = (graph, tuple(shape)), self.open(graph)
+        if key not in self._planned:
+            planned = session.planned_bytes({session.inputs[0].name: shape})
+            # A graph left wholly to ONNX Runtime has no convolutions to speak of.
+            self._planned[key] = planned or 32 * math.prod(shape)
+            trim_heap()
+        return self._planned[key]

@@ -1,0 +1,151 @@
+"""Runs a network over sliding windows, finishing labels block by block."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...._common.heap import trim_heap
+from ....ops.arrays.placement import to_device
+from ....ops.arrays.volume import weighted_mean
+from ..geometry.affines import Box
+from ..geometry.fields import Floats
+from ..geometry.image import WorkingImage
+from ..geometry.orientation import reorientation
+from .prediction import Prediction
+from .windows import BlockExtent, Blocks, WindowSchedule, cut_axis, window_starts, window_weights
+
+_SLACK = 1.1  # for what the allocator can't hand out again
+
+
+class SlidingWindows:
+    """Labels an image that is larger than the network's input, one window at a time.
+
+    Each window's scores are weighted and added to the sums of the blocks that it overlaps (see
+    `windows.py`). After a block's last window, its sums become mean scores, those become labels
+    on the scan's grid, and the sums are freed. `run` may be called again with a larger box, and
+    then labels only the blocks that are still missing.
+    """
+
+    def __init__(self, prediction: Prediction, image: WorkingImage, window: Sequence[int]) -> None:
+        config = prediction.network.config
+        self._prediction, self._window = prediction, window
+        self._image = image = image.padded(window)
+        self._weights = to_device(
+            window_weights(window, config), prediction.context.sessions.device
+        )
+        starts = [window_starts(n, w, config) for n, w in zip(image.shape, window, strict=True)]
+        # Bodies are long from head to foot. With that axis outermost, memory is flat in it.
+        order = reorientation(image.affine, "SAR")[0]
+        extents = list(map(cut_axis, image.back, starts, window))
+        self._schedule = WindowSchedule(extents, starts, window, order)
+        self._unfinished = np.ones(self._schedule.shape, np.bool_)
+
+    @property
+    def window_count(self) -> int:
+        return len(self._schedule.windows(self._unfinished))
+
+    def run(self, box: Box) -> Box:
+        """Finish at least `box` of the image's view of the labels. Returns the box finished."""
+        touched = [
+            np.array([s.target.start < part.stop and part.start < s.target.stop for s in axis])
+            for axis, part in zip(self._schedule.extents, box, strict=True)
+        ]
+        z, y, x = np.ix_(*(np.arange(len(axis)) for axis in touched))
+        blocks = self._unfinished & touched[0][z] & touched[1][y] & touched[2][x]
+        if not blocks.any():
+            return box
+        passes = self._plan(blocks)
+        runs = [self._schedule.windows(part) for part in passes]
+        self._prediction.expect(sum(map(len, runs)))
+        for part, windows in zip(passes, runs, strict=True):
+            self._run_pass(part, windows)
+        self._unfinished &= ~blocks
+        ends = (np.flatnonzero(axis)[[0, -1]] for axis in touched)
+        return tuple(
+            slice(axis[first].target.start, axis[last].target.stop)
+            for axis, (first, last) in zip(self._schedule.extents, ends, strict=True)
+        )
+
+    def _plan(self, blocks: Blocks) -> list[Blocks]:
+        """Split the blocks into passes that fit the memory budget, and reserve the largest."""
+        prediction, channels = self._prediction, len(self._image.channels)
+        context, shape = prediction.context, (1, channels, *self._window)
+        widths = [max(len(s.taps) for s in axis) for axis in self._schedule.extents]
+        taken = (
+            prediction.network_bytes(shape)
+            + prediction.decision_bytes(int(self._schedule.voxels.max()), math.prod(widths))
+            + 4 * math.prod(self._window) * (1 + 2 * channels)
+        )
+        sum_bytes = math.ceil(4 * (prediction.outputs(shape) + 1) * _SLACK)
+        passes, peak = self._schedule.passes(
+            blocks, context.room(taken), sum_bytes, 4 * channels + 4
+        )
+        context.reserve(taken + peak)
+        return passes
+
+    def _run_pass(self, blocks: Blocks, windows: list[tuple[int, ...]]) -> None:
+        """The input is prepared once for each layer of windows along the outermost axis."""
+        schedule, outer = self._schedule, self._schedule.order[0]
+        box = schedule.input_box(blocks)
+        sums: dict[tuple[int, ...], Any] = {}
+        for layer_index, layer_windows in itertools.groupby(windows, lambda w: w[outer]):
+            first = int(schedule.starts[outer][layer_index])
+            box[outer] = slice(first, first + self._window[outer])
+            layer = [channel.read(tuple(box)) for channel in self._image.channels]
+            for window in layer_windows:
+                start = [int(starts[i]) for starts, i in zip(schedule.starts, window, strict=True)]
+                cut = tuple(
+                    slice(at - part.start, at - part.start + size)
+                    for at, part, size in zip(start, box, self._window, strict=True)
+                )
+                x = np.stack([channel[cut] for channel in layer])[None]
+                self._run_window(x, window, start, blocks, sums)
+            del layer
+            trim_heap()
+
+    def _run_window(
+        self,
+        x: Floats,
+        window: tuple[int, ...],
+        start: Sequence[int],
+        blocks: Blocks,
+        sums: dict[tuple[int, ...], Any],
+    ) -> None:
+        """Add one window to the sums of `blocks`, and label those for which it is the last."""
+        axes = self._schedule.extents
+        reached = (
+            [i for i, s in enumerate(axis) if s.first <= index <= s.last]
+            for axis, index in zip(axes, window, strict=True)
+        )
+        touched = {
+            key: [axis[i] for axis, i in zip(axes, key, strict=True)]
+            for key in itertools.product(*reached)
+            if blocks[key]
+        }
+        for scores, order in self._prediction.scores(x, self._image, same_size=True):
+            for key, block in touched.items():
+                if key not in sums:
+                    sums[key] = weighted_mean(
+                        scores, [s.source.stop - s.source.start for s in block]
+                    )
+                in_block, in_window = zip(*map(_overlap, block, start, self._window), strict=True)
+                piece = scores[(slice(None), *in_window)]
+                sums[key].add(in_block, piece, self._weights[in_window], order)
+            del scores, piece  # or the next run's would exist beside them
+        for key, block in touched.items():
+            if tuple(s.last for s in block) == window:
+                mean = sums.pop(key).finish(self._prediction.network.projection)
+                target = tuple(s.target for s in block)
+                self._prediction.decide(mean, self._image, [s.taps for s in block], target)
+
+
+def _overlap(extent: BlockExtent, start: int, size: int) -> tuple[slice, slice]:
+    """What a block and a window share, counted in the block and in the window."""
+    origin = extent.source.start
+    low, high = max(origin, start), min(extent.source.stop, start + size)
+    return slice(low - origin, high - origin), slice(low - start, high - start)

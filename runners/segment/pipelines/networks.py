@@ -1,0 +1,145 @@
+"""The pipeline of every model that a config describes: steps, then networks."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common.errors import ModelError
+from ...._common.progress import Monitor
+from ....ops.arrays import volume
+from ....ops.arrays.placement import to_host
+from ..files import Scan
+from ..geometry.affines import Box
+from ..geometry.fields import Floats
+from ..geometry.image import WorkingImage
+from ..inference.context import RunContext
+from ..inference.prediction import Prediction
+from ..inference.probabilities import Probabilities
+from ..inference.sessions import Sessions
+from ..inference.sliding import SlidingWindows
+from ..options import SegmentOptions
+from ..recipes import Recipe
+from ..steps.protocol import BeforeStep
+from .protocol import Labelled, Pipeline, run_pipeline
+
+_MARGIN_MM = 20
+_WORTH_GUIDING = 24  # windows
+_log = logging.getLogger("voxwarp")
+
+
+class NetworkPipeline:
+    """`open_guide` loads the quicker model that finds chosen labels, when a scan first needs it."""
+
+    def __init__(
+        self, recipe: Recipe, open_guide: Callable[[SegmentOptions, Sessions, Monitor], Pipeline]
+    ) -> None:
+        self.recipe, self._open_guide = recipe, open_guide
+        self._guide: Pipeline | None = None
+
+    def label(self, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
+        recipe, count = self.recipe, len(self.recipe.networks)
+        prepare = _Preparation(recipe, context)
+        image = WorkingImage.of(scan.channels, scan.affine, scan.spacing)
+        image = replace(image, adopt_grid=recipe.options.grid == "model")
+        image = prepare(image, [*(recipe.before_ct if is_ct else ()), *recipe.before])
+        result: Labelled | None = None
+        for index, network in enumerate(recipe.networks):
+            own = prepare(image, network.before)
+            if result is None:
+                shape, kind = own.target.shape, np.min_scalar_type(max(recipe.all_names))
+                context = context.holding(math.prod(shape) * kind.itemsize)
+                wanted = recipe.probability_labels
+                maps = Probabilities(shape, wanted) if wanted else None
+                result = Labelled(np.zeros(shape, kind, order="F"), own.target, maps)
+                find = functools.cache(functools.partial(self._find, scan, context, is_ct))
+            if not all(len(axis.taps) for axis in own.back):
+                continue
+            stage = f"segmenting, part {index + 1} of {count}" if count > 1 else "segmenting"
+            prediction = Prediction(network, context, result.labels, result.probabilities, stage)
+            if network.config.window is None:
+                prediction.run_whole(own)
+                continue
+            windows, whole = SlidingWindows(prediction, own, network.config.window), own.target_box
+            if windows.window_count < _WORTH_GUIDING or (found := find()) is None:
+                windows.run(whole)
+                continue
+            # The windows stay where a full run has them, so the labels inside are a full run's.
+            margins = [math.ceil(_MARGIN_MM / scan.spacing[axis]) for axis in own.axes]
+            box, done = _widened(own.view_box(found), margins, whole), None
+            while box != done:
+                done = windows.run(box)
+                box = _grown(done, own.view(result.labels), list(recipe.names), margins, whole)
+        assert result is not None
+        return result
+
+    def _find(self, scan: Scan, context: RunContext, is_ct: bool) -> Box | None:
+        """Where the guide finds the chosen labels. None unless it finds every one."""
+        name, options = self.recipe.spec.guide, self.recipe.options
+        if not name or not options.labels or options.grid != "input":
+            return None
+        options = replace(options, model=name, probabilities=False, folds=None, overlap=None)
+        try:
+            self._guide = self._guide or self._open_guide(
+                options, context.sessions, context.monitor
+            )
+        except ModelError as error:
+            _log.info("running every window, because %s is not at hand: %s", name, error)
+            return None
+        labels = run_pipeline(self._guide, scan, context, is_ct=is_ct).labels
+        if not all(volume.count_labels(labels)[list(self.recipe.names)]):
+            return None
+        filled = (np.flatnonzero(labels.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+        return tuple(slice(int(index[0]), int(index[-1]) + 1) for index in filled)
+
+
+@dataclass(frozen=True)
+class _Preparation:
+    """Applies steps, and is their `StepContext`."""
+
+    recipe: Recipe
+    context: RunContext
+
+    def __call__(self, image: WorkingImage, steps: Sequence[BeforeStep]) -> WorkingImage:
+        for step in steps:
+            image = step.apply(image, self)
+        return image
+
+    @property
+    def device(self) -> str:
+        return self.context.sessions.device
+
+    def reserve(self, size: int) -> None:
+        self.context.reserve(size)
+
+    def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
+        graph, sessions = self.recipe.helpers[file, builder], self.context.sessions
+        self.reserve(sessions.bytes_for([graph], x.shape, 1) + x.nbytes)
+        return to_host(sessions.run(graph, x))
+
+
+def _widened(box: Box, margins: Sequence[int], limit: Box) -> Box:
+    return tuple(
+        slice(max(part.start - margin, most.start), min(part.stop + margin, most.stop))
+        for part, margin, most in zip(box, margins, limit, strict=True)
+    )
+
+
+def _grown(
+    box: Box, labels: NDArray[Any], wanted: list[int], margins: Sequence[int], limit: Box
+) -> Box:
+    """Move out each face of the box that a wanted label touches."""
+    inside, wider, grown = labels[box], _widened(box, margins, limit), []
+    if not inside.size:
+        return box
+    for axis, (part, further) in enumerate(zip(box, wider, strict=True)):
+        low, high = (np.isin(np.moveaxis(inside, axis, 0)[end], wanted).any() for end in (0, -1))
+        grown.append(slice((further if low else part).start, (further if high else part).stop))
+    return tuple(grown)

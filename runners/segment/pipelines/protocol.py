@@ -1,0 +1,59 @@
+"""What every way of labelling a scan looks like."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common.errors import InputError
+from ..files import Scan
+from ..geometry.affines import Grid
+from ..geometry.fields import CHUNK_VOXELS
+from ..inference.context import RunContext
+from ..inference.probabilities import Probabilities
+from ..recipes import Recipe
+from ..steps.protocol import Unsuitable
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """What a pipeline makes of a scan."""
+
+    labels: NDArray[Any]  # uint8 or uint16, in Fortran order
+    grid: Grid  # theirs: the scan's, unless the model's own was asked for
+    probabilities: Probabilities | None = None
+    warnings: Sequence[str] = ()
+    findings: Mapping[str, Any] = field(default_factory=dict)  # about the scan, as JSON holds them
+
+
+class Pipeline(Protocol):
+    """Runs a recipe. It is made once, and labels one scan at a time."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+
+    def label(self, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
+        """All of the model's labels. The context holds the scan; the rest must be reserved."""
+
+
+def run_pipeline(pipeline: Pipeline, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
+    """Label the scan, apply the recipe's last steps, and keep the labels that were asked for."""
+    context.monitor.step("preparing", 0, None)
+    try:
+        result = pipeline.label(scan, context, is_ct=is_ct)
+    except Unsuitable as error:
+        raise InputError(f"{scan.name}: {error}") from None
+    recipe, labels = pipeline.recipe, result.labels
+    for step in recipe.after:
+        step.apply(labels)
+    if recipe.options.labels:
+        table = np.zeros(np.iinfo(labels.dtype).max + 1, labels.dtype)
+        table[list(recipe.names)] = list(recipe.names)
+        flat = labels.ravel(order="F")
+        for start in range(0, len(flat), CHUNK_VOXELS):
+            flat[start : start + CHUNK_VOXELS] = table[flat[start : start + CHUNK_VOXELS]]
+    return result

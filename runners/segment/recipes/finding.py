@@ -1,0 +1,54 @@
+"""Which config a model's name or path stands for."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ...._common.errors import ModelError, UsageError
+from ....configs import ModelConfig, config_names, load_config
+from ....configs.schema import suggestion
+from . import nnunet
+
+
+def resolve_model(model: str | os.PathLike[str]) -> str:
+    """A built-in name, or the absolute path of a model whose config can be found.
+
+    A built-in name wins over a file of that name; "./NAME" or a `Path` means the file.
+    """
+    if model == "auto" or (isinstance(model, str) and find_config(model).built_in):
+        return str(model)
+    path = os.path.normpath(Path(model).expanduser().absolute())
+    find_config(path)
+    return path
+
+
+def find_config(model: str) -> ModelConfig:
+    if model in config_names() and "segment" in (config := load_config(model)).tables:
+        return config
+    path = Path(model).expanduser().absolute()
+    if not path.exists():
+        if re.search(r"[/\\]|\.(toml|onnx|pth)$", model):
+            raise ModelError(f"{model}: does not exist")
+        known = ["auto", *config_names("segment")]
+        raise UsageError(f"unknown model {model!r}; {suggestion(model, known)}")
+    if path.suffix.lower() == ".toml":
+        return load_config(path)
+    if path.is_dir():
+        beside = [path / "model.toml"] if (path / "model.toml").exists() else [*path.glob("*.toml")]
+    else:
+        beside = [
+            p for p in (path.with_suffix(".toml"), path.with_name("model.toml")) if p.exists()
+        ]
+    if (path.is_dir() and len(beside) == 1) or (beside and path.suffix.lower() == ".onnx"):
+        return replace(load_config(beside[0]), name=path.resolve().stem)
+    if nnunet.is_results(path):
+        return nnunet.config_of(path)
+    if path.suffix.lower() == ".onnx":
+        raise ModelError(
+            f"{model}: needs {path.with_suffix('.toml').name} beside it, to say how scans are "
+            "prepared for it (see docs/own-models.md)"
+        )
+    raise ModelError(f"{model}: is not a model's .toml, a folder with one, or nnU-Net v2 results")

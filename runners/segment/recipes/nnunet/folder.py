@@ -1,0 +1,116 @@
+"""Finding the plans and checkpoints in a results folder, and putting the network together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ....._common.errors import ModelError
+from .....configs import FileSpec, ModelConfig
+from .....models.unets.nnunet_layout import fold_facts, fold_graph
+from ...options import SegmentOptions
+from ..config import NetworkConfig
+from ..network import LoadedNetwork
+from .plans import Plans
+
+_FINAL = "checkpoint_final.pth"
+
+
+def is_results(path: Path) -> bool:
+    """A results folder, the data set's folder above it, or one of its folds or checkpoints."""
+    if path.is_file():
+        return path.suffix == ".pth" and (path.resolve().parent.parent / "plans.json").is_file()
+    return bool(_candidates(path)) or path.resolve().name.startswith("fold_")
+
+
+def config_of(path: Path) -> ModelConfig:
+    """The config that a results folder stands for."""
+    named = [part for part in path.resolve().parts[-4:] if re.match(r"Dataset\d+", part)]
+    tables = {"segment": {"network": {"file": path.name, "builder": "nnunet"}}}
+    files = {path.name: FileSpec(path=str(path))}
+    return ModelConfig(named[-1] if named else "nnunet", path, files=files, tables=tables)
+
+
+def load_network(path: Path, config: NetworkConfig, options: SegmentOptions) -> LoadedNetwork:
+    checkpoints = _checkpoints(path, config)
+    folder, facts = checkpoints[0].parent.parent, fold_facts(checkpoints[0])
+    try:
+        plans = Plans(folder, facts.configuration)
+        classes, names, regions = plans.labels()
+        architecture = plans.architecture(len(classes))
+        steps = plans.steps(plans.orientation or options.orientation)
+        config = replace(
+            config,
+            window=config.window or plans.window,  # type: ignore[arg-type]
+            mirror=facts.mirror_axes if config.mirror is None else config.mirror,  # type: ignore[arg-type]
+            rule="threshold" if regions else "argmax",
+            folds=tuple(file.parent.name.removeprefix("fold_") for file in checkpoints),
+        )
+    except KeyError as error:
+        raise ModelError(f"{folder}: its plans.json or dataset.json has no {error}") from None
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise ModelError(f"{folder}: its plans.json or dataset.json is damaged ({error})") from None
+    if config.classes is not None:
+        if len(classes) < len(config.classes):
+            raise ModelError(f"{folder}: has {len(classes)} classes, not {len(config.classes)}")
+        # Further classes only helped the training; they count as background.
+        classes, names = config.classes + (0,) * (len(classes) - len(config.classes)), {}
+    # The last layer is linear, so it can wait until the windows are blended: 32 features then
+    # stand in for 118 logits.
+    head = np.array(facts.head, np.float32)
+    headless = len(checkpoints) == 1 and len(head) == len(classes) > head.shape[1] - 1
+    architecture = replace(architecture, headless=headless, window=config.window or ())
+    graphs = tuple(fold_graph(file, architecture) for file in checkpoints)
+    return LoadedNetwork(
+        config,
+        str(folder),
+        graphs,
+        {"/".join(file.parts[-4:]): file for file in checkpoints},
+        channels=architecture.channels,
+        classes=classes,
+        outputs=head.shape[1] - 1 if headless else len(classes),
+        before=steps,
+        projection=head if headless else None,
+        names=names,
+        modality=plans.modality,
+    )
+
+
+def _candidates(path: Path) -> list[Path]:
+    if (path / "plans.json").is_file():
+        return [path]
+    return sorted(file.parent for file in path.glob("*/plans.json"))
+
+
+def _checkpoints(path: Path, config: NetworkConfig) -> list[Path]:
+    if path.is_file():
+        return [path.absolute()]
+    if path.resolve().name.startswith("fold_") and not _candidates(path):
+        return _existing([path.resolve() / _FINAL])
+    found = _candidates(path)
+    found = [folder for folder in found if folder.name == config.folder] or found
+    if len(found) != 1:
+        listed = ", ".join(folder.name for folder in found)
+        problem = f"has several results; name one of {listed}" if found else "has no plans.json"
+        raise ModelError(f"{path}: {problem}")
+    present = sorted(fold.name.removeprefix("fold_") for fold in found[0].glob("fold_*"))
+    finished = [fold for fold in present if (found[0] / f"fold_{fold}" / _FINAL).is_file()]
+    folds = config.folds or [f for f in finished if f != "all"] or finished or present[:1]
+    if missing := [str(fold) for fold in folds or ["0"] if str(fold) not in present]:
+        raise ModelError(f"{found[0]}: has no fold_{missing[0]}; its folds: {present or 'none'}")
+    return _existing(
+        [found[0] / f"fold_{fold}" / _FINAL for fold in dict.fromkeys(map(str, folds))]
+    )
+
+
+def _existing(files: Sequence[Path]) -> list[Path]:
+    for file in files:
+        if not file.is_file():
+            raise ModelError(
+                f"{file}: is missing; to use another checkpoint, give its file as the model"
+            )
+    return list(files)

@@ -1,0 +1,179 @@
+"""What `plans.json` and `dataset.json` say, in the old layout and in the new."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ....._common.errors import ModelError
+from .....models.unets.nnunet_layout import Architecture
+from ...geometry.fields import Ramp
+from ...steps.geometry import Crop, Orient, Transpose, check_sizes
+from ...steps.protocol import BeforeStep
+from .steps import Method, Normalise, PlannedResample
+
+_READERS = {
+    "SimpleITKIO": None,
+    "NibabelIO": None,
+    "SimpleITKIOWithReorient": "RAS",
+    "NibabelIOWithReorient": "RAS",
+}
+_ORDERS: dict[Any, Any] = {0: "nearest", 1: "linear", 3: "cubic"}
+_MR_NAMES = ("mr", "t1", "t2", "flair", "adc", "dwi")
+_KNOWN_ARGUMENTS = {
+    "n_stages", "features_per_stage", "conv_op", "kernel_sizes", "strides", "n_conv_per_stage",
+    "n_blocks_per_stage", "n_conv_per_stage_decoder", "conv_bias", "norm_op", "norm_op_kwargs",
+    "dropout_op", "dropout_op_kwargs", "nonlin", "nonlin_kwargs", "nonlin_first", "stem_channels",
+    "deep_supervision",
+}  # fmt: skip
+
+
+class Plans:
+    """One configuration. A missing or ill-typed entry raises KeyError, TypeError or ValueError."""
+
+    def __init__(self, folder: Path, configuration: str) -> None:
+        self._source = folder / "plans.json"
+        self._plans, self._dataset = _read_json(self._source), _read_json(folder / "dataset.json")
+        self._chosen = self._inherited(configuration, ())
+        self.window = tuple(map(int, self._chosen["patch_size"]))
+        self._require(len(self.window) == 3, f"the 2D configuration {configuration!r}")
+        self._require(not self._chosen.get("previous_stage"), f"the cascade {configuration!r}")
+        for holder, key, usual in (
+            (self._chosen, "preprocessor_name", "DefaultPreprocessor"),
+            (self._plans, "label_manager", "LabelManager"),
+        ):
+            self._require(holder.get(key, usual) == usual, f"the {key} {holder.get(key)!r}")
+        named = self._dataset.get("channel_names") or self._dataset["modality"]
+        self.channels = [str(named[key]) for key in sorted(named, key=int)]
+
+    def _require(self, condition: bool, what: str) -> None:
+        if not condition:
+            raise ModelError(f"{self._source}: voxwarp can't run {what}")
+
+    def _inherited(self, name: str, children: tuple[str, ...]) -> dict[str, Any]:
+        if name not in self._plans["configurations"] or name in children:
+            raise ModelError(f"{self._source}: has no usable configuration {name!r}")
+        own = self._plans["configurations"][name]
+        parent = own.get("inherits_from")
+        return {**(self._inherited(parent, (*children, name)) if parent else {}), **own}
+
+    @property
+    def modality(self) -> str:
+        first = self.channels[0].lower()
+        return "ct" if first == "ct" else "mr" if first.startswith(_MR_NAMES) else "any"
+
+    @property
+    def orientation(self) -> str | None:
+        """What the training data were turned to. None: they were taken as they were stored."""
+        reader = self._plans["image_reader_writer"]
+        self._require(reader in _READERS, f"the image reader {reader!r}")
+        return _READERS[reader]
+
+    def labels(self) -> tuple[tuple[int, ...], dict[int, str], bool]:
+        """Each output channel's label, the labels' names, and whether the channels are regions."""
+        members = {
+            name: {int(v) for v in (value if isinstance(value, list) else [value])}
+            for name, value in self._dataset["labels"].items()
+            if name != "ignore"
+        }
+        if all(len(values) == 1 for values in members.values()):
+            names = {min(values): name for name, values in members.items()}
+            return tuple(range(len(names))), names, False
+        regions = [(name, values) for name, values in members.items() if values != {0}]
+        classes = tuple(map(int, self._dataset["regions_class_order"]))
+        names = {}
+        for index, (label, (name, values)) in enumerate(zip(classes, regions, strict=True)):
+            later = [other for other, inner in regions[index + 1 :] if inner & values]
+            names[label] = f"{name} without {' and '.join(later)}" if later else name
+        return classes, names, True
+
+    def steps(self, orientation: str | None) -> list[BeforeStep]:
+        z, y, x = (2 - int(axis) for axis in self._plans["transpose_forward"])
+        steps: list[BeforeStep] = [Orient(orientation)] if orientation else []
+        schemes = tuple(map(self._normalisation, range(len(self.channels))))
+        steps += [Transpose((z, y, x)), Crop(), Normalise(schemes)]
+        if self._chosen["resampling_fn_data"] == "no_resampling_hack":
+            return steps
+        forward, backward = self._method("data"), self._method("probabilities")
+        self._require(backward.order != "cubic", "cubic resampling of probabilities")
+        first, second, third = map(float, self._chosen["spacing"])
+        check_sizes("spacing", (first, second, third))
+        return [*steps, PlannedResample((first, second, third), forward, backward)]
+
+    def _normalisation(self, channel: int) -> Ramp | str:
+        scheme = self._chosen["normalization_schemes"][channel]
+        if scheme == "CTNormalization":
+            found = self._plans["foreground_intensity_properties_per_channel"][str(channel)]
+            scale = 1 / max(float(found["std"]), 1e-8)
+            window = Ramp(1, 0, float(found["percentile_00_5"]), float(found["percentile_99_5"]))
+            return window.then(Ramp(scale, -float(found["mean"]) * scale))
+        masked = self._chosen["use_mask_for_norm"][channel]
+        others: dict[str, Ramp | str] = {
+            "ZScoreNormalization": "standardise inside" if masked else "standardise",
+            "NoNormalization": Ramp(),
+            "RescaleTo01Normalization": "0 to 1",
+            "RGBTo01Normalization": Ramp(1 / 255),
+        }
+        self._require(scheme in others, f"the normalisation {scheme!r}")
+        return others[scheme]
+
+    def _method(self, what: str) -> Method:
+        function = self._chosen[f"resampling_fn_{what}"]
+        given = self._chosen[f"resampling_fn_{what}_kwargs"]
+        usual = given.get("separate_z_anisotropy_threshold", 3) == 3 and not given.get("is_seg")
+        if function == "resample_torch_fornnunet":
+            modes = given.get("mode", "linear"), given.get("aniso_axis_mode", "nearest-exact")
+            self._require(usual and modes == ("linear", "nearest-exact"), f"resampling by {given}")
+            return Method("linear", "nearest", given.get("force_separate_z"))
+        self._require(function == "resample_data_or_seg_to_shape", f"the resampler {function!r}")
+        order, coarse = given.get("order", 3), given.get("order_z", 0)
+        self._require(usual and order in _ORDERS and coarse in (0, 1), f"resampling by {given}")
+        return Method(_ORDERS[order], _ORDERS[coarse], given.get("force_separate_z", False))
+
+    def architecture(self, classes: int) -> Architecture:
+        if "architecture" in self._chosen:
+            name = self._chosen["architecture"]["network_class_name"]
+            given = self._chosen["architecture"]["arch_kwargs"]
+        else:
+            name = self._chosen["UNet_class_name"]
+            given = {
+                "strides": self._chosen["pool_op_kernel_sizes"],
+                "norm_op": "InstanceNorm3d",
+                "nonlin": "LeakyReLU",
+            }
+        package, _, kind = name.rpartition(".")
+        usual = package.partition(".")[0] in ("", "dynamic_network_architectures")
+        known = kind in ("PlainConvUNet", "ResidualEncoderUNet")
+        self._require(usual and known, f"the architecture {name!r}")
+        for key in given.keys() - _KNOWN_ARGUMENTS:
+            plain = given[key] is None or str(given[key]).endswith("BasicBlockD")
+            self._require(plain, f"{kind} with {key} = {given[key]!r}")
+        norm, activation = (str(given.get(k)).rpartition(".")[2] for k in ("norm_op", "nonlin"))
+        self._require(norm in ("InstanceNorm3d", "BatchNorm3d", "None"), f"the norm {norm!r}")
+        self._require(activation in ("LeakyReLU", "ReLU"), f"the activation {activation!r}")
+        slope = (given.get("nonlin_kwargs") or {}).get("negative_slope", 0.01)
+        strides = [[s] * 3 if isinstance(s, int) else s for s in given["strides"]]
+        return Architecture(
+            residual=kind == "ResidualEncoderUNet",
+            channels=len(self.channels),
+            classes=classes,
+            window=self.window,
+            strides=tuple(tuple(map(int, stride)) for stride in strides),
+            normalised=norm != "None",
+            eps=float((given.get("norm_op_kwargs") or {}).get("eps", 1e-5)),
+            slope=float(slope) if activation == "LeakyReLU" else 0.0,
+            activation_first=bool(given.get("nonlin_first")),
+        )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"{path}: can't be read: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path}: is not valid JSON: {error}") from error
+    if not isinstance(document, dict):
+        raise ModelError(f"{path}: is not a JSON object")
+    return document

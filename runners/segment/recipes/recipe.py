@@ -1,0 +1,198 @@
+"""A model that is ready to run: its steps, networks and labels, as the options chose them."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...._common.errors import ModelError, UsageError
+from ...._common.progress import Monitor
+from ....configs import FileSpec, ModelConfig
+from ....configs.schema import suggestion
+from ....models.facts import file_sha256
+from ....models.store import fetch, location
+from ....ops import Session
+from .. import steps
+from ..options import SegmentOptions
+from ..steps.protocol import AfterStep, BeforeStep
+from . import nnunet
+from .config import NetworkConfig, SegmentConfig, parse_steps
+from .finding import find_config
+from .network import LoadedNetwork, describe_graphs, graph_of
+
+_AFTER_ALIGN = (steps.ClipValues, steps.Rescale, steps.Standardise)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    config: ModelConfig
+    spec: SegmentConfig  # the config's [segment] table
+    options: SegmentOptions
+    before_ct: Sequence[BeforeStep]
+    before: Sequence[BeforeStep]
+    networks: Sequence[LoadedNetwork]  # only those that give a chosen label
+    after: Sequence[AfterStep]
+    helpers: Mapping[tuple[str, str | None], Path]  # the graphs that steps run, by file and builder
+    files: Mapping[str, Path]  # every file of weights
+    all_names: dict[int, str]
+    names: dict[int, str]  # the chosen labels, without the background
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def channels(self) -> int:
+        return self.networks[0].channels if self.networks else 1
+
+    @property
+    def modality(self) -> str:
+        stated = self.spec.modality != "any" or not self.networks
+        return self.spec.modality if stated else self.networks[0].modality
+
+    @property
+    def probability_labels(self) -> list[int]:
+        """Empty unless asked for. The background comes first where all labels compete with it."""
+        compete = len(self.networks) <= 1 and all(n.threshold is None for n in self.networks)
+        return [0] * compete + list(self.names) if self.options.probabilities else []
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """What a result records of its model. A cohort labels its scans again if this changes."""
+        weights = {name: file_sha256(path) for name, path in sorted(self.files.items())}
+        planned = [network.before for network in self.networks]
+        text = repr([[self.config.tables["segment"], planned], self.names])
+        text = text.replace("PlannedResample(", "Resample(")  # as stored records have it
+        return {
+            "name": self.name,
+            "weights_sha256": weights,
+            "config_sha256": hashlib.sha256(text.encode()).hexdigest(),
+        }
+
+
+def load_recipe(
+    options: SegmentOptions, open_graph: Callable[[Path], Session], monitor: Monitor
+) -> Recipe:
+    """Fetches and builds what the chosen labels need, and no more."""
+    config = find_config(options.model)
+    spec, source = config.table("segment", SegmentConfig), str(config.path)
+    before_ct = parse_steps(spec.before_ct, steps.BEFORE, source, "before_ct")
+    before = parse_steps(spec.before, steps.BEFORE, source, "before")
+    after = parse_steps(spec.after, steps.AFTER, source, "after")
+    _check_options(config.name, spec, before, options)
+    find = functools.partial(_fetch, config, options.weights, monitor)
+
+    def load(network: NetworkConfig) -> LoadedNetwork:
+        paths = {name: find(name) for name in network.files}
+        network = replace(
+            network,
+            mirror=network.mirror if options.mirror else (),
+            overlap=network.overlap if options.overlap is None else options.overlap,
+            folds=options.folds or network.folds,
+        )
+        monitor.step("loading the model", 0, None)
+        if network.has_plans:
+            loaded = nnunet.load_network(paths[network.files[0]], network, options)
+        else:
+            loaded = describe_graphs(network, source, paths, list(spec.labels), open_graph)
+        refine = parse_steps(network.refine, steps.REFINE, source, "network.refine")
+        return replace(loaded, refine=refine)
+
+    asked = _chosen(config.name, spec.labels, options) if spec.labels and options.labels else {}
+    networks = [
+        load(n) for n in spec.networks if not (asked and n.classes) or asked.keys() & n.classes
+    ]
+    names = {label: f"label_{label}" for network in networks for label in network.classes}
+    for named in (*(network.names for network in networks), spec.labels):
+        names |= named
+    helpers = [pair for step in (*before_ct, *before) for pair in getattr(step, "helpers", ())]
+    others = config.files if spec.pipeline else [file for file, _ in helpers]
+    files = {name: find(name) for name in others}
+    graphs = {(file, builder): graph_of(files[file], builder, source) for file, builder in helpers}
+    for network in networks:
+        files |= network.files
+    chosen = _chosen(config.name, names, options)
+    recipe = Recipe(
+        config, spec, options, before_ct, before, networks, after, graphs,
+        _with_external_weights(files), names, chosen,
+    )  # fmt: skip
+    _check_steps(recipe)
+    return recipe
+
+
+def _check_options(
+    name: str, spec: SegmentConfig, before: Sequence[BeforeStep], options: SegmentOptions
+) -> None:
+    """Before anything is downloaded."""
+    planned = [network.has_plans for network in spec.networks]
+    for option in ("folds", "orientation"):
+        if getattr(options, option) and not any(planned):
+            raise UsageError(f"{option} applies to nnU-Net models, and {name} is none")
+    if options.probabilities and any(network.output == "other" for network in spec.networks):
+        raise UsageError(f"{name} gives no probabilities")
+    resamples = planned == [True] or any(isinstance(step, steps.Resample) for step in before)
+    if options.grid == "model" and not resamples:
+        raise UsageError(f"{name} has no voxel size of its own to put labels on")
+
+
+def _check_steps(recipe: Recipe) -> None:
+    source, before = recipe.config.path, recipe.before
+    aligned = [index for index, step in enumerate(before) if isinstance(step, steps.Align)]
+    windowed = [network for network in recipe.networks if network.config.window]
+    if aligned and (
+        windowed or not all(isinstance(step, _AFTER_ALIGN) for step in before[aligned[0] + 1 :])
+    ):
+        raise ModelError(f"{source}: after 'align', only values may change")
+    if any(network.refine for network in windowed):
+        raise ModelError(f"{source}: refine needs the whole volume, not a window")
+    if recipe.options.overlap is not None and not windowed:
+        raise UsageError(f"overlap applies to sliding windows, and {recipe.name} has none")
+    for step in recipe.after:
+        if isinstance(step, steps.FillHoles) and step.label not in recipe.all_names:
+            raise ModelError(f"{source}: fill_holes has the unknown label {step.label}")
+
+
+def _chosen(model: str, names: dict[int, str], options: SegmentOptions) -> dict[int, str]:
+    """The labels that were asked for, by name or number; all by default."""
+    foreground = {label: name for label, name in sorted(names.items()) if label}
+    if options.labels is None:
+        return foreground
+    known = {_plain(name): label for label, name in foreground.items()}
+    numbers = {str(label): label for label in foreground}
+    chosen = set()
+    for word in map(_plain, options.labels):
+        if word not in known and word not in numbers:
+            raise UsageError(f"{model} has no label {word!r}; {suggestion(word, known)}")
+        chosen.add(known.get(word) or numbers[word])
+    return {label: name for label, name in foreground.items() if label in chosen}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _fetch(config: ModelConfig, weights: str | None, monitor: Monitor, name: str) -> Path:
+    """A file that `[files]` does not list lies beside the config."""
+    if name not in config.files:
+        config = replace(config, files={**config.files, name: FileSpec()})
+    if config.built_in and config.files[name].origin is None:
+        if location(config, name).exists():  # part of the package
+            weights = None
+        elif weights is None:
+            raise ModelError(
+                f"{config.name}: {name} can't be downloaded; get it from {config.homepage} "
+                "and give its folder as --weights"
+            )
+    return fetch(config, [name], weights=weights, monitor=monitor)[name]
+
+
+def _with_external_weights(files: dict[str, Path]) -> dict[str, Path]:
+    beside = (
+        path.with_name(path.name + end) for path in files.values() for end in (".data", "_data")
+    )
+    return files | {path.name: path for path in beside if path.is_file()}

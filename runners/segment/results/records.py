@@ -1,0 +1,167 @@
+"""The files that make up a result, and the JSON record that says whose they are."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...._common.errors import InputError, OutputError, UsageError
+from ...._common.files import atomic_path
+from ..files import names
+
+FORMAT_VERSION = 1
+_ENDINGS = {
+    "record": "_volumes.json",
+    "volumes": "_volumes.csv",
+    "slicer": "_slicer.ctbl",
+    "itksnap": "_itksnap.txt",
+    "preview": "_preview.png",
+    "probabilities": "_probabilities.nii.gz",
+}
+
+
+@dataclass(frozen=True)
+class ResultPaths:
+    labels: Path
+
+    def __post_init__(self) -> None:
+        if names.suffix_of(self.labels) not in names.WRITABLE:
+            raise UsageError(
+                f"{self.labels}: the output must end in {', '.join(names.WRITABLE)}, "
+                "or in / for a folder"
+            )
+
+    def __getitem__(self, kind: str) -> Path:
+        if kind == "labels":
+            return self.labels
+        return self.labels.with_name(names.stem_of(self.labels) + _ENDINGS[kind])
+
+    def existing(self) -> list[str]:
+        return [kind for kind in ("labels", *_ENDINGS) if os.path.lexists(self[kind])]
+
+    def check_free(self, wanted: Iterable[str]) -> list[str]:
+        """Refuse to replace a side file that no earlier result made. Returns those that one did."""
+        if os.path.isdir(self.labels):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+            raise OutputError(f"{self.labels}: is a folder")
+        record = read_versioned(self["record"], "voxwarp-segment")
+        ours = [kind for kind in _ENDINGS if record and kind in record.get("files", ())]
+        for kind in wanted:
+            if kind != "labels" and kind not in ours and os.path.lexists(self[kind]):
+                raise OutputError(
+                    f"{self[kind]}: is in the way, and is not part of an earlier result; "
+                    "move it, or choose another output name"
+                )
+        return ours
+
+
+def result_kinds(*, preview: bool, probabilities: bool) -> list[str]:
+    extras = ["preview"] * preview + ["probabilities"] * probabilities
+    return ["labels", "volumes", "slicer", "itksnap", *extras, "record"]
+
+
+def unused_paths(folder: Path, stem: str) -> ResultPaths:
+    """STEM.nii.gz, or STEM-2.nii.gz and so on if any file of that result exists."""
+    paths, count = ResultPaths(folder / f"{stem}.nii.gz"), 1
+    while paths.existing():
+        count += 1
+        paths = ResultPaths(folder / f"{stem}-{count}.nii.gz")
+    return paths
+
+
+def same_file(a: Path, b: Path | str) -> bool:
+    with contextlib.suppress(OSError):
+        return a.samefile(b)
+    return False
+
+
+def is_result(path: Path) -> bool:
+    """Whether a scan file is the labels or probabilities of a result."""
+    stem = names.stem_of(path).removesuffix("_probabilities")
+    return path.with_name(stem + _ENDINGS["record"]).is_file() and not _is_source_of(path, stem)
+
+
+def _is_source_of(path: Path, stem: str) -> bool:
+    with contextlib.suppress(OutputError):
+        record = read_versioned(path.with_name(stem + _ENDINGS["record"]), "voxwarp-segment")
+        return record is None or path.name not in record.get("files", {}).values()
+    return False
+
+
+def read_versioned(path: Path, kind: str) -> dict[str, Any] | None:
+    """None if the file is missing or of another kind."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    if not isinstance(document, dict) or document.get("format") != kind:
+        return None
+    if document.get("version") != FORMAT_VERSION:
+        raise OutputError(
+            f"{path}: is in format {document.get('version')}, and this voxwarp reads "
+            f"{FORMAT_VERSION}; upgrade voxwarp, or choose another output"
+        )
+    return document
+
+
+def versioned_json(kind: str, content: dict[str, Any]) -> bytes:
+    return json.dumps({"format": kind, "version": FORMAT_VERSION, **content}, indent=1).encode()
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with atomic_path(path) as draft:
+        draft.write_bytes(data)
+
+
+def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row]
+        for row in rows
+    )
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _source_files(paths: Sequence[Path]) -> list[Path]:
+    """With a DICOM folder's slices, and the data files of a detached header."""
+    files = []
+    for path in paths:
+        if path.is_dir():
+            files += sorted(filter(names.is_dicom, path.iterdir()))
+        else:
+            files.append(path)
+            if names.suffix_of(path) in (".nhdr", ".mhd"):
+                data = (path.with_suffix(ending) for ending in (".raw", ".raw.gz", ".zraw"))
+                files += filter(Path.exists, data)
+    return files
+
+
+def source_stamp(paths: Sequence[Path]) -> str:
+    """Changes whenever the files may have, and costs no reading."""
+    try:
+        states = [
+            (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, _source_files(paths))
+        ]
+    except OSError as error:
+        raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
+    return hashlib.sha256(repr(states).encode()).hexdigest()[:16]
+
+
+def source_sha256(paths: Sequence[Path]) -> str:
+    """Of the file; of several, of their bytes one after another."""
+    digest = hashlib.sha256()
+    try:
+        for path in _source_files(paths):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    except OSError as error:
+        raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
+    return digest.hexdigest()

@@ -1,0 +1,130 @@
+"""What `Segmenter` returns."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common.errors import UsageError
+from ...._common.files import atomic_path
+from ....ops.arrays import volume
+from ..files import Scan, write
+from ..pipelines.protocol import Labelled
+from ..recipes import Recipe
+from . import colours, records
+
+if TYPE_CHECKING:
+    import nibabel
+
+
+class Segmentation:
+    """The labels of one scan.
+
+    Attributes:
+        labels: uint8 or uint16 array of the scan's shape and axis order; 0 is the background.
+        affine: from its voxels to RAS millimetres.
+        model: the name of the model that ran.
+        names: each label's name.
+        volumes: millilitres by name.
+        warnings: what is doubtful about the scan or the result.
+    """
+
+    def __init__(
+        self, scan: Scan, recipe: Recipe, labelled: Labelled, record: dict[str, Any]
+    ) -> None:
+        self.labels, self.affine = labelled.labels, labelled.grid.affine
+        self.model, self.names, self.warnings = recipe.name, dict(recipe.names), list[str]()
+        self._scan, self._grid, self._probabilities = scan, labelled.grid, labelled.probabilities
+        self._record, self._findings, chosen = record, labelled.findings, recipe.spec.colours
+        self._like = scan.header if recipe.options.grid == "input" else None
+        self._colours = {n: colours.label_colour(n, chosen.get(n)) for n in self.names}
+        counts = volume.count_labels(self.labels)
+        self._voxels = {label: int(counts[label]) for label in self.names}
+        voxel_ml = abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+        self.volumes = {name: self._voxels[n] * voxel_ml for n, name in self.names.items()}
+
+    @functools.cached_property
+    def image(self) -> nibabel.Nifti1Image:
+        """The labels as a nibabel image, with the scan's own qform and sform."""
+        return self._image(self.labels)
+
+    @functools.cached_property
+    def probabilities(self) -> nibabel.Nifti1Image | None:
+        """4D float32 with a volume for each of `probability_labels`, if they were asked for."""
+        return None if self._probabilities is None else self._image(self._probabilities.array)
+
+    @property
+    def probability_labels(self) -> tuple[int, ...]:
+        return () if self._probabilities is None else self._probabilities.labels
+
+    def summary(self) -> dict[str, Any]:
+        """What the JSON record holds: input, model, weight hashes, settings and volumes."""
+        rows = [
+            {
+                "label": label,
+                "name": name,
+                "colour": "#" + bytes(self._colours[label]).hex(),
+                "voxels": self._voxels[label],
+                "ml": round(self.volumes[name], 6),
+            }
+            for label, name in self.names.items()
+        ]
+        extra = {"probability_labels": list(self.probability_labels)} if self._probabilities else {}
+        return {**self._record, "warnings": list(self.warnings), "volumes": rows, **extra}
+
+    def save(self, path: str | os.PathLike[str], *, preview: bool = False) -> dict[str, Path]:
+        """Write the labels to `path`, and beside them the volumes, colour tables and any extras.
+
+        Returns the paths by kind. Of the side files, only an earlier result's are replaced.
+        """
+        paths = records.ResultPaths(Path(path).expanduser())
+        kinds = records.result_kinds(preview=preview, probabilities=bool(self._probabilities))
+        if any(
+            records.same_file(paths[k], file)
+            for k in kinds
+            for file in self._record["input"]["files"]
+        ):
+            raise UsageError(f"{path}: would replace the scan itself")
+        earlier = paths.check_free(kinds)
+        files = {kind: paths[kind].name for kind in kinds}
+        with contextlib.ExitStack() as stack:  # on leaving it, the drafts take their names
+            drafts = {k: stack.enter_context(atomic_path(paths[k])) for k in reversed(kinds)}
+            self._write(drafts)
+            sizes = {kind: drafts[kind].stat().st_size for kind in kinds[:-1]}
+            content = {**self.summary(), "files": files, "file_bytes": sizes}
+            drafts["record"].write_bytes(records.versioned_json("voxwarp-segment", content))
+            # If this process dies among the renames, a rerun knows that the files are its own.
+            claim = {"files": {kind: paths[kind].name for kind in (*earlier, *kinds)}}
+            records.write_bytes(paths["record"], records.versioned_json("voxwarp-segment", claim))
+            for kind in set(earlier) - set(kinds):
+                paths[kind].unlink(missing_ok=True)
+        return {kind: paths[kind] for kind in kinds}
+
+    def _write(self, drafts: dict[str, Path]) -> None:
+        shown = self.names, self._colours
+        present = {label: name for label, name in self.names.items() if self._voxels[label]}
+        segments = colours.slicer_segments(present, self._colours)
+        write.write_labels(drafts["labels"], self.labels, self.affine, self._like, segments)
+        columns = ("label", "name", "voxels", "ml")
+        rows = ([row[column] for column in columns] for row in self.summary()["volumes"])
+        drafts["volumes"].write_bytes(records.csv_bytes([columns, *rows]))
+        drafts["slicer"].write_bytes(colours.slicer_table(*shown).encode())
+        drafts["itksnap"].write_bytes(colours.itksnap_table(*shown).encode())
+        if "preview" in drafts:
+            from .preview import preview_png
+
+            is_ct = self._record["input"]["hounsfield"]
+            png = preview_png(self._scan, self.labels, self._grid, self._colours, is_ct=is_ct)
+            drafts["preview"].write_bytes(png)
+        if self._probabilities is not None:
+            header = write.nifti_header(self._probabilities.array, self.affine, self._like)
+            write.write_nifti(drafts["probabilities"], header, self._probabilities.pieces())
+
+    def _image(self, array: NDArray[Any]) -> nibabel.Nifti1Image:
+        return write.nifti_image(array, write.nifti_header(array, self.affine, self._like))

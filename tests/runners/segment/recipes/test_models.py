@@ -1,0 +1,177 @@
+"""Finding, configuring and refusing models."""
+
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from voxwarp.configs import config_names, load_config
+from voxwarp.models.graph import GraphBuilder
+from voxwarp.runners import Segmenter
+from voxwarp.runners.segment import steps
+from voxwarp.runners.segment.recipes.config import SegmentConfig, parse_steps
+
+from .. import phantoms, toys
+from ..parity import seeded
+
+TINY = {"widths": (4, 4), "window": (16, 16, 16), "spacing": (2, 2, 2)}
+
+
+@pytest.mark.parametrize("name", config_names("segment"))
+def test_built_in_configs_are_valid(name):
+    config = load_config(name)
+    spec = config.table("segment", SegmentConfig)
+    assert len(parse_steps(spec.before, steps.BEFORE, name, "before")) == len(spec.before)
+    assert {file for network in spec.networks for file in network.files} <= set(config.files)
+    assert spec.labels and set(spec.colours) <= set(spec.labels)
+
+
+def test_a_model_goes_by_its_folder_toml_or_onnx_file(bands):
+    for path in (bands, bands / "model.toml", str(bands / "net.onnx")):
+        assert Segmenter(path).segment(phantoms.mri()).names == {1: "mid", 2: "bright"}
+
+
+def test_a_fixed_input_size_is_the_window(tmp_path):
+    model = toys.model_folder(tmp_path, graph=toys.band_graph(shape=(1, 1, 16, 12, 8)), labels="")
+    result = Segmenter(model).segment(scan := phantoms.mri())
+    np.testing.assert_array_equal(result.labels, toys.bands(scan.get_fdata()))
+    assert result.names == {1: "label_1", 2: "label_2"}
+
+
+def test_channels_as_files_or_as_one_4d_file(tmp_path, segment, refused):
+    model = toys.model_folder(tmp_path / "m", graph=toys.band_graph(shape=(1, 2, "d", "h", "w")))
+    images = [phantoms.mri(seed=seed) for seed in range(2)]
+    files = [phantoms.saved(tmp_path / f"in/case_000{i}.nii", x) for i, x in enumerate(images)]
+    both = phantoms.saved(tmp_path / "both.nii", nib.concat_images(images))
+    expected = toys.bands(images[1].get_fdata())
+    for inputs in (files, [both]):
+        assert segment(*inputs, "-m", model, "-o", "out.nii").code == 0
+        np.testing.assert_array_equal(phantoms.voxels("out.nii"), expected)
+    results = segment("in", "-m", model, "--json").json["results"]
+    np.testing.assert_array_equal(phantoms.voxels(results["case"]), expected)
+    assert "the model takes 2" in refused(files[0], "-m", model)
+    phantoms.saved(files[1], phantoms.mri(codes="LAS"))
+    assert "not on the same grid" in refused(*files, "-m", model, "-o", "other.nii")
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"segment": 'before = [{ step = "resampel" }]'}, "did you mean 'resample'"),
+        ({"segment": 'before = [{ step = "resample", spacing = [1, 0, 1] }]'}, "above 0"),
+        ({"segment": 'before = [{ step = "resample", spacing = 0.001 }]'}, "voxel size"),
+        ({"segment": 'before = [{ step = "orient", axes = "RAR" }]'}, "such as RAS"),
+        ({"segment": 'before = [{ step = "clip", range = [5, 1] }]'}, "low below high"),
+        ({"network": "window = [8, 8]"}, "a list of 3"),
+        ({"network": "window = [8, 8, 8]\noverlap = 50"}, "overlap must be"),
+        ({"network": "windows = [8, 8, 8]"}, "did you mean 'window'"),
+        ({"network": 'builder = "os.system"'}, "unknown builder"),
+        ({"labels": '[segment.labels]\n1 = "one"'}, "gives 3 channels"),
+        ({"labels": '[segment.labels]\n1 = "a"\n2 = "A"'}, "a name of its own"),
+        (
+            {"graph": toys.band_graph(shape=(1, 1, 8, 8, 8)), "network": "window = [9, 9, 9]"},
+            "takes",
+        ),
+        ({"graph": toys.band_graph(shape=(4, 1, 8, 8, 8))}, "batch of 1"),
+    ],
+)
+def test_wrong_configs(tmp_path, refused, scan, parts, cause):
+    assert cause in refused(scan, "-m", toys.model_folder(tmp_path / "m", **parts))
+
+
+def test_a_size_that_the_network_cant_take_gets_a_remedy_that_works(tmp_path, segment, refused):
+    g = GraphBuilder("halving")
+    x = g.input("x", toys.SHAPE)
+    g.output(g.concat([x, g.upsample(g.max_pool(x, (2, 2, 2)), (2, 2, 2))]), "y")
+    scan = phantoms.saved(tmp_path / "odd.nii", phantoms.mri((9, 8, 7)))
+    model, remedy = {"graph": g.model(), "labels": ""}, '{ step = "pad", multiple = 32 }'
+    assert remedy in refused(scan, "-m", toys.model_folder(tmp_path / "a", **model))
+    padded = toys.model_folder(tmp_path / "b", segment=f"before = [{remedy}]", **model)
+    assert segment(scan, "-m", padded).code == 0
+
+
+def test_wrong_models_and_options(tmp_path, refused, bands, scan):
+    assert "did you mean 'deepbet'" in refused(scan, "-m", "deepbett", code=2)
+    assert "does not exist" in refused(scan, "-m", "gone/model.toml")
+    assert "needs net.toml beside it" in refused(
+        scan, "-m", shutil.copy(bands / "net.onnx", tmp_path)
+    )
+    for option in (("--folds", "0"), ("--overlap", "0.3"), ("--grid", "model"), ("--grid", "x")):
+        refused(scan, "-m", bands, *option, code=2)
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nnUNet_results") / "Dataset007_Toy" / "nnUNetTrainer__p__3d"
+    return seeded.nnunet_folder(folder, folds=(0, 1, "all"), mirror=(0,), **TINY)
+
+
+def test_nnunet_folds_and_mirroring_can_be_chosen(results):
+    def run(path, **options):
+        result = Segmenter(path, **options).segment(phantoms.ct())
+        network = result.summary()["settings"]["networks"][0]
+        return result.model, network["folds"], network["mirror"], result.labels.tobytes()
+
+    assert run(results.parent)[:3] == ("Dataset007_Toy", ["0", "1"], [0])
+    one = run(results, folds=[1], mirror=False)
+    assert one[1:3] == (["1"], []) and one[3] != run(results, folds=[1])[3]
+    assert one == run(results / "fold_1", mirror=False)
+    assert one == run(results / "fold_1/checkpoint_final.pth", mirror=False)
+
+
+def test_nnunet_can_be_told_its_training_orientation(results):
+    scan, turn = phantoms.ct(codes="LPS"), [[1, -1], [2, 1], [0, 1]]
+    stored = Segmenter(results, folds=[1]).segment(scan).labels
+    turned = Segmenter(results, folds=[1], orientation="lps").segment(scan.as_reoriented(turn))
+    np.testing.assert_array_equal(turned.labels, nib.apply_orientation(stored, turn))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("unet.PlainConvUNet", "primus.Primus", "primus.Primus"),
+        ('"patch_size": [16, ', '"patch_size": [', "2D"),
+        ('"batch_dice"', '"previous_stage": "3d_lowres", "batch_dice"', "cascade"),
+        ("CTNormalization", "MyNormalization", "MyNormalization"),
+        ("DefaultPreprocessor", "MyPreprocessor", "MyPreprocessor"),
+        ("resample_data_or_seg_to_shape", "my_resampler", "my_resampler"),
+        ("torch.nn.LeakyReLU", "torch.nn.Mish", "Mish"),
+        ('"conv_bias"', '"block": "x.BottleneckD", "conv_bias"', "BottleneckD"),
+        ("SimpleITKIO", "Tiff3DIO", "Tiff3DIO"),
+        ('"spacing"', '"spaces"', "'spacing'"),
+        ("[2, 2, 2]]", "[1, 2, 2]]", "transpconvs.0.weight"),
+        ("{", "", "not valid JSON"),
+    ],
+)
+def test_what_nnunet_plans_cant_run_is_refused_by_name(
+    tmp_path, refused, scan, results, old, new, named
+):
+    plans = shutil.copytree(results, tmp_path / "results") / "plans.json"
+    plans.write_text(plans.read_text().replace(old, new))
+    assert named in refused(scan, "-m", "results")
+
+
+def test_incomplete_nnunet_folders(tmp_path, refused, scan, results):
+    folder = shutil.copytree(results, tmp_path / "results")
+    assert "has no fold_4" in refused(scan, "-m", folder, "--folds", "4")
+    dataset = json.loads((folder / "dataset.json").read_text())
+    (folder / "dataset.json").write_text(
+        json.dumps(dataset | {"labels": {"background": 0, "a": 1}})
+    )
+    assert "seg_layers" in refused(scan, "-m", folder)
+    (folder / "fold_0/checkpoint_final.pth").rename(folder / "fold_0/checkpoint_best.pth")
+    assert "give its file as the model" in refused(scan, "-m", folder, "--folds", "0")
+
+
+def test_chosen_labels_need_only_their_parts_of_totalsegmentator(tmp_path):
+    seeded.totalseg_weights(tmp_path, "totalseg", widths=(4, 4), window=(16, 16, 16))
+    for other in tmp_path.glob("Dataset29[2-5]*"):
+        shutil.rmtree(other)
+    organs = Segmenter("totalseg", weights=tmp_path, labels=range(1, 25)).segment(phantoms.ct())
+    commonest = max(organs.names, key=lambda label: (organs.labels == label).sum())
+    two = Segmenter("totalseg", weights=tmp_path, labels=[organs.names[commonest], "liver"])
+    expected = organs.labels * np.isin(organs.labels, [commonest, 5])
+    np.testing.assert_array_equal(two.segment(phantoms.ct()).labels, expected)
+    assert expected.any()

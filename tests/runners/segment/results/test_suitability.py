@@ -1,0 +1,63 @@
+import nibabel as nib
+import numpy as np
+import pytest
+
+from voxwarp.runners import Segmenter
+from voxwarp.runners.segment.files import read_scan
+from voxwarp.runners.segment.results.suitability import Impression
+
+from .. import phantoms, toys
+from ..parity import seeded
+
+
+def is_ct(source):
+    return Impression.of(read_scan(source)).hounsfield
+
+
+def test_real_scans_are_told_apart(shared):
+    volumes = shared / "volumes"
+    for name in ("ct.nii.gz", "ct_small.nii.gz", "ct_dicom"):
+        assert is_ct(volumes / "body" / name)
+    assert is_ct(nib.load(volumes / "body/ct.nii.gz").slicer[35:85, 30:65])  # no air in view
+    for name in ("body/mr_small", "spine/t2", "brain/colin27_t1", "brain/seeg_t1_stripped"):
+        values = nib.load(volumes / f"{name}.nii.gz").get_fdata()[::2, ::2, ::2]
+        standard = (values - values.mean()) / values.std()
+        for scaled in (values, standard, standard * 100, values * 40 - 1024, values / values.max()):
+            assert not is_ct(phantoms.image(scaled))
+
+
+@pytest.mark.parametrize(
+    ("name", "warned"),
+    [("body/mr_small", True), ("spine/t2", True), ("brain/icbm152_t1", False)],
+)
+def test_a_head_model_warns_about_other_parts(shared, tmp_path, name, warned):
+    model = toys.model_folder(tmp_path, segment='modality = "mr"\nregion = "head"')
+    warnings = Segmenter(model).segment(shared / f"volumes/{name}.nii.gz").warnings
+    assert any("totalseg-mr" in warning for warning in warnings) == warned
+
+
+def test_an_implausible_volume_gets_a_warning(tmp_path):
+    model = toys.model_folder(tmp_path, segment="plausible_ml = [900, 2000]")
+    assert "900 to 2000 is plausible" in Segmenter(model).segment(phantoms.mri()).warnings[0]
+
+
+def test_a_blank_scan_is_refused_by_a_head_model(tmp_path, refused):
+    model = toys.model_folder(tmp_path / "model", segment='region = "head"')
+    scan = phantoms.saved(tmp_path / "a.nii", phantoms.image(np.zeros((9, 9, 9), np.int16)))
+    assert "is blank" in refused(scan, "-m", model)
+
+
+def test_auto_takes_totalseg_for_a_ct_and_says_so(tmp_path, segment):
+    weights = seeded.totalseg_weights(
+        tmp_path / "w", "totalseg-fast", widths=(4, 4), window=(8, 8, 8)
+    )
+    done = segment(
+        phantoms.saved(tmp_path / "a.nii", phantoms.ct()), "--weights", weights, "--json"
+    )
+    assert "chose the model totalseg-fast" in done.err
+    assert done.json["model"]["name"] == "totalseg-fast"
+
+
+def test_auto_keeps_its_choice_when_the_weights_cant_be_had(tmp_path, refused):
+    scan = phantoms.saved(tmp_path / "ct.nii", phantoms.ct())
+    assert "Dataset297" in refused(scan, "--weights", tmp_path)
