@@ -316,7 +316,7 @@ def small_module(classes=4):
     import torch
     from torch import nn
 
-    class UNet(nn.Module):
+    class SmallUNet(nn.Module):
         def __init__(self):
             super().__init__()
             self.top, self.low = nn.Conv3d(1, 6, 3, padding=1), nn.Conv3d(6, 8, 3, 2, 1)
@@ -327,7 +327,7 @@ def small_module(classes=4):
             low = nn.functional.interpolate(self.low(top).relu(), scale_factor=2.0)
             return self.head(nn.functional.instance_norm(self.up(torch.cat([top, low], 1))))
 
-    module, t = UNet().eval(), Tensors(5)
+    module, t = SmallUNet().eval(), Tensors(5)
     for name, layer in module.named_children():
         t.conv(name, layer.out_channels, layer.in_channels, layer.kernel_size)
     module.load_state_dict({name: torch.from_numpy(array) for name, array in t.items()})
