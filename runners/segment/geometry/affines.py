@@ -49,7 +49,7 @@ def blocks(factors: ArrayLike) -> Matrix:
     return placed(np.diag(sizes), (sizes - 1) / 2)
 
 
-def moved(affine: Matrix, points: NDArray[Any]) -> Matrix:
+def moved(affine: NDArray[Any], points: NDArray[Any]) -> Matrix:
     """`points` is (N, 3)."""
     return points @ affine[:3, :3].T + affine[:3, 3]
 
