@@ -6,7 +6,7 @@ import warnings
 
 import torch
 
-from voxwarp.ops.optimize.optimizer import Options, optimize_file
+from voxwarp.ops.optimize.optimizer import OptimizeOptions, optimize_file
 
 from .report import Row
 from .runtimes import ORT, OURS, load, race
@@ -82,7 +82,7 @@ def rows(folder):
         for dynamo, exporter in enumerate(("TorchScript", "dynamo")):
             plain, fast = (folder / f"{kind}{index}{dynamo}.onnx" for kind in ("plain", "fast"))
             feeds = export(module, inputs, plain, bool(dynamo))
-            done = optimize_file(plain, fast, Options(), {})
+            done = optimize_file(plain, fast, OptimizeOptions(), {})
             runs = {OURS: load(OURS, fast), ORT: load(ORT, plain)}
             times = race({k: lambda run=run, x=feeds: run(x) for k, run in runs.items()}, rounds=5)
             counts = {

@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional as F
 
 from tests.ops.backends.cuda.checks.jobs import linear_taps
-from voxwarp.ops.backends.cuda import frames, launch, norms, sampling, volume
+from voxwarp.ops.arrays import volume
+from voxwarp.ops.backends.cuda import frames, launch, norms, sampling
 
 
 @dataclasses.dataclass
@@ -151,7 +152,7 @@ class Workloads:
     def _window(self):
         x = self._random((1, 25, 128, 128, 128))[0]
         weights, box = x[0].sigmoid(), (slice(None),) * 3
-        mean = volume.WeightedMean(self.gpu, len(x), weights.shape)
+        mean = volume.WeightedMean(len(x), weights.shape, self._shared(x))
         values, shared = self._shared(x), self._shared(weights)
         sums, totals = torch.zeros_like(x), torch.zeros_like(weights)
 

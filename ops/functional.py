@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._common.errors import InputError, UsageError
-from .backends.cpu.device import host_array, run_operator
-from .backends.cuda.arrays import on_gpu
-from .execute import checks
+from . import backends
 from .operators import OPERATORS
-from .operators.schema import Array, Attributes
+from .operators.schema import Attributes
 
 
 def grid_sample(
@@ -72,44 +70,6 @@ def resize_nearest(
 
 def _call(function: str, op: str, attributes: Attributes, given: list[Any], out: Any) -> Any:
     attributes = {**OPERATORS[op].defaults, **attributes}
-    if any(map(on_gpu, (*given, out))):
-        from .backends.cuda.functional import call
-
-        return call(function, op, attributes, given, out)
-    arrays = [host_array(array) for array in given]
-    for array in arrays:
-        if array.dtype.kind not in ("f" if op == "GridSample" else "biufc"):
-            raise InputError(f"{function} can't take an array of {array.dtype}")
-    try:
-        shape: Any = OPERATORS[op].shape(attributes, *(array.shape for array in arrays))
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"{function}: {error}") from None
-    if out is None:
-        result = np.empty(shape, arrays[0].dtype)
-    else:
-        result = host_array(out) if hasattr(out, "__dlpack__") else out
-        checks.writable(f"{function}: out", result, shape, arrays[0].dtype, arrays)
-    if result.size:
-        _compute(op, attributes, arrays, result)
-    return out if out is not None else _like(given[0], result)
-
-
-def _compute(op: str, attributes: Attributes, arrays: list[Array], result: Array) -> None:
-    if op != "GridSample":
-        run_operator(op, attributes, arrays, result)
-    elif result.dtype.itemsize > 4:
-        result[...] = OPERATORS[op].reference(attributes, *(a.astype(result.dtype) for a in arrays))
-    else:
-        single = result if result.dtype == np.float32 else np.empty(result.shape, np.float32)
-        with np.errstate(over="ignore"):
-            run_operator(op, attributes, [a.astype(np.float32, copy=False) for a in arrays], single)
-        if single is not result:
-            result[...] = single
-
-
-def _like(given: Any, result: Array) -> Any:
-    if type(given).__module__.partition(".")[0] == "torch":
-        import torch
-
-        return torch.from_numpy(result)
-    return result
+    if len({backends.home_of(array)[0].name for array in (*given, out) if array is not None}) > 1:
+        raise InputError(f"{function}: some arrays are on a GPU and some are not")
+    return backends.kernels_for(given[0]).run_operator(function, op, attributes, given, out)

@@ -12,10 +12,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._common.errors import DeviceError, ModelError, VoxwarpError
-from .backends import open_device
-from .backends.cuda.arrays import hand_back, on_gpu
+from .backends import HOST, home_of, open_device
 from .compile.source import ModelSource, Shapes
-from .core.device import Overflow, Runner
+from .core.device import DeviceSettings, Overflow, Runner
 from .core.program import Program, Step, TensorSpec
 from .core.runtime import RuntimeFailure
 from .execute import checks
@@ -58,7 +57,7 @@ class Session:
         precision: str = "fp32",
         cuda_graph: bool = False,
     ) -> None:
-        self._device = open_device(device, threads, precision, cuda_graph)
+        self._device = open_device(device, DeviceSettings(threads, precision, cuda_graph))
         self._source = model if isinstance(model, ModelSource) else ModelSource(model)
         self._optimize = optimize
         self._lock = threading.Lock()
@@ -68,7 +67,8 @@ class Session:
         signature = self._source.signature
         shapes = checks.fixed_shapes(self.inputs)
         # On a GPU, binding the buffers once or halving the precision pays for any model.
-        pays = self._device.kind == "cuda" and (shapes is not None or precision != "fp32")
+        pays = self._device.capabilities.planning_always_pays
+        pays &= shapes is not None or precision != "fp32"
         pays &= all(spec.dtype != object for spec in (*self.inputs, *self.outputs))
         self._compiles = signature.optimized or (optimize and (signature.promising or pays))
         with self._failures():
@@ -113,7 +113,9 @@ class Session:
         self, inputs: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
     ) -> dict[str, Any]:
         arrays = checks.inputs(self._source, inputs, self._device)
-        targets = {n: self._device.accept(a) if on_gpu(a) else a for n, a in out.items()}
+        targets = {
+            n: a if home_of(a)[0] is HOST else self._device.accept(a) for n, a in out.items()
+        }
         with self._lock, self._failures():
             try:
                 results = self._compute(arrays, targets, times)
@@ -126,7 +128,7 @@ class Session:
                 self._programs.clear()
                 self._plans.clear()
             else:
-                return hand_back(results, inputs, out)
+                return self._device.hand_back(results, inputs, out)
         return self._run(inputs, out, times)
 
     def _compute(

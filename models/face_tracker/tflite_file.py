@@ -27,7 +27,7 @@ _OPTION_NAMES = {code: name for name, code in vars(tflite.BuiltinOptions).items(
 
 
 @dataclass(frozen=True)
-class Operator:
+class TfliteOperator:
     """`options` is the schema's options table, or a dict for a custom operator."""
 
     kind: str
@@ -40,7 +40,7 @@ class Operator:
 class Network:
     """Tensors go by number. Shapes are channels last, and constants are dense."""
 
-    operators: list[Operator]
+    operators: list[TfliteOperator]
     shapes: list[tuple[int, ...]]
     constants: dict[int, NDArray[Any]]
     input: int
@@ -82,7 +82,7 @@ def _count(length: int, most: int) -> range:
     return range(length)
 
 
-def _operator(model: Any, operator: Any) -> Operator:
+def _operator(model: Any, operator: Any) -> TfliteOperator:
     code = model.OperatorCodes(operator.OpcodeIndex())
     kind = tflite.opcode2name(code.BuiltinCode())
     options = None
@@ -93,7 +93,7 @@ def _operator(model: Any, operator: Any) -> Operator:
     elif operator.BuiltinOptionsType():
         schema = getattr(tflite, _OPTION_NAMES[operator.BuiltinOptionsType()])
         options = _view(schema, operator.BuiltinOptions())
-    return Operator(kind, operator.InputsAsNumpy().tolist(), operator.Outputs(0), options)
+    return TfliteOperator(kind, operator.InputsAsNumpy().tolist(), operator.Outputs(0), options)
 
 
 def _view(schema: Any, table: Any) -> Any:

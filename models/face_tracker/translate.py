@@ -10,7 +10,7 @@ import tflite
 from numpy.typing import NDArray
 
 from ..graph import GraphBuilder
-from .tflite_file import Network, Operator
+from .tflite_file import Network, TfliteOperator
 
 _CHANNELS_FIRST = [0, 3, 1, 2]
 _CHANNELS_LAST = [0, 2, 3, 1]
@@ -33,7 +33,7 @@ class Translation:
         shape = network.shapes[network.input]
         self._values = {network.input: graph.input("image", [shape[i] for i in _CHANNELS_FIRST])}
         self._spatial_pads: dict[int, tuple[int, NDArray[Any]]] = {}
-        self._writers: dict[str, Callable[[Operator], str]] = {
+        self._writers: dict[str, Callable[[TfliteOperator], str]] = {
             "ADD": lambda op: self.graph.op("Add", *map(self.value, op.inputs)),
             "MUL": lambda op: self.graph.op("Mul", *map(self.value, op.inputs)),
             "HARD_SWISH": lambda op: self.graph.op("HardSwish", self.value(op.inputs[0])),
@@ -63,7 +63,7 @@ class Translation:
             self._values[tensor] = self.graph.constant(self.network.constants[tensor])
         return self._values[tensor]
 
-    def _write(self, operator: Operator) -> str:
+    def _write(self, operator: TfliteOperator) -> str:
         if operator.kind not in self._writers:
             raise ValueError(f"the TFLite operator {operator.kind} is not supported")
         result = self._writers[operator.kind](operator)
@@ -74,7 +74,7 @@ class Translation:
             raise ValueError(f"the TFLite activation number {activation} is not supported")
         return result
 
-    def _convolution(self, op: Operator) -> str:
+    def _convolution(self, op: TfliteOperator) -> str:
         source, options = op.inputs[0], op.options
         weight, bias = (self.network.constants[i] for i in op.inputs[1:])
         depthwise = op.kind == "DEPTHWISE_CONV_2D"
@@ -95,7 +95,7 @@ class Translation:
             group=len(weight) if depthwise else 1,
         )
 
-    def _transposed_convolution(self, op: Operator) -> str:
+    def _transposed_convolution(self, op: TfliteOperator) -> str:
         """Only the form whose stride is its kernel."""
         weight, bias = (self.network.constants[i] for i in op.inputs[1:])
         kernel = list(weight.shape[1:3])
@@ -105,7 +105,9 @@ class Translation:
             "ConvTranspose", source, weight, bias, kernel_shape=kernel, strides=kernel
         )
 
-    def _same_padding(self, op: Operator, kernel: Any, strides: list[int]) -> NDArray[np.int64]:
+    def _same_padding(
+        self, op: TfliteOperator, kernel: Any, strides: list[int]
+    ) -> NDArray[np.int64]:
         """TensorFlow puts the odd row and column at the end."""
         if op.options.Padding() != tflite.Padding.SAME:
             return ints(0, 0, 0, 0)
@@ -113,14 +115,14 @@ class Translation:
         total = np.maximum((after - 1) * strides + kernel - before, 0)
         return np.concatenate([total // 2, total - total // 2])
 
-    def _pool(self, kind: str, op: Operator) -> str:
+    def _pool(self, kind: str, op: TfliteOperator) -> str:
         kernel = [op.options.FilterHeight(), op.options.FilterWidth()]
         strides = [op.options.StrideH(), op.options.StrideW()]
         pads = self._same_padding(op, kernel, strides).tolist()
         source = self.value(op.inputs[0])
         return self.graph.op(kind, source, kernel_shape=kernel, strides=strides, pads=pads)
 
-    def _pad(self, op: Operator) -> str:
+    def _pad(self, op: TfliteOperator) -> str:
         source, amounts = op.inputs[0], self.network.constants[op.inputs[1]]
         readers = {other.kind for other in self.network.operators if op.output in other.inputs}
         if not amounts[[0, 3]].any() and readers <= {"CONV_2D", "DEPTHWISE_CONV_2D"}:
@@ -128,15 +130,15 @@ class Translation:
             return self.value(source)
         return self.graph.op("Pad", self.value(source), amounts[_CHANNELS_FIRST].T.ravel())
 
-    def _prelu(self, op: Operator) -> str:
+    def _prelu(self, op: TfliteOperator) -> str:
         slope = self.network.constants[op.inputs[1]].reshape(-1, 1, 1)
         return self.graph.op("PRelu", self.value(op.inputs[0]), slope)
 
-    def _depth_to_space(self, op: Operator) -> str:
+    def _depth_to_space(self, op: TfliteOperator) -> str:
         source = self.value(op.inputs[0])
         return self.graph.op("DepthToSpace", source, blocksize=op.options.BlockSize(), mode="DCR")
 
-    def _reshape(self, op: Operator) -> str:
+    def _reshape(self, op: TfliteOperator) -> str:
         value, shape = self.value(op.inputs[0]), self.network.shapes[op.output]
         source_shape = self.network.shapes[op.inputs[0]]
         if len(source_shape) == 4 and source_shape[1:3] != (1, 1):
@@ -146,7 +148,7 @@ class Translation:
             value = self.graph.op("Transpose", value, perm=_CHANNELS_FIRST)
         return value
 
-    def _resize(self, op: Operator) -> str:
+    def _resize(self, op: TfliteOperator) -> str:
         mode = "half_pixel" if op.options.HalfPixelCenters() else "asymmetric"
         return self.graph.op(
             "Resize",
@@ -158,14 +160,14 @@ class Translation:
             coordinate_transformation_mode="align_corners" if op.options.AlignCorners() else mode,
         )
 
-    def _slice(self, op: Operator) -> str:
+    def _slice(self, op: TfliteOperator) -> str:
         shape = ints(*self.network.shapes[op.output])
         starts, steps = (self.network.constants[op.inputs[i]] for i in (1, 3))
         axes = np.argsort(_CHANNELS_FIRST) if len(shape) == 4 else np.arange(len(shape))
         source = self.value(op.inputs[0])
         return self.graph.op("Slice", source, starts, starts + shape * steps, axes, steps)
 
-    def _patch_matrix(self, op: Operator) -> str:
+    def _patch_matrix(self, op: TfliteOperator) -> str:
         """The 4x4 map from a patch to the levelled, enlarged bounding box of some points."""
         write, options = self.graph.op, op.options
         patch = _floats([options["output_width"], options["output_height"]])
@@ -199,7 +201,7 @@ class Translation:
         shift = write("Slice", columns, ints(3, 0), ints(4, 2), ints(1, 2))
         return write("Add", write("MatMul", points, linear), shift)
 
-    def _sample_patch(self, op: Operator) -> str:
+    def _sample_patch(self, op: TfliteOperator) -> str:
         write = self.graph.op
         _, height, width, _ = self.network.shapes[op.output]
         centres = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1) + 0.5

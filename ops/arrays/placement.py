@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends import open_device
-from ..backends.cuda import frames
-from ..backends.cuda.arrays import gpu_of, on_gpu
-from ..backends.cuda.gpu import open_gpu
+from ..backends import kernels_for, kernels_on, open_device
 
 
 def resolve(device: str) -> str:
@@ -22,41 +19,18 @@ def resolve(device: str) -> str:
 
 
 def to_device(array: NDArray[Any], device: str) -> Any:
-    if device == "cpu":
-        return array
-    gpu = open_gpu(int(device.removeprefix("cuda:")))
-    with gpu.active():
-        return gpu.upload(array)
+    return kernels_on(device).upload(array)
 
 
 def to_host(array: Any) -> NDArray[Any]:
-    if not on_gpu(array):
-        return array
-    with gpu_of(array).active():
-        return array.get()
+    return kernels_for(array).download(array)
 
 
 def to_planes(pixels: NDArray[np.uint8], device: str) -> Any:
     """From (height, width, 3) bytes to (1, 3, height, width) float32 from 0 to 1, on `device`."""
-    if device == "cpu":
-        return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32) / np.float32(255)
-    there = to_device(pixels, device)
-    gpu = gpu_of(there)
-    with gpu.active():
-        planes = gpu.empty((1, 3, *pixels.shape[:2]))
-        frames.pixels_to_planes(gpu, there, planes)()
-    return planes
+    return kernels_on(device).to_planes(pixels)
 
 
 def to_pixels(planes: Any) -> NDArray[np.uint8] | None:
     """The way back, onto the host, clipped and truncated. None if a value is not finite."""
-    if not on_gpu(planes):
-        if not np.isfinite(planes).all():
-            return None
-        levels = (planes[0] * np.float32(255)).clip(0, 255).astype(np.uint8)
-        return np.ascontiguousarray(levels.transpose(1, 2, 0))
-    gpu = gpu_of(planes)
-    with gpu.active():
-        pixels, not_finite = gpu.empty((*planes.shape[2:], 3), np.uint8), gpu.zeros((1,), np.int32)
-        frames.planes_to_pixels(gpu, planes, pixels, not_finite)()
-        return None if not_finite.get()[0] else pixels.get()
+    return kernels_for(planes).to_pixels(planes)

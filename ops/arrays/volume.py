@@ -12,19 +12,19 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backends import HOST, home_of, kernels_for, kernels_on
+from ..backends.cpu.arrays import dense_rows, has_dense_rows, volume_kernel
 from ..backends.cpu.native import kernels
-from ..backends.cuda import volume as cuda_volume
-from ..backends.cuda.arrays import on_gpu
+from ..core.arrays import Box, Table
 from .placement import to_host
 
 Floats = NDArray[np.float32]
-Box = tuple[slice, ...]
 
 SOURCE_TYPES = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2", "i4", "f4", "f8")))
 """What `gather` reads."""
 
 
-class Taps(Protocol):
+class TapTable(Protocol):
     """Along one axis, output `i` is the sum over `k` of `weight[i, k] * source[index[i, k]]`."""
 
     @property
@@ -48,7 +48,7 @@ def gather(
     checked = [_indices(index, size) for index, size in zip(indices, source.shape, strict=True)]
     out = np.empty([len(index) for index in checked], np.float32)
     if out.size:
-        _kernel("gather", source)(source, *checked, scale, shift, low, high, out)
+        volume_kernel("gather", source)(source, *checked, scale, shift, low, high, out)
     return out
 
 
@@ -61,20 +61,20 @@ def plane_moments(x: Floats) -> NDArray[np.float64]:
     return out
 
 
-def resample(source: Floats, taps: Sequence[Taps], out: Floats | None = None) -> Floats:
+def resample(source: Floats, taps: Sequence[TapTable], out: Floats | None = None) -> Floats:
     """Apply a table of taps along each axis. `out` must not overlap `source`."""
     shape = tuple(len(axis.index) for axis in taps)
     out = np.empty(shape, np.float32) if out is None else out
-    if out.shape != shape or out.dtype != np.float32 or not _has_dense_rows(out):
+    if out.shape != shape or out.dtype != np.float32 or not has_dense_rows(out):
         raise ValueError(f"out must be float32 of shape {shape}, with contiguous rows")
     if out.size:
-        kernels().volume_resample(_dense_rows(source), _tables(taps, source.shape), out)
+        kernels().volume_resample(dense_rows(source), _tables(taps, source.shape), out)
     return out
 
 
 def decide(
     scores: Floats,
-    taps: Sequence[Taps],
+    taps: Sequence[TapTable],
     labels: Sequence[int],
     out: NDArray[Any],
     threshold: float | None = None,
@@ -90,49 +90,45 @@ def decide(
         raise ValueError(f"{len(labels)} labels and out {out.shape} don't fit {scores.shape}")
     if not out.size:
         return True
-    if on_gpu(scores):
-        return cuda_volume.decide(scores, _tables(taps, scores.shape[1:]), labels, out, threshold)
-    tables, rows = [], []
-    for index, weight in _tables(taps, scores.shape[1:]):  # equal neighbours are computed once
-        fresh = np.r_[True, ((index[1:] != index[:-1]) | (weight[1:] != weight[:-1])).any(axis=1)]
-        tables.append((index[fresh], weight[fresh]))
-        rows.append(np.cumsum(fresh, dtype=np.int64) - 1)
-    table = np.asarray(labels, np.int32)
-    return _kernel("decide", out)(_dense_rows(scores), tables, rows, table, threshold, out)
+    tables, numbers = _tables(taps, scores.shape[1:]), np.asarray(labels, np.int32)
+    return kernels_for(scores).decide(scores, tables, numbers, out, threshold)
 
 
 class WeightedMean:
-    """The running weighted mean of overlapping pieces of a (channels, *shape) block."""
+    """The running weighted mean of overlapping pieces of a (channels, *shape) block.
 
-    def __init__(self, channels: int, shape: Sequence[int]) -> None:
-        self._sums = np.zeros((channels, *shape), np.float32)
-        self._weights = np.zeros(shape, np.float32)
+    The sums lie on the device that holds `beside` if it has room, and otherwise on the host.
+    """
+
+    def __init__(self, channels: int, shape: Sequence[int], beside: Any = None) -> None:
+        self._kernels = kernels_for(beside)
+        if not self._kernels.has_room(4 * (channels + 1) * math.prod(shape)):
+            self._kernels = kernels_on(HOST.name)
+        self._sums, self._totals = map(self._kernels.zeros, ((channels, *shape), shape))
 
     def add(
         self, box: Box, values: Floats, weights: Floats, order: Sequence[int] | None = None
     ) -> None:
         """Add `values[order]`, of any strides, to the voxels `box`."""
-        sums, values, weights = self._sums[(slice(None), *box)], to_host(values), to_host(weights)
         picks = _indices(np.arange(len(values)) if order is None else order, len(values))
-        if (len(picks), *values.shape[1:]) != sums.shape or weights.shape != sums.shape[1:]:
-            raise ValueError(f"{values.shape} and {weights.shape} don't fit {sums.shape}")
-        if sums.size:
-            kernels().volume_accumulate(sums, values, picks, _dense_rows(weights))
-            self._weights[box] += weights
+        shape = self._sums[:, *box].shape
+        if (len(picks), *values.shape[1:]) != shape or weights.shape != shape[1:]:
+            raise ValueError(f"{values.shape} and {weights.shape} don't fit {shape}")
+        if home_of(self._sums)[0] is HOST:
+            values, weights = to_host(values), to_host(weights)
+        if math.prod(shape):
+            self._kernels.add_window(self._sums, self._totals, box, values, weights, picks)
 
     def finish(self, projection: Floats | None = None) -> Floats:
         """The mean; once only. `projection` is a 1x1 convolution, its bias in the last column."""
-        self._sums /= self._weights
-        if projection is None:
-            return self._sums
-        mixed = projection[:, :-1] @ self._sums.reshape(len(self._sums), -1)
-        mixed += projection[:, -1:]
-        return mixed.reshape(-1, *self._weights.shape)
+        if projection is not None and projection.shape[1:] != (len(self._sums) + 1,):
+            raise ValueError(f"a projection {projection.shape} doesn't fit {self._sums.shape}")
+        return self._kernels.finish_mean(self._sums, self._totals, projection)
 
 
-def weighted_mean(like: Floats, shape: Sequence[int]) -> WeightedMean | cuda_volume.WeightedMean:
-    """For pieces such as `like`: on their GPU while it has room, otherwise on the host."""
-    return cuda_volume.weighted_mean(like, shape) or WeightedMean(len(like), shape)
+def weighted_mean(like: Floats, shape: Sequence[int]) -> WeightedMean:
+    """For pieces such as `like`."""
+    return WeightedMean(len(like), shape, like)
 
 
 def keep_largest_part(labels: NDArray[Any], *, diagonal: bool = False) -> None:
@@ -141,27 +137,21 @@ def keep_largest_part(labels: NDArray[Any], *, diagonal: bool = False) -> None:
     Voxels connect by their faces; with `diagonal`, by edges and corners too.
     """
     dense = _in_memory_order(labels)
-    _kernel("keep_largest_part", dense)(dense, diagonal)
+    volume_kernel("keep_largest_part", dense)(dense, diagonal)
 
 
 def fill_holes(labels: NDArray[Any], value: int = 1) -> None:
     """Set the zeros that no path of zeros, face to face, joins to the border; in place."""
     dense = _in_memory_order(labels)
-    _kernel("fill_holes", dense)(dense, value)
+    volume_kernel("fill_holes", dense)(dense, value)
 
 
 def count_labels(labels: NDArray[Any]) -> NDArray[np.int64]:
     """The number of voxels with each value that the type can hold."""
     dense = _in_memory_order(labels)
     counts = np.zeros(np.iinfo(dense.dtype).max + 1, np.int64)
-    _kernel("count_labels", dense)(dense.reshape(-1), counts)
+    volume_kernel("count_labels", dense)(dense.reshape(-1), counts)
     return counts
-
-
-def _kernel(name: str, array: NDArray[Any]) -> Any:
-    if not hasattr(kernels(), full := f"volume_{name}_{array.dtype.name}"):
-        raise ValueError(f"{name} does not take {array.dtype}")
-    return getattr(kernels(), full)
 
 
 def _indices(index: Any, size: int) -> NDArray[np.int64]:
@@ -171,22 +161,13 @@ def _indices(index: Any, size: int) -> NDArray[np.int64]:
     return checked
 
 
-def _tables(taps: Sequence[Taps], shape: Sequence[int]) -> list[tuple[NDArray[Any], Floats]]:
+def _tables(taps: Sequence[TapTable], shape: Sequence[int]) -> list[Table]:
     if len(taps) != 3 or any(t.index.shape != t.weight.shape or not t.index.size for t in taps):
         raise ValueError("give three tables, each with a weight for every index")
     return [
         (_indices(axis.index, size), np.ascontiguousarray(axis.weight, np.float32))
         for axis, size in zip(taps, shape, strict=True)
     ]
-
-
-def _has_dense_rows(array: NDArray[Any]) -> bool:
-    return array.shape[-1] == 1 or array.strides[-1] == array.itemsize
-
-
-def _dense_rows(array: Floats) -> Floats:
-    fits = array.dtype == np.float32 and _has_dense_rows(array)
-    return array if fits else np.ascontiguousarray(array, np.float32)
 
 
 def _in_memory_order(labels: NDArray[Any]) -> NDArray[Any]:

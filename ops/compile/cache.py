@@ -49,7 +49,7 @@ class _Mapping(mmap.mmap):
     """A file of the cache, as opposed to memory that someone else mapped."""
 
 
-class PlanCache:
+class ProgramCache:
     def __init__(self, model: Path) -> None:
         self._model = model
         self._folder = cache_dir() / "plans" / _digest([_state(model), _code_state()])

@@ -10,7 +10,7 @@ from onnx_ir.passes import PassError
 
 from ..._common.errors import ModelError
 from .. import passes
-from ..core.device import Device
+from ..core.device import Capabilities, Device
 from ..core.program import SEGMENT, VIEW, Program
 from ..graph import loading
 from ..graph.editor import Editor
@@ -20,7 +20,7 @@ from ..operators import DOMAIN
 from . import partition
 
 
-def edit(source: Path | onnx.ModelProto, name: str, target: str) -> Editor:
+def edit(source: Path | onnx.ModelProto, name: str, target: Capabilities) -> Editor:
     model = loading.load(source, name)
     try:
         return Editor(model, target)
@@ -36,7 +36,7 @@ def compile_model(
     optimize: bool,
 ) -> Program:
     """An empty program stands for a model that is best left to ONNX Runtime whole."""
-    editor = edit(source, name, device.kind)
+    editor = edit(source, name, device.capabilities)
     optimized = loading.signature(editor.model).optimized
     nothing = Program([], [], [], {}, {})
     try:
@@ -53,4 +53,4 @@ def compile_model(
         raise ModelError(f"{name} can't run on inputs of shapes {list(shapes)}: {error}") from error
     program = partition.to_program(editor, device.lower(editor))
     ours = optimized or any(step.op not in (SEGMENT, VIEW) for step in program.steps)
-    return program if ours or device.kind != "cpu" else nothing
+    return program if ours or device.capabilities.planning_always_pays else nothing

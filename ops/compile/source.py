@@ -14,7 +14,7 @@ from ..._common.errors import ModelError, UsageError
 from ..._common.heap import trim_heap
 from ..core.device import Device
 from ..core.program import Program, Signature
-from .cache import PlanCache
+from .cache import ProgramCache
 
 Shapes = tuple[tuple[int, ...], ...]
 """Of a model's inputs, in their order."""
@@ -22,12 +22,12 @@ Shapes = tuple[tuple[int, ...], ...]
 
 class ModelSource:
     def __init__(self, model: Any, cached: bool = True) -> None:
-        self._cache: PlanCache | None = None
+        self._cache: ProgramCache | None = None
         self._model: Any
         if isinstance(model, str | os.PathLike):
             self.name, self._model = os.fspath(model), Path(model).absolute()
             try:
-                self._cache = PlanCache(self._model) if cached else None
+                self._cache = ProgramCache(self._model) if cached else None
             except OSError as error:
                 raise ModelError(f"{self.name}: {error.strerror}") from error
         elif hasattr(model, "graph") and hasattr(model, "CopyFrom"):

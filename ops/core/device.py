@@ -1,27 +1,44 @@
-"""What a device supplies to the planner: memory, kernels, and ONNX Runtime sessions on it."""
+"""What a back end supplies. No other layer knows a device by its name."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..operators.schema import Array
-from .program import Program, Step
-
-if TYPE_CHECKING:
-    import onnx_ir as ir
-
-    from ..graph.editor import Editor
+from .arrays import ArrayKernels
+from .program import Array, Program, Step
 
 Call = Callable[[], None]
 Runner = Callable[[Mapping[str, Any]], dict[str, Any]]
 
-
 PRECISIONS = ("fp32", "fp16")
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What the passes may do for a device. With the defaults they keep to standard operators."""
+
+    own_operators: bool = False  # It runs the operators of our domain.
+    float16: bool = False
+    linear_resize: bool = False
+    packed_attention: bool = False  # Keys and values may come as one tensor.
+    conv_upsamples: bool = False  # A convolution can read upsampled and concatenated inputs.
+    conv_activates: bool = False  # A convolution can add a residual and activate.
+    fast_runtime_layout: bool = False  # On some networks ONNX Runtime's own layout wins.
+    planning_always_pays: bool = False  # Even for a model that none of our kernels takes part in.
+
+
+@dataclass(frozen=True)
+class DeviceSettings:
+    """As `Session` takes them. A device ignores those that don't concern it."""
+
+    threads: int | None = None
+    precision: str = "fp32"
+    cuda_graph: bool = False
 
 
 class Overflow(Exception):
@@ -47,12 +64,12 @@ class Slot:
 
 class Device(Protocol):
     name: str  # "cpu" or "cuda:0".
-    kind: str  # "cpu" or "cuda". Chooses the passes.
+    capabilities: Capabilities
     variant: str  # All else that compiling depends on. Programs are cached by it.
     shares_memory: bool  # Whether it can work directly on the caller's arrays.
 
-    def lower(self, editor: Editor) -> Iterable[Step | ir.Node]:
-        """The optimised graph in order, as steps for `kernel` and nodes for ONNX Runtime."""
+    def lower(self, editor: Any) -> Iterable[Any]:
+        """An `Editor`'s graph in order, as `Step`s for `kernel` and nodes for ONNX Runtime."""
 
     def empty(self, nbytes: int) -> Any:
         """An aligned array of bytes."""
@@ -88,5 +105,25 @@ class Device(Protocol):
         May raise `Overflow`.
         """
 
+    def hand_back(
+        self, results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The results as the kind of array that the caller gave, such as torch's."""
+
     def wait(self) -> None:
         """Until all calls made so far have finished."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A kind of device, as the registry in `backends` holds it."""
+
+    name: str
+    capabilities: Capabilities
+    dlpack_types: tuple[int, ...]  # Of arrays in its memory. There are none for the host's.
+    # Takes a device's number, or None for the first that works; only then may it return None.
+    open: Callable[[int | None, DeviceSettings], Device | None]
+    array_kernels: Callable[[int], ArrayKernels]
+    describe: Callable[[], dict[str, Any]]  # For `voxwarp doctor`.
+    # Fits an `Editor`'s graph to be stored for this back end, and counts the changes by name.
+    export: Callable[[Any], Mapping[str, int]] = lambda editor: {}

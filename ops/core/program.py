@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..operators.schema import Array
+Array = NDArray[Any]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from ..operators.schema import Array
+from .program import Array
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 

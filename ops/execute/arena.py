@@ -1,8 +1,14 @@
-"""Gives each tensor of a program a place in one block of memory, reused once the tensor is dead."""
+"""Lays a program's tensors out in one block of memory, the arena.
+
+A tensor lives from the step that writes it to the last step that reads it. Two tensors may take
+the same bytes if their lives don't overlap. A step that has `LEADS` goes further: its output may
+partly cover an input that it is the last to read, if it starts that many bytes before it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from ..core.program import LEADS, VIEW, Program
 
@@ -18,36 +24,46 @@ def roots(program: Program) -> dict[str, str]:
     return root
 
 
+class _Life(NamedTuple):
+    """In steps, counted from 1. Inputs are written at 0, and outputs read after the last step."""
+
+    written: int
+    last_read: int
+
+
 def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int], int]:
-    """Offsets of all roots but constants and those that lie `elsewhere`, and the block's size."""
+    """The offset of each root, and the arena's size. Constants and those `elsewhere` get no place.
+
+    Tensors are placed from the largest down, each at the lowest offset that is free all its life.
+    """
     root = roots(program)
-    lives: dict[str, list[int]] = {}
+    lives: dict[str, _Life] = {}
     uses = [program.inputs, *(s.inputs + s.outputs for s in program.steps), program.outputs]
     for time, names in enumerate(uses):
         for name in (root[name] for name in names if name in root):
             if name not in elsewhere and name not in program.constants:
-                lives.setdefault(name, [time, time])[1] = time
+                lives[name] = _Life(lives[name].written if name in lives else time, time)
 
     sizes = {name: _aligned(program.tensors[name].nbytes) for name in lives}
     leads = _leads(program, root, lives)
 
-    def room(low: str, high: str) -> int:
-        """The least distance between the starts of two tensors that are alive together."""
-        return min(leads.get((low, high), sizes[low]), sizes[low])
+    def distance(lower: str, upper: str) -> int:
+        """The least that the starts of two tensors must be apart while both live."""
+        return min(leads.get((lower, upper), sizes[lower]), sizes[lower])
 
     offsets: dict[str, int] = {}
     # Of equal ones the later goes first, so that it lies below the input that it may overwrite.
-    for name in sorted(lives, key=lambda name: (-sizes[name], -lives[name][0])):
-        born, dies = lives[name]
-        offset = 0
-        for highest_below, lowest_above in sorted(
-            (at - room(name, other), at + room(other, name))
+    for name in sorted(lives, key=lambda name: (-sizes[name], -lives[name].written)):
+        life, offset = lives[name], 0
+        forbidden = (  # Ranges in which this tensor must not start, without their ends.
+            (at - distance(name, other), at + distance(other, name))
             for other, at in offsets.items()
-            if lives[other][0] <= dies and born <= lives[other][1]
-        ):
-            if offset <= highest_below:
+            if lives[other].written <= life.last_read and life.written <= lives[other].last_read
+        )
+        for start, end in sorted(forbidden):
+            if offset <= start:
                 break
-            offset = max(offset, lowest_above)
+            offset = max(offset, end)
         offsets[name] = offset
     return offsets, max((offsets[name] + sizes[name] for name in offsets), default=0)
 
@@ -57,7 +73,7 @@ def _aligned(nbytes: int) -> int:
 
 
 def _leads(
-    program: Program, root: Mapping[str, str], lives: Mapping[str, list[int]]
+    program: Program, root: Mapping[str, str], lives: Mapping[str, _Life]
 ) -> dict[tuple[str, str], int]:
     """By output and input, the `LEADS` of the inputs that their step is the last to read."""
     leads = {}
@@ -65,6 +81,6 @@ def _leads(
         given = step.attributes.get(LEADS, {})
         for source in {root[name] for name in given} & lives.keys():
             readers = [name for name in step.inputs if root.get(name) == source]
-            if lives[source][1] == time and all(name in given for name in readers):
+            if lives[source].last_read == time and all(name in given for name in readers):
                 leads[step.outputs[0], source] = _aligned(max(given[name] for name in readers))
     return leads

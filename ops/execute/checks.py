@@ -11,6 +11,8 @@ from ..._common.errors import InputError
 from ..compile.source import ModelSource, Shapes
 from ..core.device import Device
 from ..core.program import TensorSpec
+from ..operators import OPERATORS
+from ..operators.schema import Attributes
 
 
 def fixed_shapes(specs: Sequence[TensorSpec]) -> Shapes | None:
@@ -64,6 +66,13 @@ def outputs(
             raise InputError(f"{source.name}: the shape of {name!r} depends on the input's values")
         others = [*given.values(), *(other for key, other in out.items() if key != name)]
         writable(f"out[{name!r}]", array, known[name].shape, known[name].dtype, others)
+
+
+def result_shape(function: str, op: str, attributes: Attributes, arrays: Sequence[Any]) -> Any:
+    try:
+        return OPERATORS[op].shape(attributes, *(array.shape for array in arrays))
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{function}: {error}") from None
 
 
 def writable(

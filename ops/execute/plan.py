@@ -11,8 +11,7 @@ import numpy as np
 
 from ..compile.cache import forget_pages
 from ..core.device import Call, Device, Runner, Slot
-from ..core.program import SEGMENT, VIEW, Program, Step, Tensor
-from ..operators.schema import Array
+from ..core.program import SEGMENT, VIEW, Array, Program, Step, Tensor
 from . import arena
 
 _WORTH_RECYCLING_BYTES = 1 << 18

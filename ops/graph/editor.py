@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from ..core.device import Capabilities
 from ..operators import DOMAIN, VERSION
 from . import shapes
 from .values import OPAQUE, dims, is_static, rank, reads, subgraphs
@@ -22,7 +23,7 @@ class Editor:
     New nodes go before `cursor`.
     """
 
-    def __init__(self, model: ir.Model, target: str) -> None:
+    def __init__(self, model: ir.Model, target: Capabilities) -> None:
         self.model, self.graph, self.target = model, model.graph, target
         self.static = False  # Whether the input shapes are fixed.
         self.cursor: ir.Node | None = None

@@ -12,6 +12,7 @@ from .values import dims, is_static, numpy_dtype, operand, reads
 
 # Smaller constants stay in the model, where ONNX Runtime's shape inference can read them.
 _INLINE_BYTES = 1024
+_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "MultiHeadAttention", "Einsum"}
 
 
 def free_values(nodes: Sequence[ir.Node]) -> list[ir.Value]:
@@ -62,14 +63,7 @@ def work(nodes: Sequence[ir.Node]) -> int:
     total = 0
     for node in nodes:
         elements = max(map(size, [*node.inputs, *node.outputs]))
-        if node.op_type in (
-            "Conv",
-            "ConvTranspose",
-            "Gemm",
-            "MatMul",
-            "MultiHeadAttention",
-            "Einsum",
-        ):
+        if node.op_type in _PRODUCTS:
             elements *= 1 + math.isqrt(size(operand(node, 1))) // 16
         total += elements
     return total

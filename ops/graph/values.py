@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..core.program import Array
 from ..operators import DOMAIN, OPERATORS
-from ..operators.schema import Array, Shape
+from ..operators.schema import Shape
 
 OPAQUE = "opaque"
 """Marks, in `node.meta`, a node whose shapes can't be planned. Rules leave it to ONNX Runtime."""

@@ -3,13 +3,15 @@
 Optimised graphs store these, so a schema may gain optional attributes but never change meaning.
 """
 
-from . import bias_split_gelu, conv, grid_sample, norm, pool, resize_linear, resize_nearest
+import importlib
+import pkgutil
+
 from .schema import DOMAIN, VERSION, Operator
 
 __all__ = ["DOMAIN", "OPERATORS", "VERSION", "Operator"]
 
 OPERATORS: dict[str, Operator] = {
     operator.name: operator
-    for module in (bias_split_gelu, conv, grid_sample, norm, pool, resize_linear, resize_nearest)
-    for operator in module.OPERATORS
+    for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for operator in getattr(importlib.import_module(module.name), "OPERATORS", ())
 }

@@ -11,7 +11,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .schema import Array, Attributes
+from ..core.program import Array
+from .schema import Attributes
 
 DEFAULTS: Attributes = {"activation": "", "alpha": 0.0, "beta": 0.0, "slopes": ()}
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..core.program import Array
 from .activation import FUNCTIONS
-from .schema import Array, Attributes, Operator, Shape, agree, require
+from .schema import Attributes, Operator, Shape, agree, require
 
 
 def _shape(attributes: Attributes, x: Shape, bias: Shape) -> Shape:
@@ -19,4 +20,4 @@ def _reference(attributes: Attributes, x: Array, bias: Array) -> Array:
     return left * FUNCTIONS["Gelu"](right, {})
 
 
-OPERATORS = [Operator("BiasSplitGelu", {}, _shape, _reference)]
+OPERATORS = [Operator("BiasSplitGelu", {}, _shape, _reference, same_type=(0, 1))]

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.program import Array
 from . import activation, window
-from .schema import Array, Attributes, Operator, Shape, agree, require, split_shape
+from .schema import Attributes, Operator, Shape, agree, require, split_shape
 
 
 def _checked(shape: Shape, bias: Shape | None, residual: Shape | None) -> Shape:

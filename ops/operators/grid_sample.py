@@ -13,7 +13,8 @@ import itertools
 
 import numpy as np
 
-from .schema import Array, Attributes, Operator, Shape, agree, join_shape, require, split_shape
+from ..core.program import Array
+from .schema import Attributes, Operator, Shape, agree, join_shape, require, split_shape
 
 MODES = ("linear", "nearest")
 PADDING_MODES = ("zeros", "border", "reflection")

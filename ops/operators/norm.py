@@ -11,8 +11,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..core.program import Array
 from . import activation
-from .schema import Array, Attributes, Operator, Shape, agree, require, split_shape
+from .schema import Attributes, Operator, Shape, agree, require, split_shape
 
 
 def _shape(
@@ -53,4 +54,4 @@ def _reference(
 
 
 _DEFAULTS = {"epsilon": 1e-5, "gain_bias": 0.0, "channels_last": 0, **activation.DEFAULTS}
-OPERATORS = [Operator("Norm", _DEFAULTS, _shape, _reference)]
+OPERATORS = [Operator("Norm", _DEFAULTS, _shape, _reference, same_type=(0, 3, 4))]

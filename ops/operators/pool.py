@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..core.program import Array
 from . import window
-from .schema import Array, Attributes, Operator, Shape, require, split_shape
+from .schema import Attributes, Operator, Shape, require, split_shape
 
 
 def _shape(attributes: Attributes, x: Shape) -> Shape:

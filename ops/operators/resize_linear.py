@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core.program import Array
 from . import resize_nearest
-from .schema import Array, Attributes, Operator, Shape
+from .schema import Attributes, Operator, Shape
 
 
 def neighbours(attributes: Attributes, size: Sequence[int]) -> list[tuple[Array, Array, Array]]:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .schema import Array, Attributes, Operator, Shape, join_shape, require, split_shape
+from ..core.program import Array
+from .schema import Attributes, Operator, Shape, join_shape, require, split_shape
 
 _F = np.float32
 

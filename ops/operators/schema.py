@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from numpy.typing import NDArray
+from ..core.program import Array
 
 DOMAIN = "voxwarp"
 VERSION = 1
 
-Array = NDArray[Any]
 Attributes = Mapping[str, Any]
 Shape = tuple[int | None, ...]
 """None stands for a size that is not known yet."""
+Size = TypeVar("Size", bound=int | None)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Operator:
     defaults: Attributes
     shape: Callable[..., Shape]
     reference: Callable[..., Array]
+    same_type: tuple[int, ...] = (0,)  # The inputs that go to float16 along with the first.
 
 
 def require(condition: bool, problem: str) -> None:
@@ -43,7 +44,9 @@ def agree(a: Shape, b: Shape) -> bool:
     )
 
 
-def split_shape(shape: Shape, channels_last: bool) -> tuple[int | None, int | None, Shape]:
+def split_shape(
+    shape: tuple[Size, ...], channels_last: bool
+) -> tuple[Size, Size, tuple[Size, ...]]:
     """Batch, channels and spatial sizes."""
     require(len(shape) in (4, 5), f"a tensor of shape {shape} is neither 2D nor 3D images")
     return (shape[0], shape[-1], shape[1:-1]) if channels_last else (shape[0], shape[1], shape[2:])

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .schema import Array, Attributes, Shape, require
+from ..core.program import Array
+from .schema import Attributes, Shape, require
 
 
 def axes(attributes: Attributes, kernel: Sequence[Any]) -> list[tuple[int, int, int, int]]:

@@ -13,8 +13,10 @@ import onnx_ir as ir
 
 from ..._common.errors import DeviceError, ModelError, OutputError, UsageError
 from .. import passes
+from ..backends import BACKENDS
 from ..compile.compiler import edit
 from ..compile.source import ModelSource
+from ..core.device import Capabilities
 from ..execute import checks
 from ..graph import loading
 from ..graph.editor import Editor
@@ -28,25 +30,25 @@ _PROTOBUF_BYTES = 1_800_000_000  # The format ends at 2 GiB.
 
 
 @dataclass(frozen=True)
-class Options:
+class OptimizeOptions:
     device: str = "cpu"
     precision: str = "fp32"
     portable: bool = False
     fp16_attention: bool = False
 
     def __post_init__(self) -> None:
-        if self.device not in ("cpu", "cuda"):
-            raise UsageError(f"--device is {self.device!r}; use cpu or cuda")
+        if self.device not in BACKENDS:
+            raise UsageError(f"--device is {self.device!r}; use {' or '.join(BACKENDS)}")
         if self.precision not in _TOLERANCE:
             raise UsageError(f"--precision is {self.precision!r}; use fp32 or fp16")
-        if self.precision == "fp16" and self.device == "cpu":
+        if self.precision == "fp16" and not BACKENDS[self.device].capabilities.float16:
             raise UsageError("--precision fp16 needs --device cuda; the CPU computes in float32")
         if self.fp16_attention and self.precision != "fp16":
             raise UsageError("--fp16-attention needs --precision fp16")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OptimizeSummary:
     applied: Counter[str]
     refused: Counter[tuple[str, str]]
     nodes: tuple[int, int]  # Before and after.
@@ -56,7 +58,9 @@ class Outcome:
     files: list[Path]
 
 
-def optimize_file(source: Path, target: Path, options: Options, shapes: trial.Shapes) -> Outcome:
+def optimize_file(
+    source: Path, target: Path, options: OptimizeOptions, shapes: trial.Shapes
+) -> OptimizeSummary:
     """`shapes` are for the check. The result keeps the model's dynamic axes."""
     original = ModelSource(source, cached=False)
     _check_target(source, original.signature.external_files, target)
@@ -70,7 +74,8 @@ def optimize_file(source: Path, target: Path, options: Options, shapes: trial.Sh
         raise ModelError(f"{source}: its outputs are random, so a result can't be checked")
     del stock, repeated
 
-    editor = edit(source, str(source), "portable" if options.portable else options.device)
+    capabilities = Capabilities() if options.portable else BACKENDS[options.device].capabilities
+    editor = edit(source, str(source), capabilities)
     before = sum(not node.outputs[0].is_graph_output() for node in editor.graph)
     try:
         report = _rewrite(editor, original, feeds, options)
@@ -102,7 +107,7 @@ def optimize_file(source: Path, target: Path, options: Options, shapes: trial.Sh
         raise OutputError(f"{target}: can't be written: {error.strerror or error}") from error
     sizes = {name: array.shape for name, array in feeds.items()}
     files = [target.with_name(name) for name in reversed(names)]
-    return Outcome(
+    return OptimizeSummary(
         report.applied, report.refused, (before, after), result.device, sizes, difference, files
     )
 
@@ -121,7 +126,7 @@ def _data_file(target: Path) -> Path:
 
 
 def _rewrite(
-    editor: Editor, source: ModelSource, feeds: dict[str, Any], options: Options
+    editor: Editor, source: ModelSource, feeds: dict[str, Any], options: OptimizeOptions
 ) -> passes.Report:
     shapes = [array.shape for array in feeds.values()]
     if checks.fixed_shapes(source.signature.inputs) is not None:
@@ -139,12 +144,8 @@ def _rewrite(
         report.applied["converted to float16"] = to_float16(
             editor, attention=options.fp16_attention
         )
-    if editor.target == "cuda":
-        from ..backends.cuda.lowering import to_runtime_operators
-
-        to_runtime_operators(editor)
-        count = sum(node.op_type == "NhwcConv" for node in editor.graph)
-        report.applied["NhwcConv with transposed weights"] = count
+    if not options.portable:
+        report.applied.update(BACKENDS[options.device].export(editor))
     report.applied = +report.applied
     return report
 
@@ -186,10 +187,9 @@ def _files_of(model: Path) -> tuple[str, ...]:
     return ()
 
 
-def _open(path: Path, options: Options) -> Session:
+def _open(path: Path, options: OptimizeOptions) -> Session:
     """On the device that it is for. Without a GPU, the CPU runs a CUDA graph's equivalent."""
     source: Any = ModelSource(path, cached=False)
-    if options.device == "cuda":
-        with contextlib.suppress(DeviceError):
-            return Session(source, "cuda", optimize=not options.portable)
+    with contextlib.suppress(DeviceError):
+        return Session(source, options.device, optimize=not options.portable)
     return Session(source, optimize=not options.portable)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._common.errors import ModelError, UsageError
-from ..core.program import TensorSpec
-from ..operators.schema import Array
+from ..core.program import Array, TensorSpec
 from ..session import Session
 
 Shapes = Mapping[str, Sequence[int]]

@@ -19,24 +19,24 @@ def prepare(editor: Editor, report: Report) -> None:
 
 
 def optimize(editor: Editor) -> Report:
-    """For `editor.target`: "cpu", "cuda", or "portable", which keeps to standard operators."""
+    """All the passes that `editor.target` allows."""
     report = Report()
     prepare(editor, report)
-    if editor.target == "cpu" and worth.suits_the_runtime(editor):
+    if editor.target.fast_runtime_layout and worth.suits_the_runtime(editor):
         report.refuse("converted to channels-last", next(iter(editor.graph)), worth.REASON)
         apply(
             editor, [sampling.TakeGridSample(), sampling.FuseAffineGrid(), *diffusion.RULES], report
         )
         return report
     apply(editor, [*weights.RULES, upsampling.PointwiseFirst(), *transposes.RULES], report)
-    if editor.target != "cpu":
-        # The CPU's convolution reads upsampled and concatenated inputs itself, for less work still.
+    if not editor.target.conv_upsamples:
         apply(editor, [upsampling.ToTransposedConv()], report)
-    if editor.target == "portable":
+    if not editor.target.own_operators:
         return report
     apply(editor, [*sampling.RULES, *norms.RULES, *diffusion.RULES], report)
     # Activations first: SiLU's product would pass for SPADE's.
-    apply(editor, [epilogues.FuseActivation(), *norms.SPADE_RULES], report)
+    endings = epilogues.RULES if editor.target.conv_activates else [epilogues.ActivateNorm()]
+    apply(editor, [*endings, *norms.SPADE_RULES], report)
     to_channels_last(editor, report)
-    apply(editor, [epilogues.FuseResidual(), epilogues.FuseActivation()], report)
+    apply(editor, endings, report)
     return report

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -19,6 +19,11 @@ from ..graph.values import (
 )
 
 Activation = dict[str, Any]
+
+
+class Activated(NamedTuple):
+    activation: Activation
+    result: ir.Value
 
 
 def of_node(node: ir.Node, channel_axis: int) -> Activation | None:
@@ -46,14 +51,14 @@ def of_node(node: ir.Node, channel_axis: int) -> Activation | None:
     return None
 
 
-def after(x: ir.Value, channel_axis: int) -> tuple[Activation, ir.Value] | None:
+def after(x: ir.Value, channel_axis: int) -> Activated | None:
     """The activation that is all that reads `x`, and its result."""
     users = x.consumers()
     if x.is_graph_output() or any(u.graph is not x.graph or u.meta.get(OPAQUE) for u in users):
         return None
     if len(users) == 1:
         found = of_node(users[0], channel_axis) if users[0].inputs[0] is x else None
-        return None if found is None else (found, users[0].outputs[0])
+        return None if found is None else Activated(found, users[0].outputs[0])
     if len(users) == 2:
         for gate in users:
             if (result := _gated(x, gate)) is not None:
@@ -66,7 +71,7 @@ def _is(value: ir.Value | None, number: float) -> bool:
     return found is not None and math.isclose(found, number, rel_tol=1e-6)
 
 
-def _gated(x: ir.Value, gate: ir.Node) -> tuple[Activation, ir.Value] | None:
+def _gated(x: ir.Value, gate: ir.Node) -> Activated | None:
     """x times a function of x that begins with `gate`."""
     given, factor = attributes(gate), gate.outputs[0]
     if kind(gate) == "Sigmoid":
@@ -83,10 +88,10 @@ def _gated(x: ir.Value, gate: ir.Node) -> tuple[Activation, ir.Value] | None:
     product = only_user(factor, "Mul")
     if product is None or other_operand(product, factor) is not x:
         return None
-    return {"activation": name}, product.outputs[0]
+    return Activated({"activation": name}, product.outputs[0])
 
 
-def _gelu(x: ir.Value, gate: ir.Node) -> tuple[Activation, ir.Value] | None:
+def _gelu(x: ir.Value, gate: ir.Node) -> Activated | None:
     """(1 + erf(x / sqrt 2)) * x * 0.5, with the product in any order."""
     divides = kind(gate) == "Div" and _is(gate.inputs[1], math.sqrt(2))
     if not divides and not (kind(gate) == "Mul" and _is(other_operand(gate, x), math.sqrt(0.5))):
@@ -104,4 +109,4 @@ def _gelu(x: ir.Value, gate: ir.Node) -> tuple[Activation, ir.Value] | None:
         result = product.outputs[0]
     if len(factors) != 2 or x not in factors or not any(_is(factor, 0.5) for factor in factors):
         return None
-    return {"activation": "Gelu"}, result
+    return Activated({"activation": "Gelu"}, result)

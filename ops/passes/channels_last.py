@@ -23,10 +23,10 @@ from ..graph.values import (
     rank,
 )
 from . import layouts, transposes
-from .rule import Refused, Report, Rule, apply, sweep
+from .rule import Refusal, Report, Rule, apply, sweep
 
 
-class _ToChannelsLast(Rule):
+class _ToChannelsLast(Rule[layouts.Form]):
     name = "converted to channels-last"
     kinds = (*layouts.ANCHORS, *layouts.FOLLOWERS)
 
@@ -38,10 +38,10 @@ class _ToChannelsLast(Rule):
             try:
                 if (kind(node) in layouts.ANCHORS or onward) and layouts.convert(editor, node):
                     self._leads_to_anchor.add(node)
-            except Refused:
+            except Refusal:
                 continue
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> layouts.Form | None:
         if kind(node) in layouts.ANCHORS:
             return layouts.convert(editor, node)
         onward = node in self._leads_to_anchor
@@ -53,7 +53,7 @@ class _ToChannelsLast(Rule):
         moved = [item.value for item in form.inputs if isinstance(item, layouts.Moved)]
         return form if all(self._twin(value) or _is_free(value) for value in moved) else None
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: layouts.Form) -> None:
         ndim = rank(node.outputs[0])
         inputs = [self._input(editor, item, ndim) for item in match.inputs]
         outputs = editor.add_many(match.kind, inputs, match.attributes, len(node.outputs))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from ..core.program import Array
 from ..graph.editor import Editor
 from ..graph.values import (
     attributes,
@@ -25,7 +26,7 @@ from ..graph.values import (
     scalar,
 )
 from . import activations
-from .rule import Rule, need, need_float
+from .rule import Rule, Rules, need, need_float
 from .transposes import permutation
 
 
@@ -49,37 +50,38 @@ def _last_axis_range(value: ir.Value) -> tuple[ir.Value, range] | None:
     return (whole, range(width)[start:end]) if plain and axis in (-1, rank(whole) - 1) else None
 
 
-class FuseBiasSplitGelu(Rule):
+class _GatedGelu(NamedTuple):
+    x: ir.Value
+    bias: Array
+    product: ir.Node
+
+
+class FuseBiasSplitGelu(Rule[_GatedGelu]):
     name = "BiasSplitGelu fused"
     kinds = ("Split", "Slice")
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _GatedGelu | None:
         gate = node.outputs[-1]
         gelu, right = activations.after(gate, -1), _last_axis_range(gate)
-        if gelu is None or right is None or gelu[0]["activation"] != "Gelu":
+        if gelu is None or right is None or gelu.activation["activation"] != "Gelu":
             return None
-        product = only_user(gelu[1], "Mul")
-        left = None if product is None else _last_axis_range(other_operand(product, gelu[1]))
+        product = only_user(gelu.result, "Mul")
+        left = None if product is None else _last_axis_range(other_operand(product, gelu.result))
         if product is None or left is None or left[0] is not right[0]:
             return None
         x: Any = right[0]
-        half = x.shape[-1] / 2
-        halves = (left[1].start, left[1].stop, right[1].start, right[1].stop) == (
-            0,
-            half,
-            half,
-            2 * half,
-        )
-        need(halves, "the pieces are not the left and the right half")
+        width = x.shape[-1]
+        halves = (left[1], right[1]) == (range(width // 2), range(width // 2, width))
+        need(halves and width % 2 == 0, "the pieces are not the left and the right half")
         need_float(editor, x)
         if (add := producer(x, "Add")) is not None:
             for value in add.inputs:
                 unbiased = other_operand(add, value)  # type: ignore[arg-type]
                 if (bias := per_channel(value, unbiased, -1)) is not None:
-                    return unbiased, bias, product
-        return x, np.zeros(x.shape[-1], x.dtype.numpy()), product
+                    return _GatedGelu(unbiased, bias, product)
+        return _GatedGelu(x, np.zeros(x.shape[-1], x.dtype.numpy()), product)
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: _GatedGelu) -> None:
         x, bias, product = match
         fused = editor.add("voxwarp.BiasSplitGelu", [x, editor.constant(bias.copy())])
         editor.replace(product.outputs[0], fused)
@@ -146,13 +148,20 @@ def _heads(value: ir.Value) -> _Heads | None:
     return _Heads(tokens, after[2] or 0, scale * factor, order) if fits else None
 
 
-class FuseAttention(Rule):
+class _Attention(NamedTuple):
+    query: _Heads
+    key: _Heads
+    value: _Heads
+    scale: float
+
+
+class FuseAttention(Rule[_Attention]):
     """Found from the transpose that joins the heads again."""
 
     name = "attention fused into MultiHeadAttention"
     kinds = ("Transpose",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Attention | None:
         if permutation(node) != [0, 2, 1, 3] or (found := self._operands(operand(node, 0))) is None:
             return None
         *operands, key_order, scale = found
@@ -166,7 +175,7 @@ class FuseAttention(Rule):
         need_float(editor, query.tokens)
         scale = (scale or (operands[0].shape[3]) ** -0.5) * query.scale * key.scale
         need(value.scale == 1 and scale > 0, "its values are scaled, or its scores negated")
-        return query, key, value, scale
+        return _Attention(query, key, value, scale)
 
     def _operands(self, result: ir.Value) -> tuple[Any, ...] | None:
         """Query, key and value, the order of the key's axes, and the scale of the scores."""
@@ -192,9 +201,9 @@ class FuseAttention(Rule):
         need(is_private(operand(weighted, 0)), "its weights are also used elsewhere")
         return *product.inputs, weighted.inputs[1], [0, 2, 3, 1], scale
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Attention) -> None:
         query, key, value, scale = match
-        packed = _packed(editor, key, value) if editor.target == "cuda" else None
+        packed = _packed(editor, key, value) if editor.target.packed_attention else None
         inputs = [query.tokens, packed] if packed else [query.tokens, key.tokens, value.tokens]
         fused = editor.add(
             "com.microsoft.MultiHeadAttention", inputs, num_heads=query.count, scale=scale
@@ -227,4 +236,4 @@ def _packed(editor: Editor, key: _Heads, value: _Heads) -> ir.Value | None:
     return editor.add("Reshape", [projected, editor.constant([0, 0, *both.shape[1:]], np.int64)])
 
 
-RULES = [FuseBiasSplitGelu(), FuseAttention()]
+RULES: Rules = [FuseBiasSplitGelu(), FuseAttention()]

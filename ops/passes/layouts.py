@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..core.program import Array
 from ..graph.editor import Editor
 from ..graph.values import OPAQUE, attributes, constant, dims, is_constant, kind, operand, rank
-from ..operators.schema import Array
 from .rule import need, need_float
 from .sampling import resize_attributes
 from .transposes import to_last
@@ -37,7 +37,7 @@ class Form:
 
 
 def convert(editor: Editor, node: ir.Node) -> Form | None:
-    """Changes nothing. May raise `Refused`."""
+    """Changes nothing. May raise `Refusal`."""
     function = ANCHORS.get(kind(node)) or FOLLOWERS.get(kind(node))
     if function is None or node.meta.get(OPAQUE) or rank(node.outputs[0]) not in (4, 5):
         return None
@@ -104,7 +104,7 @@ def _pool(editor: Editor, node: ir.Node) -> Form | None:
 
 def _resize_linear(editor: Editor, node: ir.Node) -> Form | None:
     given = attributes(node)
-    if editor.target != "cpu" or given.get("mode") != "linear" or given.get("antialias"):
+    if not editor.target.linear_resize or given.get("mode") != "linear" or given.get("antialias"):
         return None
     need_float(editor, operand(node, 0))
     found = resize_attributes(editor, node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -22,9 +22,10 @@ from ..graph.values import (
     rank,
     same_shape,
     scalar,
+    static_shape,
 )
-from .rule import Rule, need, need_float
-from .weights import AFFINE_KINDS, channel_affine
+from .rule import Rule, Rules, need, need_float
+from .weights import AFFINE_KINDS, Scaled, channel_affine
 
 
 def _need_takeable(editor: Editor, x: ir.Value, norm: ir.Node) -> int:
@@ -36,36 +37,37 @@ def _need_takeable(editor: Editor, x: ir.Value, norm: ir.Node) -> int:
     return shape[1]
 
 
-def _add_norm(editor: Editor, x: Any, norm: ir.Node, groups: int) -> ir.Value:
-    channels = x.shape[1]
-    vectors: Any = [constant(value) for value in norm.inputs[1:]]
-    scale, bias = (editor.constant(v.repeat(channels // v.size), np.float32) for v in vectors)
-    epsilon = attributes(norm).get("epsilon", 1e-5)
-    return editor.add("voxwarp.Norm", [x, scale, bias], groups=groups, epsilon=epsilon)
+class _Normed(NamedTuple):
+    x: ir.Value
+    norm: ir.Node
+    groups: int
 
 
-class TakeNorm(Rule):
+class TakeNorm(Rule[_Normed]):
     name = "instance or group norm on our kernel"
-    kinds = ("InstanceNormalization", "GroupNormalization")
+    kinds: ClassVar[tuple[str, ...]] = ("InstanceNormalization", "GroupNormalization")
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Normed | None:
         x = operand(node, 0)
         if rank(x) == 3 and producer(x, "Reshape"):
             return None  # For TakeReshapedNorm.
         channels = _need_takeable(editor, x, node)
-        return attributes(node).get("num_groups", channels)
+        return _Normed(x, node, attributes(node).get("num_groups", channels))
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
-        editor.replace(node.outputs[0], _add_norm(editor, node.inputs[0], node, match))
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Normed) -> None:
+        channels = static_shape(match.x)[1]
+        vectors: Any = [constant(value) for value in match.norm.inputs[1:]]
+        scale, bias = (editor.constant(v.repeat(channels // v.size), np.float32) for v in vectors)
+        given = {"groups": match.groups, "epsilon": attributes(match.norm).get("epsilon", 1e-5)}
+        editor.replace(node.outputs[0], editor.add("voxwarp.Norm", [match.x, scale, bias], **given))
 
 
-class TakeReshapedNorm(Rule):
+class TakeReshapedNorm(TakeNorm):
     """Before opset 21 torch writes group norm as instance norm of (batch, groups, rest)."""
 
-    name = TakeNorm.name
     kinds = ("Reshape",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Normed | None:
         norm = producer(node.inputs[0], "InstanceNormalization")
         split = norm and producer(norm.inputs[0], "Reshape")
         if norm is None or split is None or rank(split.outputs[0]) != 3:
@@ -86,10 +88,7 @@ class TakeReshapedNorm(Rule):
             and not any(attributes(measured).values())
         )
         need(restores or same_shape(node.outputs[0], x), "the result has another shape")
-        return x, norm, groups
-
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
-        editor.replace(node.outputs[0], _add_norm(editor, *match))
+        return _Normed(x, norm, groups)
 
 
 def _bare_norm(value: ir.Value | None, inputs: int = 3) -> ir.Node | None:
@@ -98,31 +97,37 @@ def _bare_norm(value: ir.Value | None, inputs: int = 3) -> ir.Node | None:
     return norm if bare else None
 
 
-class AffineIntoNorm(Rule):
+class AffineIntoNorm(Rule[Scaled]):
     name = "scaling folded into a norm"
     kinds = AFFINE_KINDS
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> Scaled | None:
         norm = next(filter(None, map(_bare_norm, node.inputs)), None)
         if norm is None or not is_private(norm.outputs[0]):
             return None
         affine = channel_affine(node, -1 if attributes(norm)["channels_last"] else 1)
-        return affine and (norm, *affine[1:])
+        return affine and Scaled(norm, *affine[1:])
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: Scaled) -> None:
         norm, scale, shift = match
-        vectors = constant(norm.inputs[1]) * scale, constant(norm.inputs[2]) * scale + shift
+        vectors: Any = scale * constant(norm.inputs[1]), scale * constant(norm.inputs[2]) + shift
         inputs = [norm.inputs[0], *(editor.constant(vector, np.float32) for vector in vectors)]
         editor.replace(node.outputs[0], editor.add(kind(norm), inputs, **attributes(norm)))
 
 
-class FuseGain(Rule):
+class _Modulated(NamedTuple):
+    norm: ir.Node
+    by: ir.Value  # The gain or the offset.
+    gain_bias: float = 0.0
+
+
+class FuseGain(Rule[_Modulated]):
     """A norm that others read too is repeated: it costs less than a pass over its result."""
 
     name = "SPADE gain fused into a norm"
     kinds = ("Mul",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Modulated | None:
         norm = next(filter(None, map(_bare_norm, node.inputs)), None)
         if norm is None or not same_shape(
             gain := other_operand(node, norm.outputs[0]), norm.outputs[0]
@@ -131,33 +136,33 @@ class FuseGain(Rule):
         if (add := producer(gain, "Add")) is not None:
             for value in add.inputs:
                 if (number := scalar(value)) is not None and rank(value) < rank(gain):
-                    return norm, other_operand(add, value), number  # type: ignore[arg-type]
-        return norm, gain, 0.0
+                    return _Modulated(norm, other_operand(add, value), number)  # type: ignore[arg-type]
+        return _Modulated(norm, gain)
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Modulated) -> None:
         norm, gain, number = match
         given = attributes(norm) | {"gain_bias": number}
         editor.replace(node.outputs[0], editor.add(kind(norm), [*norm.inputs, gain], **given))
 
 
-class FuseOffset(Rule):
+class FuseOffset(Rule[_Modulated]):
     name = "SPADE offset fused into a norm"
     kinds = ("Add",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Modulated | None:
         norm = next(filter(None, (_bare_norm(value, inputs=4) for value in node.inputs)), None)
         if norm is None:
             return None
         offset = other_operand(node, norm.outputs[0])
         need(is_private(norm.outputs[0]), "the product is also used elsewhere")
         need(same_shape(offset, norm.outputs[0]), "the offset is broadcast")
-        return norm, offset
+        return _Modulated(norm, offset)
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
-        norm, offset = match
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Modulated) -> None:
+        norm, offset = match.norm, match.by
         fused = editor.add(kind(norm), [*norm.inputs, offset], **attributes(norm))
         editor.replace(node.outputs[0], fused)
 
 
-RULES = [TakeNorm(), TakeReshapedNorm(), AffineIntoNorm()]
-SPADE_RULES = [FuseGain(), FuseOffset()]
+RULES: Rules = [TakeNorm(), TakeReshapedNorm(), AffineIntoNorm()]
+SPADE_RULES: Rules = [FuseGain(), FuseOffset()]

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from ..graph.editor import Editor
 from ..graph.values import OPAQUE, constant, is_constant, kind, operand, reads, subgraphs
+from ..operators import DOMAIN, OPERATORS
 
 _WEIGHTED = {
     "Conv", "ConvTranspose", "Gemm", "MatMul", "com.microsoft.NhwcConv",
@@ -21,14 +22,11 @@ _ATTENTION = {"MatMul", "com.microsoft.MultiHeadAttention"}
 _FOLLOWING = {
     "Add", "Sub", "Mul", "Concat", "Relu", "LeakyRelu", "PRelu", "Elu", "Gelu", "MaxPool",
     "AveragePool", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Split",
-    "Slice", "DepthToSpace", "SpaceToDepth", "voxwarp.Pool", "voxwarp.BiasSplitGelu",
+    "Slice", "DepthToSpace", "SpaceToDepth",
 }  # fmt: skip
 # These follow their first input. Only the listed inputs change type.
 _PARTLY_FOLLOWING = {
-    "voxwarp.Norm": (0, 3, 4),
-    "voxwarp.GridSample": (0,),
-    "voxwarp.AffineGridSample": (0,),
-    "voxwarp.ResizeNearest": (0,),
+    **{f"{DOMAIN}.{name}": operator.same_type for name, operator in OPERATORS.items()},
     "Resize": (0,),
 }
 _SAMPLERS = {"GridSample", "voxwarp.GridSample", "voxwarp.AffineGridSample"}
@@ -92,7 +90,7 @@ def _half_inputs(node: ir.Node, halved: set[ir.Value], attention: bool) -> list[
     if node.meta.get(OPAQUE) or node.outputs[0].dtype != _SINGLE or 0 not in floats:
         return []
     computed = [value for value in floats.values() if not is_constant(value)]
-    if name in _PARTLY_FOLLOWING:
+    if name in _PARTLY_FOLLOWING and name not in _WEIGHTED:
         floats = {i: v for i, v in floats.items() if i in _PARTLY_FOLLOWING[name]}
         wanted = floats[0] in halved
     elif name in _FOLLOWING:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..graph.editor import Editor
 from ..graph.shapes import OURS
-from ..graph.values import attributes, constant, kind, operand, rank
+from ..graph.values import attributes, constant, kind, operand
 from ..operators import DOMAIN
 from . import transposes
 
@@ -18,13 +18,19 @@ _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 def retarget(editor: Editor) -> None:
     """Call it once the shapes have been inferred."""
+    target = editor.target
+    expansions = {
+        "com.microsoft.NhwcConv": _conv,
+        "com.microsoft.MultiHeadAttention": None if target.packed_attention else _unpacked,
+        "voxwarp.ResizeLinear": None if target.linear_resize else _resize,
+    }
     for node in editor.nodes():
-        expand = _EXPANSIONS.get((editor.target, kind(node)))
+        expand = expansions.get(kind(node))
         ours = node.domain == DOMAIN or node.doc_string == OURS
         if expand and ours and (result := expand(editor, node)) is not None:
             editor.replace(node.outputs[0], result)
     halves = (node.domain == DOMAIN and node.outputs[0].dtype == _HALF for node in editor.graph)
-    if editor.target == "cpu" and any(halves):
+    if not target.float16 and any(halves):
         _to_float32(editor)
 
 
@@ -46,8 +52,8 @@ def _unpacked(editor: Editor, node: ir.Node) -> ir.Value | None:
 
 
 def _resize(editor: Editor, node: ir.Node) -> ir.Value:
-    given, ndim = attributes(node), rank(node.inputs[0])
-    x: Any = transposes.transpose(editor, operand(node, 0), transposes.to_first(ndim))
+    given = attributes(node)
+    x: Any = transposes.channels_first(editor, operand(node, 0))
     nothing = editor.constant([], np.float32) if editor.opset < 13 else None
     if given["size"]:
         target = [nothing, editor.constant([*x.shape[:2], *given["size"]], np.int64)]
@@ -55,14 +61,7 @@ def _resize(editor: Editor, node: ir.Node) -> ir.Value:
         target = [editor.constant([1, 1, *given["scales"]], np.float32)]
     modes = {"mode": "linear", "coordinate_transformation_mode": given["coordinate_mode"]}
     y = editor.add("Resize", [x, nothing, *target], **modes)
-    return transposes.transpose(editor, y, transposes.to_last(ndim))
-
-
-_EXPANSIONS = {
-    ("cpu", "com.microsoft.NhwcConv"): _conv,
-    ("cpu", "com.microsoft.MultiHeadAttention"): _unpacked,
-    ("cuda", "voxwarp.ResizeLinear"): _resize,
-}
+    return transposes.channels_last(editor, y)
 
 
 def _to_float32(editor: Editor) -> None:

@@ -5,38 +5,43 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import onnx_ir as ir
 
 from ..graph.editor import Editor
 from ..graph.values import OPAQUE, kind
 
+Match = TypeVar("Match")
 
-class Refused(Exception):
+
+class Refusal(Exception):
     """The pattern is there but can't be rewritten. Says why."""
 
 
 def need(condition: object, reason: str) -> None:
     if not condition:
-        raise Refused(reason)
+        raise Refusal(reason)
 
 
 def need_float(editor: Editor, value: ir.Value) -> None:
-    half = editor.target == "cuda" and value.dtype == ir.DataType.FLOAT16
+    half = editor.target.float16 and value.dtype == ir.DataType.FLOAT16
     need(half or value.dtype == ir.DataType.FLOAT, f"its type is {value.dtype}")
 
 
-class Rule:
+class Rule(Generic[Match]):
     name: ClassVar[str]
     kinds: ClassVar[tuple[str, ...]]  # Of the node at which it is tried.
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
-        """What `rewrite` needs, or None if the pattern is not there. May raise `Refused`."""
+    def check(self, editor: Editor, node: ir.Node) -> Match | None:
+        """What `rewrite` needs, or None if the pattern is not there. May raise `Refusal`."""
         raise NotImplementedError
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: Match) -> None:
         raise NotImplementedError
+
+
+Rules = Sequence[Rule[Any]]
 
 
 @dataclass
@@ -52,11 +57,11 @@ class Report:
     def refuse(self, rule: str, node: ir.Node, reason: str) -> None:
         self._refusals[rule, node] = reason
 
-    def attempt(self, rule: Rule, editor: Editor, node: ir.Node) -> bool:
+    def attempt(self, rule: Rule[Any], editor: Editor, node: ir.Node) -> bool:
         self._refusals.pop((rule.name, node), None)
         try:
             match = rule.check(editor, node)
-        except Refused as refusal:
+        except Refusal as refusal:
             self.refuse(rule.name, node, str(refusal))
             return False
         if match is not None:
@@ -65,7 +70,7 @@ class Report:
         return match is not None
 
 
-def sweep(editor: Editor, rules: Sequence[Rule], report: Report) -> bool:
+def sweep(editor: Editor, rules: Rules, report: Report) -> bool:
     """Tries the rules once at each node, in order. Says whether the graph changed."""
     changed = False
     for node in editor.nodes():
@@ -77,6 +82,6 @@ def sweep(editor: Editor, rules: Sequence[Rule], report: Report) -> bool:
     return changed
 
 
-def apply(editor: Editor, rules: Sequence[Rule], report: Report) -> None:
+def apply(editor: Editor, rules: Rules, report: Report) -> None:
     while sweep(editor, rules, report):
         pass

@@ -19,14 +19,15 @@ from ..graph.values import (
 )
 from ..operators.grid_sample import MODES, PADDING_MODES
 from ..operators.resize_nearest import COORDINATE_MODES, NEAREST_MODES
-from .rule import Rule, need, need_float
+from ..operators.schema import Attributes
+from .rule import Rule, Rules, need, need_float
 
 
-class TakeGridSample(Rule):
+class TakeGridSample(Rule[Attributes]):
     name = "GridSample on our kernel"
     kinds = ("GridSample", "com.microsoft.GridSample")
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> Attributes | None:
         given, (x, grid) = attributes(node), (operand(node, 0), operand(node, 1))
         mode = given.get("mode", "linear").removeprefix("bi")
         padding = given.get("padding_mode", "zeros")
@@ -40,21 +41,21 @@ class TakeGridSample(Rule):
             "align_corners": given.get("align_corners", 0),
         }
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: Attributes) -> None:
         editor.replace(node.outputs[0], editor.add("voxwarp.GridSample", node.inputs, **match))
 
 
-class FuseAffineGrid(Rule):
+class FuseAffineGrid(Rule[ir.Node]):
     name = "AffineGrid fused into GridSample"
     kinds = ("voxwarp.GridSample",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> ir.Node | None:
         grid = producer(node.inputs[1], "AffineGrid")
         if grid is not None:
             need(is_constant(grid.inputs[1]), "the grid's size is not constant")
         return grid
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: ir.Node) -> None:
         size: Any = constant(match.inputs[1])
         fused = editor.add(
             "voxwarp.AffineGridSample",
@@ -67,7 +68,7 @@ class FuseAffineGrid(Rule):
 
 
 def nearest_resize(editor: Editor, node: ir.Node) -> dict[str, Any] | None:
-    """The attributes of our ResizeNearest for a nearest Resize. May raise `Refused`."""
+    """The attributes of our ResizeNearest for a nearest Resize. May raise `Refusal`."""
     return (
         resize_attributes(editor, node)
         if attributes(node).get("mode", "nearest") == "nearest"
@@ -102,18 +103,18 @@ def resize_attributes(editor: Editor, node: ir.Node) -> dict[str, Any]:
     return {"size": (), "scales": (), "size" if by_size else "scales": values[2:], **modes}
 
 
-class TakeResize(Rule):
+class TakeResize(Rule[Attributes]):
     name = "nearest Resize on our kernel"
     kinds = ("Resize", "Upsample")
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> Attributes | None:
         match = nearest_resize(editor, node)
         return match if numpy_dtype(operand(node, 0)) is not None else None
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: Attributes) -> None:
         editor.replace(
             node.outputs[0], editor.add("voxwarp.ResizeNearest", node.inputs[:1], **match)
         )
 
 
-RULES = [TakeGridSample(), FuseAffineGrid(), TakeResize()]
+RULES: Rules = [TakeGridSample(), FuseAffineGrid(), TakeResize()]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from ..graph.editor import Editor
 from ..graph.values import attributes, is_private, operand, producer, rank
-from .rule import Rule
+from .rule import Rule, Rules
 
 
 def to_last(ndim: int) -> list[int]:
@@ -30,30 +30,43 @@ def transpose(editor: Editor, x: ir.Value, order: list[int]) -> ir.Value:
     return x if order == sorted(order) else editor.add("Transpose", [x], perm=order)
 
 
-class MergeTransposes(Rule):
+def channels_first(editor: Editor, x: ir.Value) -> ir.Value:
+    return transpose(editor, x, to_first(rank(x)))
+
+
+def channels_last(editor: Editor, x: ir.Value) -> ir.Value:
+    return transpose(editor, x, to_last(rank(x)))
+
+
+class _Permuted(NamedTuple):
+    x: ir.Value
+    order: list[int]
+
+
+class MergeTransposes(Rule[_Permuted]):
     name = "transposes merged or cancelled"
     kinds = ("Transpose",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Permuted | None:
         before = producer(node.inputs[0], "Transpose")
         first, second = permutation(before), permutation(node)
         if second is None:
             return None
         if before is not None and first is not None:
-            return before.inputs[0], [first[axis] for axis in second]
-        return (node.inputs[0], second) if second == sorted(second) else None
+            return _Permuted(operand(before, 0), [first[axis] for axis in second])
+        return _Permuted(operand(node, 0), second) if second == sorted(second) else None
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
-        editor.replace(node.outputs[0], transpose(editor, *match))
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Permuted) -> None:
+        editor.replace(node.outputs[0], transpose(editor, match.x, match.order))
 
 
-class SoftmaxBeforeTranspose(Rule):
+class SoftmaxBeforeTranspose(Rule[_Permuted]):
     """Where that makes it a softmax along the last axis, which means the same in every opset."""
 
     name = "softmax moved to the last axis"
     kinds = ("Softmax",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Permuted | None:
         before = producer(node.inputs[0], "Transpose")
         order = permutation(before)
         if before is None or order is None or not is_private(before.outputs[0]):
@@ -61,12 +74,11 @@ class SoftmaxBeforeTranspose(Rule):
         last = len(order) - 1
         axis = attributes(node).get("axis", -1 if editor.opset >= 13 else 1) % len(order)
         one_axis = editor.opset >= 13 or axis == last
-        return (operand(before, 0), order) if one_axis and order[axis] == last else None
+        return _Permuted(operand(before, 0), order) if one_axis and order[axis] == last else None
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
-        x, order = match
-        softmax = editor.add("Softmax", [x], axis=len(order) - 1)
-        editor.replace(node.outputs[0], transpose(editor, softmax, order))
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Permuted) -> None:
+        softmax = editor.add("Softmax", [match.x], axis=len(match.order) - 1)
+        editor.replace(node.outputs[0], transpose(editor, softmax, match.order))
 
 
-RULES = [MergeTransposes(), SoftmaxBeforeTranspose()]
+RULES: Rules = [MergeTransposes(), SoftmaxBeforeTranspose()]

@@ -5,39 +5,44 @@ Both rules write standard operators only.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from ..core.program import Array
 from ..graph.editor import Editor
 from ..graph.values import attributes, constant, dims, is_constant, operand, producer, rank
 from ..operators.resize_nearest import whole_factors
-from ..operators.schema import Array
-from .rule import Refused, Rule, need
+from .rule import Refusal, Rule, need
 from .sampling import nearest_resize
 from .windows import geometry
 
 
-def _upsampled(editor: Editor, value: ir.Value) -> tuple[ir.Value, tuple[int, ...]] | None:
+class _Upsampled(NamedTuple):
+    low: ir.Value
+    factors: tuple[int, ...]
+
+
+def _upsampled(editor: Editor, value: ir.Value) -> _Upsampled | None:
     """The value before, and the factors, if `value` repeats each cell a whole number of times."""
     resize = producer(value, "Resize")
     try:
         found = resize and editor.opset >= 11 and nearest_resize(editor, resize)
-    except Refused:
+    except Refusal:
         return None
     if not found or resize is None:
         return None
     low = operand(resize, 0)
     factors = whole_factors(found, (dims(low) or ())[2:])
-    return (low, factors) if factors and max(factors) > 1 else None
+    return _Upsampled(low, factors) if factors and max(factors) > 1 else None
 
 
-class PointwiseFirst(Rule):
+class PointwiseFirst(Rule[_Upsampled]):
     name = "1x1 convolution moved before upsampling"
     kinds = ("Conv",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Upsampled | None:
         kernel = (dims(node.inputs[1]) or ())[2:]
         if set(kernel) != {1} or (match := _upsampled(editor, operand(node, 0))) is None:
             return None
@@ -45,7 +50,7 @@ class PointwiseFirst(Rule):
         need(max(window["strides"]) == 1 and not any(window["pads"]), "it has a stride or padding")
         return match
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Upsampled) -> None:
         low, factors = match
         inputs = [
             editor.add("Conv", [low, *node.inputs[1:]], **attributes(node)),
@@ -56,14 +61,20 @@ class PointwiseFirst(Rule):
         editor.replace(node.outputs[0], editor.add("Resize", inputs, mode="nearest", **modes))
 
 
-class ToTransposedConv(Rule):
+class _JoinedInput(NamedTuple):
+    parts: list[Any]
+    sources: list[_Upsampled | None]  # Of each part.
+    pads: list[int]
+
+
+class ToTransposedConv(Rule[_JoinedInput]):
     """Repeating f times and then a kernel of k taps is a transposed convolution of stride f with
     k + f - 1 taps. Across a concatenation, each part gets its share of the weights."""
 
     name = "upsampling folded into a transposed convolution"
     kinds = ("Conv",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _JoinedInput | None:
         x = operand(node, 0)
         concat = producer(x, "Concat")
         along_channels = concat is not None and attributes(concat)["axis"] in (1, 1 - rank(x))
@@ -78,9 +89,9 @@ class ToTransposedConv(Rule):
         need(attributes(node).get("group", 1) == 1, "the convolution has groups")
         need(max(window["strides"] + window["dilations"]) == 1, "it has a stride or dilation")
         need(all(np.less(window["pads"], kernel * 2)), "its padding is wider than its kernel")
-        return parts, sources, window["pads"]
+        return _JoinedInput(parts, sources, window["pads"])
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: _JoinedInput) -> None:
         parts, sources, pads = match
         weight: Any = constant(node.inputs[1])
         shares = np.split(weight, np.cumsum([part.shape[1] for part in parts])[:-1], axis=1)

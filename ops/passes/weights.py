@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from ..core.program import Array
 from ..graph.editor import Editor
 from ..graph.values import (
     attributes,
@@ -20,8 +21,7 @@ from ..graph.values import (
     producer,
     scalar,
 )
-from ..operators.schema import Array
-from .rule import Rule, need
+from .rule import Rule, Rules, need
 from .windows import geometry
 
 AFFINE_KINDS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
@@ -62,22 +62,30 @@ def has_constant_weights(conv: ir.Node) -> bool:
     return all(value is None or is_constant(value) for value in conv.inputs[1:3])
 
 
-class AffineIntoConv(Rule):
+class Scaled(NamedTuple):
+    """A node whose result is multiplied and shifted, channel by channel."""
+
+    node: ir.Node
+    scale: Array
+    shift: Array
+
+
+class AffineIntoConv(Rule[Scaled]):
     name = "batch norm or scaling folded into weights"
     kinds = AFFINE_KINDS
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> Scaled | None:
         affine = channel_affine(node, 1)
         if affine is None or (conv := producer(affine[0], "Conv", "ConvTranspose")) is None:
             return None
         need(has_constant_weights(conv), "the weights are not constant")
         need(is_private(affine[0]), "the convolution's output is also used elsewhere")
         need(kind(conv) == "Conv" or attributes(conv).get("group", 1) == 1, "it has groups")
-        return conv, *affine[1:]
+        return Scaled(conv, *affine[1:])
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
+    def rewrite(self, editor: Editor, node: ir.Node, match: Scaled) -> None:
         conv, scale, shift = match
-        weight = conv.inputs[1]
+        weight = operand(conv, 1)
         dtype = weight.dtype.numpy()
         if (scale != 1).any():
             array: Any = constant(weight)
@@ -89,11 +97,16 @@ class AffineIntoConv(Rule):
         editor.replace(node.outputs[0], editor.add(kind(conv), inputs, **attributes(conv)))
 
 
-class PadIntoConv(Rule):
+class _Padded(NamedTuple):
+    x: ir.Value
+    window: dict[str, list[int]]
+
+
+class PadIntoConv(Rule[_Padded]):
     name = "padding folded into a convolution"
     kinds = ("Conv",)
 
-    def check(self, editor: Editor, node: ir.Node) -> Any:
+    def check(self, editor: Editor, node: ir.Node) -> _Padded | None:
         pad, weight = producer(node.inputs[0], "Pad"), dims(node.inputs[1])
         if pad is None or weight is None or None in weight:
             return None
@@ -108,14 +121,11 @@ class PadIntoConv(Rule):
         need(amounts.min() >= 0 and not amounts[:, :2].any(), "it crops, or pads the channels")
         window = geometry(node, weight[2:])  # type: ignore[arg-type]
         window["pads"] = (window["pads"] + amounts[:, 2:].ravel()).tolist()
-        return pad.inputs[0], window
+        return _Padded(operand(pad, 0), window)
 
-    def rewrite(self, editor: Editor, node: ir.Node, match: Any) -> None:
-        x, window = match
-        group = attributes(node).get("group", 1)
-        editor.replace(
-            node.outputs[0], editor.add("Conv", [x, *node.inputs[1:]], group=group, **window)
-        )
+    def rewrite(self, editor: Editor, node: ir.Node, match: _Padded) -> None:
+        given = {"group": attributes(node).get("group", 1), **match.window}
+        editor.replace(node.outputs[0], editor.add("Conv", [match.x, *node.inputs[1:]], **given))
 
 
-RULES = [AffineIntoConv(), PadIntoConv()]
+RULES: Rules = [AffineIntoConv(), PadIntoConv()]

@@ -40,11 +40,9 @@ def doctor(as_json: console.JsonOption = False) -> None:
     problems = [*_clashes(versions), *_broken_imports(), *_cache_problems()]
     report: dict[str, Any] = {"python": platform.python_version(), "platform": platform.platform()}
     try:
-        from ...ops.backends.cpu.native import describe
-        from ...ops.backends.cuda import opening
+        from ...ops.backends import describe
 
         report |= describe()
-        report["cuda"] = opening.describe()
     except Exception as error:  # a broken install is what this command is for
         problems.append(f"the kernels can't run: {error}")
     report |= {"cache": cache_dir(), "packages": versions, "problems": problems}

@@ -51,9 +51,12 @@ def optimize(
     as_json: console.JsonOption = False,
 ) -> None:
     """Rewrite an ONNX model to run faster, and check that its results stay the same."""
-    from ...ops.optimize.optimizer import Options, optimize_file
+    from ...ops.optimize.optimizer import OptimizeOptions, optimize_file
 
-    options, shapes = Options(device, precision, portable, fp16_attention), parse_shapes(shape)
+    options, shapes = (
+        OptimizeOptions(device, precision, portable, fp16_attention),
+        parse_shapes(shape),
+    )
     target = output or Path(f"{model.stem}.optimized.onnx")
     if output is None and target.exists():
         raise OutputError(f"{target}: exists; name it with -o to replace it")

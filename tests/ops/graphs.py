@@ -8,9 +8,13 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from voxwarp.ops import Session, passes
+from voxwarp.ops.backends import BACKENDS
 from voxwarp.ops.core import runtime
+from voxwarp.ops.core.device import Capabilities
 from voxwarp.ops.graph.editor import Editor
 from voxwarp.ops.graph.values import kind
+
+TARGETS = {name: b.capabilities for name, b in BACKENDS.items()} | {"portable": Capabilities()}
 
 
 class Graph:
@@ -78,21 +82,27 @@ class Graph:
         opsets = [helper.make_opsetid(*pair) for pair in domains.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
-    def check(self, *outputs, tolerance=1e-4):
+    def check(self, *outputs, tolerance=1e-4, ours=True):
         """Holds our results to stock ONNX Runtime's, and counts the steps of our plan."""
         model = self.model(*outputs)
-        session = Session(model)
-        assert_same(session.run(self.feeds), stock(model, self.feeds), tolerance)
-        return Counter(step.op for step in session.explain(self.feeds).steps)
+        return check_session(Session(model), model, self.feeds, tolerance, ours)
 
     def optimized(self, *outputs, target="cpu", static=True):
         """How often each operator is in the graph after the passes, the model, and their report."""
-        editor = Editor(ir.from_proto(self.model(*outputs)), target)
+        editor = Editor(ir.from_proto(self.model(*outputs)), TARGETS[target])
         if static:
             editor.fix_inputs([array.shape for array in self.feeds.values()])
         report = passes.optimize(editor)
         kinds = Counter(kind(node) for node in editor.graph if node.op_type != "Identity")
         return kinds, ir.to_proto(editor.model), report
+
+
+def check_session(session, model, feeds, tolerance=1e-4, ours=True):
+    """`ours` says whether our kernels must take part: ONNX Runtime alone would always agree."""
+    assert_same(session.run(feeds), stock(model, feeds), tolerance)
+    plan = Counter(step.op for step in session.explain(feeds).steps)
+    assert ours is None or bool(plan.keys() - {"OnnxRuntime"}) == ours, plan
+    return plan
 
 
 def stock(model, feeds):

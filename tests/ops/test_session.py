@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.ops.graphs import Graph, assert_same, stock
+from tests.ops.graphs import Graph, assert_same, check_session, stock
 from voxwarp.ops import Session, VoxwarpError, passes
 from voxwarp.ops.core.program import VIEW, Program, Step, Tensor
 from voxwarp.ops.execute import arena
@@ -37,7 +37,7 @@ def test_shapes_may_change_from_run_to_run():
     session = Session(model)
     for size in [*range(1, 12), 1, 11]:
         feeds = {"x0": g.normal(size % 3 + 1, 3, size, 5)}
-        assert_same(session.run(feeds), stock(model, feeds))
+        assert check_session(session, model, feeds)["Conv"] == 2
     empty = {"x0": g.normal(0, 3, 4, 4)}
     assert next(iter(session.run(empty).values())).shape == (0, 8, 8, 20)
 
@@ -46,6 +46,7 @@ def test_results_are_the_callers_to_keep():
     g, model, y = mixed()
     session = Session(model)
     feeds = [{"x0": g.normal(1, 3, 64, 64)} for _ in range(4)]
+    assert check_session(session, model, feeds[0])["Conv"] == 2
     views = [session.run(each)[y][0, ::2] for each in feeds]
     session.release()
     for view, each in zip(views, feeds, strict=True):
@@ -77,6 +78,7 @@ def test_threads_share_a_session():
     with ThreadPoolExecutor(4) as pool:
         for found, each in zip(pool.map(session.run, feeds), feeds, strict=True):
             assert_same(found, stock(model, each))
+    check_session(session, model, feeds[0])
 
 
 def test_explain_times_each_step():
@@ -97,6 +99,7 @@ def test_outputs_that_are_inputs_constants_or_each_other_are_separate_arrays():
     session, expected = Session(g.model(*outputs)), stock(g.model(*outputs), g.feeds)
     for array in session.run(g.feeds).values():
         array += 1
+    check_session(session, g.model(*outputs), g.feeds)
     results = session.run(g.feeds)
     assert_same(results, expected)
     arrays = [*results.values(), g.feeds[x]]
@@ -155,7 +158,7 @@ def test_an_input_with_a_stored_value_may_be_given():
     g.inputs.append(helper.make_tensor_value_info("w0", TensorProto.FLOAT, [2, 3, 3, 3]))
     assert g.check(y)["Conv"] == 1
     g.feeds["w0"] = g.normal(2, 3, 3, 3)
-    g.check(y)
+    g.check(y, ours=False)
 
 
 def test_the_callers_model_is_left_alone():
@@ -163,6 +166,7 @@ def test_the_callers_model_is_left_alone():
     before, session = model.SerializeToString(), Session(model)
     expected = stock(model, g.feeds)
     assert_same(session.run({"x0": np.asfortranarray(g.feeds["x0"])}), expected)
+    check_session(session, model, g.feeds)
     assert model.SerializeToString() == before
 
 

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...._common.errors import InputError
 from ...core import runtime
-from ...core.device import Buffer, Call, Runner, Slot
-from ...core.program import SEGMENT, Program, Step, Tensor
+from ...core.arrays import host_array
+from ...core.device import Buffer, Call, Capabilities, Runner, Slot
+from ...core.program import SEGMENT, Array, Program, Step
 from ...core.system import cpu_threads
-from ...operators.schema import Array, Attributes
 from . import launch, native
 
 if TYPE_CHECKING:
@@ -27,25 +26,6 @@ if TYPE_CHECKING:
 
 # A segment with fewer operations is done before a second thread would be awake.
 _WORTH_THREADS = 300_000
-
-
-def host_array(value: Any) -> Array:
-    """Without a copy where that is possible."""
-    try:
-        return np.asarray(value.detach() if hasattr(value, "detach") else value)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"a {type(value).__name__} is no array in host memory: {error}") from None
-
-
-def run_operator(op: str, attributes: Attributes, inputs: Sequence[Array], out: Array) -> None:
-    """One of our operators by itself, on arrays that have been checked against its schema."""
-    device = Cpu()
-    arrays = {str(i): np.require(a, requirements=["C", "A"]) for i, a in enumerate(inputs)}
-    step = Step(op, list(arrays), ["y"], dict(attributes))
-    arrays["y"] = out
-    slots = {name: Slot(a.shape, a.dtype, device.buffer(a), a) for name, a in arrays.items()}
-    tensors = {name: Tensor(a.shape, a.dtype) for name, a in arrays.items()}
-    device.kernel(step, Program([], [], [step], tensors, {}), slots)()
 
 
 @functools.cache
@@ -82,7 +62,14 @@ class _Segment:
 
 
 class Cpu:
-    name = kind = "cpu"
+    name = "cpu"
+    capabilities = Capabilities(
+        own_operators=True,
+        linear_resize=True,
+        conv_upsamples=True,
+        conv_activates=True,
+        fast_runtime_layout=True,
+    )
     shares_memory = True
 
     def __init__(self, threads: int | None = None) -> None:
@@ -177,6 +164,11 @@ class Cpu:
             return array.copy()
         out[...] = array
         return out
+
+    def hand_back(
+        self, results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        return results
 
     def wait(self) -> None:
         pass

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 from ...._common.errors import ModelError
+from ...core.arrays import triple
 from ...core.device import Slot
 from ...core.program import Step
 from ...operators.resize_linear import neighbours
@@ -15,11 +16,6 @@ from ...operators.resize_nearest import source_indices
 from ...operators.schema import Attributes
 
 Arguments = dict[str, Any]
-
-
-def triple(sizes: Sequence[int], fill: int = 1) -> list[int]:
-    """Kernels see a 2D tensor as 3D with a depth of one."""
-    return [fill] * (3 - len(sizes)) + list(sizes)
 
 
 def buffer(name: str | None) -> Arguments | None:

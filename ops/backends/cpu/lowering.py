@@ -17,7 +17,7 @@ import onnx_ir as ir
 
 from ...._common.errors import ModelError
 from ...compile.partition import as_step, is_view
-from ...core.program import Step
+from ...core.program import Array, Step
 from ...graph.editor import Editor
 from ...graph.values import (
     OPAQUE,
@@ -35,7 +35,6 @@ from ...graph.values import (
 )
 from ...operators import DOMAIN
 from ...operators.resize_nearest import whole_factors
-from ...operators.schema import Array
 from ...passes import activations, transposes
 from ...passes.weights import channel_affine
 from . import launch, steps

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ...core.program import LEADS, Step
+from ...core.arrays import ceil_div, triple
+from ...core.program import LEADS, Array, Step
 from ...graph.editor import Editor
-from ...operators.schema import Array, Attributes
+from ...operators.schema import Attributes
 from . import launch
 from .conv import winograd
 from .conv.direct import Direct
-from .conv.layer import Layer, Machine, ceil_div
+from .conv.layer import Layer, Machine
 from .conv.parts import Output, Part
 from .conv.waves import Waves
-from .launch import Arguments, buffer, triple
+from .launch import Arguments, buffer
 
 
 def _tensors(value: Any) -> Iterator[str]:

@@ -1,33 +1,105 @@
-"""Tells arrays on a GPU from those on the host, without importing CuPy."""
+"""The `ArrayKernels` of a GPU."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
-from .gpu import Gpu, open_gpu
+import numpy as np
 
-_DLPACK_CUDA, _DLPACK_MANAGED = 2, 13
-
-
-def on_gpu(array: Any) -> bool:
-    where = getattr(array, "__dlpack_device__", None)
-    return callable(where) and where()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED)
-
-
-def gpu_of(array: Any) -> Gpu:
-    return open_gpu(int(array.__dlpack_device__()[1]))
+from ...._common.errors import InputError
+from ...core.arrays import Box, Table
+from ...core.program import Array
+from ...execute import checks
+from ...operators.schema import Attributes
+from . import frames, launch, volume
+from .gpu import Gpu, GpuArray
+from .operators import KERNELS
 
 
-def hand_back(
-    results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
-) -> dict[str, Any]:
-    """A session's results on the GPU as the caller's kind of array, ordered with its stream."""
-    like = next(filter(on_gpu, inputs.values()), None)
-    for name, array in results.items():
-        if on_gpu(array):
-            gpu = gpu_of(array)
-            with gpu.active():
-                lent = gpu.lend(array, out.get(name, like))
-            results[name] = out.get(name, lent)
-    return results
+class GpuKernels:
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+
+    def upload(self, array: Array) -> GpuArray:
+        with self._gpu.active():
+            return self._gpu.upload(array)
+
+    def download(self, array: GpuArray) -> Array:
+        with self._gpu.active():
+            return array.get()
+
+    def zeros(self, shape: Sequence[int]) -> GpuArray:
+        with self._gpu.active():
+            return self._gpu.zeros(shape)
+
+    def has_room(self, nbytes: int) -> bool:
+        """Whether that much more leaves an eighth of the card for the network's results."""
+        with self._gpu.active():
+            free, total = self._gpu.memory()
+            spare = self._gpu.cupy.get_default_memory_pool().free_bytes()
+        return free + spare - nbytes > total // 8
+
+    def to_planes(self, pixels: Array) -> GpuArray:
+        with (gpu := self._gpu).active():
+            planes = gpu.empty((1, 3, *pixels.shape[:2]))
+            frames.pixels_to_planes(gpu, gpu.upload(pixels), planes)()
+        return planes
+
+    def to_pixels(self, planes: GpuArray) -> Array | None:
+        with (gpu := self._gpu).active():
+            pixels, not_finite = gpu.empty((*planes.shape[2:], 3), "u1"), gpu.zeros((1,), "i4")
+            frames.planes_to_pixels(gpu, planes, pixels, not_finite)()
+            return None if not_finite.get()[0] else pixels.get()
+
+    def add_window(
+        self, sums: Any, totals: Any, box: Box, values: Any, weights: Any, picks: Array
+    ) -> None:
+        with self._gpu.active():
+            volume.add_window(self._gpu, sums, totals, box, values, weights, picks)
+
+    def finish_mean(self, sums: GpuArray, totals: GpuArray, projection: Array | None) -> GpuArray:
+        with self._gpu.active():
+            return volume.finish_mean(self._gpu, sums, totals, projection)
+
+    def decide(
+        self, scores: Any, tables: list[Table], labels: Array, out: Array, threshold: float | None
+    ) -> bool:
+        with self._gpu.active():
+            return volume.decide(self._gpu, scores, tables, labels, out, threshold)
+
+    def run_operator(
+        self, function: str, op: str, attributes: Attributes, given: list[Any], out: Any
+    ) -> Any:
+        """Contiguous and channels-last arrays are used where they lie. The result follows `x`."""
+        with (gpu := self._gpu).active():
+            x, *rest = arrays = [gpu.borrow(array, f"{function}: an array") for array in given]
+            usable = all(a.dtype in launch.FLOAT_NAMES for a in arrays)
+            if not (usable if op == "GridSample" else x.dtype.kind in "biufc" and x.itemsize <= 8):
+                types = " and ".join(str(array.dtype) for array in arrays)
+                raise InputError(f"{function} can't take arrays of {types} on a GPU")
+            shape = checks.result_shape(function, op, attributes, arrays)
+            to_last, to_first = (0, *range(2, x.ndim), 1), (0, x.ndim - 1, *range(1, x.ndim - 1))
+            moved = x.transpose(to_last)
+            last = out is None and not x.flags.c_contiguous and moved.flags.c_contiguous
+            if out is None:
+                y = gpu.empty(np.take(shape, to_last).tolist() if last else shape, x.dtype)
+            else:
+                y = gpu.borrow(out, f"{function}: out")
+                checks.writable(f"{function}: out", y, shape, x.dtype, ())
+                if any(_overlap(y, array) for array in arrays):
+                    raise InputError(f"{function}: out overlaps another array of this call")
+            if y.size:
+                inputs = [gpu.contiguous(a) for a in (moved if last else x, *rest)]
+                launch.run(KERNELS[op](gpu, {**attributes, "channels_last": last}, inputs, y))
+            result = gpu.lend(
+                y.transpose(to_first) if last else y, given[0] if out is None else out
+            )
+        return result if out is None else out
+
+
+def _overlap(dense: GpuArray, other: GpuArray) -> bool:
+    reach = [(size - 1) * stride for size, stride in zip(other.shape, other.strides, strict=True)]
+    low = other.data.ptr + sum(r for r in reach if r < 0)
+    high = other.data.ptr + sum(r for r in reach if r > 0) + other.itemsize
+    return bool(dense.size and low < dense.data.ptr + dense.nbytes and dense.data.ptr < high)

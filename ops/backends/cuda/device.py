@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.device import Buffer, Call, Overflow, Runner, Slot
+from ...core.arrays import host_array
+from ...core.device import Buffer, Call, Capabilities, DeviceSettings, Overflow, Runner, Slot
 from ...core.program import SEGMENT, Program, Step
-from ..cpu.device import host_array
 from . import launch, norms, sessions
-from .arrays import on_gpu
-from .gpu import Array, Gpu
+from .gpu import Gpu, GpuArray, on_gpu
 from .operators import KERNELS
 
 if TYPE_CHECKING:
@@ -72,29 +71,38 @@ class _Sequence:
             call()
 
 
+def export(editor: Editor) -> dict[str, int]:
+    from .lowering import to_runtime_operators
+
+    to_runtime_operators(editor)
+    return {"NhwcConv with transposed weights": sum(n.op_type == "NhwcConv" for n in editor.graph)}
+
+
 class Cuda:
-    kind = "cuda"
+    capabilities = Capabilities(
+        own_operators=True, float16=True, packed_attention=True, planning_always_pays=True
+    )
     shares_memory = False  # Addresses are bound once, so inputs and outputs are copied.
 
-    def __init__(self, gpu: Gpu, precision: str = "fp32", cuda_graph: bool = False) -> None:
-        self.name, self.variant = f"cuda:{gpu.index}", f"cuda {precision}"
-        self._gpu, self._precision, self._cuda_graph = gpu, precision, cuda_graph
+    def __init__(self, gpu: Gpu, settings: DeviceSettings) -> None:
+        self.name, self.variant = f"cuda:{gpu.index}", f"cuda {settings.precision}"
+        self._gpu, self._settings = gpu, settings
 
     def lower(self, editor: Editor) -> Iterable[Step | ir.Node]:
         from .lowering import lower
 
-        return lower(editor, self._precision)
+        return lower(editor, self._settings.precision)
 
-    def empty(self, nbytes: int) -> Array:
+    def empty(self, nbytes: int) -> GpuArray:
         with self._gpu.active():
             self._gpu.release_unused()
             return self._gpu.empty((nbytes,), np.uint8)
 
-    def constant(self, array: NDArray[Any]) -> Array:
+    def constant(self, array: NDArray[Any]) -> GpuArray:
         with self._gpu.active():
             return self._gpu.upload(array)
 
-    def buffer(self, array: Array | None) -> Buffer:
+    def buffer(self, array: GpuArray | None) -> Buffer:
         return _Address(0 if array is None else array.data.ptr)
 
     def kernel(self, step: Step, program: Program, slots: Mapping[str, Slot]) -> Call:
@@ -114,9 +122,9 @@ class Cuda:
         with self._gpu.active():
             # A captured graph keeps the addresses of its scratch memory, so nobody may share it.
             session = sessions.create(
-                self._gpu, model, weights, planned=True, own_arena=self._cuda_graph
+                self._gpu, model, weights, planned=True, own_arena=self._settings.cuda_graph
             )
-            return sessions.Segment(self._gpu, session, inputs, outputs, self._cuda_graph)
+            return sessions.Segment(self._gpu, session, inputs, outputs, self._settings.cuda_graph)
 
     def runner(self, model: Path | bytes, weights: Mapping[str, NDArray[Any]]) -> Runner:
         with self._gpu.active():
@@ -129,7 +137,7 @@ class Cuda:
         return run
 
     def sequence(self, calls: Sequence[Call]) -> Call:
-        return _Sequence(self._gpu, calls, self._cuda_graph)
+        return _Sequence(self._gpu, calls, self._settings.cuda_graph)
 
     def accept(self, value: Any) -> Any:
         if not on_gpu(value):
@@ -145,7 +153,7 @@ class Cuda:
         gpu = self._gpu
         with gpu.active():
             if isinstance(array, gpu.cupy.ndarray):
-                if self._precision != "fp32" and array.dtype in launch.FLOAT_NAMES:
+                if self._settings.precision != "fp32" and array.dtype in launch.FLOAT_NAMES:
                     self._check_finite(array)
                 if not any(map(on_gpu, inputs.values() if out is None else [out])):
                     array = array.get()
@@ -158,11 +166,21 @@ class Cuda:
             gpu.copy(result, array)
             return result
 
-    def _check_finite(self, array: Array) -> None:
+    def _check_finite(self, array: GpuArray) -> None:
         found = self._gpu.zeros((1,), np.int32)
         norms.find_not_finite(self._gpu, array, found)()
         if found.get()[0]:
-            raise Overflow(Cuda(self._gpu, "fp32", self._cuda_graph))
+            raise Overflow(Cuda(self._gpu, replace(self._settings, precision="fp32")))
+
+    def hand_back(
+        self, results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        like = next(filter(on_gpu, inputs.values()), None)
+        with self._gpu.active():
+            for name, array in results.items():
+                if on_gpu(array):  # Lending also orders the caller's stream after ours.
+                    results[name] = out.get(name, self._gpu.lend(array, out.get(name, like)))
+        return results
 
     def wait(self) -> None:
         self._gpu.stream.synchronize()

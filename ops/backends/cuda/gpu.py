@@ -14,10 +14,16 @@ from numpy.typing import DTypeLike, NDArray
 from ...._common.errors import DeviceError, DeviceMemoryError, InputError
 from . import sources
 
-Array = Any
+GpuArray = Any
 """A CuPy array."""
 
 INSTALL_HINT = "install voxwarp with its [cuda] extra"
+DLPACK_TYPES = (2, 13)  # Device memory and managed memory.
+
+
+def on_gpu(array: Any) -> bool:
+    where = getattr(array, "__dlpack_device__", None)
+    return callable(where) and where()[0] in DLPACK_TYPES
 
 
 def import_cupy() -> Any:
@@ -99,19 +105,19 @@ class Gpu:
                 ) from error
         return self._functions[name]
 
-    def empty(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+    def empty(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> GpuArray:
         return self.cupy.empty(tuple(shape), dtype)
 
-    def zeros(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> GpuArray:
         return self.cupy.zeros(tuple(shape), dtype)
 
-    def upload(self, values: NDArray[Any], dtype: DTypeLike | None = None) -> Array:
+    def upload(self, values: NDArray[Any], dtype: DTypeLike | None = None) -> GpuArray:
         values = np.asarray(values, dtype)
         array = self.empty(values.shape, values.dtype)
         self.copy(array, values)
         return array
 
-    def copy(self, target: Array, source: Array | NDArray[Any]) -> None:
+    def copy(self, target: GpuArray, source: GpuArray | NDArray[Any]) -> None:
         """From the host or the device. `source` may be changed as soon as this returns."""
         if not isinstance(source, np.ndarray):
             self.cupy.copyto(target, source)
@@ -120,12 +126,12 @@ class Gpu:
         else:
             target.set(source)
 
-    def copy_from_address(self, target: Array, address: int) -> None:
+    def copy_from_address(self, target: GpuArray, address: int) -> None:
         runtime = self.cupy.cuda.runtime
         kind = runtime.memcpyDefault
         runtime.memcpyAsync(target.data.ptr, address, target.nbytes, kind, self.stream.ptr)
 
-    def contiguous(self, array: Array, dtype: DTypeLike | None = None) -> Array:
+    def contiguous(self, array: GpuArray, dtype: DTypeLike | None = None) -> GpuArray:
         """`array` itself if it is dense and of that type already."""
         if array.flags.c_contiguous and (dtype is None or array.dtype == dtype):
             return array
@@ -133,7 +139,7 @@ class Gpu:
         self.copy(dense, array)
         return dense
 
-    def borrow(self, array: Any, name: str) -> Array:
+    def borrow(self, array: Any, name: str) -> GpuArray:
         """A CuPy view of anybody's array on this GPU, ready for use on our stream."""
         if array.__dlpack_device__()[1] != self.index:
             raise InputError(
@@ -146,7 +152,7 @@ class Gpu:
         except (TypeError, ValueError, BufferError, NotImplementedError) as error:
             raise InputError(f"{name} can't be shared with CuPy: {error}") from error
 
-    def lend(self, array: Array, like: Any) -> Any:
+    def lend(self, array: GpuArray, like: Any) -> Any:
         """`array` as a torch tensor if `like` is one. DLPack orders torch's stream after ours."""
         if any(kind.__module__ == "torch" for kind in type(like).__mro__):
             import torch

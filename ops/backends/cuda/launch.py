@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ...._common.errors import InputError
+from ...core.arrays import ceil_div
 from . import sources
-from .gpu import Array, Gpu
+from .gpu import Gpu, GpuArray
 
 BLOCK = 256  # kBlock in common.cuh
 MAX_BLOCKS = 1 << 20  # far more than any GPU runs at once; the kernels loop over the rest
@@ -54,7 +55,7 @@ def run(launches: Iterable[Launch]) -> None:
         launch()
 
 
-def _pointer(array: Array | None, parameter: sources.Parameter, gpu: Gpu) -> Any:
+def _pointer(array: GpuArray | None, parameter: sources.Parameter, gpu: Gpu) -> Any:
     if array is None:
         return np.uint64(0)
     name, wanted = parameter.name, parameter.dtype
@@ -101,16 +102,7 @@ def _divisor(value: int) -> tuple[int, int, int, int]:
     return value, wide, small % (1 << 32), shift
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def triple(sizes: Sequence[int]) -> tuple[int, ...]:
-    """Spatial sizes as (z, y, x)."""
-    return (1,) * (3 - len(sizes)) + tuple(sizes)
-
-
-def pack_width(length: int, *arrays: Array | None) -> int:
+def pack_width(length: int, *arrays: GpuArray | None) -> int:
     """How many elements of the first array move at once: what divides `length`, up to 16 bytes,
     and leaves every array aligned."""
     given = [array for array in arrays if array is not None]

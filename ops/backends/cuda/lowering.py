@@ -27,6 +27,7 @@ from ...graph.values import (
 )
 from ...operators import DOMAIN
 from ...passes.precision import to_float16
+from ...passes.transposes import channels_first, channels_last
 from .operators import RESIZE_CONCAT
 
 # From opset 22 on, ONNX Runtime puts Elu, MaxPool and others on the CPU.
@@ -99,14 +100,6 @@ def _concat_step(node: ir.Node) -> Step | None:
     return Step(RESIZE_CONCAT, names, [node.outputs[0].name or ""], details)
 
 
-def _channels_first(editor: Editor, value: ir.Value) -> ir.Value:
-    return editor.add("Transpose", [value], perm=[0, rank(value) - 1, *range(1, rank(value) - 1)])
-
-
-def _channels_last(editor: Editor, value: ir.Value) -> ir.Value:
-    return editor.add("Transpose", [value], perm=[0, *range(2, rank(value)), 1])
-
-
 def _geometry(node: ir.Node, *more: str) -> dict[str, Any]:
     return {name: attributes(node)[name] for name in ("strides", "dilations", "pads", *more)}
 
@@ -125,17 +118,17 @@ def _conv_transpose(editor: Editor, node: ir.Node) -> ir.Value:
     x, weight, bias = (operand(node, index) for index in range(3))
     taps = constant(weight)
     weight = (
-        _channels_first(editor, weight)
+        channels_first(editor, weight)
         if taps is None
         else editor.constant(np.ascontiguousarray(np.moveaxis(taps, -1, 1)))
     )
-    inputs = [_channels_first(editor, x), weight, bias]
+    inputs = [channels_first(editor, x), weight, bias]
     # Uneven pads would send it to the CPU, so what is uneven is cut off afterwards.
     geometry = _geometry(node, "output_padding")
     before, after = np.reshape(geometry["pads"], (2, -1))
     even = np.minimum(before, after)
     geometry["pads"] = even.tolist() * 2
-    y = _channels_last(editor, editor.add("ConvTranspose", inputs, **geometry))
+    y = channels_last(editor, editor.add("ConvTranspose", inputs, **geometry))
     if (before != after).any():
         ends = np.where(after > even, even - after, np.iinfo(np.int64).max)
         bounds = (before - even, ends, 1 + np.arange(len(even)))
@@ -147,10 +140,10 @@ def _pool(editor: Editor, node: ir.Node) -> ir.Value:
     geometry = _geometry(node, "kernel_shape")
     if set(geometry["dilations"]) == {1}:
         del geometry["dilations"]  # Older opsets don't know it.
-    x = _channels_first(editor, operand(node, 0))
+    x = channels_first(editor, operand(node, 0))
     if attributes(node)["mode"] == "max":
-        return _channels_last(editor, editor.add("MaxPool", [x], **geometry))
-    return _channels_last(editor, editor.add("AveragePool", [x], count_include_pad=1, **geometry))
+        return channels_last(editor, editor.add("MaxPool", [x], **geometry))
+    return channels_last(editor, editor.add("AveragePool", [x], count_include_pad=1, **geometry))
 
 
 def _finish(editor: Editor, node: ir.Node, y: ir.Value) -> ir.Value:

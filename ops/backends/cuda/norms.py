@@ -7,34 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .gpu import Array, Gpu
-from .launch import BLOCK, FLOAT_NAMES, Launch, ceil_div, pack_width
-from .sampling import split_shape
+from ...core.arrays import ceil_div
+from ...operators.activation import FUNCTIONS
+from ...operators.schema import split_shape
+from .gpu import Gpu, GpuArray
+from .launch import BLOCK, FLOAT_NAMES, Launch, pack_width
 
-# In the order of activation.cuh.
-_ACTIVATIONS = (
-    "",
-    "Relu",
-    "LeakyRelu",
-    "Clip",
-    "Elu",
-    "Sigmoid",
-    "Silu",
-    "HardSwish",
-    "Gelu",
-    "Tanh",
-)
+_ACTIVATIONS = [name for name in FUNCTIONS if name != "PRelu"]  # As in activation.cuh.
 _BUSY_BLOCKS = 1024
 
 
 def norm(
     gpu: Gpu,
-    x: Array,
-    y: Array,
-    weight: Array,
-    bias: Array,
-    gain: Array | None = None,
-    offset: Array | None = None,
+    x: GpuArray,
+    y: GpuArray,
+    weight: GpuArray,
+    bias: GpuArray,
+    gain: GpuArray | None = None,
+    offset: GpuArray | None = None,
     *,
     groups: int,
     epsilon: float = 1e-5,
@@ -48,7 +38,7 @@ def norm(
     """The operator `Norm`, in three launches: partial statistics, coefficients, result."""
     if not x.size:
         return []
-    batch, channels, size = split_shape(x, channels_last)
+    batch, channels, size = split_shape(x.shape, channels_last)
     points, kind = math.prod(size), FLOAT_NAMES[x.dtype]
     width = pack_width(channels if channels_last else points, x, y, gain, offset)
     # Channels first, a group is one stretch of memory: a sample whose pixels are single packs.
@@ -82,7 +72,7 @@ def norm(
     ]  # fmt: skip
 
 
-def bias_split_gelu(gpu: Gpu, x: Array, bias: Array, y: Array) -> list[Launch]:
+def bias_split_gelu(gpu: Gpu, x: GpuArray, bias: GpuArray, y: GpuArray) -> list[Launch]:
     width = pack_width(y.shape[-1], x, y, bias)
     return [
         Launch(
@@ -92,7 +82,7 @@ def bias_split_gelu(gpu: Gpu, x: Array, bias: Array, y: Array) -> list[Launch]:
     ]  # fmt: skip
 
 
-def find_not_finite(gpu: Gpu, x: Array, found: Array) -> Launch:
+def find_not_finite(gpu: Gpu, x: GpuArray, found: GpuArray) -> Launch:
     """Sets the int32 `found` to 1 if `x` holds a NaN or an infinity."""
     width = pack_width(x.size, x)
     variant = (FLOAT_NAMES[x.dtype], width)

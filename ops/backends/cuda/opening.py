@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import functools
 import logging
-from typing import TYPE_CHECKING
 
 from ...._common.errors import DeviceError, DeviceMemoryError
-from . import driver
-
-if TYPE_CHECKING:
-    from .device import Cuda
-    from .gpu import Gpu
+from ...core.device import DeviceSettings
+from . import driver, norms, sessions
+from .device import Cuda
+from .gpu import Gpu, open_gpu
 
 _log = logging.getLogger("voxwarp")
 
 
-def open_cuda(name: str, precision: str = "fp32", cuda_graph: bool = False) -> Cuda | None:
-    """`name` is "cuda", "cuda:N" or "auto". Only "auto" can give None, which means the CPU."""
-    gpu = _automatic() if name == "auto" else _working_gpu(int(name.partition(":")[2] or 0))
-    if gpu is None:
-        return None
-    from .device import Cuda
-
-    return Cuda(gpu, precision, cuda_graph)
+def open_cuda(number: int | None, settings: DeviceSettings) -> Cuda | None:
+    gpu = _automatic() if number is None else _working_gpu(number)
+    return None if gpu is None else Cuda(gpu, settings)
 
 
 def describe() -> str:
@@ -78,9 +71,6 @@ def _working_gpu(index: int) -> Gpu:
 
 def _try_out(index: int) -> Gpu:
     """cuDNN and NVRTC are loaded late, and ONNX Runtime lacks code for some cards. So run each."""
-    from . import norms, sessions
-    from .gpu import open_gpu
-
     gpu = open_gpu(index)
     with gpu.active():
         x, y = gpu.zeros((1, 1, 1, 1)), gpu.zeros((1, 1, 1, 1))

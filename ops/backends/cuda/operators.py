@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ...operators.resize_nearest import source_indices
-from ...operators.schema import Attributes
+from ...operators.schema import Attributes, split_shape
 from . import norms, sampling
-from .gpu import Array, Gpu
+from .gpu import Gpu, GpuArray
 from .launch import Launch
 
 RESIZE_CONCAT = "ResizeConcat"
@@ -15,22 +15,22 @@ RESIZE_CONCAT = "ResizeConcat"
 the ResizeNearest that it goes through first, or None."""
 
 
-def _grid_sample(gpu: Gpu, a: Attributes, inputs: Sequence[Array], y: Array) -> list[Launch]:
+def _grid_sample(gpu: Gpu, a: Attributes, inputs: Sequence[GpuArray], y: GpuArray) -> list[Launch]:
     options = {name: value for name, value in a.items() if name != "size"}
     options["theta" if "size" in a else "grid"] = inputs[1]
     return sampling.grid_sample(gpu, inputs[0], y, **options)
 
 
-def _resize(gpu: Gpu, a: Attributes, inputs: Sequence[Array], y: Array) -> list[Launch]:
+def _resize(gpu: Gpu, a: Attributes, inputs: Sequence[GpuArray], y: GpuArray) -> list[Launch]:
     last = a["channels_last"]
     parts = [
-        (x, None if resize is None else source_indices(resize, sampling.split_shape(x, last)[2]))
+        (x, None if resize is None else source_indices(resize, split_shape(x.shape, last)[2]))
         for x, resize in zip(inputs, a.get("parts", [a]), strict=True)
     ]
     return sampling.resize_nearest(gpu, parts, y, channels_last=last)
 
 
-KERNELS: dict[str, Callable[[Gpu, Attributes, Sequence[Array], Array], list[Launch]]] = {
+KERNELS: dict[str, Callable[[Gpu, Attributes, Sequence[GpuArray], GpuArray], list[Launch]]] = {
     "GridSample": _grid_sample,
     "AffineGridSample": _grid_sample,
     "ResizeNearest": _resize,

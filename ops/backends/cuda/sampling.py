@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .gpu import Array, Gpu
-from .launch import FLOAT_NAMES, Launch, ceil_div, pack_width, triple
+from ...core.arrays import ceil_div, triple
+from ...operators.schema import split_shape
+from .gpu import Gpu, GpuArray
+from .launch import FLOAT_NAMES, Launch, pack_width
 
 _PADDINGS = ("zeros", "border", "reflection")
 _ITEMS = {1: "u8", 2: "u16", 4: "u32", 8: "u64", 16: "u128"}
@@ -21,19 +23,13 @@ Tables = Sequence[NDArray[Any]]
 """For each spatial axis, the source index of each output index."""
 
 
-def split_shape(array: Array, channels_last: bool) -> tuple[int, int, tuple[int, ...]]:
-    """Batch, channels and spatial sizes."""
-    shape = array.shape
-    return (shape[0], shape[-1], shape[1:-1]) if channels_last else (shape[0], shape[1], shape[2:])
-
-
 def grid_sample(
     gpu: Gpu,
-    x: Array,
-    y: Array,
+    x: GpuArray,
+    y: GpuArray,
     *,
-    grid: Array | None = None,
-    theta: Array | None = None,
+    grid: GpuArray | None = None,
+    theta: GpuArray | None = None,
     mode: str = "linear",
     padding_mode: str = "zeros",
     align_corners: bool = False,
@@ -41,8 +37,8 @@ def grid_sample(
     channels_last: bool = False,
 ) -> list[Launch]:
     """Sample `x` into `y` at a stored `grid`, or at the grid of the affine matrices `theta`."""
-    batch, channels, size = split_shape(x, channels_last)
-    out, rank = triple(split_shape(y, channels_last)[2]), len(size)
+    batch, channels, size = split_shape(x.shape, channels_last)
+    out, rank = triple(split_shape(y.shape, channels_last)[2]), len(size)
     points = math.prod(out)
     half_grid = grid is not None and grid.dtype == np.float16
     sampling = {
@@ -64,13 +60,17 @@ def grid_sample(
 
 
 def resize_nearest(
-    gpu: Gpu, parts: Sequence[tuple[Array, Tables | None]], y: Array, *, channels_last: bool = False
+    gpu: Gpu,
+    parts: Sequence[tuple[GpuArray, Tables | None]],
+    y: GpuArray,
+    *,
+    channels_last: bool = False,
 ) -> list[Launch]:
     """Resize each part straight into its share of `y`'s channels. None copies a part as it is."""
-    batch, total, out = split_shape(y, channels_last)
+    batch, total, out = split_shape(y.shape, channels_last)
     launches, first = [], 0
     for x, tables in parts:
-        _, channels, size = split_shape(x, channels_last)
+        _, channels, size = split_shape(x.shape, channels_last)
         tables = [np.arange(n) for n in size] if tables is None else tables
         from_z, from_y, from_x = (
             gpu.upload(table, np.int32) for table in [*[np.zeros(1)] * (3 - len(size)), *tables]

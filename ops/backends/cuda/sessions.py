@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ...._common.errors import DeviceError
 from ...core import runtime
 from ...core.system import cpu_threads
-from .gpu import INSTALL_HINT, Array, Gpu
+from .gpu import INSTALL_HINT, Gpu, GpuArray
 
 PROVIDER = "CUDAExecutionProvider"
 _OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED|Available memory", re.I)
@@ -103,7 +103,7 @@ def host_operators(session: Any) -> list[str]:
     return sorted({n.op_type for p in parts if p.ep_name != PROVIDER for n in p.get_nodes()})
 
 
-def _bind(bind: Any, gpu: Gpu, arrays: Mapping[str, Array]) -> None:
+def _bind(bind: Any, gpu: Gpu, arrays: Mapping[str, GpuArray]) -> None:
     for name, array in arrays.items():
         bind(name, "cuda", gpu.index, array.dtype, array.shape, array.data.ptr)
 
@@ -125,8 +125,8 @@ class Segment:
         self,
         gpu: Gpu,
         session: Any,
-        inputs: Mapping[str, Array],
-        outputs: Mapping[str, Array],
+        inputs: Mapping[str, GpuArray],
+        outputs: Mapping[str, GpuArray],
         captured: bool = False,
     ) -> None:
         """`captured` says that a CUDA graph will go on using what a run has uploaded from."""

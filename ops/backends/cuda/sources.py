@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,29 +13,37 @@ import numpy as np
 FOLDER = Path(__file__).parent / "kernels"
 OPTIONS = ("--std=c++17",)
 
-_PACKS = [("float", 1), ("float", 4), ("half", 1), ("half", 4), ("half", 8)]
-_ITEM_PACKS = [("u8", 4), ("u16", 4), ("u16", 8), ("u32", 4)]
+Variant = tuple[str | int, ...]
+"""A kernel's template arguments."""
 
-# Kernel: (file, template arguments). The launcher takes nothing else, and the tests compile all.
-VARIANTS: dict[str, tuple[str, list[tuple[str | int, ...]]]] = {
-    "sample_planes": ("grid_sample.cu", [(t, r) for t in ("float", "half") for r in (2, 3)]),
-    "sample_pixels": ("grid_sample.cu", [(t, r, w) for t, w in _PACKS for r in (2, 3)]),
-    "resize_planes": (
-        "resize_nearest.cu",
-        [*_ITEM_PACKS, *((item, 1) for item in ("u8", "u16", "u32", "u64"))],
-    ),
-    "resize_pixels": ("resize_nearest.cu", [("u8",), ("u16",), ("u32",), ("u64",), ("u128",)]),
-    "partial_moments": ("moments.cu", [*_PACKS]),
-    "norm_coefficients": ("moments.cu", [()]),
-    "normalise": ("normalise.cu", [*_PACKS]),
-    "bias_split_gelu": ("bias_split_gelu.cu", [*_PACKS]),
-    "pixels_to_planes": ("frames.cu", [("float", 1), ("float", 4)]),
-    "planes_to_pixels": ("frames.cu", [("float", 1), ("float", 4)]),
-    "add_window": ("windows.cu", [()]),
-    "finish_mean": ("windows.cu", [()]),
-    "decide_labels": ("decide.cu", [()]),
-    "find_not_finite": ("finite.cu", [*_PACKS]),
+_CHOICES: dict[str, Variant] = {
+    "T": ("float", "half"),
+    "Item": ("u8", "u16", "u32", "u64", "u128"),
+    "Rank": (2, 3),
+    "Width": (1, 4, 8),
 }
+# Kernels that need fewer variants than the names of their template parameters give.
+_FEWER: dict[str, list[Variant]] = {
+    "resize_planes": [
+        *((item, 1) for item in ("u8", "u16", "u32", "u64")),
+        *[("u8", 4), ("u16", 4), ("u16", 8), ("u32", 4)],
+    ],
+    "pixels_to_planes": [("float", 1), ("float", 4)],
+    "planes_to_pixels": [("float", 1), ("float", 4)],
+}
+
+
+def _variants(template: str) -> list[Variant]:
+    choices = (_CHOICES[name] for name in re.findall(r"\w+ (\w+)", template))
+    return [v for v in itertools.product(*choices) if not ("float" in v and 8 in v)]  # 16 bytes
+
+
+VARIANTS: dict[str, tuple[str, list[Variant]]] = {
+    kernel: (path.name, _FEWER.get(kernel) or _variants(template))
+    for path in sorted(FOLDER.glob("*.cu"))
+    for template, kernel in re.findall(r"(?:template <(.*)>\s+)?KERNEL (\w+)", path.read_text())
+}
+"""Each kernel's file and variants. The launcher takes nothing else, and the tests compile all."""
 
 SCALARS: dict[str, np.dtype[Any]] = {
     name: np.dtype(code)
@@ -53,7 +62,7 @@ class Parameter(NamedTuple):
     written: bool
 
 
-def expression(kernel: str, variant: tuple[str | int, ...]) -> str:
+def expression(kernel: str, variant: Variant) -> str:
     """The C++ name of a variant."""
     if variant not in VARIANTS[kernel][1]:
         raise TypeError(f"{kernel} has no variant {variant}")
@@ -74,7 +83,7 @@ def source(file: str) -> str:
 
 
 @functools.cache
-def parameters(kernel: str, variant: tuple[str | int, ...]) -> tuple[Parameter, ...]:
+def parameters(kernel: str, variant: Variant) -> tuple[Parameter, ...]:
     """Read from the kernel's declaration, so the launcher's checks can't drift from it."""
     text = re.sub(r"//.*", "", source(VARIANTS[kernel][0]))
     ((template, declared),) = re.findall(

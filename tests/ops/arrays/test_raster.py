@@ -1,3 +1,5 @@
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from voxwarp.ops.arrays.raster import draw_mesh, rasterize, warp_image
 from voxwarp.ops.backends.cpu.native import instruction_sets
 
 QUAD = np.array([[0, 1, 2], [0, 3, 2]])
+PLACE_ERROR = 1 / 2048 + 2 * np.spacing(np.float32(300))  # The table's half step, and float32's.
+ROUNDING = 0.5 + 1e-3  # To a level, and float32's on a sum of 16 taps.
 
 
 @pytest.fixture(autouse=True, params=instruction_sets())
@@ -28,6 +32,13 @@ def catmull_rom(image, x, y):
     (rows, down), (columns, across) = taps(y, image.shape[0]), taps(x, image.shape[1])
     block = image[rows[..., None], columns[..., None, :]]
     return np.einsum("...j,...i,...jic->...c", down, across, block)
+
+
+def assert_rounded(found, expected):
+    """Places are rounded to 1/1024 of a pixel, so a result is a rounded colour from that near."""
+    near = [expected(*off) for off in itertools.product((-PLACE_ERROR, PLACE_ERROR), repeat=2)]
+    assert (found >= np.min(near, axis=0) - ROUNDING).all()
+    assert (found <= np.max(near, axis=0) + ROUNDING).all()
 
 
 def test_the_reference_is_pillows_bicubic_filter():
@@ -54,15 +65,18 @@ def test_warp_follows_the_stretched_flow_inside_a_window(size, channels, layered
         for cells, n in zip(flow.shape, size, strict=False)
     )
     dx, dy = np.einsum("yj,xi,jic->cyx", down, across, flow)
-    expected = catmull_rom(image, x + dx, y + dy)
-    if layered:
-        opacity = np.clip(expected[..., 3:] / 255, 0, 1)
-        expected[..., 3] = 255
-        expected = opacity * expected + (1 - opacity) * behind
+
+    def expected(off_x, off_y):
+        colour = catmull_rom(image, x + dx + off_x, y + dy + off_y)
+        if layered:
+            opacity = np.clip(colour[..., 3:] / 255, 0, 1)
+            colour[..., 3] = 255
+            colour = opacity * colour + (1 - opacity) * behind
+        return colour.clip(0, 255)[..., :channels]
 
     canvas = np.full((size[0] + 2, size[1] + 2, channels), 77, np.uint8)
     warp_image(image, flow, canvas[1:-1, 1:-1], behind)
-    assert np.abs(canvas[1:-1, 1:-1] - expected.clip(0, 255)[..., :channels]).max() < 0.9
+    assert_rounded(canvas[1:-1, 1:-1], expected)
     assert (canvas[[0, -1]] == 77).all() and (canvas[:, [0, -1]] == 77).all()
 
 
@@ -92,7 +106,7 @@ def test_a_mesh_moved_as_one_is_an_affine_warp_without_cracks(seed):
     fan = [[0, 1, 4], [2, 1, 4], [2, 3, 4], [0, 3, 4]]
     draw_mesh(image, target @ matrix + offset, target, fan, out)
     x, y = (np.dstack(np.indices(out.shape[:2])[::-1]) @ matrix + offset).transpose(2, 0, 1)
-    assert np.abs(out - catmull_rom(image, x, y).clip(0, 255)).max() < 0.9
+    assert_rounded(out, lambda dx, dy: catmull_rom(image, x + dx, y + dy).clip(0, 255))
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -11,7 +11,7 @@ from torch import nn
 
 from tests.ops.graphs import assert_close
 from voxwarp.ops import Session
-from voxwarp.ops.optimize.optimizer import Options, optimize_file
+from voxwarp.ops.optimize.optimizer import OptimizeOptions, optimize_file
 
 
 class UNet(nn.Module):
@@ -88,7 +88,9 @@ def check(session, module, *inputs, tolerance=1e-4):
     with torch.no_grad():
         exact = copy.deepcopy(module).double()(*(tensor.double() for tensor in inputs))
     assert_close(*session.run(feeds).values(), exact.numpy(), tolerance)
-    return [step.op for step in session.explain(feeds).steps]
+    steps = [step.op for step in session.explain(feeds).steps]
+    assert "Conv" in steps
+    return steps
 
 
 @pytest.fixture(autouse=True)
@@ -101,7 +103,7 @@ def seeded(tmp_path, monkeypatch):
 def test_a_dynamic_unet_runs_wholly_on_our_kernels(tmp_path, dynamo, opset):
     module, example = UNet(), (torch.randn(2, 1, 8, 12, 16),)
     path = export(module, example, tmp_path / "unet.onnx", dynamo, opset, [0, 2, 3, 4])
-    optimize_file(path, tmp_path / "fast.onnx", Options(), {"x0": (1, 1, 8, 8, 8)})
+    optimize_file(path, tmp_path / "fast.onnx", OptimizeOptions(), {"x0": (1, 1, 8, 8, 8)})
     for session in (Session(path), Session(tmp_path / "fast.onnx")):
         steps = check(session, module, torch.randn(1, 1, 16, 20, 24))
         assert set(steps) == {"Conv", "Normalizer", "Pool", "Transpose"}
@@ -122,9 +124,9 @@ def test_the_fusions_of_a_diffusion_unet(tmp_path, attend, dynamo, opset):
     module, inputs = Block(attend), (torch.randn(2, 24, 5, 6), torch.randn(2, 7, 10))
     path = export(module, inputs, tmp_path / "block.onnx", dynamo, opset)
     for options, convolution, attention_inputs in [
-        (Options("cpu"), "Conv", 3),
-        (Options("cuda"), "NhwcConv", 2),
-        (Options("cuda", "fp16"), "NhwcConv", 2),
+        (OptimizeOptions("cpu"), "Conv", 3),
+        (OptimizeOptions("cuda"), "NhwcConv", 2),
+        (OptimizeOptions("cuda", "fp16"), "NhwcConv", 2),
     ]:
         optimize_file(path, fast := tmp_path / "fast.onnx", options, {})
         graph = onnx.load(fast).graph
@@ -136,7 +138,8 @@ def test_the_fusions_of_a_diffusion_unet(tmp_path, attend, dynamo, opset):
         assert types[nodes["MultiHeadAttention"].output[0]] == onnx.TensorProto.FLOAT
         half = options.precision == "fp16"
         assert (types[nodes[convolution].output[0]] == onnx.TensorProto.FLOAT16) == half
-        check(Session(fast), module, *inputs, tolerance=5e-3 if half else 1e-4)
+        # The CPU computes in float32, so only the weights' rounding to float16 is left.
+        check(Session(fast), module, *inputs, tolerance=2**-11 if half else 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +155,6 @@ def test_near_misses_of_attention_and_gated_gelu(tmp_path, attend):
     module, inputs = Block(attend), (torch.randn(2, 24, 5, 6), torch.randn(2, 7, 10))
     module.finish = lambda left, right: F.gelu(left) * right
     path = export(module, inputs, tmp_path / "block.onnx", False, 17)
-    applied = optimize_file(path, tmp_path / "fast.onnx", Options(), {}).applied
+    applied = optimize_file(path, tmp_path / "fast.onnx", OptimizeOptions(), {}).applied
     assert not any("ttention" in rule or "Gelu" in rule for rule in applied)
     check(Session(tmp_path / "fast.onnx"), module, *inputs)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import pick
-from tests.ops.graphs import Graph, assert_same, stock
+from tests.ops.graphs import Graph, assert_same, check_session, stock
 from voxwarp.ops import Session
 
 
@@ -128,10 +128,10 @@ def test_random_graphs(first):
         model = g.model(*g.results)
         expected = stock(model, g.feeds)
         try:
-            assert_same(Session(model).run(g.feeds), expected, 5e-4)
+            check_session(Session(model), model, g.feeds, 5e-4)
             # Optimised before the shapes are known, as `voxwarp optimize` does.
             saved = g.optimized(*g.results, static=False)[1]
-            assert_same(Session(saved).run(g.feeds), expected, 5e-4)
+            check_session(Session(saved), model, g.feeds, 5e-4)
             portable = g.optimized(*g.results, target="portable", static=False)[1]
             assert_same(stock(portable, g.feeds), expected, 5e-4)
         except Exception as error:

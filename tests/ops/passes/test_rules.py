@@ -13,9 +13,9 @@ from voxwarp.ops import Session
 CONV, NORM = "voxwarp.Conv", "voxwarp.Norm"
 
 
-def kinds(g, *outputs):
+def kinds(g, *outputs, ours=True):
     """The operators after the passes, but for the transposes at either end."""
-    g.check(*outputs)
+    g.check(*outputs, ours=ours)
     return {kind: n for kind, n in g.optimized(*outputs)[0].items() if kind != "Transpose"}
 
 
@@ -139,7 +139,7 @@ def test_group_norm_with_silu(form):
 
 def test_groups_across_the_batch_are_no_group_norm():
     g = Graph()
-    assert NORM not in kinds(g, group_norm(g, g.input(2, 6, 5, 6), 3, 6, [1, 3, -1]))
+    assert NORM not in kinds(g, group_norm(g, g.input(2, 6, 5, 6), 3, 6, [1, 3, -1]), ours=False)
 
 
 def test_spade_is_one_kernel():
@@ -235,7 +235,7 @@ def test_a_network_of_depthwise_and_1x1_convolutions_stays_with_the_runtime(kern
     x = g.input(1, 32, 24, 24)
     for _ in range(4):
         x = g.Relu(g.conv(g.conv(x, 32, 32, group=32), 32, 32, kernel))
-    assert g.check(x) == ({"Transpose": 2, "Conv": 8} if ours else {"OnnxRuntime": 1})
+    assert g.check(x, ours=ours) == ({"Transpose": 2, "Conv": 8} if ours else {"OnnxRuntime": 1})
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])

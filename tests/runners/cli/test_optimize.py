@@ -121,7 +121,9 @@ def test_graphs_stored_in_format_1_still_run(g, device):
     folder = Path(__file__).with_name("stored")
     run = dict(np.load(folder / "format1.npz"))
     expected = {"y": run.pop("y")}
-    assert_same(Session(folder / f"format1_{device}.onnx").run(run), expected, 5e-3)
+    # The file for CUDA has its weights rounded to float16, by up to 2**-11 each.
+    tolerance = {"cpu": 1e-5, "cuda": 2**-11}[device]
+    assert_same(Session(folder / f"format1_{device}.onnx").run(run), expected, tolerance)
 
 
 def test_bench(g, capsys):

@@ -13,7 +13,17 @@ namespace {
 // For every position of a block: `width` neighbouring sums, from `taps` inputs. A long sum is
 // split over several passes, of which all but the first accumulate.
 struct Pass {
-  i64 output_offset, width, first_tap, taps, weight_offset, accumulate, is_last;
+  explicit Pass(const Arguments& a)
+      : output_offset(a.integer("output_offset")),
+        width(a.integer("width")),
+        first_tap(a.integer("first_tap")),
+        taps(a.integer("taps")),
+        weight_offset(a.integer("weight_offset")),
+        accumulate(a.integer("accumulate")),
+        is_last(a.integer("is_last")) {}
+
+  i64 output_offset, width, first_tap, taps, weight_offset;
+  bool accumulate, is_last;
 };
 
 class Direct : public Kernel {
@@ -35,9 +45,7 @@ class Direct : public Kernel {
     for (const Arguments& each : a.children("slices")) {
       Slice& slice = slices_.emplace_back();
       slice.first = each.integer("first"), slice.channels = each.integer("channels");
-      const std::vector<i64> passes = each.integers("passes");
-      slice.passes.resize(passes.size() * sizeof(i64) / sizeof(Pass));
-      std::memcpy(slice.passes.data(), passes.data(), passes.size() * sizeof(i64));
+      for (const Arguments& pass : each.children("passes")) slice.passes.emplace_back(pass);
       widest_ = std::max(widest_, output_.columns(slice.channels));
     }
     for (int axis = 0; axis < 3; ++axis) {

@@ -1,4 +1,8 @@
-"""Plans a layer for conv/direct.cpp: the blocks, the tables of taps and the packed weights."""
+"""Plans a layer for conv/direct.cpp: the blocks, the tables of taps and the packed weights.
+
+A position is the unit of work: one output pixel, or several where the convolution is transposed or
+neighbours are joined. A block is a box of positions whose input is staged in the cache at once.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from ....operators.schema import Array
-from .layer import Layer, Machine, Store, ceil_div, count_blocks, even_blocks
+from ....core.arrays import ceil_div
+from ....core.program import Array
+from . import costs
+from .costs import DirectCosts as Costs
+from .layer import Layer, Machine, Store, count_blocks, even_blocks
 
 _TAPS_A_PASS = 512  # So that a pass's weights stay in the second-level cache.
-_NEAR_BYTES, _BLOCK_BYTES = 26_000, 200_000  # What stays in the first and second cache.
-_ROW_CYCLES = 60  # To start reading or writing a row.
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class Direct:
             ceil_div(n, len(a.phases)) for n, a in zip(layer.size, self._axes, strict=True)
         ]
         sizes = [even_blocks(n, limit) for n, limit in zip(self.extent, (16, 64, 512), strict=True)]
-        arithmetic = math.prod(self.extent) * rows * along_x / 2
+        arithmetic = math.prod(self.extent) * rows * along_x / costs.PRODUCTS_A_CYCLE
         self.cycles, self.block = min(
             (self._cycles(block, arithmetic), block) for block in itertools.product(*sizes)
         )
@@ -89,8 +94,9 @@ class Direct:
         return self._summed(self.block)[0]
 
     def _product_cost(self, columns: int) -> float:
-        """In multiply-adds of vectors. A tile of one vector is held up by its loads."""
-        return sum(max(self._machine.vectors(n), 1.25) for _, n in self._machine.panels(columns))
+        """In multiply-adds of vectors."""
+        vectors = (self._machine.vectors(n) for _, n in self._machine.panels(columns))
+        return sum(max(count, Costs.LEAST_VECTORS) for count in vectors)
 
     def _fold(self) -> float:
         """Where outputs are too few to fill the vectors, takes neighbours along x as more outputs.
@@ -105,13 +111,9 @@ class Direct:
             axis = plain.folded(count)
             width = len(axis.phases) * columns
             cost = depth * len(set[int]().union(*axis.phases)) * self._product_cost(width)
-            if width <= 2 * self._machine.lanes and cost < 0.9 * per_output * len(axis.phases):
-                self._axes[2], self._joined, best, per_output = (
-                    axis,
-                    True,
-                    cost,
-                    cost / len(axis.phases),
-                )
+            each = cost / len(axis.phases)
+            if width <= 2 * self._machine.lanes and each < Costs.FOLD_GAIN * per_output:
+                self._axes[2], self._joined, best, per_output = axis, True, cost, each
         return best
 
     def _staged(self, block: tuple[int, ...]) -> list[int]:
@@ -121,22 +123,22 @@ class Direct:
         return [n * len(axis.phases) for n, axis in zip(block, self._axes, strict=True)]
 
     def _cycles(self, block: tuple[int, ...], arithmetic: float) -> float:
-        layer, lanes = self._layer, self._machine.lanes
+        """The layer's estimated time with this block, given that of its multiply-adds alone."""
+        layer, lanes, slices = self._layer, self._machine.lanes, len(self._slices)
         (z, y, x), summed = self._staged(block), self._summed(block)
-        reading = z * y * (_ROW_CYCLES * len(layer.channels) + 2 * x * self._inputs / lanes)
-        row = _ROW_CYCLES * len(self._slices) + 3 * summed[2] * layer.outputs * layer.sums / lanes
-        nbytes = 4 * (z * y * x * self._pitch + math.prod(summed) * self._slices[0][1] * layer.sums)
-        spill = 0.7 if nbytes < _NEAR_BYTES else 1 + max(nbytes / _BLOCK_BYTES - 1, 0) / 4
-        reading *= 0.5 if self._in_place else 1
-        weights = (
-            4 * math.prod(layer.kernel) * self._inputs / layer.group * layer.outputs * layer.sums
-        )
-        fetching = weights / (30 if weights < 3e5 else 10 if weights < 8e6 else 4)
-        blocks = count_blocks(self.extent, block)
-        moving = blocks * ((reading + summed[0] * summed[1] * row) * spill + fetching + 500)
-        # Short register tiles at the end of a block; too few blocks to share between threads.
-        arithmetic *= 1 + 2 / math.prod(block) + 0.3 / (layer.images * blocks * len(self._slices))
-        return layer.images * (arithmetic + moving)
+        columns, blocks = layer.outputs * layer.sums, count_blocks(self.extent, block)
+        read = Costs.ROW_CYCLES * len(layer.channels) + costs.READ_CYCLES * x * self._inputs / lanes
+        read *= Costs.IN_PLACE_FACTOR if self._in_place else 1
+        write = Costs.ROW_CYCLES * slices + costs.WRITE_CYCLES * summed[2] * columns / lanes
+        held = 4 * (z * y * x * self._pitch + math.prod(summed) * self._slices[0][1] * layer.sums)
+        beyond = max(held / Costs.CACHE_BYTES - 1, 0)
+        cache = Costs.NEAR_FACTOR if held < Costs.NEAR_BYTES else 1 + beyond * Costs.SPILL
+        weights = 4 * math.prod(layer.kernel) * self._inputs / layer.group * columns
+        moving = (z * y * read + summed[0] * summed[1] * write) * cache
+        moving += costs.fetching(weights, Costs.WEIGHT_RATES) + Costs.BLOCK_CYCLES
+        idle = Costs.IDLE_TASKS / (layer.images * blocks * slices)
+        arithmetic *= 1 + Costs.WASTED_POSITIONS / math.prod(block) + idle
+        return layer.images * (arithmetic + blocks * moving)
 
     def _panels(self, columns: int) -> Iterator[tuple[int, int]]:
         per_group = self._layer.outputs // self._layer.group
@@ -165,10 +167,8 @@ class Direct:
         self, weight: Array, first: int, columns: int
     ) -> Iterator[tuple[int, Array, Array]]:
         """For one slice: where the sums go, the offsets of the inputs, and their weights."""
-        (_, staged_y, staged_x), (_, summed_y, summed_x) = (
-            self._staged(self.block),
-            self._summed(self.block),
-        )
+        _, staged_y, staged_x = self._staged(self.block)
+        _, summed_y, summed_x = self._summed(self.block)
         z_axis, y_axis, x_axis = self._axes
         x_groups = [x_axis.phases] if self._joined else [(taps,) for taps in x_axis.phases]
         for start, width in [(0, columns)] if self._joined else self._panels(columns):
@@ -210,9 +210,11 @@ class Direct:
                 pieces = ceil_div(len(offsets), _TAPS_A_PASS) if self._mode == "dense" else 1
                 cuts = np.linspace(0, len(offsets), max(pieces, 1) + 1).astype(int).tolist()
                 for begin, end in itertools.pairwise(cuts):
-                    at = weight_count + begin * padded
-                    passes += [target, width, first_tap + begin, end - begin, at, int(begin > 0)]
-                    passes.append(int(end == len(offsets)))
+                    passes.append(
+                        {"output_offset": target, "width": width, "first_tap": first_tap + begin}
+                        | {"taps": end - begin, "weight_offset": weight_count + begin * padded}
+                        | {"accumulate": begin > 0, "is_last": end == len(offsets)}
+                    )
                 packed.append(np.pad(matrix, [(0, 0), (0, padded - width)]).ravel())
                 weight_count += len(packed[-1])
             slices.append({"first": first, "channels": channels, "passes": passes})

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ....operators.schema import Array
+from ....core.arrays import ceil_div
+from ....core.program import Array
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,6 @@ class Layer:
 
 Store = Callable[[Array], Any]
 """Keeps an array with the program, and returns what stands for it in a kernel's arguments."""
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def even_blocks(size: int, limit: int) -> list[int]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ....core.arrays import triple
+from ....core.program import Array
 from ....graph.editor import Editor
-from ....operators.schema import Array
-from ..launch import Arguments, buffer, triple
+from ..launch import Arguments, buffer
 
 Activation = Mapping[str, Any]
 

@@ -1,7 +1,9 @@
 """Lets a large 3D result overwrite its own input.
 
-The kernel goes through the depth in waves, and finishes each before the next begins. A result that
-starts far enough before an input then only ever covers planes that no later wave reads.
+Threads take a kernel's blocks in any order, so normally its output must lie apart from its inputs.
+Here the blocks are grouped into waves, each a slab of depth, and a wave ends before the next one
+begins. Input planes before a wave's reach are then never read again, and the output may cover
+them. The lead is how far before the input the output must start for that to hold in every wave.
 """
 
 from __future__ import annotations
@@ -10,11 +12,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .layer import Layer, ceil_div
+from ....core.arrays import ceil_div
+from .layer import Layer
 from .parts import Part
 
-_WORTH_BYTES = 1 << 24
-_MOST_WAVES = 8
+_WORTH_BYTES = 1 << 24  # Of the result.
+_MOST_WAVES = 8  # Threads wait for each other after each.
 _LEAST_BLOCKS = 128  # In a wave, to keep many cores busy.
 
 
@@ -26,13 +29,13 @@ class Waves:
 
     @classmethod
     def of(cls, layer: Layer, counts: list[int], planes: int) -> Waves | None:
-        """For `counts` blocks along each axis, each of which writes `planes` in depth."""
-        across = counts[1] * counts[2]
-        deep = max(ceil_div(counts[0], _MOST_WAVES), ceil_div(_LEAST_BLOCKS, across))
+        """For `counts` blocks along each axis, each `planes` deep. None if waves don't pay."""
+        per_slab = counts[1] * counts[2]
+        slabs = max(ceil_div(counts[0], _MOST_WAVES), ceil_div(_LEAST_BLOCKS, per_slab))
         small = 4 * math.prod(layer.size) * layer.outputs < _WORTH_BYTES
-        if layer.images > 1 or small or deep >= counts[0]:
+        if layer.images > 1 or small or slabs >= counts[0]:
             return None
-        return cls(layer, deep * across, deep * planes)
+        return cls(layer, slabs * per_slab, slabs * planes)
 
     def leads(self, parts: Sequence[Part], residual: Part | None) -> dict[str, int]:
         """How many bytes before each of these inputs the output must start."""
@@ -42,16 +45,18 @@ class Waves:
         return {name: lead for lead, name in sorted(found)}  # Of several readings, the longest.
 
     def _lead(self, part: Part, first_read: Callable[[int], int]) -> int:
+        """The most by which a wave's last written byte lies past its first read one."""
         layer, depth = self.layer, self.layer.size[0]
-        written = 4 * math.prod(layer.size[1:]) * layer.outputs
-        stored = 4 * math.prod(part.shape[2:])
+        output_plane = 4 * math.prod(layer.size[1:]) * layer.outputs
+        input_plane = 4 * math.prod(part.shape[2:])
         return max(
-            min(z + self.planes, depth) * written
-            - max(first_read(z), 0) // part.factors[0] * stored
+            min(z + self.planes, depth) * output_plane
+            - max(first_read(z), 0) // part.factors[0] * input_plane
             for z in range(0, depth, self.planes)
         )
 
     def _first_read(self, z: int) -> int:
+        """The first input plane that the output plane `z` reads."""
         layer = self.layer
         if layer.transposed:
             reach = (layer.kernel[0] - 1) * layer.dilations[0]

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ....operators.schema import Array
-from .layer import Layer, Machine, Store, ceil_div, count_blocks, even_blocks
+from ....core.arrays import ceil_div
+from ....core.program import Array
+from . import costs
+from .costs import WinogradCosts as Costs
+from .layer import Layer, Machine, Store, count_blocks, even_blocks
 from .winograd_matrices import Algorithm, algorithms
 
 # The most that rounding errors may grow: enough for F(4) along three axes. With 21, which allows
 # F(6) along two, the reference U-Net came too near to its limit of 1e-4.
 _ERROR_GROWTH = 14
-_CACHE_BYTES = 600_000
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,10 @@ def _reading(algorithm: Algorithm, factor: int, pad: int) -> _Reading:
 
 
 def _turn_cycles(algorithm: Algorithm, inputs: int, outputs: int) -> float:
-    """One turn of a transform is bound by its stores if it is unrolled, else by arithmetic."""
-    return 2.0 * outputs + 0.5 * inputs if algorithm.unrolled else 0.6 * inputs * max(outputs, 8)
+    """For one turn: the transform along one axis, of one line of vectors."""
+    if algorithm.unrolled:
+        return Costs.STORE_CYCLES * outputs + Costs.LOAD_CYCLES * inputs
+    return Costs.MATRIX_CYCLES * inputs * max(outputs, Costs.MATRIX_ROWS)
 
 
 class Winograd:
@@ -67,7 +71,8 @@ class Winograd:
         )
         self.error_growth = math.prod(axis.error_growth for axis in axes)
         self.packed_bytes = 4 * self._rows * self._vectors * machine.lanes
-        self.least_cycles = layer.images * math.prod(self.extent) * self._rows * self._vectors / 2
+        self._tile_cycles = self._rows * self._vectors / costs.PRODUCTS_A_CYCLE
+        self.least_cycles = layer.images * math.prod(self.extent) * self._tile_cycles
 
     def _blocks(self) -> Iterator[tuple[int, ...]]:
         sizes = [even_blocks(n, limit) for n, limit in zip(self.extent, (8, 16, 32), strict=True)]
@@ -92,45 +97,48 @@ class Winograd:
         return f"Winograd, tile {tile}, block {block}"
 
     def _cycles(self, block: tuple[int, ...]) -> float:
-        layer, lanes, (z, y, x) = self._layer, self._machine.lanes, self._axes
-        tiles, blocks = math.prod(block), count_blocks(self.extent, block)
-        filled = math.prod(self.extent) / (tiles * blocks)
+        """The layer's estimated time with this block: transforms in, products, transforms out."""
+        layer, machine, (z, y, x) = self._layer, self._machine, self._axes
+        tiles, slices = math.prod(block), len(layer.slices())
+        blocks = layer.images * count_blocks(self.extent, block)
+        filled = layer.images * math.prod(self.extent) / (tiles * blocks)  # Edge blocks are short.
 
-        forward = 0.0
-        turns = [_turn_cycles(axis, *axis.input.shape[::-1]) for axis in self._axes]
-        for channels, (along_z, along_y, along_x) in zip(
-            layer.channels, self._readings, strict=True
-        ):
-            row = along_x.extent(block[2]) * channels / lanes
-            planes = block[0] * sum(along_z.live)
-            forward += (
-                block[0]
-                * along_y.extent(block[1])
-                * (along_z.extent(1) * (100 + 3 * row) + (turns[0] * row if z.points > 1 else 0))
-            )
-            along = sum(along_y.live) * (30 + block[2] * self._machine.vectors(channels) * turns[2])
-            forward += planes * block[1] * (30 + row * turns[1] + along)
+        products = self._tile_cycles * (tiles * filled + Costs.WASTED_TILES)
+        products += z.points * y.points * x.points * self._vectors * (tiles + Costs.PRODUCT_CYCLES)
+        fetching, norm = costs.fetching(self.packed_bytes, Costs.WEIGHT_RATES), Costs.OVERLAP_NORM
+        products = (products**norm + fetching**norm) ** (1 / norm)
 
-        turns = [_turn_cycles(axis, axis.points, axis.tile) for axis in self._axes]
-        floats = x.tile * layer.outputs * layer.sums / lanes
-        back = z.points * (y.points * self._vectors * turns[2] + floats * turns[1])
-        back += y.tile * floats * ((turns[0] if z.points > 1 else 0) + 3 * z.tile)
-        back += z.tile * y.tile * len(layer.slices()) * 100 / block[2]
+        inputs = sum(map(machine.vectors, layer.channels))
+        sums = self._vectors if z.points > 1 else self._vectors / slices
+        held = y.points * x.points * inputs + z.points * y.tile * x.tile * (inputs + sums)
+        doublings = math.log2(max(4 * machine.lanes * tiles * held / Costs.CACHE_BYTES, 1))
+        transforms = (self._input_cycles(block) + self._output_cycles(block) * tiles) * filled
+        total = blocks * (products + transforms * (1 + Costs.SPILL * doublings))
+        total *= 1 + Costs.IDLE_TASKS / (blocks * slices)
+        return total + self.packed_bytes / Costs.SET_UP_RATE
 
-        frequencies = z.points * y.points * x.points
-        products = self._rows * self._vectors / 2 * (tiles * filled + 1)
-        products += frequencies * self._vectors * (tiles + 20)
-        bytes_a_cycle = 30 if self.packed_bytes < 4e5 else 14 if self.packed_bytes < 1e7 else 4
-        products = (products**3 + (self.packed_bytes / bytes_a_cycle) ** 3) ** (1 / 3)
+    def _input_cycles(self, block: tuple[int, ...]) -> float:
+        """To read a block's input and transform it along z, y and x."""
+        turn_z, turn_y, turn_x = (_turn_cycles(a, *a.input.shape[::-1]) for a in self._axes)
+        turn_z *= self._axes[0].points > 1
+        total = 0.0
+        for channels, (z, y, x) in zip(self._layer.channels, self._readings, strict=True):
+            row = x.extent(block[2]) * channels / self._machine.lanes
+            reading = z.extent(1) * (Costs.ROW_CYCLES + Costs.READ_CYCLES * row)
+            total += block[0] * y.extent(block[1]) * (reading + turn_z * row)
+            along_x = Costs.LINE_CYCLES + block[2] * self._machine.vectors(channels) * turn_x
+            plane = block[1] * (Costs.LINE_CYCLES + row * turn_y + sum(y.live) * along_x)
+            total += block[0] * sum(z.live) * plane
+        return total
 
-        chunks = sum(map(self._machine.vectors, layer.channels))
-        waiting = self._vectors if z.points > 1 else self._vectors / len(layer.slices())
-        held = y.points * x.points * chunks + z.points * y.tile * x.tile * (chunks + waiting)
-        spill = 1 + 0.3 * math.log2(max(4 * lanes * tiles * held / _CACHE_BYTES, 1))
-        total = layer.images * blocks * (products + (forward + back * tiles) * filled * spill)
-        total *= 1 + 0.15 / (layer.images * blocks * len(layer.slices()))
-        # Transformed weights also cost memory, and time when the plan is bound.
-        return total + self.packed_bytes / 1.5
+    def _output_cycles(self, block: tuple[int, ...]) -> float:
+        """To transform one tile's sums along x, y and z, and write them."""
+        layer, (z, y, x) = self._layer, self._axes
+        turn_z, turn_y, turn_x = (_turn_cycles(a, a.points, a.tile) for a in self._axes)
+        row = x.tile * layer.outputs * layer.sums / self._machine.lanes
+        total = z.points * (y.points * self._vectors * turn_x + row * turn_y)
+        total += y.tile * row * (turn_z * (z.points > 1) + costs.WRITE_CYCLES * z.tile)
+        return total + z.tile * y.tile * len(layer.slices()) * Costs.ROW_CYCLES / block[2]
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
         """`weight` is (*kernel, inputs, columns). "sources" has only what to add to each."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....operators.schema import Array
+from ....core.program import Array
 
 MAX_POINTS = 32
 

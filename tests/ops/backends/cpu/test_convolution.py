@@ -135,6 +135,7 @@ def test_results_do_not_depend_on_the_thread_count():
     x = g.conv(g.Relu(g.instance_norm(x, 200)), 200, 140, (3, 3, 3), strides=[2, 1, 1])
     model = g.model(g.instance_norm(x, 140))
     one, *others = (Session(model, threads=threads).run(g.feeds) for threads in (1, 2, 5, 32))
+    assert g.check(model.graph.output[0].name)["Conv"] == 2
     for results in others:
         assert_same(results, one, tolerance=0)
 

@@ -22,15 +22,6 @@ def nvrtc():
     return nvrtc
 
 
-def test_the_table_lists_every_kernel():
-    declared = {
-        (name, path.name)
-        for path in sources.FOLDER.glob("*.cu")
-        for name in re.findall(r"KERNEL (\w+)\(", path.read_text())
-    }
-    assert declared == {(name, file) for name, (file, _) in sources.VARIANTS.items()}
-
-
 @pytest.mark.parametrize("file", FILES)
 def test_compiles_without_spills(nvrtc, file):
     names = sources.expressions(file)

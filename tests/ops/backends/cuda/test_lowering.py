@@ -7,6 +7,7 @@ import pytest
 
 from tests.ops.backends.cuda.networks import conv, noise, one_node
 from tests.ops.cases import cases
+from tests.ops.graphs import TARGETS
 from voxwarp.models.graph import GraphBuilder
 from voxwarp.ops import Session
 from voxwarp.ops.backends.cuda.operators import KERNELS
@@ -31,7 +32,7 @@ def halved(build, **options):
     g = GraphBuilder("net")
     g.output(build(g, conv(g, g.input("x", (1, 4, 6, 6)), 4, 2, 2)), "y")
     original = g.model()
-    editor = Editor(ir.from_proto(original), "cuda")
+    editor = Editor(ir.from_proto(original), TARGETS["cuda"])
     for node in editor.nodes():
         editor.infer(node)
     to_float16(editor, **options)

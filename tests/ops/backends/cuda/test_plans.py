@@ -20,8 +20,12 @@ PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "fp16"])
 
 @pytest.fixture
 def tolerance(request):
-    """Of the largest value. A real GPU multiplies float32 as TF32, with float16's ten bits."""
-    return {"fp32": 1e-2 if request.config.getoption("--gpu") else 1e-4, "fp16": 2e-2}
+    """Of the largest value. Four roundings to float16 make 2**-9.
+
+    On a real GPU cuDNN's algorithms lose more, and TF32 has float16's ten bits.
+    """
+    real = request.config.getoption("--gpu")
+    return {"fp32": 1e-2, "fp16": 1e-2} if real else {"fp32": 1e-5, "fp16": 2**-9}
 
 
 def assert_close(ours, model, inputs, tolerance):
@@ -90,7 +94,7 @@ def test_random_graphs(gpu, seed, tolerance):
     model = g.model(*g.results)
     with warnings.catch_warnings(action="error"):  # a plan that fails would only warn
         ours = Session(model, "cuda", precision=precision).run(g.feeds)
-    assert_close(ours, model, g.feeds, 5 * tolerance[precision])
+    assert_close(ours, model, g.feeds, tolerance[precision])
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])

@@ -1,9 +1,12 @@
 """The kernels that keep a whole job on the device."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from torch.nn import functional as F
 
-from voxwarp.ops.backends.cuda import frames, volume
+from voxwarp.ops.arrays import volume
+from voxwarp.ops.backends.cuda import frames
 
 from .tools import for_each, guarded, wide
 
@@ -31,7 +34,7 @@ def frames_convert_both_ways(gpu, size):
 def mirrored_windows_blend(gpu, projected):
     rng = np.random.default_rng(0)
     sums, totals = np.zeros((3, 7, 5, 9)), np.zeros((7, 5, 9))
-    mean = volume.WeightedMean(gpu, 3, totals.shape)
+    mean = volume.WeightedMean(3, totals.shape, gpu.zeros((1,)))
     weights, picks = rng.uniform(0.1, 1, (4, 5, 6)).astype(np.float32), np.array([2, 0, 3])
     for z, x, step in [(0, 0, 1), (3, 0, -1), (0, 3, -1), (3, 3, 1)]:
         values = rng.normal(size=(4, 4, 6, 6)).astype(np.float32)
@@ -50,7 +53,8 @@ def linear_taps(inputs, outputs):
     position = np.clip((np.arange(outputs) + 0.5) * inputs / outputs - 0.5, 0, inputs - 1)
     low = position.astype(int)
     weight = np.stack([1 - (position - low), position - low], 1)
-    return np.stack([low, np.minimum(low + 1, inputs - 1)], 1), weight.astype(np.float32)
+    index = np.stack([low, np.minimum(low + 1, inputs - 1)], 1)
+    return SimpleNamespace(index=index, weight=weight.astype(np.float32))
 
 
 @for_each(threshold=[None, 0.3], dtype=["uint8", "uint16"])

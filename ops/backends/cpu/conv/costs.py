@@ -1,0 +1,39 @@
+"""The constants of the cost models in direct.py and winograd.py, fitted by hand on AVX-512.
+
+A model estimates the cycles that one core takes for a layer: its multiply-adds, plus reading and
+writing each block, plus fetching the weights. Estimates are only compared with each other. Nothing
+is timed at run time, so the choice, and with it the rounding, is the same in every run.
+"""
+
+PRODUCTS_A_CYCLE = 2  # Multiply-adds of whole vectors.
+READ_CYCLES, WRITE_CYCLES = 2, 3  # For each vector that goes through a Source or an Output.
+
+
+class DirectCosts:
+    ROW_CYCLES, BLOCK_CYCLES = 60, 500  # To start on one.
+    NEAR_BYTES, NEAR_FACTOR = 26_000, 0.7  # A block within the first cache moves faster.
+    CACHE_BYTES, SPILL = 200_000, 0.25  # Beyond the second it slows, by this for each multiple.
+    IN_PLACE_FACTOR = 0.5  # On reading, where the input is not copied first.
+    WEIGHT_RATES = ((3e5, 30), (8e6, 10), (float("inf"), 4))
+    LEAST_VECTORS = 1.25  # A register tile of one vector is held up by its loads.
+    WASTED_POSITIONS = 2  # In the short register tile that ends a block.
+    IDLE_TASKS = 0.3  # Lost where threads finish unevenly.
+    FOLD_GAIN = 0.9  # Neighbouring pixels are joined if that costs less than this share.
+
+
+class WinogradCosts:
+    ROW_CYCLES, LINE_CYCLES = 100, 30  # To start on a row of a tensor, and on a line of turns.
+    READ_CYCLES = 3
+    STORE_CYCLES, LOAD_CYCLES = 2.0, 0.5  # For each vector of an unrolled transform.
+    MATRIX_CYCLES, MATRIX_ROWS = 0.6, 8  # For each entry of any other, and its least height.
+    WASTED_TILES, PRODUCT_CYCLES = 1, 20  # For each block's products, and to start on one.
+    WEIGHT_RATES = ((4e5, 30), (1e7, 14), (float("inf"), 4))
+    OVERLAP_NORM = 3  # Products and fetching overlap partly: their times add as in this norm.
+    CACHE_BYTES, SPILL = 600_000, 0.3  # Beyond that a block slows, by this for each doubling.
+    IDLE_TASKS = 0.15
+    SET_UP_RATE = 1.5  # Bytes a cycle: transformed weights cost memory, and time to make.
+
+
+def fetching(nbytes: float, rates: tuple[tuple[float, int], ...]) -> float:
+    """Cycles to read weights once. `rates` has sizes, and the bytes a cycle below each."""
+    return nbytes / next(rate for size, rate in rates if nbytes < size)

@@ -1,0 +1,63 @@
+"""Arrays outside a session: those on the host, and the kernels that a device has for its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..._common.errors import InputError
+from .program import Array
+
+Box = tuple[slice, ...]
+Table = tuple[Array, Array]
+"""Source indices and weights along one axis, each of shape (outputs, taps)."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def triple(sizes: Sequence[int], fill: int = 1) -> list[int]:
+    """Spatial sizes as (z, y, x): kernels see a 2D tensor as 3D with a depth of one."""
+    return [fill] * (3 - len(sizes)) + list(sizes)
+
+
+def host_array(value: Any) -> Array:
+    """Without a copy where that is possible."""
+    try:
+        return np.asarray(value.detach() if hasattr(value, "detach") else value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a {type(value).__name__} is no array in host memory: {error}") from None
+
+
+class ArrayKernels(Protocol):
+    """`ops.arrays` and `ops.functional` say what each does, and check the arguments first."""
+
+    def upload(self, array: Array) -> Any: ...
+
+    def download(self, array: Any) -> Array: ...
+
+    def zeros(self, shape: Sequence[int]) -> Any: ...
+
+    def has_room(self, nbytes: int) -> bool: ...
+
+    def to_planes(self, pixels: Array) -> Any: ...
+
+    def to_pixels(self, planes: Any) -> Array | None: ...
+
+    def add_window(
+        self, sums: Any, totals: Any, box: Box, values: Any, weights: Any, picks: Array
+    ) -> None: ...
+
+    def finish_mean(self, sums: Any, totals: Any, projection: Array | None) -> Any: ...
+
+    def decide(
+        self, scores: Any, tables: list[Table], labels: Array, out: Array, threshold: float | None
+    ) -> bool: ...
+
+    def run_operator(
+        self, function: str, op: str, attributes: Mapping[str, Any], given: list[Any], out: Any
+    ) -> Any:
+        """On a user's arrays. `function` is what error messages call it."""
