@@ -13,7 +13,7 @@ from voxwarp import ops, runners
 from voxwarp.configs import load_config
 from voxwarp.models.store import fetch
 from voxwarp.runners import animate, segment
-from voxwarp.runners.animate.options import Options
+from voxwarp.runners.animate.options import Controls, Options
 from voxwarp.runners.cli.app import application
 
 
@@ -37,6 +37,7 @@ def python_names():
             if not key.startswith("_"):
                 yield f"{name}.{key}{signature(member) if inspect.isfunction(member) else ''}"
     yield f"Animator options: {' '.join(field.name for field in dataclasses.fields(Options))}"
+    yield f"Animator controls: {' '.join(field.name for field in dataclasses.fields(Controls))}"
 
 
 def flags(command, name):

@@ -7,9 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy.interpolate import PchipInterpolator
 
-from voxwarp.runners.animate.engines.mesh.engine import MeshEngine
-from voxwarp.runners.animate.engines.protocol import EngineSettings, View
-from voxwarp.runners.animate.options import Controls, Options
+from voxwarp.runners import Animator
 from voxwarp.runners.animate.tracking import FaceFinder
 
 STEP, SECONDS, SIDE = 0.06, 4.5, 256
@@ -18,8 +16,8 @@ SCRIPT = {
     "pitch": {0.3: 0, 1.0: -3, 1.6: -3, 2.1: 3, 2.5: 0},
     "roll": {1.6: 0, 2.5: 5, 3.5: 5, 4.2: 0},
     "lips": {2.5: 0, 2.7: 0.18, 2.9: 0.05, 3.1: 0.22, 3.4: 0},
-    "lids": {1.6: 0, 1.75: -1, 1.82: -1, 2.0: 0, 3.75: 0, 3.9: -1, 3.97: -1, 4.15: 0},
-    "gaze": {0.15: 0, 0.3: 0.05, 1.0: 0.05, 1.15: -0.2, 1.75: -0.2, 1.85: 0},
+    "eyes": {1.6: 1, 1.75: 0, 1.82: 0, 2.0: 1, 3.75: 1, 3.9: 0, 3.97: 0, 4.15: 1},
+    "gaze_x": {0.15: 0, 0.3: 0.2, 1.0: 0.2, 1.15: -0.8, 1.75: -0.8, 1.85: 0},
 }
 
 
@@ -34,18 +32,15 @@ def main(path):
     centre, reach = face.center + np.array([0.1, 0]) * face.size, 1.1 * face.size
     box = (*(centre - reach).tolist(), *(centre + reach).tolist())
     source = np.array(painting.resize((512, 512), Image.LANCZOS, box))
-    view = View(source, finder.find(source)[0], np.eye(2, 3))
-    portrait = MeshEngine(EngineSettings(), finder).prepare(view, Options())
+    puppet = Animator("mesh").puppet(source, crop=False)
 
     frames = []
     for time in np.arange(0, SECONDS, STEP):
-        target = portrait.edit(
-            Controls(**{n: at(n, time) for n in ("yaw", "pitch", "roll", "lips")})
+        controls = {name: at(name, time) for name in SCRIPT}
+        controls["eyes"] *= np.mean(face.eye_openness)
+        small = np.array(
+            Image.fromarray(puppet.draw(**controls)).resize((SIDE, SIDE), Image.BILINEAR)
         )
-        target |= {"lids": np.full(2, at("lids", time)), "gaze": np.array([at("gaze", time), 0])}
-        canvas = source.copy()
-        portrait.draw(target, canvas)
-        small = np.array(Image.fromarray(canvas).resize((SIDE, SIDE), Image.BILINEAR))
         if frames:  # a pixel that hardly changes keeps its colour
             slight = np.abs(small.astype(int) - frames[-1]).max(axis=2, keepdims=True) < 5
             small = np.where(slight, frames[-1], small)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .animator import Animator
+    from .puppet import Puppet
     from .result import Animation
     from .stream import Stream
 
-__all__ = ["Animation", "Animator", "Stream"]
+__all__ = ["Animation", "Animator", "Puppet", "Stream"]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ The command builds its flags from these fields, so this file imports no large li
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal, get_args
@@ -33,7 +34,8 @@ class _Choices:
     def __post_init__(self) -> None:
         for option in fields(self):
             value, limits = getattr(self, option.name), option.metadata["limits"]
-            if not limits or value is None or (option.name, value) == ("reference", "auto"):
+            unset = value is None and option.default is None
+            if not limits or unset or (option.name, value) == ("reference", "auto"):
                 continue
             low, high = limits
             if not (isinstance(value, Real) and low <= float(value) <= high):
@@ -131,13 +133,41 @@ class Options(_Choices):
 
 @dataclass(frozen=True, kw_only=True)
 class Controls(_Choices):
-    """A face set by hand. Angles add to the source's own; an opening is a gap over its width."""
+    """A face set by hand. A driver's motion comes on top, and so does a source video's own.
 
-    pitch: float = _option(0.0, "Without a driver: look down.", "DEGREES", (-90, 90))
-    yaw: float = _option(0.0, "Without a driver: turn to the picture's left.", "DEGREES", (-90, 90))
-    roll: float = _option(0.0, "Without a driver: tilt clockwise.", "DEGREES", (-90, 90))
-    eyes: float | None = _option(None, "Without a driver: 0 is shut, 0.35 open.", "RATIO", (0, 1))
-    lips: float | None = _option(None, "Without a driver: 0 is shut, 0.5 wide.", "RATIO", (0, 1))
+    `eyes` and `lips` replace the source's opening, a gap over its width. The rest add to it.
+    """
+
+    pitch: float = _option(0.0, "Look down.", "DEGREES", (-90, 90))
+    yaw: float = _option(0.0, "Turn to the picture's left.", "DEGREES", (-90, 90))
+    roll: float = _option(0.0, "Tilt clockwise.", "DEGREES", (-90, 90))
+    eyes: float | None = _option(None, "Open the eyes: 0 is shut, 0.35 open.", "RATIO", (0, 1))
+    lips: float | None = _option(None, "Open the lips: 0 is shut, 0.5 wide.", "RATIO", (0, 1))
+    smile: float = _option(0.0, "1 is a broad smile, -1 a sad mouth.", "X", (-1, 1))
+    brows: float = _option(0.0, "1 raises the brows, -1 frowns.", "X", (-1, 1))
+    wink: float = _option(0.0, "1 shuts the eye on the picture's left, -1 the other.", "X", (-1, 1))
+    pout: float = _option(0.0, "1 purses the lips, -1 presses them wide.", "X", (-1, 1))
+    gaze_x: float = _option(0.0, "1 looks to the picture's right, -1 to its left.", "X", (-1, 1))
+    gaze_y: float = _option(0.0, "1 looks up, -1 down.", "X", (-1, 1))
+
+    @property
+    def sets_openness(self) -> bool:
+        return self.eyes is not None or self.lips is not None
+
+
+def parse_choices(given: Mapping[str, Any]) -> tuple[Options, Controls]:
+    """The options and the controls among a caller's keyword arguments."""
+    plain = plain_values(given)
+    known = [*Options.__dataclass_fields__, *Controls.__dataclass_fields__]
+    if unknown := [name for name in plain if name not in known]:
+        raise UsageError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+    by_hand = {name: plain.pop(name) for name in Controls.__dataclass_fields__ if name in plain}
+    return Options(**plain), Controls(**by_hand)
+
+
+def plain_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Boxes and numbers often come as NumPy values."""
+    return {k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

@@ -10,19 +10,17 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
 from ..._common.errors import UsageError
-from ..._common.progress import Progress
 from ..animate.engines.registry import ENGINES
 from ..animate.options import Controls, Options
 from . import console
 
 if TYPE_CHECKING:
-    from ..animate import Animation, Animator
+    from ..animate import Animation
 
 _log = logging.getLogger("voxwarp")
 
@@ -121,11 +119,8 @@ def animate(
         for name, value in chosen.items()
         if value is not None
     }
-    pose = [control.name for control in dataclasses.fields(Controls) if control.name in options]
-    if driving is not None and pose:
-        raise UsageError(f"--{pose[0]} edits a still by hand; leave out DRIVING")
-    if driving is None and (save_motion or not pose):
-        raise UsageError("give DRIVING, or a pose with --pitch, --yaw, --roll, --eyes or --lips")
+    if driving is None and not any(name in options for name in vars(Controls())):
+        raise UsageError("give DRIVING, or a pose with controls such as --yaw 10 or --smile 1")
     if output == "-" and (json or sys.stdout.isatty()):
         raise UsageError("-o - writes video to standard output: pipe it, and leave out --json")
 
@@ -133,32 +128,12 @@ def animate(
         animator = Animator(
             engine, device=device, precision=precision, weights=weights, animal=animal
         )
-        if driving is None:
-            summary = _edit(animator, source, output, progress, options)
-        else:
-            with _interrupt_ends_recording(driving) as cancel:
-                options |= {"save_motion": save_motion, "progress": progress, "cancel": cancel}
-                result = animator.animate(source, driving, output, **options)
-            _report(result)
-            summary = dataclasses.asdict(result)
+        with _interrupt_ends_recording(driving) as cancel:
+            options |= {"save_motion": save_motion, "progress": progress, "cancel": cancel}
+            result = animator.animate(source, driving, output, **options)
+    _report(result)
     if json:
-        console.print_json(summary)
-
-
-def _edit(
-    animator: Animator,
-    source: str,
-    output: str | None,
-    progress: Progress | None,
-    settings: dict[str, Any],
-) -> dict[str, Any]:
-    from ..animate.media.output import unused_name
-
-    output = output or str(unused_name(f"{Path(source).stem}--edited", ".png"))
-    height, width = animator.edit(source, output, progress=progress, **settings).shape[:2]
-    _log.info("Wrote %s: %dx%d", output, width, height)
-    summary = {"output": output, "engine": animator.engine, "device": animator.device}
-    return summary | {"frames": 1, "width": width, "height": height}
+        console.print_json(dataclasses.asdict(result))
 
 
 def _report(result: Animation) -> None:
@@ -171,11 +146,14 @@ def _report(result: Animation) -> None:
 
 
 @contextlib.contextmanager
-def _interrupt_ends_recording(driving: str) -> Iterator[threading.Event | None]:
+def _interrupt_ends_recording(driving: str | None) -> Iterator[threading.Event | None]:
     """A camera never ends by itself, so the first Ctrl-C finishes the file. The second aborts."""
     from ..animate.media.inputs import is_live
 
-    if not is_live(driving) or threading.current_thread() is not threading.main_thread():
+    if (
+        not (driving and is_live(driving))
+        or threading.current_thread() is not threading.main_thread()
+    ):
         yield None
         return
     stop = threading.Event()

@@ -70,3 +70,20 @@ class References:
             chosen = self._chosen.get((index, face.shot)) or self._chosen.get((index, None))
             self._current[index] = face.shot, chosen or face.motion
         return replace(face, reference=self._current[index][1])
+
+
+class NoDriver:
+    """Leaves the source to the hand controls."""
+
+    def __init__(self) -> None:
+        self.timeline = Timeline()
+        self.timeline.name, self.timeline.still = "", True
+
+    def survey(self, span: TimeSpan, monitor: Monitor) -> None:
+        pass
+
+    def references(self) -> ChosenReferences:
+        return {}
+
+    def driving_frames(self, span: TimeSpan) -> Generator[DrivingFrame]:
+        yield DrivingFrame(Fraction(0), self.timeline.tick, [])

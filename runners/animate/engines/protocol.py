@@ -80,8 +80,8 @@ class Portrait(Protocol):
         """
         ...
 
-    def edit(self, controls: Controls) -> Target:
-        """The source as it is set by hand."""
+    def edit(self, controls: Controls, driven: Target | None = None) -> Target:
+        """The source as it is set by hand, with what `aim` gave on top."""
         ...
 
     def shortfalls(self, controls: Controls) -> list[str]:

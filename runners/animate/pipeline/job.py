@@ -11,11 +11,11 @@ from pathlib import Path
 
 from ...._common.errors import Cancelled, InputError, UsageError
 from ...._common.progress import Monitor
-from ..driving.driver import ChosenReferences, Driver, DrivingFrame, References
-from ..media.frame import Footage, TimedFrame, Timeline, TimeSpan
+from ..driving.driver import ChosenReferences, Driver, DrivingFrame, NoDriver, References
+from ..media.frame import TimedFrame, Timeline, TimeSpan
 from ..media.live import Live
 from ..media.video import Track
-from ..options import Options
+from ..options import Controls, Options
 from ..render.renderer import FramePair, Renderer
 from ..render.scenes import Scene, SceneBuilder
 from ..render.smoothing import lag_for
@@ -30,16 +30,20 @@ LIVE_SMOOTHING = 3e-6
 
 
 class AnimationJob:
+    """Checks its inputs when it is made. Call `prepare`, then take its `frames`."""
+
     def __init__(
         self,
-        source: Footage,
         scene_builder: SceneBuilder,
         driver: Driver,
         options: Options,
+        controls: Controls,
         watch: Stopwatch,
     ) -> None:
-        self.source, self.driving, self.watch = source, driver.timeline, watch
-        self._scene_builder, self._driver, self._options = scene_builder, driver, options
+        self.source, self.driving, self.watch = scene_builder.source, driver.timeline, watch
+        self._scene_builder, self._driver = scene_builder, driver
+        self._options, self._controls = options, controls
+        self._driven = not isinstance(driver, NoDriver)
         self._span = TimeSpan.of(options.start, options.duration)
         self._still_scene: Scene | None = None
         self._chosen: ChosenReferences = {}
@@ -65,7 +69,7 @@ class AnimationJob:
     def prepare(self, monitor: Monitor, load: Callable[[], None]) -> None:
         """Look for the faces before `load` fetches any large model."""
         if self.source.still:
-            self._still_scene = self._scene_builder.build(next(self.source.frames(TimeSpan())))
+            self._still_scene = self._scene_builder.still_scene
         self._driver.survey(self._span, monitor)
         load()
         self._chosen = self._driver.references()
@@ -144,10 +148,14 @@ class AnimationJob:
             videos = not (self.source.still or self.driving.still)
             smoothing = LIVE_SMOOTHING if self.driving.live else TWO_VIDEOS_SMOOTHING * videos
         renderer = Renderer(
-            self._options, smoothing, 0 if self.driving.live else lag_for(smoothing)
+            self._options, self._controls, smoothing, 0 if self.driving.live else lag_for(smoothing)
         )
+        checked = False
         with contextlib.closing(self._pairs()) as pairs:
             for pair in pairs:
+                if not checked and any(pair.scene.portraits):
+                    checked = True
+                    pair.scene.warn_of_shortfalls(self._controls)
                 self.faces = len(pair.scene.portraits)
                 with self.watch.stage("render"):
                     ready = list(renderer.push(pair))
@@ -162,9 +170,10 @@ class AnimationJob:
         with contextlib.closing(driving_frames):
             if self._still_scene:
                 for driving_frame in driving_frames:
-                    self.driver_absent.note(
-                        driving_frame.faces, driving_frame.time, driving_frame.duration
-                    )
+                    if self._driven:
+                        self.driver_absent.note(
+                            driving_frame.faces, driving_frame.time, driving_frame.duration
+                        )
                     yield FramePair(
                         driving_frame.time, driving_frame.duration, driving_frame, self._still_scene
                     )
@@ -191,7 +200,8 @@ class AnimationJob:
                     log.info("%s is the shorter clip, and sets the length", self.driving.name)
                 break
             began, driven = True, driven or any(driving_frame.faces)
-            self.driver_absent.note(driving_frame.faces, time, duration)
+            if self._driven:
+                self.driver_absent.note(driving_frame.faces, time, duration)
             self.source_absent.note(scene.portraits, time, duration)
             yield FramePair(time, duration, driving_frame, scene)
             driving_frame = replace(
@@ -202,7 +212,7 @@ class AnimationJob:
             if began and not self.driving.still and next(driving_frames, None):
                 log.info("%s is the shorter clip, and sets the length", self.source.name)
         self._scene_builder.check_found()
-        if began and not driven:
+        if began and self._driven and not driven:
             raise InputError(f"{self.driving.name}: no face found while {self.source.name} lasts")
 
     def _driving_frames(self) -> Generator[DrivingFrame]:

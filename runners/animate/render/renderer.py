@@ -14,7 +14,7 @@ from ..engines.protocol import Target
 from ..geometry import CROP, cut
 from ..images import Image, flatten
 from ..media.frame import TimedFrame
-from ..options import Options
+from ..options import Controls, Options
 from .scenes import Scene
 from .smoothing import Smoother
 
@@ -66,8 +66,9 @@ class Painter:
 class Renderer:
     """A frame comes out `lag` frames after it went in. Source face i follows driving face i."""
 
-    def __init__(self, options: Options, smoothing: float, lag: int) -> None:
+    def __init__(self, options: Options, controls: Controls, smoothing: float, lag: int) -> None:
         self._painter = Painter(options)
+        self._controls = controls if controls.changed() else None
         self._lag = lag
         self._smoothers: dict[int, Smoother] = defaultdict(lambda: Smoother(smoothing))
         self._held: dict[int, DrivingFace] = {}
@@ -91,6 +92,8 @@ class Renderer:
         while len(self._waiting) > keep:
             pair = self._waiting.popleft()
             targets = [self._smoothers[index].pop() for index in range(len(pair.scene.portraits))]
+            if self._controls:
+                targets = pair.scene.edit(self._controls, targets)
             image = self._painter.paint(pair.scene, targets, pair.driving.crops)
             yield TimedFrame(image, pair.time, pair.duration)
 

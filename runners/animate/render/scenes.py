@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,10 +15,12 @@ from ..engines.protocol import Engine, Portrait, Target, View
 from ..engines.registry import without_face
 from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
 from ..images import Image, flatten
-from ..media.frame import TimedFrame, Timeline
-from ..options import Options
+from ..media.frame import Footage, TimedFrame, TimeSpan
+from ..options import Controls, Options
 from ..tracking import FaceFinder
 from ..tracking.selection import FaceSelector, TrackedFace
+
+log = logging.getLogger("voxwarp")
 
 _SEAM_SHARPNESS = 6
 
@@ -37,6 +40,19 @@ class Scene:
     @cached_property
     def source_crops(self) -> list[Image]:
         return [cut(self.frame.image, matrix) for matrix in self.crops]
+
+    def edit(self, controls: Controls, driven: list[Target | None]) -> list[Target | None]:
+        """Each face as it is set by hand, with its driven target on top."""
+        pairs = zip(self.portraits, driven, strict=True)
+        return [portrait.edit(controls, target) if portrait else None for portrait, target in pairs]
+
+    def warn_of_shortfalls(self, controls: Controls) -> bool:
+        """Whether a face can't follow the controls in full."""
+        present = [portrait for portrait in self.portraits if portrait and controls.changed()]
+        warnings = dict.fromkeys(w for portrait in present for w in portrait.shortfalls(controls))
+        for warning in warnings:
+            log.warning("%s", warning)
+        return bool(warnings)
 
     def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
         """The whole picture, and the crop of each face whose engine drew one."""
@@ -81,9 +97,9 @@ class SceneBuilder:
         engine: Engine,
         finder: FaceFinder | None,
         options: Options,
-        timeline: Timeline,
+        source: Footage,
     ) -> None:
-        self._engine, self._options, self._timeline = engine, options, timeline
+        self._engine, self._options, self.source = engine, options, source
         self._finder = finder
         self._framing = Framing(options.crop_scale, options.crop_x, options.crop_y)
         self._reach = engine.reach if options.crop else 1.0
@@ -91,13 +107,17 @@ class SceneBuilder:
         self._channels = 0
         self._last: dict[int, tuple[Matrix, Portrait]] = {}
 
+    @cached_property
+    def still_scene(self) -> Scene:
+        return self.build(next(self.source.frames(TimeSpan())))
+
     def build(self, frame: TimedFrame) -> Scene:
         image = self._conformed(frame.image)
         self._selector = self._selector or self._new_selector(
             max(image.shape) / max(frame.image.shape)
         )
         tracked_faces = self._selector.track(image) or [None]
-        if self._timeline.still:
+        if self.source.still:
             self._selector.check_found()
         portraits = [
             self._portrait(i, s, image, frame) if s else None for i, s in enumerate(tracked_faces)
@@ -106,7 +126,7 @@ class SceneBuilder:
             replace(frame, image=image),
             portraits,
             [self._last.get(i, (whole(image.shape),))[0] for i in range(len(tracked_faces))],
-            [bool(s and s.restarted and not self._timeline.still) for s in tracked_faces],
+            [bool(s and s.restarted and not self.source.still) for s in tracked_faces],
             self._reach,
         )
 
@@ -123,10 +143,10 @@ class SceneBuilder:
         return FaceSelector(
             self._finder,
             choice,
-            self._timeline.name,
+            self.source.name,
             "--face",
             optional=not self._engine.needs_face and (has_box or not self._options.crop),
-            still=self._timeline.still,
+            still=self.source.still,
             way_out=without_face(),
         )
 
@@ -151,7 +171,7 @@ class SceneBuilder:
             square = tracked.square(self._framing)
             matrix = (square if self._options.crop_rotation else square.upright()).matrix()
         if any(part.stop - part.start < 2 for part in bounds(matrix, image.shape)):
-            raise UsageError(f"{self._timeline.name}: the crop lies outside the picture")
+            raise UsageError(f"{self.source.name}: the crop lies outside the picture")
         view = View(
             image,
             tracked.face,
@@ -160,7 +180,7 @@ class SceneBuilder:
             tracked.restarted,
         )
         previous = self._last[index][1] if index in self._last else None
-        video = not self._timeline.still
+        video = not self.source.still
         portrait = self._engine.prepare(view, self._options, video=video, previous=previous)
         self._last[index] = matrix, portrait
         return portrait

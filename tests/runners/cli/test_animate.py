@@ -65,7 +65,7 @@ def test_a_box_and_the_originals_region_names(run, shared, tmp_path):
         ("@s0.jpg @d14.mp4 --face 900,900,999,999", 1, "lies outside its 600x704 pixels"),
         ("@s0.jpg @talking.pkl", 2, "pass --engine liveportrait"),
         ("@s0.jpg", 2, "give DRIVING, or a pose"),
-        ("@s0.jpg @d14.mp4 --yaw 5", 2, "--yaw edits a still by hand"),
+        ("@s0.jpg --smile 5", 2, "--smile is 5.0; it must be between -1 and 1"),
         ("@s0.jpg @d14.mp4 --engine best", 2, "--engine is 'best'"),
         ("@s0.jpg @d14.mp4 --face left", 2, "--face is 'left'"),
         ("@s0.jpg @d14.mp4 --start soon", 2, "--start is 'soon'"),

@@ -14,13 +14,14 @@ from ....._common.progress import Monitor
 from ...options import Controls, Options
 from ...tracking import FaceFinder
 from ..protocol import EngineSettings, Motion, Portrait, View
+from .controls import EXPRESSIONS
 from .keypoints import LAYOUT, POSE
 from .networks import DRAWING, LANDMARKS, Networks
 from .portrait import AnimalPortrait, NeuralPortrait
 from .template import read_template
 
 _HUMANS_ONLY = (
-    *("relative", "region", "crop_rotation", "eyes", "lips"),
+    *("relative", "region", "crop_rotation", "eyes", "lips", *EXPRESSIONS),
     *("retarget_eyes", "retarget_lips", "normalize_lips", "steady_eyes"),
 )
 

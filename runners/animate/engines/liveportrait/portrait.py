@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from ....._common.errors import InputError
+from ...geometry import rotation_angles
 from ...images import Image
 from ...options import Controls, Options
 from ..protocol import UNSMOOTHED, Motion, Target, View
 from . import keypoints
+from .controls import expression
 from .keypoints import Floats
 from .networks import Networks
 from .paste import Paster
@@ -53,13 +55,20 @@ class NeuralPortrait:
         smoothed = ("R", "exp") if self._video else pose
         return {name if name in smoothed else UNSMOOTHED + name: v for name, v in pose.items()}
 
-    def edit(self, controls: Controls) -> Target:
-        own = self._own
-        turned = keypoints.rotation(own["angles"] + (controls.pitch, controls.yaw, controls.roll))
-        x = keypoints.place(own["kp"], {**own, "R": turned})
-        if (controls.eyes is not None or controls.lips is not None) and self._view.face is None:
+    def edit(self, controls: Controls, driven: Target | None = None) -> Target:
+        if controls.sets_openness and self._view.face is None:
             raise InputError("no face found in the source, so its eyes and lips can't be set")
-        return {"keypoints": self._stitched(x + self._opened(controls.eyes, controls.lips))}
+        own = self._own
+        pose = own if driven is None or "keypoints" in driven else self._pose(driven)
+        angles = own["angles"] if pose is own else rotation_angles(pose["R"].T)
+        turned = keypoints.rotation(
+            angles + np.array([controls.pitch, controls.yaw, controls.roll])
+        )
+        change = pose["scale"] * (own["kp"] @ (turned - pose["R"]) + expression(controls))
+        x = self._stitched(self.rest + change + self._opened(controls.eyes, controls.lips))
+        if driven is not None:
+            x = x + self.keypoints(driven) - self._stitched(self.rest)
+        return {"keypoints": x}
 
     def shortfalls(self, controls: Controls) -> list[str]:
         return []
@@ -74,10 +83,8 @@ class NeuralPortrait:
         if "keypoints" in target:
             return target["keypoints"]
         options, rest = self._options, self.rest
-        pose = {name.removeprefix(UNSMOOTHED): value for name, value in target.items()}
-        whole_face = options.relative and not self._video
-        moved = keypoints.within_region(self._own, pose, options.region, whole_face=whole_face)
-        x = keypoints.place(self._own["kp"], moved)
+        pose = self._pose(target)
+        x = keypoints.place(self._own["kp"], pose)
         if options.retargets:
             eyes = float(pose["eyes"][0]) if options.retarget_eyes else None
             lips = float(pose["lips"][0]) if options.retarget_lips else None
@@ -85,6 +92,12 @@ class NeuralPortrait:
         else:
             x = self._stitched(x) + self._correction
         return rest + options.multiplier * (x - rest)
+
+    def _pose(self, target: Target) -> Motion:
+        """What `aim` gave, within the chosen region."""
+        pose = {name.removeprefix(UNSMOOTHED): value for name, value in target.items()}
+        region, whole_face = self._options.region, self._options.relative and not self._video
+        return pose | keypoints.within_region(self._own, pose, region, whole_face=whole_face)
 
     @cached_property
     def rest(self) -> Floats:

@@ -18,6 +18,7 @@ from ...tracking.finder import same_face
 from ..protocol import Motion, Target, View
 from . import backdrop
 from .bounds import Figure
+from .controls import by_hand
 from .curves import Floats
 from .eyes import WIDEST, Eye
 from .head import Head
@@ -79,7 +80,8 @@ class MeshPortrait:
             others = _bystanders(view.image, view.face, finder)
             figure = figure._replace(bystanders=[(c - corner[:2], radius) for c, radius in others])
 
-        tracked = Head.of(view.face.points - corner)
+        self._topology = topology
+        self._tracked = tracked = Head.of(view.face.points - corner)
         self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
         first_eyes = video_state.first_eyes if video_state else None
         self._retargeter = Retargeter(tracked, topology, options, first_eyes)
@@ -115,8 +117,8 @@ class MeshPortrait:
     def aim(self, motion: Motion, reference: Motion | None) -> Target:
         return self._retargeter.aim(motion, reference)
 
-    def edit(self, controls: Controls) -> Target:
-        return self._retargeter.edit(controls)
+    def edit(self, controls: Controls, driven: Target | None = None) -> Target:
+        return by_hand(controls, self._tracked, self._topology, driven or at_rest())
 
     def shortfalls(self, controls: Controls) -> list[str]:
         target = self.edit(controls)

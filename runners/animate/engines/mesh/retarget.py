@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...options import Controls, Options
+from ...options import Options
 from ..protocol import Motion, Target
 from . import anatomy
 from .curves import Floats, ramp
@@ -82,15 +82,6 @@ class Retargeter:
             target["skin"] = target["skin"] - source.lip_gap * self._topology.opening
         return {name: change * options.multiplier for name, change in target.items()}
 
-    def edit(self, controls: Controls) -> Target:
-        target = at_rest()
-        target["turn"] = np.array([controls.pitch, controls.yaw, controls.roll], float)
-        if controls.eyes is not None:
-            target["lids"] = self._lids_for(np.full(2, controls.eyes))
-        if controls.lips is not None:
-            self._set_lips(target, controls.lips * self._source.mouth_width)
-        return target
-
     def _neutral(self, points: Floats) -> Head:
         known = self._reference
         if known is None or not np.array_equal(known[0], points):
@@ -154,11 +145,16 @@ class Retargeter:
         target["skin"] = target["skin"] * share
 
     def _lids_for(self, openness: Floats) -> Floats:
-        return openness / np.maximum(self._source.eyes, _SHUT_EYE) - 1
+        return lids_for(openness, self._source)
 
     def _set_lips(self, target: Target, gap: float) -> None:
         missing = gap - self._source.lip_gap - lip_gap(target["skin"])
         target["skin"] = target["skin"] + missing * self._topology.opening
+
+
+def lids_for(openness: Floats, source: Head) -> Floats:
+    """The `lids` that give each eye this gap over its width."""
+    return openness / np.maximum(source.eyes, _SHUT_EYE) - 1
 
 
 def _between(start: Floats, end: Floats) -> Floats:

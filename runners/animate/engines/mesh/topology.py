@@ -106,8 +106,12 @@ class MeshTopology:
         return self._spread(known)
 
     def _spread(self, known: Floats) -> Floats:
+        known[anatomy.RIGID + anatomy.NOSE] = known[anatomy.BROWS] = 0
+        return self.spread(known)
+
+    def spread(self, known: Floats) -> Floats:
         """Fills in the rows that are NaN as smoothly as can be."""
-        known[self.pinned] = known[anatomy.RIGID + anatomy.NOSE] = known[anatomy.BROWS] = 0
+        known[self.pinned] = 0
         firm = _FIRM * np.isfinite(known[:, :1])
         return np.linalg.solve(self._laplacian + np.diag(firm[:, 0]), firm * np.nan_to_num(known))
 

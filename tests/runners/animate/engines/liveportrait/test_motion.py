@@ -92,7 +92,7 @@ def test_each_recorded_case(name, networks):
     networks.landmarks, networks.drawn = case["source_landmarks"], []
     engine = engine_on(networks, animal=case["mode"] == "animal")
     smoothing = options.smoothing or TWO_VIDEOS_SMOOTHING * (source_moves and driver_moves)
-    renderer = Renderer(options, smoothing, lag_for(smoothing))
+    renderer = Renderer(options, Controls(), smoothing, lag_for(smoothing))
 
     portrait, first = None, recorded("driving", 0)
     for n in range(6 if source_moves or driver_moves else 1):
@@ -150,6 +150,35 @@ def test_an_edit_turns_the_keypoints_and_adds_the_recorded_openings(networks):
     opened = REFERENCE["motion/eye_delta"][0] + REFERENCE["motion/lip_delta"][0]
     expected = turned + source["t"] * (1, 1, 0) + opened
     np.testing.assert_allclose(portrait.keypoints(portrait.edit(pose)), expected, atol=1e-5)
+
+
+# What the sliders of LivePortrait's page add to `exp`, worked out by hand from its source.
+@pytest.mark.parametrize(
+    ("controls", "expected"),
+    [
+        (
+            {"smile": 0.5},
+            {(20, 1): -5, (14, 1): -10, (17, 1): 3.25, (17, 2): 1.5, (13, 1): -1.375}
+            | {(16, 1): -1.375, (3, 1): -1.75, (7, 1): -1.75},
+        ),
+        ({"brows": 0.5}, {(1, 1): 10, (2, 1): -10}),
+        ({"brows": -0.5}, {(1, 0): 10, (2, 0): -10, (1, 1): -3, (2, 1): 3}),
+        ({"wink": 0.4}, {(11, 1): 10, (13, 1): -3, (17, 0): 3, (17, 1): 3, (3, 1): -3}),
+        ({"pout": 2 / 3}, {(14, 1): 10, (3, 1): -5, (7, 1): -5, (17, 2): -5}),
+        ({"gaze_x": 0.5}, {(11, 0): 7, (15, 0): 10}),
+        ({"gaze_x": -0.5}, {(11, 0): -10, (15, 0): -7}),
+        ({"gaze_y": 0.4}, {(11, 1): -5, (15, 1): -5, (13, 1): -1.5, (16, 1): -1.5}),
+    ],
+)
+def test_controls_move_the_keypoints_that_the_originals_page_moves(networks, controls, expected):
+    portrait = engine_on(networks).prepare(view(0), Options(stitching=False))
+    change = np.zeros((21, 3))
+    change[tuple(zip(*expected, strict=True))] = np.array(list(expected.values())) / 1000
+    driven = portrait.aim(recorded("driving", 3), recorded("driving", 0))
+    for target, start in ((None, portrait.rest), (driven, portrait.keypoints(driven))):
+        moved = portrait.keypoints(portrait.edit(Controls(**controls), target))
+        scale = recorded("source", 0)["scale"] if target is None else target["scale"]
+        np.testing.assert_allclose(moved - start, scale * change, atol=1e-6)
 
 
 def smoothed(values, variance, lag, restarts=()):

@@ -1,0 +1,112 @@
+"""Opens the inputs of one call, and puts together the parts that it needs."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from ..._common.errors import UsageError
+from ..._common.progress import Monitor
+from .driving.driver import Driver, NoDriver
+from .driving.extractor import MotionExtractor
+from .driving.footage import FootageDriver
+from .driving.motion_file import open_recording
+from .driving.recording import RecordedDriver
+from .engines.loader import EngineLoader
+from .engines.protocol import Engine
+from .media.frame import DEFAULT_RATE, Arrays
+from .media.inputs import Input, open_footage
+from .options import Controls, Options
+from .pipeline.job import LIVE_SMOOTHING, AnimationJob
+from .puppet import Puppet
+from .render.renderer import Renderer
+from .render.scenes import Scene, SceneBuilder
+from .stages import Stopwatch
+from .tracking import FaceFinder
+
+_WITHOUT_DRIVER = (
+    *("face", "stitching", "max_size", "paste_back", "side_by_side", "start", "duration", "audio"),
+    *("crop", "crop_scale", "crop_x", "crop_y", "crop_rotation"),
+)
+_FOR_VIDEOS = ("start", "duration", "audio")
+
+
+class Assembly:
+    def __init__(
+        self, loader: EngineLoader, options: Options, controls: Controls, monitor: Monitor
+    ) -> None:
+        self._loader, self.options, self.controls, self.monitor = loader, options, controls, monitor
+        self._watch = Stopwatch()
+
+    @property
+    def engine(self) -> Engine:
+        return self._loader.engine(self.options, self.monitor)
+
+    def load(self) -> None:
+        self._loader.load(self.options, self.controls, self.monitor)
+
+    def scene_builder(
+        self, source: Input, rate: Fraction = DEFAULT_RATE, *, any_controls: bool = False
+    ) -> SceneBuilder:
+        """With `any_controls`, the face is looked for in case its openings are set later."""
+        if recording := open_recording(source):
+            raise UsageError(f"{recording.name}: is a motion file; the portrait comes first")
+        footage, options = open_footage(source, "source", rate, exact=True), self.options
+        measured = any_controls or options.measures_openness or self.controls.sets_openness
+        wanted = (options.crop or measured) and not self._loader.settings.animal
+        return SceneBuilder(
+            self.engine, self._loader.finder(wanted, self.monitor), options, footage
+        )
+
+    def driver(self, driving: Input | None, rate: Fraction) -> Driver:
+        if driving is None:
+            self._check_without_driver()
+            return NoDriver()
+        if recording := open_recording(driving):
+            return RecordedDriver(recording, self.engine, self.options)
+        footage = open_footage(driving, "driving", rate, exact=False)
+        return FootageDriver(
+            footage, self.engine, self._driving_finder(), self.options, self._watch
+        )
+
+    def job(self, builder: SceneBuilder, driver: Driver) -> AnimationJob:
+        moved = isinstance(driver, NoDriver) or not driver.timeline.still
+        self.engine.check(
+            self.options, self.controls, still_by_video=builder.source.still and moved
+        )
+        return AnimationJob(builder, driver, self.options, self.controls, self._watch)
+
+    def still_scene(self, builder: SceneBuilder, purpose: str) -> Scene:
+        """The source, ready to be drawn."""
+        if not builder.source.still:
+            raise UsageError(f"{builder.source.name}: is a video, and {purpose} needs a still")
+        self.engine.check(self.options, self.controls, still_by_video=True)
+        scene = builder.still_scene
+        self.load()
+        return scene
+
+    def live(self, rate: Fraction) -> tuple[MotionExtractor, Renderer]:
+        """The two halves of a stream."""
+        options, clock = self.options, Arrays((), rate, "the stream")
+        smoothing = LIVE_SMOOTHING if options.smoothing is None else options.smoothing
+        return (
+            MotionExtractor(self.engine, self._driving_finder(), options, clock),
+            Renderer(options, self.controls, smoothing, lag=0),
+        )
+
+    def puppet(self, builder: SceneBuilder) -> Puppet:
+        self._check_without_driver(but=_FOR_VIDEOS)
+        scene, engine = self.still_scene(builder, "editing by hand"), self.engine
+
+        def load(controls: Controls) -> None:
+            engine.check(self.options, controls, still_by_video=True)
+            engine.load(self.options, controls, self.monitor)
+
+        return Puppet(scene, self.options, self.controls, load)
+
+    def _driving_finder(self) -> FaceFinder | None:
+        return self._loader.finder(self.options.crop or self.options.retargets, self.monitor)
+
+    def _check_without_driver(self, but: tuple[str, ...] = ()) -> None:
+        for name in self.options.changed():
+            if name not in _WITHOUT_DRIVER or name in but:
+                raise UsageError(f"{self.options.flag(name)} needs a driver")
