@@ -1,6 +1,6 @@
-"""Reading scans and writing labels: NIfTI, MGZ, NRRD, MHA and DICOM."""
+"""Reading scans and writing labels: NIfTI, Analyze, MGZ, NRRD, MHA and DICOM."""
 
-from .read import Source, read_scan
+from .read import Source, read_scan, source_files
 from .scan import Scan
 
-__all__ = ["Scan", "Source", "read_scan"]
+__all__ = ["Scan", "Source", "read_scan", "source_files"]

@@ -1,4 +1,4 @@
-"""NRRD and MetaImage files, through SimpleITK."""
+"""NRRD and MetaImage files through SimpleITK, and its images."""
 
 from __future__ import annotations
 
@@ -17,12 +17,17 @@ from ..geometry.affines import Matrix
 from .names import suffix_of
 from .scan import Limits, Scan, check_affine, make_scan
 from .streams import MAX_RATIO
+from .units import millimetres_per
 
 LIBRARY_BYTES = 110 << 20
 """What SimpleITK itself takes. It counts against a memory limit with the scan."""
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """From ITK's and DICOM's world to RAS, and back."""
+
+_MODALITY = "0008|0060"
+_NO_ORIENTATION = "its header has no orientation; LPS is assumed"
+_NO_SPACING = "its header has no spacing; 1 mm is assumed, so volumes may be wrong"
 
 
 def simple_itk(name: object) -> Any:
@@ -48,47 +53,108 @@ def reporting(name: object) -> Iterator[None]:
         raise InputError(f"{name}: can't be read: {cause}") from None
 
 
-def open_header(path: Path, reader_name: str) -> Any:
-    reader = simple_itk(path).ImageFileReader()
-    reader.SetImageIO(reader_name)
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    return reader
-
-
-def voxel_type(reader: Any) -> np.dtype[Any]:
-    import SimpleITK
-
-    return SimpleITK.GetArrayViewFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
-
-
 def read_file(path: Path, limits: Limits) -> Scan:
     name, is_nrrd = str(path), suffix_of(path).endswith((".nrrd", ".nhdr"))
-    with path.open("rb") as file:
-        start = file.read(1 << 16)
-    if not (start.startswith(b"NRRD") if is_nrrd else b"ElementDataFile" in start):
+    header = _header_text(path)
+    if not (header.startswith(b"NRRD") if is_nrrd else b"ElementDataFile" in header):
         kind = "an NRRD" if is_nrrd else "a MetaImage"
         raise InputError(f"{name}: is not {kind} file, or its header is cut short")
     with reporting(name):
-        reader = open_header(path, "NrrdImageIO" if is_nrrd else "MetaImageIO")
-        components, dtype = reader.GetNumberOfComponents(), voxel_type(reader)
-        shape = (*reader.GetSize(), *([components] if components > 1 else []))
-        limits.check(name, shape[:2] if reader.GetDimension() < 3 else shape, dtype)
-        _check_length(path, start, math.prod(shape) * dtype.itemsize)
-        rank, affine = reader.GetDimension(), np.eye(4)
-        affine[:3, :3] = (np.reshape(reader.GetDirection(), (rank, rank)) * reader.GetSpacing())[
-            :3, :3
-        ]
-        affine[:3, 3] = reader.GetOrigin()[:3]
-        check_affine(name, affine)
-        array = np.asarray(_Borrowed(reader.Execute()))
-    scan = make_scan(
-        name, array.transpose(*range(rank)[::-1], *range(rank, array.ndim)), LPS @ affine
-    )
-    scan.nbytes += LIBRARY_BYTES
-    if not re.search(rb"^(space directions|TransformMatrix|Orientation|Rotation)", start, re.M):
-        scan.warnings.append("its header has no orientation; LPS is assumed")
+        reader = simple_itk(path).ImageFileReader()
+        reader.SetImageIO("NrrdImageIO" if is_nrrd else "MetaImageIO")
+        reader.SetFileName(name)
+        reader.ReadImageInformation()
+        size = _check_size(name, reader, reader.GetNumberOfComponents(), limits)
+        _check_length(path, header, size)
+        affine, warnings = _affine(name, reader), list[str]()
+        affine = (_nrrd_placement if is_nrrd else _meta_placement)(header, affine, warnings)
+        scan = _scan(name, reader.Execute(), affine)
+    scan.warnings = warnings
     return scan
+
+
+def from_image(image: Any, limits: Limits) -> Scan:
+    """From a SimpleITK image, whose voxels are neither copied nor changed."""
+    name = "the image"
+    with reporting(name):
+        _check_size(name, image, image.GetNumberOfComponentsPerPixel(), limits)
+        # A second handle shares the voxels, and keeps them as they are if the caller changes them.
+        scan = _scan(name, type(image)(image), _affine(name, image))
+    if image.HasMetaDataKey(_MODALITY):
+        scan.modality = {"CT": "ct", "MR": "mr"}.get(image.GetMetaData(_MODALITY).strip())
+    return scan
+
+
+def _check_size(name: str, source: Any, components: int, limits: Limits) -> int:
+    """Returns the bytes of an image, or of the one that a reader is about to read."""
+    itk = simple_itk(name)
+    dtype = itk.GetArrayViewFromImage(itk.Image([1, 1], source.GetPixelID())).dtype
+    shape = (*source.GetSize(), *([components] if components > 1 else []))
+    limits.check(name, shape[:2] if source.GetDimension() < 3 else shape, dtype)
+    return math.prod(shape) * dtype.itemsize
+
+
+def _affine(name: str, source: Any) -> Matrix:
+    rank, affine = source.GetDimension(), np.eye(4)
+    affine[:3, :3] = (np.reshape(source.GetDirection(), (rank, rank)) * source.GetSpacing())[:3, :3]
+    affine[:3, 3] = source.GetOrigin()[:3]
+    check_affine(name, affine)
+    return affine
+
+
+def _scan(name: str, image: Any, affine: Matrix) -> Scan:
+    rank, array = image.GetDimension(), np.asarray(_Borrowed(image))
+    array = array.transpose(*range(rank)[::-1], *range(rank, array.ndim))
+    scan = make_scan(name, array, LPS @ affine)
+    scan.nbytes += LIBRARY_BYTES
+    return scan
+
+
+def _header_text(path: Path) -> bytes:
+    """Up to where the voxels would start."""
+    with path.open("rb") as file:
+        start = file.read(1 << 20)
+    ending = rb"\r?\n\r?\n" if start.startswith(b"NRRD") else rb"(?m)^ElementDataFile.*\n"
+    return start[: end.end()] if (end := re.search(ending, start)) else start
+
+
+def _field(header: bytes, key: bytes) -> bytes:
+    """NRRD writes "key: value", and MetaImage "Key = value"."""
+    found = re.search(rb"^(?:%s) *(?::(?!=)|=)(.*)$" % key, header, re.M | re.I)
+    return found[1].strip() if found else b""
+
+
+def _nrrd_placement(header: bytes, affine: Matrix, warnings: list[str]) -> Matrix:
+    """ITK takes every length for millimetres, and makes up what the header leaves out."""
+    directions = _field(header, b"space ?directions")
+    if not directions or not re.match(rb"(?i)right|left|[RL][AP]S", _field(header, b"space")):
+        warnings.append(_NO_ORIENTATION)
+    if not directions and len(re.findall(rb"[.\d][^ ]*", _field(header, b"spacings"))) < 3:
+        warnings.append(_NO_SPACING)
+    units = re.findall(rb'"([^"]*)"', _field(header, b"space ?units" if directions else b"units"))
+    if len(units) > 3:  # one is that of the channels
+        units = units[1:] if re.match(rb"(?i)nan", _field(header, b"spacings")) else units[:3]
+    scales = [millimetres_per(unit, warnings) for unit in units]
+    warnings[:] = dict.fromkeys(warnings)
+    return np.diag([*scales, *[1.0] * (4 - len(scales))]) @ affine
+
+
+def _meta_placement(header: bytes, affine: Matrix, warnings: list[str]) -> Matrix:
+    if not _field(header, b"TransformMatrix|Orientation|Rotation"):
+        warnings.append(_NO_ORIENTATION)
+    if not _field(header, b"ElementSpacing|ElementSize"):
+        warnings.append(_NO_SPACING)
+    return np.diag([*[millimetres_per(_field(header, b"DistanceUnits"), warnings)] * 3, 1]) @ affine
+
+
+def data_files(path: Path) -> list[Path]:
+    """The file that a detached header names, if it is one file and is there."""
+    data = path.parent / _data_name(_header_text(path)).decode(errors="replace")
+    return [data] if data.is_file() else []
+
+
+def _data_name(header: bytes) -> bytes:
+    return _field(header, b"ElementDataFile|data ?file") or b"LOCAL"
 
 
 class _Borrowed:
@@ -101,20 +167,18 @@ class _Borrowed:
         self.__array_interface__ = SimpleITK.GetArrayViewFromImage(image).__array_interface__
 
 
-def _check_length(path: Path, start: bytes, size: int) -> None:
+def _check_length(path: Path, header: bytes, size: int) -> None:
     """ITK allocates what a header claims, and fills a short MetaImage with zeros."""
-    if meta := re.search(rb"^ElementDataFile *= *(.*?)\r?\n", start, re.M):
-        header, data_file = start[: meta.end()], meta[1].strip()
-        packed = bool(re.search(rb"^CompressedData *= *[Tt1]", header, re.M))
-        if stated := re.search(rb"^CompressedDataSize *= *(\d+)", header, re.M):
-            size, packed = max(int(stated[1]), size // MAX_RATIO), False
-    else:
-        header = re.split(rb"\r?\n\r?\n", start, maxsplit=1)[0]
-        named = re.search(rb"^data ?file: *(.*?)\s*$", header, re.M)
-        data_file = named[1] if named else b"LOCAL"
-        if not re.search(rb"^encoding: *(raw|gz)", header, re.M):
-            return
-        packed = bool(re.search(rb"^encoding: *gz", header, re.M))
+    data_file, encoding = _data_name(header), _field(header, b"encoding")
+    if header.startswith(b"NRRD") and not encoding.startswith((b"raw", b"gz")):
+        return
+    packed = encoding.startswith(b"gz") or _field(header, b"CompressedData")[:1] in (
+        b"T",
+        b"t",
+        b"1",
+    )
+    if (stated := _field(header, b"CompressedDataSize")).isdigit():
+        size, packed = max(int(stated), size // MAX_RATIO), False
     if data_file.upper() == b"LOCAL":
         length = path.stat().st_size - len(header)
     elif data_file.startswith(b"LIST") or b"%" in data_file:
@@ -134,8 +198,11 @@ def write_file(path: Path, labels: NDArray[Any], affine: Matrix, fields: dict[st
     image.SetSpacing(spacing.tolist())
     image.SetOrigin(placed[:3, 3].tolist())
     image.SetDirection((placed[:3, :3] / spacing).ravel().tolist())
+    extent = " ".join(f"0 {size - 1}" for size in labels.shape)
     for key, value in fields.items():
         image.SetMetaData(key, value)
+        if segment := re.fullmatch(r"(Segment\d+)_ID", key):
+            image.SetMetaData(f"{segment[1]}_Extent", extent)
     path.touch()  # for a plain error if the folder can't be written
     try:
         itk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)

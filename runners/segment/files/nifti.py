@@ -1,4 +1,4 @@
-"""NIfTI-1, NIfTI-2 and MGZ. nibabel reads the headers; the voxels go straight into one array."""
+"""NIfTI, Analyze and MGZ. nibabel reads the headers; the voxels go straight into one array."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ import numpy as np
 from ...._common.errors import InputError, VoxwarpError
 from ..geometry.affines import Matrix
 from ..geometry.orientation import axis_codes
-from .names import MGH, suffix_of
+from .names import MGH, PAIR, pair_of, suffix_of
 from .scan import Limits, Scan, check_affine, make_scan
 from .streams import GZIP_MAGIC, MAX_RATIO, Inflater
+from .units import millimetres_per
 
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # per metre and per micron, by NIfTI's unit code
 _NIFTI1_BYTES, _NIFTI2_BYTES, _MGH_BYTES = 348, 540, 284
@@ -24,19 +25,24 @@ _NIFTI1_BYTES, _NIFTI2_BYTES, _MGH_BYTES = 348, 540, 284
 
 def read_file(path: Path, limits: Limits) -> Scan:
     name, suffix = str(path), suffix_of(path)
-    with _reporting(name), path.open("rb") as file:
-        packed = file.read(2) == GZIP_MAGIC
-        if packed != suffix.endswith("gz"):
-            state = "gzip-compressed" if packed else "not gzip-compressed"
-            raise InputError(f"{name}: is {state}, which its name {suffix} does not fit")
-        room = file.seek(0, 2) * (MAX_RATIO if packed else 1)
-        file.seek(0)
-        stream: Any = Inflater(file) if packed else file
-        header, position = (_mgh_header if suffix in MGH else _nifti_header)(name, stream)
+    header_path, data_path = pair_of(path) if suffix in PAIR else (path, path)
+    if not header_path.exists() or not data_path.exists():
+        missing = data_path if header_path.exists() else header_path
+        raise InputError(f"{name}: is half of a pair, and {missing.name} is missing")
+    with _reporting(name), contextlib.ExitStack() as files:
+        stream, room = files.enter_context(_opened(header_path))
+        if suffix in MGH:
+            header, position = _mgh_header(name, stream)
+        else:
+            header, position = _nifti_header(name, stream, paired=suffix in PAIR)
         shape, dtype = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
         limits.check(name, shape, dtype)
         affine, warnings = _placement(name, header)
-        offset = int(header.get_data_offset()) or position + 4
+        if suffix in PAIR:
+            stream, room = files.enter_context(_opened(data_path))
+            position, offset = 0, int(header.get_data_offset())
+        else:
+            offset = int(header.get_data_offset()) or position + 4
         size = math.prod(shape) * dtype.itemsize
         if offset + size > room or offset < position:
             raise EOFError
@@ -45,13 +51,27 @@ def read_file(path: Path, limits: Limits) -> Scan:
         data = np.empty(size, np.uint8)
         if stream.readinto(data.data) < size:
             raise EOFError
-        if packed:
+        if isinstance(stream, Inflater):
             stream.verify()
         array = data.view(dtype).reshape(shape, order="F")
         if not dtype.isnative:
             array = array.byteswap(inplace=True).view(dtype.newbyteorder("="))
         slope, intercept = header.get_slope_inter()
     return _scan(name, array, affine, header, (slope or 1.0, intercept or 0.0), warnings)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, int]]:
+    """The file's content, and the most bytes that it can hold."""
+    suffix = suffix_of(path)
+    with path.open("rb") as file:
+        packed = suffix != ".img" and file.read(2) == GZIP_MAGIC  # voxels may start with anything
+        if packed != suffix.endswith("gz"):
+            state = "gzip-compressed" if packed else "not gzip-compressed"
+            raise InputError(f"{path}: is {state}, which its name {suffix} does not fit")
+        room = file.seek(0, 2) * (MAX_RATIO if packed else 1)
+        file.seek(0)
+        yield Inflater(file) if packed else file, room
 
 
 def from_image(image: Any, limits: Limits) -> Scan:
@@ -64,7 +84,9 @@ def from_image(image: Any, limits: Limits) -> Scan:
         header = image.header.copy()
         if image.affine is not None and not np.allclose(image.affine, header.get_best_affine()):
             check_affine(name, image.affine)
-            header, affine, warnings = None, np.array(image.affine, np.float64), list[str]()
+            affine, warnings = np.array(image.affine, np.float64), list[str]()
+            affine[:3] *= _unit(header, warnings)
+            header = None
         else:
             affine, warnings = _placement(name, header)
         if type(data) is ArrayProxy:
@@ -108,7 +130,7 @@ def _read(stream: Any, size: int) -> bytes:
     return bytes(buffer[: stream.readinto(memoryview(buffer))])
 
 
-def _nifti_header(name: str, stream: Any) -> tuple[Any, int]:
+def _nifti_header(name: str, stream: Any, *, paired: bool) -> tuple[Any, int]:
     import nibabel
 
     block = _read(stream, _NIFTI1_BYTES)
@@ -121,8 +143,13 @@ def _nifti_header(name: str, stream: Any) -> tuple[Any, int]:
             block += _read(stream, size - len(block))
             if len(block) < size:
                 raise EOFError
-            if block.startswith(magic, magic_at):
-                header = kind(block, sizes[size], check=False)
+            marked = block.startswith(
+                (magic, magic.replace(b"+", b"i" if paired else b"+")), magic_at
+            )
+            if marked or (paired and size == _NIFTI1_BYTES):
+                header = (kind if marked else nibabel.Spm2AnalyzeHeader)(
+                    block, sizes[size], check=False
+                )
                 if not 0 <= header["dim"][0] <= 7:
                     raise ValueError(f"it claims {header['dim'][0]} dimensions")
                 pixdim = header["pixdim"]  # as nibabel mends them, but without a word on stderr
@@ -144,6 +171,10 @@ def _mgh_header(name: str, stream: Any) -> tuple[Any, int]:
     return header, _MGH_BYTES
 
 
+def _has(header: Any, field: str) -> bool:
+    return field in getattr(header, "keys", list)()
+
+
 def _is_nifti(header: Any) -> bool:
     return hasattr(header, "get_sform")
 
@@ -155,19 +186,34 @@ def _placement(name: str, header: Any) -> tuple[Matrix, list[str]]:
         affine = np.array(header.get_best_affine(), np.float64)
         check_affine(name, affine)
         if not _is_nifti(header):
-            unknown = "goodRASFlag" in getattr(header, "keys", list)() and not header["goodRASFlag"]
-            return affine, [
-                f"its header has no orientation; {axis_codes(affine)} is assumed"
-            ] * unknown
-        if not header["sform_code"] and not header["qform_code"]:
+            codes = axis_codes(affine)
+            if _has(header, "vox_units"):
+                warnings.append(
+                    f"an Analyze header has no orientation; {codes} is assumed, "
+                    "so left and right may be swapped"
+                )
+            elif _has(header, "goodRASFlag") and not header["goodRASFlag"]:
+                warnings.append(
+                    f"its header has no orientation; {codes} is assumed, and voxels of 1 mm"
+                )
+        elif not header["sform_code"] and not header["qform_code"]:
             warnings.append(
                 "its header has no orientation (qform and sform codes are 0); LAS is assumed, "
                 "so left and right may be swapped"
             )
         elif header["sform_code"] and header["qform_code"] and not _qform_agrees(header, affine):
             warnings.append("its qform and sform differ; the sform is used, and both are copied")
-    affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    affine[:3] *= _unit(header, warnings)
     return affine, warnings
+
+
+def _unit(header: Any, warnings: list[str]) -> float:
+    """In millimetres. Most programs that mean millimetres leave NIfTI's code at 0."""
+    if _is_nifti(header):
+        return _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    if _has(header, "vox_units"):
+        return millimetres_per(header["vox_units"].item().split(b"\0")[0], warnings)
+    return 1.0
 
 
 def _qform_agrees(header: Any, sform: Matrix) -> bool:

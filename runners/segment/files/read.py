@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from ...._common.errors import InputError, UsageError
-from . import names, nifti
+from . import itk, names, nifti
 from .scan import Limits, Scan
 
 if TYPE_CHECKING:
+    import SimpleITK
     from nibabel.spatialimages import SpatialImage
 
-Single: TypeAlias = "str | os.PathLike[str] | SpatialImage"
+Single: TypeAlias = "str | os.PathLike[str] | SpatialImage | SimpleITK.Image"
 Source: TypeAlias = "Single | Sequence[Single]"
 
 
 def read_scan(source: Source, limits: Limits = Limits(), series: str | None = None) -> Scan:  # noqa: B008
-    """A path, a nibabel image, or one of either for each channel."""
+    """A path, a nibabel or SimpleITK image, or one of these for each channel."""
     parts = list(source) if isinstance(source, list | tuple) else [source]
     if len(parts) not in (1, limits.channels):
         raise UsageError(f"the model takes {limits.channels} channels, not {len(parts)}")
@@ -32,6 +33,7 @@ def read_scan(source: Source, limits: Limits = Limits(), series: str | None = No
             raise InputError(f"{other.name}: is not on the same grid as {scan.name}")
         scan.channels += other.channels
         scan.nbytes += other.nbytes
+        scan.warnings += [f"{other.name}: {w}" for w in other.warnings if w not in scan.warnings]
     if len(scan.channels) != limits.channels:
         raise InputError(
             f"{scan.name}: has 1 channel, and the model takes {limits.channels}; give a 4D file, "
@@ -43,8 +45,12 @@ def read_scan(source: Source, limits: Limits = Limits(), series: str | None = No
 def _read_one(source: object, limits: Limits, series: str | None) -> Scan:
     if hasattr(source, "dataobj") and hasattr(source, "affine"):
         return nifti.from_image(source, limits)
+    if hasattr(source, "GetPixelID") and hasattr(source, "GetDirection"):
+        return itk.from_image(source, limits)
     if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"a scan is a path or a nibabel image, not {type(source).__name__}")
+        raise UsageError(
+            f"a scan is a path or a nibabel image or a SimpleITK one, not {type(source).__name__}"
+        )
     try:
         return _read_path(Path(source).expanduser(), limits, series)
     except OSError as error:
@@ -56,16 +62,27 @@ def _read_path(path: Path, limits: Limits, series: str | None) -> Scan:
         raise InputError(f"{path}: does not exist")
     if not path.is_dir() and not path.stat().st_size:
         raise InputError(f"{path}: is empty")
-    if path.is_dir() or names.is_dicom(path):
-        from .dicom import read_series
+    if path.is_dir() or names.is_dicom(path) or names.is_zip(path) or names.is_dicomdir(path):
+        from .dicom.read import read_series
 
         return read_series(path, limits, series)
     if (suffix := names.suffix_of(path)) in names.ITK:
-        from .itk import read_file
-
-        return read_file(path, limits)
+        return itk.read_file(path, limits)
     if not suffix:
         raise InputError(
             f"{path}: is not a scan; give {', '.join(names.READABLE)} or a DICOM folder"
         )
     return nifti.read_file(path, limits)
+
+
+def source_files(path: Path) -> list[Path]:
+    """Every file that a scan is read from: DICOM slices, or a header and its voxels."""
+    if path.is_dir() or names.is_dicomdir(path):
+        from .dicom.sources import files_on_disk
+
+        return files_on_disk(path)
+    if names.suffix_of(path) in names.PAIR:
+        return [file for file in names.pair_of(path) if file == path or file.exists()]
+    if names.suffix_of(path) in (".nhdr", ".mhd"):
+        return [path, *itk.data_files(path)]
+    return [path]

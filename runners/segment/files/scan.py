@@ -29,6 +29,7 @@ class Scan:
     spacing: tuple[float, ...]
     nbytes: int
     header: Any = None  # of a NIfTI file: the labels copy its geometry
+    dicom: Any = None  # of a DICOM series, its `Stack`: a DICOM SEG refers to the slices
     modality: str | None = None  # "ct" or "mr", where the file says so
     warnings: list[str] = field(default_factory=list)
 

@@ -11,13 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..geometry.affines import Matrix
-from .names import ITK, MGH, suffix_of
+from .names import ITK, MGH, NIFTI, suffix_of
 from .streams import write_gzip
 
 _GEOMETRY = (
     "dim_info", "xyzt_units", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d",
     "qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z",
 )  # fmt: skip
+
+
+def _is_sheared(affine: Matrix) -> bool:
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    return not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
+
+
+def format_warnings(path: Path, affine: Matrix, like: Any) -> list[str]:
+    """What other programs will make of labels in this format. A NIfTI scan's own header is kept."""
+    if suffix_of(path) not in NIFTI or like is not None or not _is_sheared(affine):
+        return []
+    return [
+        "its slices are sheared, as by a tilted gantry, and ITK-based programs such as 3D Slicer "
+        "refuse a NIfTI file of that; for them, end the output's name in .seg.nrrd"
+    ]
 
 
 def nifti_header(array: NDArray[Any], affine: Matrix, like: Any) -> Any:
@@ -29,10 +44,8 @@ def nifti_header(array: NDArray[Any], affine: Matrix, like: Any) -> Any:
     header.set_data_shape(array.shape)
     header.set_data_dtype(array.dtype)
     if like is None:
-        directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
-        sheared = not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
         header.set_sform(affine, code=1)
-        header.set_qform(affine, code=int(not sheared))
+        header.set_qform(affine, code=int(not _is_sheared(affine)))
         header.set_xyzt_units("mm")
     else:
         for key in _GEOMETRY:

@@ -1,0 +1,10 @@
+"""DICOM in and out. pydicom reads the tags, and every frame is placed and scaled by its own.
+
+sources.py   the files of a folder, a zip or a DICOMDIR
+tags.py      each frame of a file as a `Slice`
+volumes.py   which slices make a volume, and choosing one
+stack.py     a volume's grid; uneven and missing slices
+pixels.py    decoding
+read.py      all of these in turn
+seg.py       writing labels as DICOM SEG
+"""

@@ -1,0 +1,62 @@
+"""A file's frames as stored values. pydicom reads plain ones, and GDCM decodes compressed ones."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..itk import simple_itk
+
+_DESCRIPTION = (
+    "SamplesPerPixel", "Rows", "Columns", "BitsAllocated", "BitsStored", "HighBit",
+    "PixelRepresentation",
+)  # fmt: skip
+_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+TAGS = (*_DESCRIPTION, *_DATA, "NumberOfFrames", "PhotometricInterpretation")
+"""All that `frames` needs of a file."""
+
+
+def frames(name: str, dataset: Any, wanted: Sequence[int]) -> Iterator[NDArray[Any]]:
+    """Each is rows by columns. `wanted` must ascend."""
+    from pydicom.encaps import generate_frames
+    from pydicom.pixels.utils import iter_pixels
+
+    if not any(keyword in dataset for keyword in _DATA):
+        raise ValueError("it ends before its last pixel")
+    if not dataset.file_meta.TransferSyntaxUID.is_encapsulated:
+        yield from iter_pixels(dataset, indices=wanted, raw=True)
+        return
+    count, chosen = int(dataset.get("NumberOfFrames") or 1), set(wanted)
+    for index, data in enumerate(generate_frames(dataset.PixelData, number_of_frames=count)):
+        if index in chosen:
+            yield _decode(name, dataset, data)
+
+
+def _decode(name: str, dataset: Any, data: bytes) -> NDArray[Any]:
+    """SimpleITK has every codec, but it reads only files, and scales them by its own rules.
+
+    So it gets a file with one frame and no tag that it could act on.
+    """
+    from pydicom import Dataset, FileMetaDataset, uid
+    from pydicom.encaps import encapsulate
+
+    itk, bare = simple_itk(name), Dataset()
+    bare.file_meta = FileMetaDataset()
+    bare.file_meta.TransferSyntaxUID = dataset.file_meta.TransferSyntaxUID
+    bare.SOPClassUID, bare.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2"
+    for keyword in _DESCRIPTION:
+        bare.add(dataset[keyword])
+    bare.PhotometricInterpretation = "MONOCHROME2"
+    bare.add_new("PixelData", "OB", encapsulate([data]))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "frame.dcm")
+        bare.save_as(path, enforce_file_format=True)
+        try:
+            return itk.GetArrayFromImage(itk.ReadImage(str(path), imageIO="GDCMImageIO"))[0]
+        except RuntimeError:
+            syntax = dataset.file_meta.TransferSyntaxUID.name
+            raise ValueError(f"its pixels are damaged, or {syntax} is not supported") from None
