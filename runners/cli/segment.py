@@ -28,7 +28,7 @@ def segment(
         list[Path],
         typer.Argument(
             metavar="INPUT...",
-            help="NIfTI, MGZ, NRRD or MHA files, DICOM folders, or folders of them.",
+            help="NIfTI, MGZ, NRRD or MHA files, DICOM folders or zips, or folders of them.",
             readable=False,
         ),
     ],
@@ -68,7 +68,11 @@ def segment(
     ] = None,
     series: Annotated[
         str | None,
-        _option("--series", metavar="ID", help="A DICOM series' number, description or UID."),
+        _option(
+            "--series",
+            metavar="ID",
+            help="A DICOM series' number, description or UID; 7:2 is the second volume of 7.",
+        ),
     ] = None,
     folds: Annotated[
         str | None, _option("--folds", metavar="0,1", help="nnU-Net folds; all by default.")
@@ -152,16 +156,18 @@ def _one(
     preview: bool,
     progress: Progress | None,
 ) -> dict[str, Any]:
-    from ..segment.files.names import stem_of
+    from ..segment.files.names import is_read_as_dicom, stem_of
+    from ..segment.files.write import check_format
     from ..segment.results import records
 
     target = None if output is None else Path(output).expanduser()
     if target is not None:
-        if any(records.same_file(target, path) for path in inputs):
+        if records.is_source(target, inputs):
             raise UsageError(f"{output}: would replace the scan itself")
         probabilities = segmenter._runner.options.probabilities
         kinds = records.result_kinds(preview=preview, probabilities=probabilities)
         records.ResultPaths(target).check_free(kinds)
+        check_format(target, from_dicom=is_read_as_dicom(inputs[0]))
     _check_writable(Path.cwd() if target is None else target.absolute().parent)
     result = segmenter.segment(inputs, series=series, progress=progress)
     target = target or records.unused_paths(Path(), f"{stem_of(inputs[0])}_{result.model}").labels

@@ -82,10 +82,11 @@ class Segmenter:
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Segmentation:
-        """Label a path or a nibabel image; or a list of them, one for each of the model's channels.
+        """Label a path, or a nibabel or SimpleITK image; or a list of them, one for each channel.
 
-        `series` picks a DICOM series by number, description or UID. `progress(stage, done, total)`
-        is called as the work goes on, and setting `cancel` ends it with `Cancelled`.
+        `series` picks a DICOM series by number, description or UID, and "7:2" the second volume of
+        series 7. `progress(stage, done, total)` is called as the work goes on, and setting `cancel`
+        ends it with `Cancelled`.
         """
         runner, monitor = self._runner, Monitor(progress, cancel)
         return runner.label(runner.read(scan, runner.channels(monitor), series), monitor)

@@ -9,7 +9,7 @@ PAIR = (".hdr", ".img", ".hdr.gz", ".img.gz")
 MGH = (".mgz", ".mgh")
 ITK = (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
 READABLE = (*NIFTI, *PAIR, *MGH, *ITK, ".zip")
-WRITABLE = (*NIFTI, ".mgz", ".seg.nrrd", ".nrrd", ".mha")
+WRITABLE = (*NIFTI, ".mgz", ".seg.nrrd", ".nrrd", ".mha", ".dcm")
 
 DICOM_START = 132
 """How many bytes `starts_as_dicom` needs."""
@@ -26,6 +26,11 @@ def stem_of(path: Path) -> str:
         path = path.parent
     name = path.name if path.name not in ("", "..") else path.resolve().name
     return name[: len(name) - len(suffix_of(path))] or "scan"
+
+
+def is_seg(output: Path) -> bool:
+    """Whether labels of this name are a DICOM SEG."""
+    return output.suffix.lower() == ".dcm"
 
 
 def pair_of(path: Path) -> tuple[Path, Path]:
@@ -45,6 +50,10 @@ def is_zip(path: Path) -> bool:
 
 def is_dicomdir(path: Path) -> bool:
     return path.name.upper() in _DICOM_INDEXES and path.is_file()
+
+
+def is_read_as_dicom(path: Path) -> bool:
+    return path.is_dir() or is_dicom(path) or is_zip(path) or is_dicomdir(path)
 
 
 def may_be_dicom(path: PurePath) -> bool:

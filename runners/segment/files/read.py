@@ -62,7 +62,7 @@ def _read_path(path: Path, limits: Limits, series: str | None) -> Scan:
         raise InputError(f"{path}: does not exist")
     if not path.is_dir() and not path.stat().st_size:
         raise InputError(f"{path}: is empty")
-    if path.is_dir() or names.is_dicom(path) or names.is_zip(path) or names.is_dicomdir(path):
+    if names.is_read_as_dicom(path):
         from .dicom.read import read_series
 
         return read_series(path, limits, series)

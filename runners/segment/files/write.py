@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...._common.errors import UsageError
 from ..geometry.affines import Matrix
-from .names import ITK, MGH, NIFTI, suffix_of
+from .names import ITK, MGH, NIFTI, is_seg, suffix_of
 from .streams import write_gzip
 
 _GEOMETRY = (
@@ -23,6 +24,16 @@ _GEOMETRY = (
 def _is_sheared(affine: Matrix) -> bool:
     directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
     return not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
+
+
+def check_format(path: Path, *, from_dicom: bool) -> None:
+    """Refuse labels of this name if they can't be written, which is known before any work."""
+    if is_seg(path):
+        from .dicom.seg import require_highdicom
+
+        if not from_dicom:
+            raise UsageError(f"{path}: a DICOM SEG refers to a series, and the scan is not DICOM")
+        require_highdicom(path)
 
 
 def format_warnings(path: Path, affine: Matrix, like: Any) -> list[str]:

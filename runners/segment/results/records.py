@@ -15,7 +15,7 @@ from typing import Any
 
 from ...._common.errors import InputError, OutputError, UsageError
 from ...._common.files import atomic_path
-from ..files import names
+from ..files import names, source_files
 
 FORMAT_VERSION = 1
 _ENDINGS = {
@@ -33,7 +33,7 @@ class ResultPaths:
     labels: Path
 
     def __post_init__(self) -> None:
-        if names.suffix_of(self.labels) not in names.WRITABLE:
+        if names.suffix_of(self.labels) not in names.WRITABLE and not names.is_seg(self.labels):
             raise UsageError(
                 f"{self.labels}: the output must end in {', '.join(names.WRITABLE)}, "
                 "or in / for a folder"
@@ -42,7 +42,8 @@ class ResultPaths:
     def __getitem__(self, kind: str) -> Path:
         if kind == "labels":
             return self.labels
-        return self.labels.with_name(names.stem_of(self.labels) + _ENDINGS[kind])
+        stem = self.labels.stem if names.is_seg(self.labels) else names.stem_of(self.labels)
+        return self.labels.with_name(stem + _ENDINGS[kind])
 
     def existing(self) -> list[str]:
         return [kind for kind in ("labels", *_ENDINGS) if os.path.lexists(self[kind])]
@@ -122,26 +123,32 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row]
-        for row in rows
-    )
-    return text.getvalue().encode(errors="backslashreplace")
+    lines = []
+    for row in rows:
+        text = io.StringIO()
+        csv.writer(text).writerow(  # it quotes a carriage return only if its lines end in one
+            f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row
+        )
+        lines.append(text.getvalue().removesuffix("\r\n") + "\n")
+    return "".join(lines).encode(errors="backslashreplace")
 
 
 def _source_files(paths: Sequence[Path]) -> list[Path]:
-    """With a DICOM folder's slices, and the data files of a detached header."""
-    files = []
-    for path in paths:
-        if path.is_dir():
-            files += sorted(filter(names.is_dicom, path.iterdir()))
-        else:
-            files.append(path)
-            if names.suffix_of(path) in (".nhdr", ".mhd"):
-                data = (path.with_suffix(ending) for ending in (".raw", ".raw.gz", ".zraw"))
-                files += filter(Path.exists, data)
-    return files
+    return [file for path in paths for file in source_files(path)]
+
+
+def is_source(target: Path, scans: Iterable[Path | str]) -> bool:
+    """Whether writing `target` would replace a scan, or one of its files."""
+    if not os.path.exists(target):  # noqa: PTH110 (unlike Path.exists, it never raises)
+        return False
+    paths = [Path(scan) for scan in scans]
+    with contextlib.suppress(OSError, InputError):  # reading the scan reports these
+        paths += _source_files(paths)
+    if names.is_seg(target):  # an earlier one may lie among the slices
+        record = read_versioned(ResultPaths(target)["record"], "voxwarp-segment") or {}
+        if record.get("files", {}).get("labels") == target.name:
+            return False
+    return any(same_file(target, path) for path in paths)
 
 
 def source_stamp(paths: Sequence[Path]) -> str:

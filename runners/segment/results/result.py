@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +15,15 @@ from numpy.typing import NDArray
 from ...._common.errors import UsageError
 from ...._common.files import atomic_path
 from ....ops.arrays import volume
-from ..files import Scan, write
+from ..files import Scan, names, write
 from ..pipelines.protocol import Labelled
 from ..recipes import Recipe
 from . import colours, records
 
 if TYPE_CHECKING:
     import nibabel
+
+_log = logging.getLogger("voxwarp")
 
 
 class Segmentation:
@@ -85,13 +88,11 @@ class Segmentation:
         """
         paths = records.ResultPaths(Path(path).expanduser())
         kinds = records.result_kinds(preview=preview, probabilities=bool(self._probabilities))
-        if any(
-            records.same_file(paths[k], file)
-            for k in kinds
-            for file in self._record["input"]["files"]
-        ):
+        if any(records.is_source(paths[kind], self._record["input"]["files"]) for kind in kinds):
             raise UsageError(f"{path}: would replace the scan itself")
+        write.check_format(paths.labels, from_dicom=self._scan.dicom is not None)
         earlier = paths.check_free(kinds)
+        self._warn(write.format_warnings(paths.labels, self.affine, self._like))
         files = {kind: paths[kind].name for kind in kinds}
         with contextlib.ExitStack() as stack:  # on leaving it, the drafts take their names
             drafts = {k: stack.enter_context(atomic_path(paths[k])) for k in reversed(kinds)}
@@ -109,8 +110,17 @@ class Segmentation:
     def _write(self, drafts: dict[str, Path]) -> None:
         shown = self.names, self._colours
         present = {label: name for label, name in self.names.items() if self._voxels[label]}
-        segments = colours.slicer_segments(present, self._colours)
-        write.write_labels(drafts["labels"], self.labels, self.affine, self._like, segments)
+        if names.is_seg(drafts["labels"]):
+            from ..files.dicom.seg import SegContent, write_seg
+
+            content = SegContent(
+                present or self.names, self._colours, self.model, self._record["voxwarp"]
+            )
+            stack = self._scan.dicom
+            self._warn(write_seg(drafts["labels"], self.labels, self.affine, stack, content))
+        else:
+            segments = colours.slicer_segments(present, self._colours)
+            write.write_labels(drafts["labels"], self.labels, self.affine, self._like, segments)
         columns = ("label", "name", "voxels", "ml")
         rows = ([row[column] for column in columns] for row in self.summary()["volumes"])
         drafts["volumes"].write_bytes(records.csv_bytes([columns, *rows]))
@@ -125,6 +135,11 @@ class Segmentation:
         if self._probabilities is not None:
             header = write.nifti_header(self._probabilities.array, self.affine, self._like)
             write.write_nifti(drafts["probabilities"], header, self._probabilities.pieces())
+
+    def _warn(self, warnings: list[str]) -> None:
+        for warning in (warning for warning in warnings if warning not in self.warnings):
+            _log.warning("%s: %s", self._scan.name, warning)
+            self.warnings.append(warning)
 
     def _image(self, array: NDArray[Any]) -> nibabel.Nifti1Image:
         return write.nifti_image(array, write.nifti_header(array, self.affine, self._like))

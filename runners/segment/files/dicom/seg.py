@@ -22,13 +22,11 @@ _MAY_BE_EMPTY = (
     "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID",
     "StudyDate", "StudyTime", "ReferringPhysicianName",
 )  # fmt: skip
-_UIDS = (
-    "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", "SOPInstanceUID", "SOPClassUID",
-)  # fmt: skip
+_SHARED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 
 
 @dataclass(frozen=True)
-class Content:
+class SegContent:
     """What the file says of the labels."""
 
     names: Mapping[int, str]  # of those to write
@@ -49,15 +47,16 @@ def require_highdicom(path: Path) -> Any:
 
 
 def write_seg(
-    path: Path, labels: NDArray[Any], affine: Vector, stack: Stack, content: Content
-) -> None:
-    """A binary segment for each label. They are numbered from 1, as the standard demands."""
+    path: Path, labels: NDArray[Any], affine: Vector, stack: Stack, content: SegContent
+) -> list[str]:
+    """A binary segment for each label, numbered from 1 as DICOM demands. Returns warnings."""
     hd, slices = require_highdicom(path), stack.slices
     numbers = np.zeros(max(content.names) + 1, np.uint8 if len(content.names) < 256 else np.uint16)
     numbers[list(content.names)] = np.arange(1, len(content.names) + 1)
     planes = numbers[labels.T]
     with Reader(slices[0].file.path) as reader:
         sources = [_source(reader, file) for file in dict.fromkeys(s.file for s in slices)]
+        warnings = _supply_uids(hd, sources)
         placement = _placement(hd, LPS @ affine, len(planes), stack)
         # highdicom links each plane to the image that it lies on, where it can place the images.
         linked = all(_has_plain_places(source, len(sources)) for source in sources)
@@ -94,6 +93,7 @@ def write_seg(
         shared = segmentation.SharedFunctionalGroupsSequence[0]
         shared.PixelMeasuresSequence = placement["pixel_measures"]
         segmentation.save_as(path)
+    return warnings
 
 
 def _source(reader: Reader, file: Any) -> Any:
@@ -102,10 +102,26 @@ def _source(reader: Reader, file: Any) -> Any:
     except OSError as error:
         raise OutputError(f"{file.path}: is needed for a DICOM SEG: {error.strerror}") from error
     source.decode()  # the patient's name, from whichever character set
-    if missing := [keyword for keyword in _UIDS if not source.get(keyword)]:
-        raise OutputError(f"{file.path}: has no {missing[0]}, which a DICOM SEG must refer to")
     source.update({keyword: None for keyword in _MAY_BE_EMPTY if keyword not in source})
+    for keyword in ("SOPInstanceUID", "SOPClassUID"):
+        if not (value := source.get(keyword) or source.file_meta.get(f"MediaStorage{keyword}")):
+            raise OutputError(f"{file.path}: has no {keyword}, which a DICOM SEG must refer to")
+        setattr(source, keyword, value)
+    # highdicom looks for these among the shared groups only, and Philips gives them for each frame.
+    for shared in source.get("SharedFunctionalGroupsSequence") or ():
+        for own in (source.get("PerFrameFunctionalGroupsSequence") or ())[:1]:
+            keywords = ("PixelMeasuresSequence", "PlaneOrientationSequence")
+            shared.update({keyword: own.get(keyword) for keyword in keywords if keyword in own})
     return source
+
+
+def _supply_uids(hd: Any, sources: list[Any]) -> list[str]:
+    """Those that an anonymiser has blanked."""
+    missing = {key: hd.UID() for key in _SHARED_UIDS if not sources[0].get(key)}
+    for source in sources:
+        source.update(missing)
+    consequence = "the DICOM SEG has made-up ones, so viewers may not match it with the scan"
+    return [f"has no {' or '.join(missing)}; {consequence}"] if missing else []
 
 
 def _has_plain_places(source: Any, files: int) -> bool:
@@ -145,7 +161,7 @@ def _placement(hd: Any, affine: Vector, count: int, stack: Stack) -> dict[str, A
     }
 
 
-def _segment(hd: Any, number: int, label: int, content: Content) -> Any:
+def _segment(hd: Any, number: int, label: int, content: SegContent) -> Any:
     """Models name their labels in free text, so each is coded only as tissue."""
     tissue = hd.sr.CodedConcept("85756007", "SCT", "Tissue")
     segment = hd.seg.SegmentDescription(

@@ -188,12 +188,12 @@ def _slice(file: File, frame: int, tags: _Tags, dataset: Any) -> Slice:
     number = (tags.number("InStackPositionNumber") or frame + 1) if multi_frame else instance
     times = (tags.number(key) or 0 for key in ("TemporalPositionIndex", "AcquisitionNumber"))
     grey = tags.text("PhotometricInterpretation") in ("", "MONOCHROME1", "MONOCHROME2")
-    keys = ("SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "Modality")
+    about = [tags.text(key) for key in ("SeriesNumber", "SeriesDescription", "Modality")]
     return Slice(
         file=file,
         frame=frame,
         tile=None,
-        series=Series(*map(tags.text, keys)),
+        series=Series(tags.text("SeriesInstanceUID") or f"no-uid-{about[0]}", *about),
         shape=(dataset.Columns, dataset.Rows),
         dtype=_stored_type(dataset),
         axes=directions * spacing[::-1, None],  # PixelSpacing starts with that between rows

@@ -61,6 +61,18 @@ def slices(values=VALUES, step=STEP, first=1, **tags):
     ]
 
 
+def uneven(heights, thickness, **tags):
+    """Values that rise evenly with height, so that interpolation gives them back."""
+    return [
+        image(
+            VALUES[..., 0] + 10 * height,
+            CORNER + STEP / 3 * height,
+            **{"InstanceNumber": index + 1, "SliceThickness": thick} | tags,
+        )
+        for index, (height, thick) in enumerate(zip(heights, thickness, strict=True))
+    ]
+
+
 def enhanced(images):
     """The same images as the frames of one file."""
     moved = dict.fromkeys(key for keys in _GROUPS.values() for key in keys)

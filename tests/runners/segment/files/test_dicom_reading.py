@@ -15,7 +15,17 @@ from voxwarp._common.errors import InputError
 from voxwarp.runners.segment.files import names, read_scan, source_files
 from voxwarp.runners.segment.files.dicom import sources
 
-from .series import CORNER, STEP, VALUES, assert_in_place, enhanced, image, mosaic, save, slices
+from .series import (
+    STEP,
+    VALUES,
+    assert_in_place,
+    enhanced,
+    image,
+    mosaic,
+    save,
+    slices,
+    uneven,
+)
 
 AXIAL = [1, 0, 0, 0, 1, 0]
 
@@ -194,18 +204,6 @@ def test_an_echo_with_a_missing_file_is_refused(tmp_path):
     folder = save(tmp_path / "a", images[:11] + images[12:])
     assert check(folder, series="1:1") == []
     assert "is one missing" in refusal(folder, "1:2")
-
-
-def uneven(heights, thickness, **tags):
-    """Values that rise evenly with height, so that interpolation gives them back."""
-    return [
-        image(
-            VALUES[..., 0] + 10 * height,
-            CORNER + STEP / 3 * height,
-            **{"InstanceNumber": index + 1, "SliceThickness": thick} | tags,
-        )
-        for index, (height, thick) in enumerate(zip(heights, thickness, strict=True))
-    ]
 
 
 HEAD_CT = [0, 3, 6, 9, 12, 18, 24, 30, 36], [3] * 5 + [6] * 4
