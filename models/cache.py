@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from .._common.errors import ModelError
 from .._common.files import atomic_path, cache_dir, file_state
 from .._common.progress import Monitor
+from .facts import file_sha256
 
 if TYPE_CHECKING:
     import onnx
@@ -33,24 +34,35 @@ def cached_graph(
 ) -> Path:
     """The path of the graph that `build` makes from `source_paths`.
 
-    It is built again when a source, the code in this package, or the `repr` of `options` changes.
+    It is built again when a source, the code in this package, or the `repr` of `options` changes,
+    and when the file is damaged.
     """
     sources = [Path(path).resolve() for path in source_paths]
     slot = f"{name}-{_digest([__file__, *map(str, sources), options])}"
     file_name = f"{slot}-{_digest([*map(_identity, sources), _code_digest()])}.onnx"
-    if (target := cache_dir() / "graphs" / file_name).is_file():
+    if _is_whole(target := cache_dir() / "graphs" / file_name):
         return target
     target = _writable_folder(target.parent) / file_name
     with locked(target.with_name(slot), Monitor()):
-        if not target.is_file():
+        if not _is_whole(target):
             data = build().SerializeToString()
             with atomic_path(target) as draft:
                 draft.write_bytes(data)
+            with atomic_path(target.with_suffix(".sha256")) as draft:
+                draft.write_text(file_sha256(target))
             for old in target.parent.iterdir():
-                if old.name.startswith(f"{slot}-") and old != target:
+                if old.name.startswith(f"{slot}-") and old.stem != target.stem:
                     with contextlib.suppress(OSError):
                         old.unlink()
     return target
+
+
+def _is_whole(graph: Path) -> bool:
+    """The hash is remembered while the file is not touched, so a warm start doesn't read it."""
+    try:
+        return graph.with_suffix(".sha256").read_bytes() == file_sha256(graph).encode()
+    except (OSError, ModelError):
+        return False
 
 
 @contextlib.contextmanager

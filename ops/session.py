@@ -177,7 +177,7 @@ class Session:
 
     def _plain_runner(self) -> Runner:
         if self._plain is None:
-            self._plain = self._device.runner(self._source.for_runtime(), {})
+            self._plain = self._source.runner(self._device)
         return self._plain
 
     def _program(self, shapes: Shapes) -> Program | None:

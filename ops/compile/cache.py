@@ -1,8 +1,8 @@
 """Keeps what was compiled from a model file, so that the next start needs neither onnx nor passes.
 
-A folder belongs to one state of one file and of this code. It holds `signature.json`, a JSON file
-for each program, and their constants in files named by content, which are mapped, not read. Any
-trouble with the cache only means compiling again.
+A folder belongs to one state of one file and of this code. It holds a record of the signature and
+one for each program, their constants in files named by content, which are mapped, and a copy of a
+large model. All have checksums, and any trouble with the cache only means compiling again.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ import json
 import mmap
 import os
 import shutil
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -29,8 +30,14 @@ _LIMIT_BYTES = 6 << 30
 _DAMAGE = (OSError, ValueError, KeyError, TypeError)
 
 
-def _state(path: Path) -> list[Any]:
-    return [str(path), path.stat().st_ino, *file_state(path)]
+def checksum(file: IO[bytes]) -> int:
+    """Read piece by piece, so that it takes no memory. A CRC is as quick as the reading."""
+    file.seek(0)
+    return _crc(iter(lambda: file.read(1 << 18), b""))
+
+
+def _crc(pieces: Iterable[Any]) -> int:
+    return functools.reduce(lambda crc, piece: zlib.crc32(piece, crc), pieces, 0)
 
 
 def _digest(value: Any) -> str:
@@ -50,24 +57,20 @@ class _Mapping(mmap.mmap):
 
 
 class ProgramCache:
-    def __init__(self, model: Path) -> None:
-        self._model = model
-        self._folder = cache_dir() / "plans" / _digest([_state(model), _code_state()])
-        self._external: list[Any] = []
-
-    def _note_external(self, signature: Signature) -> None:
-        self._external = [_state(self._model.parent / name) for name in signature.external_files]
+    def __init__(self, state: Any) -> None:
+        """`state` tells the model's file from any other, and from itself at other times."""
+        self._folder = cache_dir() / "plans" / _digest([state, _code_state()])
+        self._sound: dict[str, Any] = {}  # The state of each file of constants when it was checked.
 
     def signature(self) -> Signature | None:
         try:
-            record = json.loads((self._folder / "signature.json").read_bytes())
+            record = self._load_record("signature")
             for side in ("inputs", "outputs"):
                 record[side] = tuple(
                     TensorSpec(name, np.dtype(dtype), None if shape is None else tuple(shape))
                     for name, dtype, shape in record[side]
                 )
             signature = Signature(**record)
-            self._note_external(signature)
         except _DAMAGE:
             return None
         with contextlib.suppress(OSError):
@@ -75,17 +78,18 @@ class ProgramCache:
         return signature
 
     def save_signature(self, signature: Signature) -> None:
-        self._note_external(signature)
         record = vars(signature) | {
             side: [[s.name, s.dtype.str, s.shape] for s in getattr(signature, side)]
             for side in ("inputs", "outputs")
         }
         with contextlib.suppress(OutputError):
-            self._write("signature.json", [json.dumps(record).encode()])
+            self._save_record("signature", record)
 
     def program(self, key: Any) -> Program | None:
         try:
-            record = json.loads((self._folder / self._program_name(key)).read_bytes())
+            record = self._load_record(_digest(key))
+            if not self._is_sound(record["file"], record["checksum"]):
+                return None
             with (self._folder / record["file"]).open("rb") as file:
                 memory = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
             tensors = {n: Tensor(tuple(s), np.dtype(d)) for n, (s, d) in record["tensors"].items()}
@@ -116,16 +120,44 @@ class ProgramCache:
             "tensors": {name: [t.shape, t.dtype.str] for name, t in program.tensors.items()},
             "offsets": offsets,
             "file": (name := f"{digest.hexdigest()[:24]}.bin"),
+            "checksum": (crc := _crc(pieces)),
         }
         with contextlib.suppress(OutputError, OSError):
-            path = self._folder / name
-            if not path.exists() or path.stat().st_size != size + 1:
+            if not self._is_sound(name, crc):
                 self._write(name, pieces)
-            self._write(self._program_name(key), [json.dumps(record).encode()])
+            self._save_record(_digest(key), record)
             self._prune()
 
-    def _program_name(self, key: Any) -> str:
-        return f"{_digest([key, self._external])}.json"
+    def copy(self, path: Path, state: Any) -> tuple[IO[bytes], int] | None:
+        """A copy of the file in that state, open, and the checksum that it should have."""
+        name = f"{_digest(state)}.copy"
+        with contextlib.suppress(*_DAMAGE):
+            crc = self._load_record(name)
+            return (self._folder / name).open("rb"), crc
+        with contextlib.suppress(OutputError, OSError):
+            with atomic_path(self._folder / name) as draft:
+                shutil.copyfile(path, draft)
+            self._prune()
+            self._save_record(name, crc := checksum(file := (self._folder / name).open("rb")))
+            return file, crc
+        return None
+
+    def _is_sound(self, name: str, crc: int) -> bool:
+        with contextlib.suppress(OSError), (path := self._folder / name).open("rb") as file:
+            if self._sound.get(name) == (state := file_state(path)) or checksum(file) == crc:
+                self._sound[name] = state
+                return True
+        return False
+
+    def _load_record(self, name: str) -> Any:
+        crc, record = json.loads((self._folder / f"{name}.json").read_bytes())
+        if crc != _crc([record.encode()]):
+            raise ValueError("damaged")
+        return json.loads(record)
+
+    def _save_record(self, name: str, record: Any) -> None:
+        text = json.dumps(record)
+        self._write(f"{name}.json", [json.dumps([_crc([text.encode()]), text]).encode()])
 
     def _write(self, name: str, pieces: Iterable[Any]) -> None:
         with atomic_path(self._folder / name) as draft, draft.open("wb") as file:

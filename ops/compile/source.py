@@ -5,6 +5,7 @@ onnx takes longer to import than many models take to run, so it is imported only
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 from pathlib import Path
@@ -12,9 +13,10 @@ from typing import Any
 
 from ..._common.errors import ModelError, UsageError
 from ..._common.heap import trim_heap
-from ..core.device import Device
+from ..core.device import Device, Runner
 from ..core.program import Program, Signature
 from .cache import ProgramCache
+from .files import ModelFiles
 
 Shapes = tuple[tuple[int, ...], ...]
 """Of a model's inputs, in their order."""
@@ -23,42 +25,68 @@ Shapes = tuple[tuple[int, ...], ...]
 class ModelSource:
     def __init__(self, model: Any, cached: bool = True) -> None:
         self._cache: ProgramCache | None = None
-        self._model: Any
+        self._files: ModelFiles | None = None
         if isinstance(model, str | os.PathLike):
-            self.name, self._model = os.fspath(model), Path(model).absolute()
+            self.name = os.fspath(model)
             try:
-                self._cache = ProgramCache(self._model) if cached else None
+                self._open(Path(model).absolute(), cached)
             except OSError as error:
                 raise ModelError(f"{self.name}: {error.strerror}") from error
         elif hasattr(model, "graph") and hasattr(model, "CopyFrom"):
             # A copy, since it is compiled later and the caller may go on editing theirs.
-            self.name, self._model = "the model", type(model)()
-            self._model.CopyFrom(model)
+            self.name, self._proto = "the model", type(model)()
+            self._proto.CopyFrom(model)
+            self.signature = self._read_signature(self._proto)
         else:
             raise UsageError(
                 f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}"
             )
-        self.signature = (self._cache and self._cache.signature()) or self._read_signature()
 
-    def _read_signature(self) -> Signature:
+    def _open(self, path: Path, cached: bool) -> None:
+        self._files = files = ModelFiles(path, self.name)
+        self._cache = cache = ProgramCache(files.states[path]) if cached else None
+        self.signature = (cache and cache.signature()) or self._read_signature(path)
+        try:
+            files.keep(self.signature.external_files, cache)
+        except FileNotFoundError:
+            self._read_signature(path)  # It names the file of weights that is missing.
+            raise
+
+    def _read_signature(self, model: Any) -> Signature:
         from ..graph import loading
 
-        signature = loading.signature(loading.load(self._model, self.name))
+        signature = loading.signature(loading.load(model, self.name))
         if self._cache:
             self._cache.save_signature(signature)
         return signature
 
-    def for_runtime(self) -> Path | bytes:
-        return self._model if isinstance(self._model, Path) else self._model.SerializeToString()
+    def runner(self, device: Device) -> Runner:
+        """The whole model in ONNX Runtime."""
+        if (files := self._files) is None:
+            return device.runner(self._proto.SerializeToString(), {})
+        runner_of = functools.lru_cache(1)(lambda path: device.runner(path, {}))
+        runner = files.read(runner_of)
+        if not self.signature.external_files:
+            return runner
+        # ONNX Runtime maps files of weights, so they must stay the same throughout each run.
+        return lambda inputs: files.read(lambda path: runner_of(path)(inputs))
 
     def compile(self, shapes: Shapes, device: Device, optimize: bool) -> Program | None:
         """None if none of our kernels would take part."""
-        key = [shapes, device.variant, optimize]
+        key = [shapes, device.variant, optimize, self._files and [*self._files.states.values()]]
         program = self._cache and self._cache.program(key)
         if not program:
             from .compiler import compile_model
 
-            program = compile_model(self._model, self.name, shapes, device, optimize)
+            def compile_from(model: Any) -> Program:
+                program = compile_model(model, self.name, shapes, device, optimize)
+                if (
+                    self._cache and self.signature.external_files
+                ):  # Their arrays are mapped, and may change.
+                    program.constants = {n: array.copy() for n, array in program.constants.items()}
+                return program
+
+            program = self._files.read(compile_from) if self._files else compile_from(self._proto)
             if self._cache:
                 self._cache.save_program(key, program)
                 program = self._cache.program(key) or program

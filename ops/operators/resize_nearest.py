@@ -14,6 +14,7 @@ from ..core.program import Array
 from .schema import Attributes, Operator, Shape, join_shape, require, split_shape
 
 _F = np.float32
+_TIE = 1e-6  # ONNX Runtime takes a position this near to a half for a tie.
 
 # From output indices i, the scale, and the input and output sizes to positions in the input. All
 # in float32, as in ONNX Runtime: the rounding decides which side a tie falls on.
@@ -30,8 +31,8 @@ COORDINATE_MODES: dict[str, Callable[[Array, Any, Any, Any], Array]] = {
 NEAREST_MODES: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda p: np.ceil(p - 0.5),
-    "round_prefer_ceil": lambda p: np.floor(p + 0.5),
+    "round_prefer_floor": lambda p: np.ceil(p - 0.5 - _TIE),
+    "round_prefer_ceil": lambda p: np.floor(p + 0.5 + _TIE),
 }
 
 

@@ -77,3 +77,15 @@ def test_a_graph_is_built_again_only_after_a_change(tmp_path, monkeypatch, writa
     assert cached_graph("net", [source], build, options=2) != second
     assert builds == ["a", "b", "b"]
     assert second.exists() and not first.exists()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:20], lambda data: bytes(len(data))])
+def test_a_damaged_graph_is_built_again(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("VOXWARP_CACHE", str(tmp_path))
+    g = GraphBuilder("net")
+    g.output(g.op("Neg", g.input("x", (3,))), "y")
+    model = g.model()
+    path = cached_graph("net", [], lambda: model)
+    assert cached_graph("net", [], lambda: pytest.fail("built twice")) == path
+    path.write_bytes(damage(path.read_bytes()))
+    assert cached_graph("net", [], lambda: model).read_bytes() == model.SerializeToString()

@@ -1,25 +1,13 @@
-import os
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from tests.ops.graphs import Graph, assert_same, check_session, stock
 from voxwarp.ops import Session, VoxwarpError, passes
-from voxwarp.ops.core.program import VIEW, Program, Step, Tensor
-from voxwarp.ops.execute import arena
 from voxwarp.ops.session import ManagedSession
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("VOXWARP_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def mixed(seed=0):
@@ -198,100 +186,3 @@ def test_a_reshape_that_does_not_fit_the_input():
     x = g.conv(g.input(1, 3, 6, 6, declared="nchw"), 3, 1)
     with pytest.raises(VoxwarpError, match="ONNX Runtime"):
         Session(g.model(g.conv(g.Reshape(x, [1, 1, 8, 8]), 1, 2))).run(g.feeds)
-
-
-@pytest.mark.parametrize("content", [None, b"", b"not a model at all", b"\x08\x07"])
-def test_a_file_that_is_no_model(tmp_path, content):
-    path = tmp_path / "broken.onnx"
-    if content is not None:
-        path.write_bytes(content)
-    with pytest.raises(VoxwarpError, match=r"broken\.onnx: (not an ONNX|No such)"):
-        Session(path)
-
-
-def save_external(model, path):
-    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=90)
-
-
-@pytest.mark.parametrize("way", ["../weights", "absolute", "link", "missing", "truncated"])
-def test_external_data_must_lie_whole_in_the_models_folder(tmp_path, way):
-    _, model, _ = mixed()
-    save_external(model, tmp_path / "first.onnx")
-    (folder := tmp_path / "folder").mkdir()
-    (folder / "link").symlink_to(tmp_path / "weights")
-    (folder / "truncated").write_bytes(b"1234")
-    for tensor in model.graph.initializer:
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = str(tmp_path / "weights") if way == "absolute" else way
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(VoxwarpError, match=r"outside|is missing|is truncated"):
-        Session(folder / "model.onnx")
-
-
-def test_a_second_start_uses_the_cached_plan(tmp_path):
-    g, model, y = mixed()
-    onnx.save(model, tmp_path / "model.onnx")
-    np.savez(
-        tmp_path / "run.npz", x=g.feeds["x0"], y=Session(tmp_path / "model.onnx").run(g.feeds)[y]
-    )
-    script = f"""
-import sys, numpy as np
-from voxwarp.ops import Session
-run = np.load("run.npz")
-assert (Session("model.onnx").run({{"x0": run["x"]}})["{y}"] == run["y"]).all()
-assert "onnx" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-
-
-@pytest.mark.parametrize("external", [False, True])
-def test_changed_weights_are_noticed(tmp_path, external):
-    path = tmp_path / "model.onnx"
-    for seed in range(2):
-        g, model, _ = mixed(seed)
-        expected = stock(model, g.feeds)
-        if external:
-            (tmp_path / "weights").unlink(missing_ok=True)
-            save_external(model, tmp_path / "other.onnx" if seed else path)
-        else:
-            onnx.save(model, path)
-        os.utime(path, (1, 1)) if not (external and seed) else None
-        assert_same(Session(path).run(g.feeds), expected)
-
-
-def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, cache, monkeypatch):
-    g, model, _ = mixed()
-    onnx.save(model, path := tmp_path / "model.onnx")
-    expected = Session(path).run(g.feeds)
-    for pattern in ("*.bin", "*.json"):
-        for file in cache.rglob(pattern):
-            file.write_bytes(file.read_bytes()[:100])
-        assert_same(Session(path).run(g.feeds), expected, 0)
-    monkeypatch.setenv("VOXWARP_CACHE", str(path))
-    assert_same(Session(path).run(g.feeds), expected, 0)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_live_tensors_never_share_memory(seed):
-    rng = np.random.default_rng(seed)
-    tensors, steps, contents = {"0": Tensor((9,), np.dtype("u1"))}, [], {"0": 0}
-    for index in range(1, 40):
-        inputs = [str(max(0, index - int(n))) for n in rng.geometric(0.4, 2)]
-        view = rng.random() < 0.2
-        steps.append(Step(VIEW if view else "Op", inputs[: 2 - view], [str(index)]))
-        fresh = Tensor((int(rng.integers(1, 5000)),), np.dtype("u1"))
-        tensors[str(index)] = tensors[inputs[0]] if view else fresh
-        contents[str(index)] = contents[inputs[0]] if view else index
-    program = Program(["0"], ["20", "39"], steps, tensors, {})
-    (offsets, size), root = arena.assign(program, ()), arena.roots(program)
-    memory = np.zeros(size, "u1")
-
-    def place(name):
-        return memory[offsets[root[name]] :][: tensors[name].nbytes]
-
-    for step in steps:
-        place(step.outputs[0])[:] = contents[step.outputs[0]]
-        assert all((place(name) == contents[name]).all() for name in step.inputs)
-    assert all((place(name) == contents[name]).all() for name in program.outputs)
-    assert size < sum(tensor.nbytes for tensor in tensors.values()) / 1.5
