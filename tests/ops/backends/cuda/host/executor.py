@@ -15,7 +15,7 @@ from voxwarp._common.files import atomic_path
 from voxwarp.ops.backends.cuda import sources
 
 HERE = Path(__file__).parent
-BUILD = HERE.parents[3] / "build" / "cuda-host"
+BUILD = HERE.parents[4] / "build" / "cuda-host"
 COMPILER = [
     os.environ.get("CXX", "g++"), "-std=c++17", "-O1", "-g1", f"-I{HERE}",
     "-fsanitize=address,alignment,bounds,signed-integer-overflow,float-cast-overflow,null",
