@@ -3,10 +3,43 @@
 from __future__ import annotations
 
 import functools
+import mmap
+import os
 import signal
 import socket
 import sys
 from pathlib import Path
+
+CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+def physical_cores() -> int:
+    """Those that this process may use. Hyperthreads share the arithmetic units that we fill."""
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.cpu_count(logical=False) or os.cpu_count() or 1
+
+    def core_of(cpu: int) -> str:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        return siblings.read_text().strip() if os.access(siblings, os.R_OK) else str(cpu)
+
+    return len(set(map(core_of, os.sched_getaffinity(0))))
+
+
+def physical_memory() -> int:
+    """The machine's, in bytes."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.virtual_memory().total
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def release_pages(mapped_file: mmap.mmap) -> None:
+    """Take a file's pages out of resident memory. Windows does so itself when memory is short."""
+    if sys.platform != "win32":
+        mapped_file.madvise(mmap.MADV_DONTNEED)
 
 
 def stop_signals() -> list[signal.Signals]:

@@ -24,6 +24,7 @@ import numpy as np
 
 from ..._common.errors import OutputError
 from ..._common.files import atomic_path, cache_dir, file_state
+from ..._common.system import release_pages
 from ..core.program import Program, Signature, Step, Tensor, TensorSpec
 
 _LIMIT_BYTES = 6 << 30
@@ -177,4 +178,4 @@ def forget_pages(program: Program) -> None:
     """Takes mapped constants out of resident memory, once kernels have made their own copies."""
     constant = next(iter(program.constants.values()), None)
     if constant is not None and isinstance(constant.base, _Mapping):
-        constant.base.madvise(mmap.MADV_DONTNEED)
+        release_pages(constant.base)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..._common.errors import UsageError
+from ..._common.system import physical_cores, physical_memory
 
 
 def cpu_threads() -> int:
@@ -17,23 +17,12 @@ def cpu_threads() -> int:
         if not chosen.isdecimal() or int(chosen) < 1:
             raise UsageError(f"VOXWARP_THREADS is {chosen!r}; give a whole number from 1 up")
         return int(chosen)
-    return min([_cores(), *(max(1, math.ceil(quota)) for quota in _quotas(Path("/")))])
-
-
-def _cores() -> int:
-    if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    # Two hyperthreads share one core's arithmetic units, which one of our threads fills.
-    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    allowed = os.sched_getaffinity(0)
-    return len({_read(Path(topology.format(cpu))) or cpu for cpu in allowed})
+    return min([physical_cores(), *(max(1, math.ceil(quota)) for quota in _quotas(Path("/")))])
 
 
 def memory_bytes() -> int:
     """The machine's memory, or the limit of this process's control group if that is less."""
-    limits = [1 << 62]
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    limits = [physical_memory()]
     for folder in _control_groups(Path("/"), "memory"):
         texts = (_read(folder / name) for name in ("memory.max", "memory.limit_in_bytes"))
         limits += map(int, filter(str.isdecimal, texts))

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...._common.errors import DeviceError
+from ...._common.system import CUDA_DRIVER
 
 _NO_DEVICE, _STUB_LIBRARY = 100, 34
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
-_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _DEVICE_FILE = Path("/dev/nvidia0")
 
 
@@ -43,11 +42,11 @@ class Card:
 def cards() -> list[Card]:
     """At least one, or an error that says why there is none."""
     try:
-        driver = ctypes.CDLL(_LIBRARY)
+        driver = ctypes.CDLL(CUDA_DRIVER)
     except OSError as error:
         if _DEVICE_FILE.exists():
             raise DeviceError(f"there is a GPU, but its driver does not load ({error})") from error
-        raise NoGpu(f"no NVIDIA driver is installed ({_LIBRARY} was not found)") from error
+        raise NoGpu(f"no NVIDIA driver is installed ({CUDA_DRIVER} was not found)") from error
     status = driver.cuInit(0)
     count, version = ctypes.c_int(), ctypes.c_int()
     status = status or driver.cuDeviceGetCount(ctypes.byref(count))

@@ -9,6 +9,7 @@
 
 #include "core/kernel.h"
 #include "core/pool.h"
+#include "core/system.h"
 
 namespace voxwarp {
 namespace {
@@ -52,23 +53,10 @@ struct Sequence {
   }
 };
 
-std::vector<std::string> instruction_sets() {
-  std::vector<std::string> found;
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
-    found.push_back("avx512");
-  }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back("avx2");
-#endif
-  found.push_back("baseline");
-  return found;
-}
-
 void define(nb::module_& m) {
   m.attr("LANES") = kLanes;
   m.attr("REGISTERS") = kRegisters;
-  m.def("instruction_sets", &instruction_sets);
+  m.def("instruction_sets", &system::instruction_sets);
   m.def("set_default_thread_count", &set_default_thread_count);
   nb::class_<Buffer>(m, "Buffer")
       .def(nb::init<std::uintptr_t>())

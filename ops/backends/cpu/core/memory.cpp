@@ -1,9 +1,8 @@
 #include "core/memory.h"
 
-#include <sys/mman.h>
-
-#include <cstdlib>
 #include <new>
+
+#include "core/system.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
@@ -14,6 +13,8 @@
 
 namespace voxwarp {
 namespace {
+
+constexpr std::align_val_t kCacheLine{64};
 
 bool is_mapped([[maybe_unused]] i64 count) {
 #if defined(__SANITIZE_ADDRESS__)
@@ -29,26 +30,19 @@ i64 mapped_bytes(i64 count) { return round_up(count * 4, 2 << 20); }
 }  // namespace
 
 Floats::Floats(i64 count) : count_(count) {
-  void* memory = nullptr;
   if (is_mapped(count)) {
-    memory = mmap(nullptr, mapped_bytes(count), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-                  -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-#if defined(MADV_HUGEPAGE)
-    madvise(memory, mapped_bytes(count), MADV_HUGEPAGE);
-#endif
+    data_ = static_cast<float*>(system::map_pages(mapped_bytes(count)));
   } else {
-    if (posix_memalign(&memory, 64, count * 4 + 4)) throw std::bad_alloc();
-    std::memset(memory, 0, count * 4);
+    data_ = static_cast<float*>(::operator new(count * 4 + 4, kCacheLine));
+    std::memset(data_, 0, count * 4);
   }
-  data_ = static_cast<float*>(memory);
 }
 
 Floats::~Floats() {
   if (is_mapped(count_)) {
-    munmap(data_, mapped_bytes(count_));
+    system::unmap_pages(data_, mapped_bytes(count_));
   } else {
-    std::free(data_);
+    ::operator delete(data_, kCacheLine);
   }
 }
 

@@ -1,7 +1,5 @@
 #include "core/pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -11,6 +9,8 @@
 #include <system_error>
 #include <thread>
 #include <vector>
+
+#include "core/system.h"
 
 namespace voxwarp {
 namespace {
@@ -24,11 +24,7 @@ constexpr std::chrono::microseconds kAwake{60};
 template <class Done>
 void wait_awake(Done done) {
   const auto end = std::chrono::steady_clock::now() + kAwake;
-  while (!done() && std::chrono::steady_clock::now() < end) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
-  }
+  while (!done() && std::chrono::steady_clock::now() < end) system::relax();
 }
 
 struct Job {
@@ -127,7 +123,7 @@ class Pool {
 
 // Never freed: its threads outlive `main`. A forked child has none of them and starts anew.
 Pool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+  system::after_fork([] { pool = new Pool; });
   return new Pool;
 }();
 

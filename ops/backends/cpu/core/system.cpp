@@ -1,0 +1,80 @@
+#include "core/system.h"
+
+#include <new>
+
+#if defined(_WIN32)
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#else
+#include <pthread.h>
+#include <sys/mman.h>
+#endif
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+namespace voxwarp::system {
+
+#if defined(_WIN32)
+
+void* map_pages(std::size_t bytes) {
+  void* pages = VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+  if (pages == nullptr) throw std::bad_alloc();
+  return pages;
+}
+
+void unmap_pages(void* pages, std::size_t) { VirtualFree(pages, 0, MEM_RELEASE); }
+void after_fork(void (*)()) {}
+
+#else
+
+void* map_pages(std::size_t bytes) {
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+#if defined(MADV_HUGEPAGE)
+  madvise(pages, bytes, MADV_HUGEPAGE);
+#endif
+  return pages;
+}
+
+void unmap_pages(void* pages, std::size_t bytes) { munmap(pages, bytes); }
+void after_fork(void (*call)()) { pthread_atfork(nullptr, nullptr, call); }
+
+#endif
+
+#if defined(__x86_64__)
+
+void relax() { __builtin_ia32_pause(); }
+
+// Not `__builtin_cpu_supports`, which needs a run-time library that some toolchains lack.
+std::vector<std::string> instruction_sets() {
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  unsigned basic = 0, extended = 0, saved_registers = 0, unused[3];
+  __get_cpuid(1, unused, unused + 1, &basic, unused + 2);
+  __get_cpuid_count(7, 0, unused, &extended, unused + 1, unused + 2);
+  if (has(basic, bit_OSXSAVE)) asm volatile("xgetbv" : "=a"(saved_registers) : "c"(0) : "edx");
+
+  // The operating system must also save the wide registers when it switches threads.
+  constexpr unsigned kYmm = 0x06, kZmm = 0xe6;
+  constexpr unsigned kAvx512 = bit_AVX512F | bit_AVX512VL | bit_AVX512BW | bit_AVX512DQ;
+  if (!has(saved_registers, kYmm) || !has(basic, bit_FMA) || !has(extended, bit_AVX2)) {
+    return {"baseline"};
+  }
+  if (!has(saved_registers, kZmm) || !has(extended, kAvx512)) return {"avx2", "baseline"};
+  return {"avx512", "avx2", "baseline"};
+}
+
+#else
+
+void relax() {
+#if defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+std::vector<std::string> instruction_sets() { return {"baseline"}; }
+
+#endif
+
+}  // namespace voxwarp::system

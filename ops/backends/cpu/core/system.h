@@ -1,0 +1,23 @@
+// Everything in C++ that differs between operating systems, and what the processor can do.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace voxwarp::system {
+
+// Zeroed memory straight from the system, on huge pages where it has them. Throws `bad_alloc`.
+void* map_pages(std::size_t bytes);
+void unmap_pages(void* pages, std::size_t bytes);
+
+// Has `call` run in each forked child. Windows does not fork.
+void after_fork(void (*call)());
+
+// Tells the processor that this thread is only waiting for another.
+void relax();
+
+// The builds of the kernels that this processor can run, best first.
+std::vector<std::string> instruction_sets();
+
+}  // namespace voxwarp::system
