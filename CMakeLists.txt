@@ -1,14 +1,17 @@
-cmake_minimum_required(VERSION 3.18...4.0)
+cmake_minimum_required(VERSION 3.26...4.0)
 project(voxwarp LANGUAGES CXX)
 
 option(VOXWARP_SANITIZE "Build the kernels with AddressSanitizer" OFF)
 
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
-  message(FATAL_ERROR "voxwarp's kernels use vector extensions: build with GCC or Clang")
+# The kernels use vector extensions, and GCC misaligns the stack for AVX on Windows.
+if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang"
+   OR (WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"))
+  message(FATAL_ERROR "voxwarp needs Clang, or GCC outside Windows. Unset CXX, and pip fetches one")
 endif()
 
 set(CMAKE_CXX_STANDARD 17)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(Threads REQUIRED)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
@@ -20,7 +23,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/backends/cpu/*.cpp)
 # Each instruction set gets a module of its own, so that the linker can never hand an inline
 # function compiled for a wider one to a processor that lacks it. Python picks the module.
 set(instruction_sets baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" VOXWARP_X86)  # the target, which need not be this machine
+if(VOXWARP_X86)
   list(APPEND instruction_sets avx2 avx512)
 endif()
 set(flags_avx2 -mavx2 -mfma)
@@ -28,7 +33,7 @@ set(flags_avx512 ${flags_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mpref
 
 foreach(isa IN LISTS instruction_sets)
   set(module _kernels_${isa})
-  nanobind_add_module(${module} NOMINSIZE NOSTRIP ${sources})
+  nanobind_add_module(${module} STABLE_ABI NOMINSIZE NOSTRIP ${sources})
   target_include_directories(${module} PRIVATE ops/backends/cpu)
   target_link_libraries(${module} PRIVATE Threads::Threads)
   # nanobind knows classes by name, so each module's namespace gets a name of its own.
