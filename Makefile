@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find ops/backends/cpu -name '*.cpp' -o -name '*.h' 2>/dev/null) $(wildcard CMakeLists.txt)
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: install dev demo test check-cuda check-gpu check-install lint bench
+.PHONY: install dev demo test check-cuda check-gpu check-floors check-newest check-platforms lint bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -13,7 +13,7 @@ dev: $(VENV)/.dev
 # With the build tools in the environment, a rebuild compiles only what has changed.
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) install 'scikit-build-core>=0.11' 'nanobind>=2.4' 'cmake>=3.26' ninja
+	$(PIP) install 'scikit-build-core>=0.11' 'nanobind>=2.4' 'cmake>=3.26' ninja uv
 	touch $@
 
 $(VENV)/.installed: pyproject.toml $(NATIVE) $(VENV)/.tools
@@ -43,8 +43,12 @@ check-gpu: dev
 	$(BIN)/python -m pytest tests/ops/backends/cuda --gpu $(ARGS)
 	$(BIN)/python benchmarks/gpu.py
 
-check-install: $(VENV)/.tools
-	.ci/check-install $(BIN)/python
+check-floors check-newest: $(VENV)/.tools
+	PATH="$(abspath $(BIN)):$$PATH" .ci/$@
+
+# Windows under Wine, Arm under QEMU, and more. See docs/platforms.md.
+check-platforms:
+	.ci/check-platforms $(ARGS)
 
 # mypy must see the checkout under the name of the package.
 lint: dev
