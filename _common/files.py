@@ -43,3 +43,12 @@ def atomic_path(target: Path) -> Iterator[Path]:
             draft.replace(target)
     except OSError as error:
         raise OutputError(f"{target}: can't be written: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A hidden, private folder in `parent`. It is removed as `atomic_path`'s drafts are."""
+    drafts.remove_abandoned(parent)
+    with drafts.claimed(parent / "scratch") as folder:
+        folder.mkdir(mode=0o700)
+        yield folder

@@ -50,16 +50,21 @@ def _read_any_format(path: Path) -> Any:
         return _read_pre_zip(io.BytesIO(file.read()))
 
 
-def read_pickle(path: str | os.PathLike[str]) -> Any:
-    """A pickle of plain data and NumPy arrays. Anything else in it is an `InputError`."""
-    with _reading(Path(path), "pickle", InputError) as file:
+def read_pickle(path: str | os.PathLike[str], opened: IO[bytes] | None = None) -> Any:
+    """A pickle of plain data and NumPy arrays. Anything else in it is an `InputError`.
+
+    If it is `opened` already, `path` only names it.
+    """
+    with _reading(Path(path), "pickle", InputError, opened) as file:
         return finish(Unpickler(io.BytesIO(file.read())).load(), strict=True)
 
 
 @contextlib.contextmanager
-def _reading(path: Path, noun: str, failure: type[VoxwarpError]) -> Iterator[IO[bytes]]:
+def _reading(
+    path: Path, noun: str, failure: type[VoxwarpError], opened: IO[bytes] | None = None
+) -> Iterator[IO[bytes]]:
     try:
-        file = path.open("rb")
+        file = opened or path.open("rb")
     except OSError as error:
         raise failure(f"{path}: can't be read: {error.strerror}") from error
     try:

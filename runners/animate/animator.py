@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import threading
 import time
 from collections.abc import Generator
@@ -14,31 +15,30 @@ from typing import Any
 from ..._common.errors import UsageError
 from ..._common.progress import Monitor, Progress
 from .assembly import Assembly
-from .driving.motion_file import saving_motion
 from .engines.loader import EngineLoader
 from .engines.protocol import EngineSettings
 from .images import Image
+from .media.file import name_of
 from .media.frame import Colour, TimedFrame
 from .media.inputs import Input
-from .media.output import Destination, check_writable, unused_name
+from .media.output import Destination
+from .media.output_file import Writable
 from .media.video import Track
 from .options import parse_choices
 from .puppet import Puppet
 from .result import Animation
 from .stream import Stream
 
-Name = str | os.PathLike[str]
-
-_NOT_FOR_STREAMS = ("reference", "start", "duration", "audio", "steady_eyes")
+_NOT_FOR_STREAMS = ("reference", "start", "duration", "audio", "format", "steady_eyes")
 
 
 class Animator:
     """Moves a portrait as a driving face moves. Models load once, and threads may share it.
 
-    A picture is a path or a (height, width, 3) uint8 RGB array; a fourth channel is alpha. A video
-    is a path, or any iterable of such arrays at `fps` frames a second. `options` are those of the
-    `animate` command, with underscores: `region="lips"`, `face=2`, `smile=0.5`. `precision`
-    applies on a GPU only.
+    A picture is a file, a PIL image or a (height, width, 3) uint8 RGB array, whose fourth channel
+    is alpha. A video is a file, or any iterable of pictures at `fps` frames a second. A file is a
+    path, bytes or a binary file object. `options` are those of the `animate` command, with
+    underscores: `region="lips"`, `face=2`, `smile=0.5`. `precision` applies on a GPU only.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Animator:
         *,
         device: str = "auto",
         precision: str = "fp16",
-        weights: Name | None = None,
+        weights: str | os.PathLike[str] | None = None,
         animal: bool = False,
     ) -> None:
         self._loader = EngineLoader(engine, EngineSettings(device, precision, weights, animal))
@@ -65,10 +65,10 @@ class Animator:
         self,
         source: Input,
         driving: Input | None,
-        output: Name | None = None,
+        output: Writable | None = None,
         *,
         fps: float = 25,
-        save_motion: Name | None = None,
+        save_motion: Writable | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
         **options: Any,
@@ -80,28 +80,9 @@ class Animator:
         but for a camera or a pipe it ends the recording.
         """
         began, parts = time.perf_counter(), self._parts(options, Monitor(progress, cancel))
-        if driving is None and save_motion is not None:
-            raise UsageError("--save-motion needs a driver")
         job = parts.job(parts.scene_builder(source, _rate(fps)), parts.driver(driving, _rate(fps)))
-        inputs = [job.source.name, job.driving.name]
-        if output is None:
-            stem = f"{_stem(source, 'source')}--{_stem(driving, 'driving')}"
-            output = unused_name(stem, ".png" if job.still else ".mp4")
-        destination = Destination(output, still=job.still, inputs=inputs)
-        with contextlib.ExitStack() as stack:
-            if save_motion is not None:
-                if Path(save_motion).resolve() == destination.path.resolve():
-                    raise UsageError(f"{save_motion}: is named for both the motion and the result")
-                check_writable(Path(save_motion), inputs)
-                job.record = stack.enter_context(
-                    saving_motion(Path(save_motion), parts.engine, job.driving)
-                ).add
-            job.prepare(parts.monitor, parts.load)
-            if job.driving.live and cancel:
-                stack.enter_context(destination.sparing(cancel.is_set))
-            frames = stack.enter_context(contextlib.closing(job.frames(parts.monitor)))
-            destination.write(frames, job.track)
-        return job.summary(destination.path, self.engine, self.device, time.perf_counter() - began)
+        name = _result_name(source, driving)
+        return parts.write(job, output, name, save_motion, began)
 
     def frames(
         self,
@@ -144,7 +125,7 @@ class Animator:
     def edit(
         self,
         source: Input,
-        output: Name | None = None,
+        output: Writable | None = None,
         *,
         pitch: float = 0,
         yaw: float = 0,
@@ -163,7 +144,9 @@ class Animator:
         parts = self._parts(controls | options, Monitor(progress))
         still = (builder := parts.scene_builder(source)).source
         destination = (
-            None if output is None else Destination(output, still=True, inputs=[still.name])
+            None
+            if output is None
+            else Destination(output, parts.options.format, still=True, inputs=[still.name])
         )
         image = parts.puppet(builder).draw()
         if destination:
@@ -181,8 +164,11 @@ def _rate(fps: float) -> Fraction:
     return Fraction(fps).limit_denominator(1001)
 
 
-def _stem(given: Input | None, role: str) -> str:
-    if not isinstance(given, str | os.PathLike):
-        return "edited" if given is None else role
-    stem = "pipe" if given == "-" else Path(given).stem.replace(":", "")
-    return os.fsencode(stem)[:100].decode(errors="ignore")
+def _result_name(source: Input, driving: Input | None) -> str:
+    """`SOURCE--DRIVING`, for a result that the caller does not name."""
+    stems = []
+    for given, role in ((source, "source"), (driving, "edited" if driving is None else "driving")):
+        name = name_of(given) or role
+        stem = "pipe" if name == "-" else re.sub("[:<>]", "", Path(name).stem)
+        stems.append(os.fsencode(stem)[:100].decode(errors="ignore"))
+    return "--".join(stems)

@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
 
 from ..._common.errors import UsageError
 from ..._common.progress import Monitor
 from .driving.driver import Driver, NoDriver
 from .driving.extractor import MotionExtractor
 from .driving.footage import FootageDriver
-from .driving.motion_file import open_recording
+from .driving.motion_file import open_recording, saving_motion
 from .driving.recording import RecordedDriver
 from .engines.loader import EngineLoader
 from .engines.protocol import Engine
-from .media.frame import DEFAULT_RATE, Arrays
-from .media.inputs import Input, open_footage
+from .media.file import as_file, name_of
+from .media.frame import DEFAULT_RATE
+from .media.inputs import Arrays, Input, open_footage, open_input
+from .media.output import Destination, is_folder
+from .media.output_file import OutputFile, Writable, unused_name
+from .media.sound import SoundFile
 from .options import Controls, Options
 from .pipeline.job import LIVE_SMOOTHING, AnimationJob
 from .puppet import Puppet
 from .render.renderer import Renderer
 from .render.scenes import Scene, SceneBuilder
+from .result import Animation
 from .stages import Stopwatch
 from .tracking import FaceFinder
 
 _WITHOUT_DRIVER = (
     *("face", "stitching", "max_size", "paste_back", "side_by_side", "start", "duration", "audio"),
+    "format",
     *("crop", "crop_scale", "crop_x", "crop_y", "crop_rotation"),
 )
 _FOR_VIDEOS = ("start", "duration", "audio")
@@ -41,6 +51,15 @@ class Assembly:
     def engine(self) -> Engine:
         return self._loader.engine(self.options, self.monitor)
 
+    @cached_property
+    def sound(self) -> SoundFile | None:
+        """The sound that was given apart from the inputs."""
+        if (given := self.options.audio_file) is None:
+            return None
+        if (file := as_file(given, "audio")) is None:
+            raise UsageError(f"--audio is a {type(given).__name__}, not a file")
+        return SoundFile(file)
+
     def load(self) -> None:
         self._loader.load(self.options, self.controls, self.monitor)
 
@@ -48,6 +67,7 @@ class Assembly:
         self, source: Input, rate: Fraction = DEFAULT_RATE, *, any_controls: bool = False
     ) -> SceneBuilder:
         """With `any_controls`, the face is looked for in case its openings are set later."""
+        source = open_input(source, "source")
         if recording := open_recording(source):
             raise UsageError(f"{recording.name}: is a motion file; the portrait comes first")
         footage, options = open_footage(source, "source", rate, exact=True), self.options
@@ -61,6 +81,7 @@ class Assembly:
         if driving is None:
             self._check_without_driver()
             return NoDriver()
+        driving = open_input(driving, "driving")
         if recording := open_recording(driving):
             return RecordedDriver(recording, self.engine, self.options)
         footage = open_footage(driving, "driving", rate, exact=False)
@@ -74,6 +95,44 @@ class Assembly:
             self.options, self.controls, still_by_video=builder.source.still and moved
         )
         return AnimationJob(builder, driver, self.options, self.controls, self._watch)
+
+    def write(
+        self,
+        job: AnimationJob,
+        output: Writable | None,
+        name: str,
+        save_motion: Writable | None,
+        began: float,
+    ) -> Animation:
+        """Run the job. The result gets `name` if `output` is None, or a folder with a `format`."""
+        format, sound, cancel = self.options.format, self.sound, self.monitor.cancel
+        inputs = [clip.name for clip in (job.source, job.driving, sound) if clip and clip.name]
+        if output is None or (format and is_folder(output)):
+            stem = str(Path(name_of(output) or "", name))
+            output = unused_name(stem, f".{format or ('png' if job.still else 'mp4')}")
+        destination = Destination(output, format, still=job.still, inputs=inputs)
+        if sound and not destination.holds_sound:
+            raise UsageError(
+                f"{destination.name}: can't hold the sound of --audio; name a .mp4 file"
+            )
+        with contextlib.ExitStack() as stack:
+            if save_motion is not None:
+                motion = OutputFile(save_motion, "save_motion")
+                if not job.driven:
+                    raise UsageError("--save-motion needs a driver")
+                if motion.same_as(destination.file):
+                    raise UsageError(f"{motion.name}: is named for both the motion and the result")
+                motion.check(inputs)
+                job.record = stack.enter_context(
+                    saving_motion(motion, self.engine, job.driving)
+                ).add
+            job.prepare(self.monitor, self.load)
+            if job.driving.live and cancel:
+                stack.enter_context(destination.sparing(cancel.is_set))
+            frames = stack.enter_context(contextlib.closing(job.frames(self.monitor)))
+            destination.write(frames, job.track(sound))
+        device = self._loader.settings.device
+        return job.summary(destination.path, self.engine.name, device, time.perf_counter() - began)
 
     def still_scene(self, builder: SceneBuilder, purpose: str) -> Scene:
         """The source, ready to be drawn."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from ..._common.errors import UsageError
@@ -19,6 +20,8 @@ FaceChoice = int | Literal["largest", "all"] | tuple[float, float, float, float]
 """The largest face, all, one by its number from the left (from 1), or a box in pixels."""
 
 _ENDLESS = 1e7
+_SOUNDS = ("driving", "source", "none")
+_FORMATS = ("mp4", "mov", "mkv", "webm", "gif", "y4m", "png", "jpg", "webp")
 _FACE = "N|all|L,T,R,B"
 
 
@@ -98,12 +101,21 @@ class Options(_Choices):
     side_by_side: bool = _option(False, "Show the driver, the source and the result.")
     start: float = _option(0.0, "Begin here: seconds or M:SS.", "TIME", (0, _ENDLESS))
     duration: float | None = _option(None, "Stop after this long.", "TIME", (1e-3, _ENDLESS))
-    audio: str = _option("driving", "Whose sound to take if both have any.", "driving|source|none")
+    audio: Any = _option(
+        "driving", "Whose sound to take if both have any, or a file.", "|".join([*_SOUNDS, "FILE"])
+    )
+    format: str | None = _option(
+        None, "Of the output, if its name does not say. y4m is uncompressed.", "|".join(_FORMATS)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_choice("region", self.region, get_args(Region))
-        _check_choice("audio", self.audio, ("driving", "source", "none"))
+        _check_choice("format", self.format or _FORMATS[0], _FORMATS)
+        if self.audio is None or (
+            isinstance(self.audio, str) and self.audio.isalpha() and not Path(self.audio).exists()
+        ):
+            _check_choice("audio", self.audio, (*_SOUNDS, "or a file"))
         for name in ("face", "driving_face"):
             _check_face(name, getattr(self, name))
         if self.driving_face == "all" and self.face != "all":
@@ -120,6 +132,11 @@ class Options(_Choices):
     @property
     def pastes(self) -> bool:
         return self.crop and self.stitching if self.paste_back is None else self.paste_back
+
+    @property
+    def audio_file(self) -> Any:
+        """What `audio` is set to, unless that is one of its words."""
+        return None if isinstance(self.audio, str) and self.audio in _SOUNDS else self.audio
 
     @property
     def retargets(self) -> bool:
@@ -167,10 +184,10 @@ def parse_choices(given: Mapping[str, Any]) -> tuple[Options, Controls]:
 
 def plain_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """Boxes and numbers often come as NumPy values."""
-    return {k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
+    return {k: v.tolist() if hasattr(v, "tolist") and k != "audio" else v for k, v in given.items()}
 
 
-def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise UsageError(f"--{name} is {value!r}; it must be one of {', '.join(choices)}")
 

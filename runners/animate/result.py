@@ -10,7 +10,8 @@ from pathlib import Path
 class Animation:
     """Times are seconds on the input's own clock."""
 
-    output: Path
+    output: Path | None
+    """None if the result went into a file object."""
     engine: str
     device: str
     frames: int

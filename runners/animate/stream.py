@@ -9,7 +9,8 @@ from typing import Any
 from .driving.driver import References
 from .driving.extractor import MotionExtractor
 from .images import Image
-from .media.frame import TimedFrame, as_image
+from .media.frame import TimedFrame
+from .media.inputs import as_image
 from .render.renderer import FramePair, Renderer
 from .render.scenes import Scene
 

@@ -27,8 +27,8 @@ _log = logging.getLogger("voxwarp")
 _SOURCE = "The portrait: a picture or a video."
 _DRIVING = "A video, a picture, a motion file, camera:N or - for a pipe. Without it, pose by hand."
 _OUT = (
-    "A .mp4, .mov, .mkv, .webm, .gif, .png, .jpg or .webp file, FOLDER/ for PNG frames, or - for a "
-    "pipe.  [default: SOURCE--DRIVING.mp4]"
+    "A .mp4, .mov, .mkv, .webm, .gif, .y4m, .png, .jpg or .webp file, FOLDER/ for PNG frames, "
+    "or - for a pipe.  [default: SOURCE--DRIVING.mp4]"
 )
 _AUTO = "auto goes by the device and --weights."
 _WEIGHTS = "Read the engine's weights from this folder."
@@ -89,7 +89,9 @@ def _parameter(option: dataclasses.Field[Any], kind: Any, by_hand: bool) -> insp
         names = ["--" + option.name.replace("_", "-")]
     texts = {key: option.metadata[key] for key in ("help", "metavar")}
     info = typer.Option(*names, **texts, show_default=bool(default))
-    annotation: Any = Annotated[str | None if option.name in _PARSERS else kind, info]
+    annotation: Any = Annotated[
+        str | None if option.name in _PARSERS or kind is Any else kind, info
+    ]
     return inspect.Parameter(
         option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
     )

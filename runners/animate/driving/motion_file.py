@@ -12,11 +12,9 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import os
 import zipfile
 from collections.abc import Generator, Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,11 +22,11 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ...._common.errors import InputError, OutputError, VoxwarpError
-from ...._common.files import atomic_path
 from ..engines.protocol import Engine
 from ..engines.registry import all_engines, engine_class
+from ..media.file import InputFile
 from ..media.frame import Timeline, TimeSpan
-from ..media.inputs import Input, first_bytes
+from ..media.output_file import OutputFile
 from .driver import DrivingFace, DrivingFrame
 from .recording import ForeignRecording, Recording
 
@@ -41,7 +39,7 @@ _ABSENT, _TRACKED, _RESTARTED, _NEW_SHOT = range(4)
 
 class MotionWriter:
     def __init__(
-        self, archive: zipfile.ZipFile, name: Path, engine: Engine, clock: Timeline
+        self, archive: zipfile.ZipFile, name: str, engine: Engine, clock: Timeline
     ) -> None:
         self._archive, self._name, self._engine, self._clock = archive, name, engine, clock
         self._driving_frames: list[DrivingFrame] = []
@@ -113,25 +111,25 @@ class MotionWriter:
 
 
 @contextlib.contextmanager
-def saving_motion(path: Path, engine: Engine, clock: Timeline) -> Iterator[MotionWriter]:
-    with atomic_path(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-        writer = MotionWriter(archive, path, engine, clock)
+def saving_motion(file: OutputFile, engine: Engine, clock: Timeline) -> Iterator[MotionWriter]:
+    with file.draft() as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        writer = MotionWriter(archive, file.name, engine, clock)
         yield writer
         writer.finish()
 
 
 class MotionFile(Recording):
-    def __init__(self, path: Path) -> None:
-        self._path, self.name = path, str(path)
+    def __init__(self, file: InputFile) -> None:
+        self._file, self.name = file, file.name
         with self._opened() as archive:
             if _HEADER not in archive.namelist():
-                raise InputError(f"{path}: is a zip archive, but not a motion file")
+                raise InputError(f"{self.name}: is a zip archive, but not a motion file")
             with archive.open(_HEADER) as member:
                 header = json.loads(member.read(1 << 16))
             version = _whole(header["version"], 1)
             if version > VERSION:
                 raise InputError(
-                    f"{path}: is in format {version}, and this voxwarp reads up to {VERSION}; "
+                    f"{self.name}: is in format {version}, and this voxwarp reads up to {VERSION}; "
                     "upgrade voxwarp"
                 )
             self.engine = engine_class(header["engine"]).name
@@ -184,7 +182,7 @@ class MotionFile(Recording):
     @contextlib.contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
         try:
-            with zipfile.ZipFile(self._path) as archive:
+            with self._file.open() as stream, zipfile.ZipFile(stream) as archive:
                 yield archive
         except VoxwarpError:
             raise
@@ -227,14 +225,13 @@ def _ratio(pair: Any, low: float, high: float) -> Fraction:
     return value
 
 
-def open_recording(given: Input) -> Recording | None:
-    """The motion that `given` holds, or None if it is not a file of motion."""
-    head = first_bytes(given)
-    if not head or not isinstance(given, str | os.PathLike):
+def open_recording(file: object) -> Recording | None:
+    """The motion that `file` holds, or None if it is not an `InputFile` of motion."""
+    if not isinstance(file, InputFile):
         return None
-    if head.startswith(b"PK\3\4"):
-        return MotionFile(Path(given))
+    if file.head.startswith(b"PK\3\4"):
+        return MotionFile(file)
     for engine in all_engines():
-        if found := engine.read_foreign(Path(given), head):
-            return ForeignRecording(str(Path(given)), engine.name, found)
+        if found := engine.read_foreign(file):
+            return ForeignRecording(file.name, engine.name, found)
     return None

@@ -11,7 +11,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 from ...._common.progress import Monitor
 from ..geometry import Matrix
 from ..images import Image
+from ..media.file import InputFile
 from ..options import Controls, Options
 from ..tracking import Face, FaceFinder
 
@@ -126,8 +126,8 @@ class Engine(Protocol):
         ...
 
     @staticmethod
-    def read_foreign(path: Path, head: bytes) -> ForeignMotion | None:
-        """The file's motion, if it is in a format of this engine's. `head` is its first bytes."""
+    def read_foreign(file: InputFile) -> ForeignMotion | None:
+        """The file's motion, if it is in a format of this engine's."""
         ...
 
     def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -15,12 +13,13 @@ from av.video.reformatter import Interpolation, VideoReformatter
 
 from ...._common.errors import InputError
 from ..images import Image
+from .filters import deinterlaced
 from .frame import DEFAULT_RATE, MAX_PIXELS, Colour, check_size
+from .hdr import HDR_TRANSFERS, to_sdr
 
 # The default conversion is quicker, but about one level too dark.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
-_PQ, _HLG = _HDR_TRANSFERS = 16, 18
 _YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
 
 
@@ -33,20 +32,24 @@ def open_for_reading(file: Any, **settings: str) -> Any:
     return av.open(file, "r", container_options=settings, **lenient)
 
 
+def moving_pictures(container: Any) -> list[Any]:
+    """The picture streams, without an album's cover."""
+    cover = av.stream.Disposition.attached_pic
+    return [stream for stream in container.streams.video if not stream.disposition & cover]
+
+
 def video_stream(container: Any, name: str) -> Any:
     """The container's main picture stream, after a check of its size."""
-    cover = av.stream.Disposition.attached_pic
-    streams = [stream for stream in container.streams.video if not stream.disposition & cover]
-    if not streams:
+    if not (streams := moving_pictures(container)):
         raise InputError(f"{name}: has no video" + ", only sound" * bool(container.streams.audio))
     best = container.streams.best("video")
     stream = best if best in streams else streams[0]
-    if stream.codec_context is None:
+    if (codec := stream.codec_context) is None:
         raise InputError(f"{name}: its video codec is not supported")
-    if stream.codec_context.name in ("ansi", "bintext", "xbin", "idf"):  # FFmpeg draws text files
+    if codec.name in ("ansi", "bintext", "xbin", "idf"):  # FFmpeg draws text files
         raise InputError(f"{name}: is not a picture or a video")
-    if stream.width and stream.height:
-        check_size(stream.width, stream.height, name)
+    if codec.width and codec.height:
+        check_size(codec.width, codec.height, name)
     return stream
 
 
@@ -79,7 +82,7 @@ class Decoder:
         step = max(round(1 / self.rate / self.tick), 1) * self.tick
         last: Fraction | None = None
         shift = Fraction(0)
-        for picture in self._decoded():
+        for picture in deinterlaced(self._decoded()):
             if picture.pts is None:
                 time = Fraction(0) if last is None else last + step
             else:
@@ -121,46 +124,38 @@ class Decoder:
         check_size(picture.width, picture.height, self._name)
         alpha = self._exact and any(part.is_alpha for part in picture.format.components)
         settings: dict[str, Any] = {"interpolation": EXACT} if self._exact else {}
-        # Proper tone mapping takes seconds to set up. A face can be measured in HLG as it is.
-        if self._exact and picture.color_trc in _HDR_TRANSFERS:
-            settings |= {"dst_color_trc": 1, "dst_color_primaries": 1}
+        hdr = picture.color_trc in HDR_TRANSFERS
+        layout = "rgb48le" if hdr and self._exact else "rgba" if alpha else "rgb24"
         aspect = self.stream.sample_aspect_ratio
         width = round(picture.width * aspect) if aspect and 0.2 < aspect < 5 else picture.width
         try:
             rgb = self._reformatter.reformat(
                 picture,
                 width=width,
-                format="rgba" if alpha else "rgb24",
+                format=layout,
                 src_color_range=picture.color_range,
                 threads=1,
                 **settings,
             )
         except av.FFmpegError as error:
             raise InputError(f"{self._name}: its colours can't be converted: {error}") from error
-        image = _upright(np.asarray(rgb.to_ndarray(), np.uint8), picture)
-        if picture.color_trc == _PQ and not self._exact:
-            image = np.asarray(cv2.LUT(image, _pq_to_sdr()), np.uint8)
+        image: Any = rgb.to_ndarray()
+        if hdr:
+            image = to_sdr(image, picture.color_trc, picture.color_primaries)
+        image = _upright(image, picture)
         self._size = self._size or image.shape[:2]
         return _fitted(image, *self._size)
 
 
 def colour_of(picture: Any) -> Colour:
     """The coding under which a result looks as this picture does."""
-    if picture.color_trc in _HDR_TRANSFERS or picture.colorspace not in _YUV_MATRICES:
+    if picture.color_trc in HDR_TRANSFERS or picture.colorspace not in _YUV_MATRICES:
         return Colour()
     if picture.format.is_rgb or picture.format.has_palette:
         return Colour()
     return Colour(
         picture.colorspace, picture.color_range, picture.color_primaries, picture.color_trc
     )
-
-
-@functools.cache
-def _pq_to_sdr() -> Image:
-    """SMPTE ST 2084's curve, with highlights above paper white (203 nits) rolled off."""
-    power = np.linspace(0, 1, 256) ** (32 / 2523)
-    nits = 1e4 * (np.maximum(128 * power - 107, 0) / (2413 - 2392 * power)) ** (8192 / 1305)
-    return np.rint(255 * np.tanh(nits / 203) ** (1 / 2.4)).astype(np.uint8)
 
 
 def _upright(image: Image, picture: Any) -> Image:
@@ -186,10 +181,3 @@ def _fitted(image: Image, height: int, width: int) -> Image:
     canvas = np.zeros((height, width, image.shape[2]), np.uint8)
     canvas[top : top + rows, left : left + columns] = cv2.resize(image, (columns, rows))
     return canvas
-
-
-def drain(graph: Any) -> Iterator[Any]:
-    """The frames that a filter graph has ready."""
-    with contextlib.suppress(av.BlockingIOError, av.EOFError):
-        while True:
-            yield graph.pull()

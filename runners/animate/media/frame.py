@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sized
+from collections.abc import Generator
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from ...._common.errors import InputError
 from ..images import Image
+from .file import InputFile
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 16_384
@@ -74,7 +71,7 @@ class Timeline:
     tick = 1 / DEFAULT_RATE
     """Every time is a whole number of these."""
     length: Fraction | None = None
-    sound: Path | None = None
+    sound: InputFile | None = None
     """The file that holds the sound, if there is any."""
     origin = Fraction(0)
     """The time of the first frame on the sound's clock."""
@@ -110,43 +107,6 @@ class Still(Footage):
 
     def count(self, span: TimeSpan) -> int:
         return 1
-
-
-class Arrays(Footage):
-    """A caller's frames, at a steady rate."""
-
-    def __init__(self, images: Iterable[Any], rate: Fraction, name: str) -> None:
-        self._images, self.name = images, name
-        self.rate, self.tick = rate, 1 / rate
-        self.repeatable = isinstance(images, np.ndarray | list | tuple)
-        if isinstance(images, Sized):
-            self.length = len(images) * self.tick
-
-    def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
-        size = None
-        for number, given in enumerate(self._images):
-            time = number * self.tick
-            if span.is_after(time, self.tick):
-                return
-            if not span.is_before(time, self.tick):
-                # A generator may reuse its array while earlier frames are still in flight.
-                image = as_image(given, name := f"{self.name}, frame {number}")
-                if image.shape[:2] != (size := size or image.shape[:2]):
-                    raise InputError(f"{name}: has shape {image.shape}, unlike the frames before")
-                yield TimedFrame(image, time, self.tick)
-
-
-def as_image(array: Any, name: str) -> Image:
-    """A copy of a caller's grey, RGB or RGBA array, as RGB or RGBA."""
-    image = np.asarray(array)
-    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InputError(
-            f"{name}: is {image.dtype} of shape {image.shape}; "
-            "a picture is uint8 of shape (height, width), (height, width, 3) or (height, width, 4)"
-        )
-    check_size(image.shape[1], image.shape[0], name)
-    image = np.atleast_3d(image)
-    return np.repeat(image, 3, axis=2) if image.shape[2] == 1 else np.array(image, order="C")
 
 
 def check_size(width: int, height: int, name: str) -> None:

@@ -12,9 +12,10 @@ from typing import Any
 import av
 import av.filter
 
-from .decode import drain
+from .filters import drain
 from .frame import SYNTHETIC, TimedFrame
-from .video import Track, as_picture
+from .video import Track
+from .yuv import as_picture
 
 _TICK = Fraction(1, 100)
 _SHORTEST = 2
@@ -27,9 +28,9 @@ class GifWriter:
         self._scratch = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         self._container = av.open(self._scratch, "w", format="gif")
         self._stream: Any = self._container.add_stream("gif", track.clock.rate)
-        self._stream.height, self._stream.width = first.image.shape[:2]
-        self._stream.pix_fmt = "pal8"
-        self._stream.time_base = self._stream.codec_context.time_base = _TICK
+        codec = self._stream.codec_context
+        (codec.height, codec.width), codec.pix_fmt = first.image.shape[:2], "pal8"
+        self._stream.time_base = codec.time_base = _TICK
         self._graph = _quantiser(as_picture(first.image), one_palette=track.steady_background)
         self._last, self._end = -_SHORTEST, 0
 

@@ -5,50 +5,96 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Sized
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image as Pillow
 
 from ...._common.errors import InputError
-from .frame import Arrays, Footage, Still, as_image
+from ..images import Image
+from .file import FileLike, InputFile, as_file, name_of
+from .frame import Footage, Still, TimedFrame, TimeSpan, check_size
 from .live import Camera, Pipe
-from .picture import open_picture
+from .picture import footage_of, open_picture, pixels_of
 from .video_file import VideoFile
 
-Input = str | os.PathLike[str] | np.ndarray[Any, Any] | Iterable[np.ndarray[Any, Any]]
-"""A file, `-`, `camera:N`, a picture as an array, or any number of them."""
+Input = FileLike | InputFile | Pillow.Image | np.ndarray[Any, Any] | Iterable[Any]
+"""A file, `-`, `camera:N`, a picture as an array or a PIL image, or any number of pictures."""
+
+
+def open_input(given: Input, role: str) -> Any:
+    """`given` as an `InputFile` if it is one, else as it is. A file object is read only once."""
+    if isinstance(given, str | os.PathLike) and is_live(os.fspath(given)):
+        return given
+    return as_file(given, role) or given
 
 
 def open_footage(given: Input, role: str, rate: Fraction, *, exact: bool) -> Footage:
-    """`role` names arrays in messages, and `rate` times them."""
-    if isinstance(given, str | os.PathLike):
-        return _open_named(os.fspath(given), exact)
+    """`role` names what has no name in messages, and `rate` times loose pictures."""
+    if isinstance(given, str | os.PathLike) and (live := _live_source(os.fspath(given))):
+        return live
+    if file := as_file(given, role):
+        return open_picture(file) or VideoFile(file, exact=exact)
+    if isinstance(given, Pillow.Image):
+        return footage_of(given, name_of(given) or role)
     if hasattr(given, "__array_interface__"):
         given = np.asarray(given)
         if given.ndim != 4:
             return Still(as_image(given, role), role)
-    if isinstance(given, bytes) or not isinstance(given, Iterable):
-        raise InputError(f"{role}: is a {type(given).__name__}, not a path, an array or frames")
+    if not isinstance(given, Iterable):
+        raise InputError(f"{role}: is a {type(given).__name__}, not a file, a picture or frames")
     return Arrays(given, rate, role)
+
+
+class Arrays(Footage):
+    """A caller's frames, at a steady rate."""
+
+    def __init__(self, images: Iterable[Any], rate: Fraction, name: str) -> None:
+        self._images, self.name = images, name
+        self.rate, self.tick = rate, 1 / rate
+        self.repeatable = isinstance(images, np.ndarray | list | tuple)
+        if isinstance(images, Sized):
+            self.length = len(images) * self.tick
+
+    def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
+        size = None
+        for number, given in enumerate(self._images):
+            time = number * self.tick
+            if span.is_after(time, self.tick):
+                return
+            if not span.is_before(time, self.tick):
+                # A generator may reuse its array while earlier frames are still in flight.
+                image = as_image(given, name := f"{self.name}, frame {number}")
+                if image.shape[:2] != (size := size or image.shape[:2]):
+                    raise InputError(f"{name}: has shape {image.shape}, unlike the frames before")
+                yield TimedFrame(image, time, self.tick)
+
+
+def as_image(given: Any, name: str) -> Image:
+    """A copy, as RGB or RGBA, of a grey, RGB or RGBA array, a PIL image or a picture file."""
+    if isinstance(given, Pillow.Image):
+        return pixels_of(given, name)
+    if file := as_file(given, name):
+        if not isinstance(picture := open_picture(file), Still):
+            raise InputError(f"{file.name}: is not a single picture")
+        return picture.image
+    image = np.asarray(given)
+    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(
+            f"{name}: is {image.dtype} of shape {image.shape}; "
+            "a picture is uint8 of shape (height, width), (height, width, 3) or (height, width, 4)"
+        )
+    check_size(image.shape[1], image.shape[0], name)
+    image = np.atleast_3d(image)
+    return np.repeat(image, 3, axis=2) if image.shape[2] == 1 else np.array(image, order="C")
 
 
 def is_live(name: str) -> bool:
     """Whether this names a camera or a pipe."""
     return _live_source(name) is not None
-
-
-def first_bytes(given: Input) -> bytes:
-    """The start of a regular file, and nothing for any other input."""
-    if not isinstance(given, str | os.PathLike) or not os.path.isfile(given):  # noqa: PTH113
-        return b""
-    try:
-        with Path(given).open("rb") as file:
-            return file.read(64)
-    except OSError as error:
-        raise InputError(f"{given}: can't be read: {error.strerror}") from error
 
 
 def _live_source(name: str) -> Footage | None:
@@ -62,20 +108,3 @@ def _live_source(name: str) -> Footage | None:
     if stat.S_ISCHR(mode) and Path(name).resolve().name.startswith("video"):
         return Camera(name, name)
     return Pipe(Path(name)) if stat.S_ISFIFO(mode) else None
-
-
-def _open_named(name: str, exact: bool) -> Footage:
-    if live := _live_source(name):
-        return live
-    path = Path(name)
-    try:
-        mode = path.stat().st_mode
-    except (OSError, ValueError) as error:
-        cause = "no such file" if isinstance(error, FileNotFoundError) else error
-        cause = "addresses are not fetched; download the file first" if "://" in name else cause
-        raise InputError(f"{name}: {getattr(cause, 'strerror', cause)}") from error
-    if not stat.S_ISREG(mode):
-        raise InputError(f"{name}: is a {'folder' if stat.S_ISDIR(mode) else 'device'}, not a file")
-    if not (head := first_bytes(path)):
-        raise InputError(f"{name}: is empty")
-    return open_picture(path, head) or VideoFile(path, exact=exact)

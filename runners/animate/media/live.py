@@ -10,6 +10,7 @@ import time
 from collections.abc import Generator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
@@ -152,9 +153,11 @@ class Camera(Live):
         self._device = device
 
     def _capture(self) -> Generator[TimedFrame]:
-        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        # OpenCV's own complaints would bury our line. Its switch for them moved in 4.13.
+        switch: Any = getattr(cv2.utils, "logging", cv2)
+        level = switch.setLogLevel(0)
         camera = cv2.VideoCapture(self._device)
-        cv2.utils.logging.setLogLevel(level)
+        switch.setLogLevel(level)
         try:
             working, image = camera.read() if camera.isOpened() else (False, None)
             if not working:

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import itertools
 import logging
 import os
 import re
-import tempfile
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-import av
-
 from ...._common.errors import OutputError, UsageError
-from ...._common.files import atomic_path
+from ...._common.files import scratch_folder
 from ..images import flatten
 from .frame import TimedFrame
 from .gif import GifWriter
+from .output_file import OutputFile, Writable, unused_name
 from .picture import WRITTEN, is_ours, write_picture
 from .video import CONTAINERS, Track, VideoWriter
+from .y4m import Y4mWriter
 
 log = logging.getLogger("voxwarp")
 
-_FOLDER, _STREAM = "/", "-"
+_FOLDER, _Y4M = "/", ".y4m"
+_SUFFIXES = (*CONTAINERS, ".gif", _Y4M, *WRITTEN)
 _WITH_ALPHA = (_FOLDER, ".png", ".webp", ".webm", ".gif")
 _FRAME_NAME = re.compile(r"\d{6,}\.png")
 
@@ -44,40 +44,55 @@ class Writer(Protocol):
 class Destination:
     """A destination that has been checked, before any time is spent on rendering."""
 
-    def __init__(self, name: str | os.PathLike[str], *, still: bool, inputs: Iterable[str]) -> None:
-        self.name = os.fspath(name)
-        self.path = Path(name)
-        self._kind = self.path.suffix.lower()
-        if self.name == _STREAM:
-            self._kind = _STREAM
-            return
-        if self.name.endswith(("/", os.sep)) or os.path.isdir(name):  # noqa: PTH112
+    def __init__(
+        self, given: Writable, format: str | None, *, still: bool, inputs: Iterable[str]
+    ) -> None:
+        """`format` is a file extension without its dot, for where the name has none."""
+        self._piped = isinstance(given, str | os.PathLike) and os.fspath(given) == "-"
+        self.file = OutputFile(sys.stdout.buffer if self._piped else given, "output")
+        self.name = self.file.name = "-" if self._piped else self.file.name
+        named = Path(self.name).suffix.lower()
+        if self.file.path is None and named not in _SUFFIXES:
+            named = "" if format else ".mkv" if self._piped else ".png" if still else ".mp4"
+        self._kind = f".{format}" if format else named
+        if is_folder(given):
             self._kind = _FOLDER
         elif self._kind in WRITTEN and not still:
             raise UsageError(
                 f"{self.name}: a picture can't hold a video; "
                 "name a .mp4, .webm or .gif file, or a folder ending in / for PNG frames"
             )
-        elif self._kind not in (known := (*CONTAINERS, ".gif", *WRITTEN)):
-            raise UsageError(
-                f"{self.name}: the output must end in {', '.join(known)}, or in / for PNG frames"
-            )
-        check_writable(self.path, inputs, folder=self._kind == _FOLDER)
+        elif self._kind not in _SUFFIXES:
+            known = ", ".join(_SUFFIXES)
+            raise UsageError(f"{self.name}: the output must end in {known}, or in / for PNG frames")
+        elif named in _SUFFIXES and named.replace(".jpeg", ".jpg") != self._kind and format:
+            raise UsageError(f"{self.name}: does not go with --format {format}")
+        self.file.check(inputs, folder=self._kind == _FOLDER)
         if self._kind == _FOLDER and (other := self._frames_there(ours=False)):
             raise OutputError(f"{other[0]}: would be replaced; choose another folder")
+
+    @property
+    def path(self) -> Path | None:
+        return Path("-") if self._piped else self.file.path
+
+    @property
+    def holds_sound(self) -> bool:
+        return self._kind in CONTAINERS
 
     @contextlib.contextmanager
     def sparing(self, interrupted: Callable[[], bool]) -> Iterator[None]:
         """Write beside an existing file, and replace that only if there was no interruption."""
-        named = self.path
-        if self._kind not in (_FOLDER, _STREAM) and named.exists():
-            self.path = unused_name(str(named.with_suffix("")), named.suffix)
+        named = self.file.path
+        if named is None or self._kind == _FOLDER or not named.exists():
+            yield
+            return
+        self.file.path = beside = unused_name(str(named.with_suffix("")), named.suffix)
         yield
-        if self.path != named and interrupted():
-            log.warning("%s was left as it is; the recording is in %s", named, self.path)
-        elif self.path != named:
-            with self._writing():
-                self.path = self.path.replace(named)
+        if interrupted():
+            log.warning("%s was left as it is; the recording is in %s", named, beside)
+        else:
+            with self.file.writing():
+                self.file.path = beside.replace(named)
 
     def write(self, frames: Iterable[TimedFrame], track: Track) -> None:
         with contextlib.ExitStack() as stack:
@@ -91,86 +106,75 @@ class Destination:
                             self.name,
                         )
                     frame = replace(frame, image=flatten(frame.image))
-                with self._writing():
+                with self.file.writing():
                     writer = writer or self._open(frame, track, stack)
                     writer.write(frame)
             if writer:
-                with self._writing():
+                with self.file.writing():
                     writer.finish()
 
     def _open(self, first: TimedFrame, track: Track, stack: contextlib.ExitStack) -> Writer:
         writer: Writer
-        if self._kind == _STREAM:
-            writer = VideoWriter(None, first, track)
-        elif self._kind == _FOLDER:
-            writer = _PictureWriter(stack.enter_context(self._folder()), numbered=True)
+        if self._kind == _FOLDER:
+            writer = _PictureWriter(stack.enter_context(self._folder()), None)
+        elif self._kind == _Y4M and self.file.path is None:
+            writer = Y4mWriter(self.file.send, first, track)
+        elif self._kind == ".mkv" and self._piped:
+            writer = VideoWriter(None, self._kind, first, track)
         else:
-            draft = stack.enter_context(atomic_path(self.path))
+            draft = stack.enter_context(self.file.draft())
             if self._kind in WRITTEN:
-                writer = _PictureWriter(draft, numbered=False)
+                writer = _PictureWriter(draft, self._kind)
+            elif self._kind == _Y4M:
+                writer = Y4mWriter(stack.enter_context(draft.open("wb")).write, first, track)
+            elif self._kind == ".gif":
+                writer = GifWriter(draft, first, track)
             else:
-                writer = (GifWriter if self._kind == ".gif" else VideoWriter)(draft, first, track)
+                writer = VideoWriter(draft, self._kind, first, track)
         stack.callback(writer.close)
         return writer
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, av.FFmpegError) as error:
-            cause = "its reader went away" if error.errno == errno.EPIPE else error.strerror
-            raise OutputError(f"{self.name}: can't be written: {cause or error}") from error
-
-    @contextlib.contextmanager
     def _folder(self) -> Iterator[Path]:
-        if not self.path.is_dir():
-            with atomic_path(self.path) as draft:
+        folder = Path(self.name)
+        if not folder.is_dir():
+            with self.file.draft() as draft:
                 draft.mkdir()
                 yield draft
             return
-        with tempfile.TemporaryDirectory(prefix=".frames-", dir=self.path) as scratch:
-            yield Path(scratch)
-            with self._writing():
+        with scratch_folder(folder) as scratch:
+            yield scratch
+            with self.file.writing():
                 for earlier in self._frames_there(ours=True):
                     earlier.unlink()
-                for frame in sorted(Path(scratch).iterdir()):
-                    frame.replace(self.path / frame.name)
+                for frame in sorted(scratch.iterdir()):
+                    frame.replace(folder / frame.name)
 
     def _frames_there(self, *, ours: bool) -> list[Path]:
-        frames = (path for path in self.path.glob("*.png") if _FRAME_NAME.fullmatch(path.name))
+        frames = (
+            path for path in Path(self.name).glob("*.png") if _FRAME_NAME.fullmatch(path.name)
+        )
         return sorted(path for path in frames if is_ours(path) == ours)
 
 
+def is_folder(given: object) -> bool:
+    if not isinstance(given, str | os.PathLike):
+        return False
+    return os.fspath(given).endswith(("/", os.sep)) or os.path.isdir(given)  # noqa: PTH112
+
+
 class _PictureWriter:
-    def __init__(self, path: Path, *, numbered: bool) -> None:
-        self._path, self._numbered, self._numbers = path, numbered, itertools.count()
+    """Writes one picture, or without a `suffix` numbered PNG frames into a folder."""
+
+    def __init__(self, path: Path, suffix: str | None) -> None:
+        self._path, self._suffix, self._numbers = path, suffix, itertools.count()
 
     def write(self, frame: TimedFrame) -> None:
-        path = self._path / f"{next(self._numbers):06d}.png" if self._numbered else self._path
-        write_picture(frame.image, path, fast=self._numbered)
+        path = self._path if self._suffix else self._path / f"{next(self._numbers):06d}.png"
+        write_picture(frame.image, path, self._suffix or ".png", fast=not self._suffix)
 
     def finish(self) -> None:
         pass
 
     def close(self) -> None:
         pass
-
-
-def check_writable(path: Path, inputs: Iterable[str], *, folder: bool = False) -> None:
-    """Refuse a destination that is one of the inputs, or where nothing can be written."""
-    try:
-        if path.exists():
-            if any(Path(name).exists() and path.samefile(name) for name in inputs):
-                raise UsageError(f"{path}: is also an input; choose another name")
-            if not (path.is_dir() if folder else path.is_file()):
-                raise OutputError(f"{path}: is not a {'folder' if folder else 'plain file'}")
-        home = path.absolute() if folder else path.absolute().parent
-        tempfile.TemporaryFile(dir=next(p for p in (home, *home.parents) if p.exists())).close()
-    except OSError as error:
-        raise OutputError(f"{path}: can't be written: {error.strerror}") from error
-
-
-def unused_name(stem: str, suffix: str) -> Path:
-    """`stem`, with a number if a file has that name."""
-    names = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
-    return next(Path(name + suffix) for name in names if not os.path.lexists(name + suffix))

@@ -6,10 +6,10 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, ImageOps, ImageSequence, PngImagePlugin, UnidentifiedImageError
@@ -17,6 +17,7 @@ from PIL import Image as Pillow
 
 from ...._common.errors import InputError, VoxwarpError
 from ..images import Image
+from .file import InputFile
 from .frame import SYNTHETIC, Footage, Still, TimedFrame, TimeSpan, check_size, too_large
 
 log = logging.getLogger("voxwarp")
@@ -35,20 +36,34 @@ _XMP = (
 )
 
 
-def open_picture(path: Path, head: bytes) -> Footage | None:
-    """A still or an animation, or None if the file is no picture. `head` is its first bytes."""
+def open_picture(file: InputFile) -> Footage | None:
+    """A still or an animation, or None if the file is no picture."""
+    head, name = file.head, file.name
     if head[4:8] == b"ftyp" and head[8:12] in _HEIC_BRANDS and b"avif" not in head:
-        _enable_heic(path)
-    with _reading(path):
+        _enable_heic(name)
+    with _reading(name), file.open() as stream:
         try:
-            picture = _open(path)
+            picture = _open(stream)
         except UnidentifiedImageError:
             return None
-        with picture:
-            check_size(*picture.size, str(path))
-            if picture.format in _ANIMATED and getattr(picture, "is_animated", False):
-                return AnimatedPicture(path, picture)
-            return Still(_pixels(picture, path), str(path))
+        if not _is_animated(picture, name):
+            return Still(pixels_of(picture, name), name)
+
+        def pages() -> Generator[Pillow.Image]:
+            with file.open() as stream:
+                yield from ImageSequence.Iterator(_open(stream))
+
+        return AnimatedPicture(name, pages, picture)
+
+
+def footage_of(picture: Pillow.Image, name: str) -> Footage:
+    """A caller's PIL image. An animation that stands at a later frame gives just that frame."""
+    with _reading(name):
+        if not _is_animated(picture, name) or picture.tell():
+            return Still(pixels_of(picture, name), name)
+        copies = [page.copy() for page in ImageSequence.Iterator(picture)]
+        picture.seek(0)
+        return AnimatedPicture(name, lambda: (page for page in copies), copies[0])
 
 
 class AnimatedPicture(Footage):
@@ -56,22 +71,24 @@ class AnimatedPicture(Footage):
 
     tick = Fraction(1, 1000)
 
-    def __init__(self, path: Path, picture: Any) -> None:
-        self._path, self.name = path, str(path)
-        picture.load()
-        self.rate = 1 / _delay(picture)
+    def __init__(
+        self, name: str, pages: Callable[[], Generator[Pillow.Image]], first: Pillow.Image
+    ) -> None:
+        self.name, self._pages = name, pages
+        first.load()
+        self.rate = 1 / _delay(first)
 
     def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         time = Fraction(0)
         try:
-            with _reading(self._path), _open(self._path) as picture:
-                for page in ImageSequence.Iterator(picture):
+            with _reading(self.name), contextlib.closing(self._pages()) as pages:
+                for page in pages:
                     page.load()
                     duration = _delay(page)
                     if span.is_after(time, duration):
                         return
                     if not span.is_before(time, duration):
-                        yield TimedFrame(_pixels(page, self._path), time, duration)
+                        yield TimedFrame(pixels_of(page, self.name), time, duration)
                     time += duration
         except InputError:
             if not time:
@@ -79,9 +96,9 @@ class AnimatedPicture(Footage):
             self.cut_short_at = time
 
 
-def write_picture(image: Image, path: Path, *, fast: bool = False) -> None:
-    """Save in the format that the extension names, marked as synthetic."""
-    kind = WRITTEN[path.suffix.lower()]
+def write_picture(image: Image, path: Path, suffix: str, *, fast: bool = False) -> None:
+    """Save in the format that `suffix` names, marked as synthetic."""
+    kind = WRITTEN[suffix]
     settings: dict[str, Any]
     if kind == "PNG":
         text = PngImagePlugin.PngInfo()
@@ -102,33 +119,38 @@ def is_ours(path: Path) -> bool:
     return False
 
 
-def _open(path: Path) -> Pillow.Image:
+def _open(file: IO[bytes]) -> Pillow.Image:
     Pillow.init()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # sizes are checked against our own limit
-        return Pillow.open(path, formats=[f for f in (*_READ, "HEIF") if f in Pillow.OPEN])
+        return Pillow.open(file, formats=[f for f in (*_READ, "HEIF") if f in Pillow.OPEN])
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except (VoxwarpError, MemoryError):
         raise
     except Pillow.DecompressionBombError:
-        raise too_large(str(path), "too many pixels") from None
+        raise too_large(name, "too many pixels") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise InputError(f"{path}: the picture is damaged or cut short: {error}") from error
+        raise InputError(f"{name}: the picture is damaged or cut short: {error}") from error
 
 
-def _enable_heic(path: Path) -> None:
+def _enable_heic(name: str) -> None:
     try:
         import pillow_heif
     except ImportError:
         raise InputError(
-            f"{path}: is a HEIC picture; run `pip install pillow-heif`, or export it as JPEG"
+            f"{name}: is a HEIC picture; run `pip install pillow-heif`, or export it as JPEG"
         ) from None
     pillow_heif.register_heif_opener()
+
+
+def _is_animated(picture: Pillow.Image, name: str) -> bool:
+    check_size(*picture.size, name)
+    return picture.format in _ANIMATED and getattr(picture, "is_animated", False)
 
 
 def _delay(page: Pillow.Image) -> Fraction:
@@ -137,10 +159,11 @@ def _delay(page: Pillow.Image) -> Fraction:
     return Fraction(milliseconds if milliseconds > 10 else 100, 1000)
 
 
-def _pixels(picture: Pillow.Image, path: Path) -> Image:
+def pixels_of(picture: Pillow.Image, name: str) -> Image:
     """Upright sRGB, with alpha only if something is transparent."""
+    check_size(*picture.size, name)
     profile = picture.info.get("icc_profile")
-    with warnings.catch_warnings():
+    with _reading(name), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # damaged tags count as none
         picture.load()
         picture = ImageOps.exif_transpose(picture)
@@ -151,13 +174,13 @@ def _pixels(picture: Pillow.Image, path: Path) -> Image:
         picture = Pillow.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
     alpha = None
     if picture.has_transparency_data:
-        picture = picture.convert("RGBA")
+        picture = (picture.convert("LA") if picture.mode == "La" else picture).convert("RGBA")
         alpha = np.asarray(picture.getchannel("A"))
-    rgb = np.array(_to_srgb(picture, profile, path))
+    rgb = np.array(_to_srgb(picture, profile, name))
     return rgb if alpha is None or alpha.min() == 255 else np.dstack([rgb, alpha])
 
 
-def _to_srgb(picture: Pillow.Image, profile: bytes | None, path: Path) -> Pillow.Image:
+def _to_srgb(picture: Pillow.Image, profile: bytes | None, name: str) -> Pillow.Image:
     if picture.mode != "CMYK":
         picture = picture.convert("RGB")
     if profile and profile[16:20] == picture.mode.ljust(4).encode():
@@ -169,5 +192,5 @@ def _to_srgb(picture: Pillow.Image, profile: bytes | None, path: Path) -> Pillow
                 wanted = ImageCms.createProfile("sRGB")
                 return ImageCms.buildTransform(given, wanted, picture.mode, "RGB").apply(picture)
         except (ImageCms.PyCMSError, OSError, ValueError):
-            log.warning("%s: its colour profile is damaged, and was ignored", path)
+            log.warning("%s: its colour profile is damaged, and was ignored", name)
     return picture.convert("RGB")

@@ -6,13 +6,16 @@ import contextlib
 import logging
 from collections.abc import Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import av
 import av.filter
 
-from .decode import drain
+from ...._common.errors import InputError
+from .decode import moving_pictures
+from .file import InputFile
+from .filters import drain
+from .frame import Timeline
 from .video_file import open_container
 
 log = logging.getLogger("voxwarp")
@@ -23,29 +26,46 @@ _RATE = 48_000
 _BITS_PER_CHANNEL = 96_000
 
 
-class Sound:
-    """The sound of `path` from `start` on its own clock: copied if it can be, else encoded."""
+class SoundFile(Timeline):
+    """Sound that the user gives apart. A clip's counts from its first frame, as when it drives."""
 
-    def __init__(self, path: Path, start: Fraction, output: Any, encoder: str) -> None:
-        self._path, self._start, self._output = path, start, output
-        self._input = open_container(path)
+    def __init__(self, file: InputFile) -> None:
+        self.name, self.sound = file.name, file
+        with open_container(file, "a sound file") as container:
+            if (stream := _sound_stream(container)) is None:
+                raise InputError(f"{file.name}: has no sound that can be decoded")
+            first = next(iter(moving_pictures(container)), stream)
+            self.origin = Fraction((first.start_time or 0) * first.time_base)
+
+
+def _sound_stream(container: Any) -> Any:
+    for stream in (container.streams.best("audio"), *container.streams.audio):
+        codec = stream and stream.codec_context
+        if codec and codec.sample_rate and codec.layout.nb_channels:
+            return stream
+    return None
+
+
+class Sound:
+    """The sound of `file` from `start` on its own clock: copied if it can be, else encoded."""
+
+    def __init__(self, file: InputFile, start: Fraction, output: Any, encoder: str) -> None:
+        self._start, self._output = start, output
+        self._input = open_container(file)
         self._pending: Any = None
         self._items: Iterator[Any] = iter(())
         self._encodes = False
-        readable = [stream for stream in self._input.streams.audio if stream.codec_context]
-        best = self._input.streams.best("audio")
-        source = best if best in readable else next(iter(readable), None)
-        if source is None or not source.rate or not source.layout.nb_channels:
-            log.warning("%s: its sound can't be decoded, so the result is silent", path)
+        if (source := _sound_stream(self._input)) is None:
+            log.warning("%s: its sound can't be decoded, so the result is silent", file.name)
         # A cut through compressed packets would not be exact.
         elif not start and source.codec_context.codec.canonical_name in _COPIED[encoder]:
             self._stream = output.add_stream_from_template(source, opaque=True)
             self._items = self._packets(source)
         else:
-            channels = min(source.layout.nb_channels, 2)
+            channels = min(source.codec_context.layout.nb_channels, 2)
             layout = "mono" if channels == 1 else "stereo"
             self._stream = output.add_stream(encoder, rate=_RATE, layout=layout)
-            self._stream.bit_rate = channels * _BITS_PER_CHANNEL
+            self._stream.codec_context.bit_rate = channels * _BITS_PER_CHANNEL
             self._items, self._encodes = self._samples(source, layout), True
 
     def advance(self, until: Fraction) -> None:
@@ -120,7 +140,11 @@ class Sound:
                 time_base=frame.time_base,
             ),
             graph.add("aresample", f"{_RATE}:async=1:min_hard_comp=0.02:first_pts={first}"),
-            graph.add("aformat", sample_fmts=self._stream.format.name, channel_layouts=layout),
+            graph.add(
+                "aformat",
+                sample_fmts=self._stream.codec_context.format.name,
+                channel_layouts=layout,
+            ),
             graph.add("asetnsamples", "n=256:p=0"),
             graph.add("abuffersink"),
         ).configure()

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
-from av.video.reformatter import Colorspace, VideoReformatter
 
-from .decode import EXACT
 from .frame import SYNTHETIC, Colour, TimedFrame, Timeline
 from .sound import Sound
+from .yuv import YuvConverter
 
 log = logging.getLogger("voxwarp")
 
@@ -26,8 +24,6 @@ _H264_ANY = {"crf": "18", "preset": "superfast", "bf": "0"}
 _H264 = {**_H264_ANY, "x264-params": "mbtree=1:rc-lookahead=10:weightp=0"}
 _H264_LIVE = {**_H264_ANY, "tune": "zerolatency"}
 _VP9 = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "7", "row-mt": "1"}
-_MATRIX_NAMES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020"}
-_FULL_RANGE = 2
 _PLAYABLE_PIXELS = 4096 * 2304
 
 
@@ -45,16 +41,15 @@ class Track:
 class VideoWriter:
     """Writes to `path`, or as a Matroska stream to standard output if that is None."""
 
-    def __init__(self, path: Path | None, first: TimedFrame, track: Track) -> None:
-        kind = CONTAINERS[path.suffix.lower()] if path else "matroska"
+    def __init__(self, path: Path | None, suffix: str, first: TimedFrame, track: Track) -> None:
+        kind = CONTAINERS[suffix]
         settings = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
         if path is None:
             settings = {"flush_packets": "1", "cluster_time_limit": "0", "live": "1"}
         target = f"file:{path.absolute()}" if path else f"pipe:{sys.stdout.fileno()}"
         self._container = av.open(target, "w", format=kind, container_options=settings)
         self._container.metadata["comment"] = SYNTHETIC
-        self._colour, self._zero = track.colour, first.time
-        self._reformatter = VideoReformatter()
+        colour, self._zero = track.colour, first.time
         self._durations: dict[int, int] = {}
         self._sound: Sound | None = None
 
@@ -71,9 +66,10 @@ class VideoWriter:
         codec = self._stream.codec_context
         codec.width, codec.height = width, height
         codec.pix_fmt = "yuva420p" if channels == 4 else "yuv420p"
+        self._converter = YuvConverter(codec.pix_fmt, (height, width), track.colour)
         codec.time_base = self._stream.time_base = self._tick = track.clock.tick
-        codec.colorspace, codec.color_range = self._colour.matrix, self._colour.range
-        codec.color_primaries, codec.color_trc = self._colour.primaries, self._colour.transfer
+        codec.colorspace, codec.color_range = colour.matrix, colour.range
+        codec.color_primaries, codec.color_trc = colour.primaries, colour.transfer
         codec.thread_type = "SLICE" if track.clock.live or path is None else "FRAME"
         if track.sound and track.sound.sound:
             encoder = "libopus" if kind == "webm" else "aac"
@@ -81,18 +77,7 @@ class VideoWriter:
             self._sound = Sound(track.sound.sound, start, self._container, encoder)
 
     def write(self, frame: TimedFrame) -> None:
-        image = frame.image
-        rows, columns = self._stream.height - image.shape[0], self._stream.width - image.shape[1]
-        if rows or columns:
-            image = np.pad(image, ((0, rows), (0, columns), (0, 0)), mode="edge")
-        picture = self._reformatter.reformat(
-            as_picture(image),
-            format=self._stream.pix_fmt,
-            dst_colorspace=Colorspace[_MATRIX_NAMES.get(self._colour.matrix, "ITU601")],
-            dst_color_range="JPEG" if self._colour.range == _FULL_RANGE else "MPEG",
-            interpolation=EXACT,
-            threads=1,
-        )
+        picture = self._converter.convert(frame.image)
         picture.pts = stamp = round((frame.time - self._zero) / self._tick)
         picture.time_base = self._tick
         self._durations[stamp] = max(round(frame.duration / self._tick), 1)
@@ -117,8 +102,3 @@ class VideoWriter:
             # Without this, the last frame of a variable-rate clip has the wrong length.
             packet.duration = self._durations.pop(packet.pts, packet.duration)
             self._container.mux(packet)
-
-
-def as_picture(image: np.ndarray[Any, Any]) -> av.VideoFrame:
-    kind = "rgba" if image.shape[2] == 4 else "rgb24"
-    return av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), kind)

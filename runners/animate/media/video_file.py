@@ -13,6 +13,7 @@ import av
 
 from ...._common.errors import InputError
 from .decode import Decoder, colour_of, open_for_reading
+from .file import InputFile
 from .frame import Footage, TimedFrame, TimeSpan
 
 log = logging.getLogger("voxwarp")
@@ -24,17 +25,19 @@ _SEEK_MARGINS = (1, 12)
 
 
 class VideoFile(Footage):
-    def __init__(self, path: Path, *, exact: bool) -> None:
-        self._path, self.name, self._exact = path, str(path), exact
+    def __init__(self, file: InputFile, *, exact: bool) -> None:
+        self._file, self.name, self._exact = file, file.name, exact
         self._warned = False
-        with open_container(path) as container:
+        with open_container(file) as container:
             decoder = Decoder(container, self.name, exact=exact)
             first = next(decoder.pictures(), None)
             if first is None:
-                raise InputError(f"{path}: is damaged or cut short: not one frame could be read")
+                raise InputError(
+                    f"{file.name}: is damaged or cut short: not one frame could be read"
+                )
             picture, self.origin = first
             self.rate, self.tick, self.colour = decoder.rate, decoder.tick, colour_of(picture)
-            self.sound = path if container.streams.audio else None
+            self.sound = file if container.streams.audio else None
             self.length = _declared_length(container, decoder.stream)
             self._declared_frames = decoder.stream.frames
 
@@ -62,7 +65,7 @@ class VideoFile(Footage):
     ) -> tuple[Decoder, Iterator[tuple[Any, Fraction]], tuple[Any, Fraction]]:
         """Open the file at a picture no later than `start`."""
         for aim in [*(start - margin for margin in _SEEK_MARGINS if start > margin), None]:
-            container = stack.enter_context(open_container(self._path))
+            container = stack.enter_context(open_container(self._file))
             decoder = Decoder(container, self.name, exact=self._exact)
             if aim is not None:
                 try:
@@ -88,17 +91,16 @@ class VideoFile(Footage):
             log.warning("%s: %d damaged frames were skipped", self.name, decoder.damaged)
 
 
-def open_container(path: Path) -> Any:
+def open_container(file: InputFile, wanted: str = "a picture or a video") -> Any:
+    on_disk = isinstance(file.content, Path) and f"file:{file.content.absolute()}"
     try:
-        return open_for_reading(f"file:{path.absolute()}")
-    except av.FFmpegError as error:
-        with path.open("rb") as file:
-            is_mp4 = file.read(8)[4:] == b"ftyp"
-        if is_mp4:
+        return open_for_reading(on_disk or file.open())
+    except (av.FFmpegError, ValueError) as error:
+        if file.head[4:8] == b"ftyp":
             cause = "is damaged or cut short before its index, so not one frame could be read"
         else:
-            cause = "is not a picture or a video that can be read"
-        raise InputError(f"{path}: {cause}") from error
+            cause = f"is not {wanted} that can be read"
+        raise InputError(f"{file.name}: {cause}") from error
 
 
 def _declared_length(container: Any, stream: Any) -> Fraction | None:

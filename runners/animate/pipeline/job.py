@@ -43,7 +43,8 @@ class AnimationJob:
         self.source, self.driving, self.watch = scene_builder.source, driver.timeline, watch
         self._scene_builder, self._driver = scene_builder, driver
         self._options, self._controls = options, controls
-        self._driven = not isinstance(driver, NoDriver)
+        self.driven = not isinstance(driver, NoDriver)
+        self._clock = self.driving if self.source.still else self.source
         self._span = TimeSpan.of(options.start, options.duration)
         self._still_scene: Scene | None = None
         self._chosen: ChosenReferences = {}
@@ -58,13 +59,13 @@ class AnimationJob:
     def still(self) -> bool:
         return self.source.still and self.driving.still
 
-    @property
-    def track(self) -> Track:
+    def track(self, sound: Timeline | None) -> Track:
         """A source video sets the frames' times, and otherwise the driver does."""
         order = {"driving": (self.driving, self.source), "source": (self.source, self.driving)}
-        sound = next((t for t in order.get(self._options.audio, ()) if t.sound), None)
-        clock = self.driving if self.source.still else self.source
-        return Track(clock, self.source.colour, sound, self.source.still and self._options.pastes)
+        sound = sound or next((t for t in order.get(self._options.audio, ()) if t.sound), None)
+        return Track(
+            self._clock, self.source.colour, sound, self.source.still and self._options.pastes
+        )
 
     def prepare(self, monitor: Monitor, load: Callable[[], None]) -> None:
         """Look for the faces before `load` fetches any large model."""
@@ -101,7 +102,7 @@ class AnimationJob:
             monitor.step("animating", done, done)
         self._report()
 
-    def summary(self, output: Path, engine: str, device: str, elapsed: float) -> Animation:
+    def summary(self, output: Path | None, engine: str, device: str, elapsed: float) -> Animation:
         ends = [t.cut_short_at for t in (self.driving, self.source) if t.cut_short_at is not None]
         return Animation(
             output=output,
@@ -136,7 +137,7 @@ class AnimationJob:
 
     def _count(self) -> int | None:
         if self.source.still or self.driving.still:
-            return self.track.clock.count(self._span)
+            return self._clock.count(self._span)
         counts = [self.source.count(self._span)]
         if driving := self.driving.count(self._span):
             counts.append(max(round(driving * self.source.rate / self.driving.rate), 1))
@@ -170,7 +171,7 @@ class AnimationJob:
         with contextlib.closing(driving_frames):
             if self._still_scene:
                 for driving_frame in driving_frames:
-                    if self._driven:
+                    if self.driven:
                         self.driver_absent.note(
                             driving_frame.faces, driving_frame.time, driving_frame.duration
                         )
@@ -200,7 +201,7 @@ class AnimationJob:
                     log.info("%s is the shorter clip, and sets the length", self.driving.name)
                 break
             began, driven = True, driven or any(driving_frame.faces)
-            if self._driven:
+            if self.driven:
                 self.driver_absent.note(driving_frame.faces, time, duration)
             self.source_absent.note(scene.portraits, time, duration)
             yield FramePair(time, duration, driving_frame, scene)
@@ -212,7 +213,7 @@ class AnimationJob:
             if began and not self.driving.still and next(driving_frames, None):
                 log.info("%s is the shorter clip, and sets the length", self.source.name)
         self._scene_builder.check_found()
-        if began and self._driven and not driven:
+        if began and self.driven and not driven:
             raise InputError(f"{self.driving.name}: no face found while {self.source.name} lasts")
 
     def _driving_frames(self) -> Generator[DrivingFrame]:

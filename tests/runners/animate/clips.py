@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import av
+import av.filter
 import cv2
 import numpy as np
 from av.video.reformatter import Interpolation
@@ -35,20 +36,27 @@ def write(
     beep_at=0.2,
     prepare=None,
     convert=None,
+    fields=None,
     **container,
 ):
-    """`times` are in milliseconds. `sound` is (codec, rate, layout): silence, then a beep."""
+    """`times` are in milliseconds. `sound` is (codec, rate, layout): silence, then a beep.
+
+    `fields` is "tff" or "bff" for interlaced video.
+    """
     options = {
         "libx264": {"crf": "12", "preset": "veryfast", "g": "5"},
         "libx265": {"crf": "12", "preset": "ultrafast", "x265-params": "log-level=none"},
         "libvpx-vp9": {"crf": "12", "b": "0", "deadline": "realtime", "cpu-used": "8"},
     }.get(codec, {})
+    if fields:
+        options |= {"flags": "+ildct+ilme", "b": "4M"}
     tick = Fraction(1, 1000) if times else 1 / Fraction(rate)
     stamps = times or range(len(images))
     with av.open(path, "w", **container) as output:
         video = output.add_stream(codec, rate, options)
-        video.height, video.width = images[0].shape[:2]
-        video.pix_fmt, video.codec_context.time_base = pixels, tick
+        coder = video.codec_context
+        coder.height, coder.width = images[0].shape[:2]
+        coder.pix_fmt, coder.time_base = pixels, tick
         if prepare:
             prepare(video)
         audio = sound and output.add_stream(sound[0], rate=sound[1], layout=sound[2])
@@ -56,19 +64,41 @@ def write(
             frame = av.VideoFrame.from_ndarray(image, "rgba" if image.shape[2] == 4 else "rgb24")
             frame = frame.reformat(format=pixels, interpolation=EXACT, **convert or {})
             frame.pts, frame.time_base = stamp, tick
-            output.mux(video.encode(frame))
+            output.mux(video.encode(as_fields(frame, fields) if fields else frame))
         output.mux(video.encode(None))
         if audio:
-            seconds = (
-                np.arange(round((stamps[-1] * tick + 1 / Fraction(rate)) * sound[1])) / sound[1]
-            )
-            wave = (np.sin(2 * np.pi * 880 * seconds) * (seconds >= beep_at) / 2).astype("f")
-            planes = np.tile(wave, (audio.layout.nb_channels, 1))
-            run = av.AudioFrame.from_ndarray(planes, "fltp", sound[2])
-            run.rate, run.pts = sound[1], 0
-            output.mux(audio.encode(run))
-            output.mux(audio.encode(None))
+            length = stamps[-1] * tick + 1 / Fraction(rate)
+            _beep(output, audio, length, beep_at)
     return path
+
+
+def write_sound(path, length, beep_at):
+    with av.open(path, "w") as output:
+        codec = "pcm_s16le" if path.suffix == ".wav" else "mp3"
+        _beep(output, output.add_stream(codec, rate=44100, layout="mono"), length, beep_at)
+
+
+def _beep(output, audio, length, beep_at):
+    rate, layout = audio.codec_context.sample_rate, audio.codec_context.layout
+    seconds = np.arange(round(length * rate)) / rate
+    wave = (np.sin(2 * np.pi * 880 * seconds) * (seconds >= beep_at) / 2).astype("f")
+    run = av.AudioFrame.from_ndarray(np.tile(wave, (layout.nb_channels, 1)), "fltp", layout.name)
+    run.rate, run.pts = rate, 0
+    output.mux(audio.encode(run))
+    output.mux(audio.encode(None))
+
+
+def as_fields(frame, order):
+    graph = av.filter.Graph()
+    graph.link_nodes(
+        graph.add_buffer(
+            width=frame.width, height=frame.height, format=frame.format, time_base=frame.time_base
+        ),
+        graph.add("setfield", order),
+        graph.add("buffersink"),
+    ).configure()
+    graph.push(frame)
+    return graph.pull()
 
 
 @dataclass

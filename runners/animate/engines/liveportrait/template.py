@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from ....._common.errors import InputError
 from .....models.checkpoint import read_pickle
+from ...media.file import InputFile
 from ..protocol import ForeignMotion
 from .keypoints import LAYOUT
 
@@ -22,9 +22,11 @@ _PER_FRAME = {"R": ("R", "R_d"), "exp": ("exp",), "t": ("t",), "scale": ("scale"
 _LISTS = {"eyes": ("c_eyes_lst", "c_d_eyes_lst"), "lips": ("c_lip_lst", "c_d_lip_lst")}
 
 
-def read_template(path: Path, head: bytes) -> ForeignMotion | None:
-    is_pickle = path.suffix.lower() == ".pkl" or head[:2] in _PICKLE_STARTS
-    return _Template(str(path)).motion(read_pickle(path)) if is_pickle else None
+def read_template(file: InputFile) -> ForeignMotion | None:
+    if not (file.name.lower().endswith(".pkl") or file.head[:2] in _PICKLE_STARTS):
+        return None
+    with file.open() as stream:
+        return _Template(file.name).motion(read_pickle(file.name, stream))
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ....._common.progress import Monitor
+from ...media.file import InputFile
 from ...options import Controls, Options
 from ...tracking import Face, FaceFinder
 from ..protocol import EngineSettings, Portrait, View
@@ -40,7 +40,7 @@ class MeshEngine:
         return True
 
     @staticmethod
-    def read_foreign(path: Path, head: bytes) -> None:
+    def read_foreign(file: InputFile) -> None:
         """No other program stores these landmarks."""
 
     @cached_property

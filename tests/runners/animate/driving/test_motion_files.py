@@ -12,10 +12,15 @@ import pytest
 from voxwarp._common.errors import InputError, UsageError, VoxwarpError
 from voxwarp.runners.animate.driving import motion_file
 from voxwarp.runners.animate.driving.motion_file import open_recording
+from voxwarp.runners.animate.media.file import as_file
 
 from .. import clips
 
 EMPTY = np.full((192, 192, 3), 90, np.uint8)
+
+
+def opened(path):
+    return open_recording(as_file(path, "driving"))
 
 
 def members(path):
@@ -155,7 +160,7 @@ def dump(path, value):
     ("name", "frames", "rate", "ratios"), [("talking", 100, 20, False), ("d5", 148, 30, True)]
 )
 def test_the_originals_example_templates(shared, name, frames, rate, ratios):
-    recording = open_recording(shared / f"portraits/{name}.pkl")
+    recording = opened(shared / f"portraits/{name}.pkl")
     driving_frames = list(recording.read(None))
     assert (len(driving_frames), recording.rate, "eyes" in recording.arrays) == (
         frames,
@@ -206,7 +211,7 @@ def test_a_template_that_names_anything_else_is_refused(tmp_path):
             return open, (str(tmp_path / "sprung"), "w")
 
     with pytest.raises(InputError, match=r"d\.pkl: refused.*open"):
-        open_recording(dump(tmp_path / "d.pkl", template(extra=Trap())))
+        opened(dump(tmp_path / "d.pkl", template(extra=Trap())))
     assert not (tmp_path / "sprung").exists()
 
 
@@ -235,7 +240,7 @@ def test_a_template_with_flipped_bits_loads_or_is_refused(tmp_path):
         broken[place] ^= 1 << int(rng.integers(8))
         (tmp_path / "d.pkl").write_bytes(broken)
         try:
-            open_recording(tmp_path / "d.pkl")
+            opened(tmp_path / "d.pkl")
         except InputError:
             refused += 1
     assert 40 < refused < 400

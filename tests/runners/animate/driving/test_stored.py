@@ -12,6 +12,7 @@ import pytest
 
 from voxwarp._common.progress import Monitor
 from voxwarp.runners.animate.driving.motion_file import MotionFile
+from voxwarp.runners.animate.media.file import as_file
 from voxwarp.runners.animate.options import Options
 
 from .. import clips
@@ -26,7 +27,9 @@ def stored(animator):
 
 
 def test_every_value_is_read(animator, stored):
-    frames = list(MotionFile(stored).read(animator._loader.engine(Options(), Monitor())))
+    frames = list(
+        MotionFile(as_file(stored, "")).read(animator._loader.engine(Options(), Monitor()))
+    )
     faces = [frame.faces[0] for frame in frames]
     assert [frame.time for frame in frames] == TIMES
     assert [face and (face.restarted, face.shot) for face in faces] == [

@@ -1,5 +1,6 @@
 """Every kind of picture and clip becomes the same upright RGB."""
 
+import io
 import struct
 import sys
 import threading
@@ -121,18 +122,117 @@ def test_joined_recordings_of_two_sizes_play_on(tmp_path):
     assert clips.distance(read[-1].image[:, 16:48], GREY[:, :32]) < 3
 
 
-@pytest.mark.parametrize(("transfer", "white", "exact"), [(16, 0.58, False), (18, 0.75, True)])
-def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, white, exact):
-    """`white` is the signal level of paper white, which would look grey if shown as it is."""
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    ("transfer", "signals"), [(16, (0.38, 0.58, 0.66, 0.75)), (18, (0.38, 0.75, 0.88, 1.0))]
+)
+def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, signals, exact):
+    """ITU-R BT.2408's signals for a grey card (26 nits) and paper white (203), then highlights.
+
+    Grey keeps its light: 255 * (26 / 203) ** (1 / 2.4) is 108. Paper white is shown at three
+    quarters, which is 226, and leaves the rest to highlights. Signals are coded to two digits and
+    then 8 bits, which is worth three levels.
+    """
 
     def tag(video):
-        video.colorspace, video.color_primaries, video.color_trc = 9, 9, transfer
+        coder = video.codec_context
+        coder.colorspace, coder.color_primaries, coder.color_trc = 9, 9, transfer
 
-    grey = np.full((64, 64, 3), round(255 * white), np.uint8)
+    bars = np.tile(np.rint(255 * np.repeat(signals, 16))[:, None], (64, 1, 3)).astype(np.uint8)
+    clip = clips.write(tmp_path / "d.mkv", [bars], codec="ffv1", pixels="yuv420p10le", prepare=tag)
+    grey, white, bright, peak = frames(clip, exact)[0].image[32, 8::16].mean(axis=1)
+    assert (grey, white) == pytest.approx((108, 226), abs=3)
+    assert white + 10 < bright < peak - 3 < 252
+
+
+def test_hdr_colours_come_from_the_wide_gamut(tmp_path):
+    def tag(video):
+        coder = video.codec_context
+        coder.colorspace, coder.color_primaries, coder.color_trc = 9, 9, 18
+
+    # HLG's signals for BT.709's red at 40 nits, by the forward formulas of BT.2087 and BT.2100.
+    light = np.array([0.6274, 0.0691, 0.0164]) * 0.04
+    red = np.rint(255 * np.sqrt(3 * light ** (1 / 1.2))).astype(np.uint8)
     clip = clips.write(
-        tmp_path / "d.mkv", [grey], codec="libx265", pixels="yuv420p10le", prepare=tag
-    )
-    assert 215 < frames(clip, exact)[0].image.mean() < 255
+        tmp_path / "d.mkv", [np.tile(red, (32, 32, 1))], codec="ffv1", pixels="yuv444p10le",
+        prepare=tag, convert={"dst_colorspace": "BT2020"},
+    )  # fmt: skip
+    shown = (image(clip)[16, 16] / 255) ** 2.4 * 203
+    assert shown == pytest.approx((40, 0, 0), abs=1.5)
+
+
+def moving_bar(step):
+    picture = np.full((96, 160, 3), 40, np.uint8)
+    picture[:, 10 + 6 * step :][:, :30] = 220
+    return picture
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("order", ["tff", "bff"])
+@pytest.mark.parametrize(("name", "codec"), [("d.mp4", "libx264"), ("d.ts", "mpeg2video")])
+def test_interlaced_video_loses_its_combs_and_keeps_its_times(tmp_path, name, codec, order, exact):
+    woven = [moving_bar(2 * n) for n in range(6)]
+    for n, picture in enumerate(woven):
+        picture[int(order == "tff") :: 2] = moving_bar(2 * n + 1)[::2]
+    read = frames(clips.write(tmp_path / name, woven, 25, codec=codec, fields=order), exact)
+    assert [(f.time * 25, f.duration * 25) for f in read] == [(n, 1) for n in range(6)]
+    for n, frame in enumerate(read):
+        assert (
+            clips.distance(frame.image, moving_bar(2 * n))
+            < 3
+            < clips.distance(woven[n], moving_bar(2 * n))
+        )
+
+
+def test_pil_images_are_read_as_their_files_are(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(RGB)).save(tmp_path / "turned.png", exif=exif)
+    with Image.open(tmp_path / "turned.png") as turned:
+        np.testing.assert_array_equal(image(turned), RGB)
+        np.testing.assert_array_equal(frames([turned, turned])[1].image, RGB)
+        assert turned.size == (48, 64)
+    assert clips.distance(image(Image.fromarray(RGB).quantize()), RGB) < 4
+    for mode, tolerance in (("CMYK", 0), ("YCbCr", 2), ("HSV", 2), ("RGBA", 0)):
+        assert clips.distance(image(Image.fromarray(RGB).convert(mode)), RGB) <= tolerance, mode
+    assert clips.distance(image(Image.fromarray(RGB[..., 1] * np.uint16(257))), GREY) == 0
+    assert image(Image.new("1", (4, 4), 1)).min() == 255
+    assert image(Image.new("LA", (4, 4), (9, 99)))[0, 0].tolist() == [9, 9, 9, 99]
+
+
+@pytest.mark.parametrize("name", ["s.jpg", "d.gif", "d.mp4", "d.mkv"])
+def test_bytes_and_open_files_are_read_as_paths_are(tmp_path, name):
+    images, path = [np.roll(GREY, 9 * n, axis=1) for n in range(3)], tmp_path / name
+    if name == "s.jpg":
+        Image.fromarray(RGB).save(path)
+    elif name == "d.gif":
+        first, *rest = map(Image.fromarray, images)
+        first.save(path, save_all=True, append_images=rest, duration=[50, 200, 70])
+    else:
+        clips.write(path, images)
+    data, expected = path.read_bytes(), frames(path)
+    with path.open("rb") as file:
+        kinds = [data, bytearray(data), memoryview(data), io.BytesIO(data), file]
+        for given in kinds + [Image.open(io.BytesIO(data)) for _ in {name} & {"s.jpg", "d.gif"}]:
+            read = frames(given)
+            assert [frame.time for frame in read] == [frame.time for frame in expected]
+            np.testing.assert_array_equal([f.image for f in read], [f.image for f in expected])
+
+
+def test_what_is_wrong_with_bytes_or_a_file_object_is_named(tmp_path):
+    (tmp_path / "s.png").write_bytes(b"<html>")
+    with (tmp_path / "s.png").open() as text, (tmp_path / "s.png").open("rb") as binary:
+        for given, cause in (
+            (b"", "source: is empty"),
+            (b"hello", "source: is not a picture or a video"),
+            (text, r"s\.png: is open as text"),
+            (binary, r"s\.png: is not a picture or a video"),
+            (binary, r"s\.png: is empty, or stands at its end"),
+        ):
+            with pytest.raises(InputError, match=cause):
+                frames(given)
+    with pytest.raises(InputError, match=r"s\.png: can't be read"):
+        frames(binary)
 
 
 @pytest.mark.parametrize("name", ["d.gif", "d.webp", "d.png"])

@@ -1,6 +1,7 @@
 """A result appears whole or not at all, and memory does not grow with its length."""
 
 import gc
+import io
 import itertools
 import signal
 import subprocess
@@ -8,12 +9,13 @@ import sys
 import threading
 import time
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from voxwarp._common.errors import Cancelled, OutputError, UsageError
+from voxwarp._common.errors import Cancelled, InputError, OutputError, UsageError
 
 from .. import clips
 
@@ -136,3 +138,73 @@ def test_memory_is_flat_in_length_and_across_runs(animator, turning, tmp_path, m
     # The queues have drained by the last frame, so little more than that frame is alive.
     assert levels[-1] < np.median(levels[4:10]) + 1e6
     assert left < 5e5
+
+
+@pytest.mark.parametrize("format", [None, "webm", "mkv", "gif", "y4m"])
+def test_a_file_object_gets_what_a_path_gets(mesh, turning, gaping, tmp_path, format):
+    driver = clips.write(tmp_path / "d.mp4", turning[:3], 10, sound=("aac", 44100, "mono"))
+    expected = mesh.animate(gaping[0], driver, tmp_path / f"out.{format or 'mp4'}").output
+    result = mesh.animate(gaping[0], driver.read_bytes(), buffer := io.BytesIO(), format=format)
+    (tmp_path / "copy").write_bytes(buffer.getvalue())
+    played, wanted = clips.read(tmp_path / "copy"), clips.read(expected)
+    assert (result.output, played.codec, played.beep_at) == (None, wanted.codec, wanted.beep_at)
+    np.testing.assert_array_equal(played.images, wanted.images)
+
+
+def test_pictures_and_motion_go_through_memory(animator, turning, gaping, tmp_path):
+    picture = animator.edit(Image.fromarray(gaping[0]), png := io.BytesIO(), yaw=5)
+    np.testing.assert_array_equal(clips.picture(png), picture)
+    with (tmp_path / "out.jpg").open("wb") as file:
+        animator.edit(gaping[0], file, yaw=5)
+    assert (tmp_path / "out.jpg").read_bytes()[:2] == b"\xff\xd8"
+
+    animator.animate(
+        png.getvalue(), turning[:3], io.BytesIO(), save_motion=(motion := io.BytesIO())
+    )
+    np.testing.assert_array_equal(
+        list(animator.frames(picture, motion.getvalue())),
+        list(animator.frames(picture, turning[:3])),
+    )
+    pushed = [animator.stream(picture).push(frame) for frame in (png.getvalue(), picture)]
+    np.testing.assert_array_equal(*pushed)
+
+
+def test_a_file_object_gets_nothing_from_a_failed_run(mesh, turning, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(InputError, match="frame 6"):
+        mesh.animate(turning[0], [*turning[:6], turning[0][:99]], buffer := io.BytesIO())
+    assert (buffer.getvalue(), listing(tmp_path)) == (b"", {})
+    buffer.close()
+    for output, options, kind, cause in (
+        (buffer, {}, OutputError, "is not open for writing"),
+        (io.StringIO(), {}, UsageError, "not a path or a binary file"),
+        (b"out.mp4", {}, UsageError, "not a path or a binary file"),
+        (tmp_path / "out.gif", {"format": "mp4"}, UsageError, "does not go with --format mp4"),
+    ):
+        with pytest.raises(kind, match=cause):
+            mesh.animate(turning[0], turning, output, **options)
+
+
+def test_uncompressed_video_keeps_its_colours_and_fills_gaps_in_time(mesh, turning, tmp_path):
+    source = turning[0][:191].copy()
+    source[-16:] = (200, 30, 60)
+    driver = clips.write(tmp_path / "d.mkv", turning[:4], 25, times=[0, 40, 160, 200])
+    played = clips.read(mesh.animate(source, driver, tmp_path / "out.y4m").output)
+    assert (played.codec, played.end) == ("rawvideo", Fraction(6, 25))
+    assert [(played.images[n] == played.images[1]).all() for n in (0, 2, 3, 4)] == [0, 1, 1, 0]
+    assert np.abs(played.images[0][-4, 4].astype(int) - (200, 30, 60)).max() <= 2
+    assert b"SYNTHETIC" in (tmp_path / "out.y4m").read_bytes()[:80]
+
+
+@posix
+def test_the_next_run_removes_what_a_killed_one_left(mesh, shared, turning, tmp_path):
+    inputs = [shared / "portraits/s12.jpg", shared / "portraits/d14.mp4"]
+    code = "import sys, voxwarp.runners.cli as cli; sys.exit(cli.animate_main())"
+    command = [sys.executable, "-c", code, *inputs, "--engine", "mesh", "-q", "-o", "./"]
+    with subprocess.Popen([*command, "--save-motion", "d.motion"], cwd=tmp_path) as process:
+        while len(list(tmp_path.iterdir())) < 4 and process.poll() is None:
+            time.sleep(0.02)
+        process.kill()
+    assert listing(tmp_path)
+    mesh.animate(turning[0], turning[0], tmp_path)
+    assert list(listing(tmp_path)) == ["000000.png"]

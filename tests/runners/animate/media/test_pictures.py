@@ -84,7 +84,8 @@ def test_a_stills_colours_survive_encoding(animator, portrait, turning, tmp_path
 )
 def test_a_source_videos_colour_tags_are_kept(animator, portrait, turning, tmp_path, tags, convert):
     def tag(video):
-        video.colorspace, video.color_range, video.color_primaries, video.color_trc = tags
+        coder = video.codec_context
+        coder.colorspace, coder.color_range, coder.color_primaries, coder.color_trc = tags
 
     image = portrait.copy()
     image[-40:] = (200, 30, 60)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from voxwarp._common.errors import InputError
+from voxwarp._common.errors import InputError, VoxwarpError
 
 from .. import clips
 
@@ -150,3 +150,33 @@ def test_a_clip_cut_before_its_index_is_refused(mesh, portrait, turning, tmp_pat
     driver.write_bytes(driver.read_bytes()[: driver.stat().st_size // 2])
     with pytest.raises(InputError, match=r"d\.mp4: .*cut short.*not one frame"):
         mesh.animate(portrait, driver, tmp_path / "out.mp4")
+
+
+@pytest.mark.parametrize("name", ["voice.wav", "voice.mp3", "clip.ts"])
+def test_a_sound_file_gives_a_motion_file_its_voice(mesh, turning, tmp_path, name):
+    motion, sound = tmp_path / "d.motion", tmp_path / name
+    mesh.animate(turning[0], turning[:6], tmp_path / "0.mp4", fps=10, save_motion=motion)
+    if name == "clip.ts":
+        given = clips.read(clips.write(sound, turning, 10, sound=AAC, beep_at=0.3))
+        beep = given.beep_at - given.times[0]
+    else:
+        clips.write_sound(sound, 2, beep := 0.3)
+    for audio, start in ((sound, 0), (sound.read_bytes(), 0.2)):
+        result = mesh.animate(turning[0], motion, tmp_path / "1.mp4", audio=audio, start=start)
+        played = clips.read(result.output)
+        assert played.beep_at == pytest.approx(beep - start, abs=0.004)
+        assert played.sound_end == pytest.approx(0.6 - start, abs=1 / 30)
+
+
+def test_a_wrong_sound_file_is_named_before_any_frame_is_read(mesh, turning, tmp_path):
+    silent, voice = clips.write(tmp_path / "d.mp4", turning[:1]), tmp_path / "voice.wav"
+    clips.write_sound(voice, 1, 0)
+    for audio, name, cause in (
+        (silent, "out.mp4", r"d\.mp4: has no sound"),
+        (tmp_path / "gone.wav", "out.mp4", r"gone\.wav: no such file"),
+        (b"hello", "out.mp4", "audio: is not a sound file"),
+        ("driver", "out.mp4", "--audio is 'driver'; it must be one of driving, source, none, or a"),
+        (voice, "out.gif", r"out\.gif: can't hold the sound"),
+    ):
+        with pytest.raises(VoxwarpError, match=cause):
+            mesh.animate(turning[0], map(pytest.fail, ["read"]), tmp_path / name, audio=audio)
