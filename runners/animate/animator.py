@@ -115,7 +115,7 @@ class Animator:
             raise UsageError(f"a stream can't honour {unfit[0]}")
         scene = parts.still_scene(parts.scene_builder(source), "a stream")
         scene.warn_of_shortfalls(parts.controls)
-        return Stream(scene, lambda: parts.live(rate), rate)
+        return Stream(scene, lambda: parts.live(scene, rate), rate)
 
     def puppet(self, source: Input, *, progress: Progress | None = None, **options: Any) -> Puppet:
         """A `Puppet` that draws a still from hand controls, as quickly as a stream does."""

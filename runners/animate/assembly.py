@@ -15,6 +15,7 @@ from .driving.extractor import MotionExtractor
 from .driving.footage import FootageDriver
 from .driving.motion_file import open_recording, saving_motion
 from .driving.recording import RecordedDriver
+from .driving.references import References
 from .engines.loader import EngineLoader
 from .engines.protocol import Engine
 from .media.file import as_file, name_of
@@ -143,12 +144,13 @@ class Assembly:
         self.load()
         return scene
 
-    def live(self, rate: Fraction) -> tuple[MotionExtractor, Renderer]:
-        """The two halves of a stream."""
+    def live(self, scene: Scene, rate: Fraction) -> tuple[MotionExtractor, References, Renderer]:
+        """The parts of a stream."""
         options, clock = self.options, Arrays((), rate, "the stream")
         smoothing = LIVE_SMOOTHING if options.smoothing is None else options.smoothing
         return (
             MotionExtractor(self.engine, self._driving_finder(), options, clock),
+            References(clock.name, {}, options, scene.looks),
             Renderer(options, self.controls, smoothing, lag=0),
         )
 

@@ -67,7 +67,10 @@ class Options(_Choices):
 
     relative: bool = _option(True, "Add the driver's change, or copy its pose and expression.")
     reference: float | Literal["auto"] | None = _option(
-        None, "The driver's neutral frame.  [default: its first]", "TIME|auto", (0, _ENDLESS)
+        None,
+        "The driver's neutral frame.  [default: its first, if that is neutral]",
+        "TIME|auto",
+        (0, _ENDLESS),
     )
     region: Region = _option("all", "What moves.", "|".join(get_args(Region)))
     multiplier: float = _option(1.0, "Scale the motion.", "X", (0, 10))

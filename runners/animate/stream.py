@@ -6,8 +6,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from .driving.driver import References
 from .driving.extractor import MotionExtractor
+from .driving.references import References
 from .images import Image
 from .media.frame import TimedFrame
 from .media.inputs import as_image
@@ -22,16 +22,18 @@ class Stream:
     """
 
     def __init__(
-        self, scene: Scene, begin: Callable[[], tuple[MotionExtractor, Renderer]], rate: Fraction
+        self,
+        scene: Scene,
+        begin: Callable[[], tuple[MotionExtractor, References, Renderer]],
+        rate: Fraction,
     ) -> None:
         self._scene, self._begin, self._step = scene, begin, 1 / rate
         self._time = -self._step
         self.reset()
 
     def reset(self) -> None:
-        """Choose the driving face anew, and take its next frame as neutral."""
-        self._extractor, self._renderer = self._begin()
-        self._references = References({})
+        """Choose the driving face anew, and count motion from its next neutral frame."""
+        self._extractor, self._references, self._renderer = self._begin()
         self._found = False
 
     @property
@@ -45,15 +47,9 @@ class Stream:
         Give `time`, in seconds on any clock, if frames are dropped or come unevenly.
         """
         self._time = self._time + self._step if time is None else Fraction(time)
-        driving_frame = self._extractor.extract(
-            TimedFrame(as_image(frame, "frame"), self._time, self._step)
-        )
-        self._found = all(driving_frame.faces)
-        pair = FramePair(
-            driving_frame.time,
-            driving_frame.duration,
-            self._references.attach(driving_frame),
-            self._scene,
-        )
+        given = TimedFrame(as_image(frame, "frame"), self._time, self._step)
+        driving = self._references.for_live(self._extractor.extract(given))
+        self._found = all(driving.faces)
+        pair = FramePair(driving.time, driving.duration, driving, self._scene)
         (result,) = self._renderer.push(pair)
         return result.image.copy()

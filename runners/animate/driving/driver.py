@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from ...._common.progress import Monitor
 from ..engines.protocol import Motion
 from ..images import Image
 from ..media.frame import Timeline, TimeSpan
+from .neutral import Looks
 
 ChosenReferences = Mapping[tuple[int, int | None], Motion]
 """Reference frames by face and shot. Shot None stands for all."""
@@ -23,9 +24,11 @@ class DrivingFace:
     motion: Motion
     restarted: bool = False
     shot: int = 0
+    looks: Looks | None = None
+    """None where no landmarks were taken."""
     reference: Motion | None = None
-    strain: str | None = None
-    """What is not neutral about it. Only the first frame of a shot is examined."""
+    origin: Motion | None = None
+    """The frame that pose counts from, if that is not `reference`."""
 
 
 @dataclass(frozen=True)
@@ -50,26 +53,6 @@ class Driver(Protocol):
     def references(self) -> ChosenReferences: ...
 
     def driving_frames(self, span: TimeSpan) -> Generator[DrivingFrame]: ...
-
-
-class References:
-    """Gives each driving face its neutral frame: the chosen one, or else the first of its shot."""
-
-    def __init__(self, chosen: ChosenReferences) -> None:
-        self._chosen = chosen
-        self._current: dict[int, tuple[int, Motion]] = {}
-
-    def attach(self, driving_frame: DrivingFrame) -> DrivingFrame:
-        faces = [
-            r and self._with_reference(index, r) for index, r in enumerate(driving_frame.faces)
-        ]
-        return replace(driving_frame, faces=faces)
-
-    def _with_reference(self, index: int, face: DrivingFace) -> DrivingFace:
-        if index not in self._current or self._current[index][0] != face.shot:
-            chosen = self._chosen.get((index, face.shot)) or self._chosen.get((index, None))
-            self._current[index] = face.shot, chosen or face.motion
-        return replace(face, reference=self._current[index][1])
 
 
 class NoDriver:

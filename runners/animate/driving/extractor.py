@@ -14,7 +14,7 @@ from ..options import Options
 from ..tracking import Face, FaceFinder
 from ..tracking.selection import FaceSelector, TrackedFace
 from .driver import DrivingFace, DrivingFrame
-from .neutral import strain
+from .neutral import Looks
 
 _LIKE_A_CROP = (0.3, 0.8)
 """In a ready crop, the face takes up about this share of the side."""
@@ -57,7 +57,6 @@ class MotionExtractor:
         self.as_is = as_is
         self._readers: dict[int, Reader] = {}
         self._squares: dict[int, tuple[int, Square]] = {}
-        self._shots: dict[int, int] = {}
 
     def track(self, image: Image) -> list[TrackedFace | None]:
         tracked_faces = self.selector.track(image)
@@ -82,11 +81,9 @@ class MotionExtractor:
         if index not in self._readers:
             self._readers[index] = self._engine.reader(self._options)
         view = View(image, tracked.face, matrix, float(time), tracked.restarted)
-        begins = self._shots.get(index) != tracked.shot
-        self._shots[index] = tracked.shot
-        fault = strain(tracked.face)[1] if begins and tracked.face else None
+        looks = Looks.of(tracked.face) if tracked.face else None
         motion = self._readers[index].read(view)
-        return DrivingFace(motion, tracked.restarted, tracked.shot, strain=fault)
+        return DrivingFace(motion, tracked.restarted, tracked.shot, looks)
 
     def _crop(self, index: int, tracked: TrackedFace | None, image: Image) -> Matrix:
         if tracked and not self.as_is:

@@ -17,7 +17,7 @@ from ..stages import Stopwatch, ahead
 from ..tracking import Face, FaceFinder
 from .driver import ChosenReferences, DrivingFace, DrivingFrame
 from .extractor import MotionExtractor
-from .neutral import strain
+from .neutral import Looks
 
 _REFERENCE_SECONDS = Fraction(1, 2)
 """How far past the reference time its face may turn up."""
@@ -108,7 +108,7 @@ class FootageDriver:
             extractor.selector.check_found()
 
     def _rate(self, index: int, shot: int, face: Face, time: Fraction) -> None:
-        score = strain(face)[0]
+        score = Looks.of(face).strain()
         if score < self._calmest.get((index, shot), (float("inf"),))[0]:
             self._calmest[index, shot] = score, time, face
 

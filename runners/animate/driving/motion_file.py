@@ -3,6 +3,7 @@
 voxwarp-motion.json   version, engine, frames, still, rate, tick, end, arrays
 000000/ticks.npy      (n, 2) int64: each frame's time and duration, in ticks
 000000/state.npy      (n, faces) uint8: absent, tracked, restarted, first of a new shot
+000000/looks.npy      (n, faces, 7) float32, optional: see `Looks`; NaN where it is unknown
 000000/NAME.npy       (n, faces, ...) for each name in `arrays`
 000001/...            the next 256 frames
 """
@@ -28,6 +29,7 @@ from ..media.file import InputFile
 from ..media.frame import Timeline, TimeSpan
 from ..media.output_file import OutputFile
 from .driver import DrivingFace, DrivingFrame
+from .neutral import Looks
 from .recording import ForeignRecording, Recording
 
 VERSION = 1
@@ -42,21 +44,17 @@ class MotionWriter:
         self, archive: zipfile.ZipFile, name: str, engine: Engine, clock: Timeline
     ) -> None:
         self._archive, self._name, self._engine, self._clock = archive, name, engine, clock
-        self._driving_frames: list[DrivingFrame] = []
+        self._waiting: list[DrivingFrame] = []
         self._shots: dict[int, int] = {}
         self._arrays: list[str] = []
         self._frames, self._zero, self._end = 0, Fraction(0), Fraction(0)
 
-    def add(self, driving_frame: DrivingFrame) -> None:
-        if not self._frames and not self._driving_frames:
-            self._zero = driving_frame.time
-        self._driving_frames.append(
-            DrivingFrame(
-                driving_frame.time - self._zero, driving_frame.duration, driving_frame.faces
-            )
-        )
-        self._end = driving_frame.time - self._zero + driving_frame.duration
-        if len(self._driving_frames) == _CHUNK:
+    def add(self, frame: DrivingFrame) -> None:
+        if not self._frames and not self._waiting:
+            self._zero = frame.time
+        self._waiting.append(DrivingFrame(frame.time - self._zero, frame.duration, frame.faces))
+        self._end = frame.time - self._zero + frame.duration
+        if len(self._waiting) == _CHUNK:
             try:
                 self._flush()
             except OSError as error:
@@ -77,37 +75,35 @@ class MotionWriter:
         self._archive.writestr(_HEADER, json.dumps(header))
 
     def _flush(self) -> None:
-        driving_frames, self._driving_frames = self._driving_frames, []
-        if not driving_frames:
+        frames, self._waiting = self._waiting, []
+        if not frames:
             return
-        tick, faces = (
-            self._clock.tick,
-            max(1, *(len(driving_frame.faces) for driving_frame in driving_frames)),
-        )
+        tick, faces = (self._clock.tick, max(1, *(len(frame.faces) for frame in frames)))
         ticks = [
-            (round(driving_frame.time / tick), max(round(driving_frame.duration / tick), 1))
-            for driving_frame in driving_frames
+            (round(frame.time / tick), max(round(frame.duration / tick), 1)) for frame in frames
         ]
-        state = np.zeros((len(driving_frames), faces), np.uint8)
+        state = np.zeros((len(frames), faces), np.uint8)
+        looks = np.full((*state.shape, len(Looks._fields)), np.nan, np.float32)
         arrays: dict[str, NDArray[Any]] = {}
-        for row, driving_frame in enumerate(driving_frames):
-            for face, driving_face in enumerate(driving_frame.faces):
-                if driving_face is None:
+        for row, frame in enumerate(frames):
+            for face, found in enumerate(frame.faces):
+                if found is None:
                     continue
-                new_shot = self._shots.get(face, driving_face.shot) != driving_face.shot
-                self._shots[face] = driving_face.shot
-                state[row, face] = _NEW_SHOT if new_shot else _TRACKED + driving_face.restarted
-                for name, value in driving_face.motion.items():
+                looks[row, face] = found.looks or np.nan
+                new_shot = self._shots.get(face, found.shot) != found.shot
+                self._shots[face] = found.shot
+                state[row, face] = _NEW_SHOT if new_shot else _TRACKED + found.restarted
+                for name, value in found.motion.items():
                     kind, shape = self._engine.layout[name]
                     if name not in arrays:
                         arrays[name] = np.zeros((*state.shape, *shape), kind)
                     arrays[name][row, face] = value
         self._arrays = list(arrays) or self._arrays
-        arrays |= {"ticks": np.array(ticks, np.int64), "state": state}
+        arrays |= {"ticks": np.array(ticks, np.int64), "state": state, "looks": looks}
         for name, array in arrays.items():
             with self._archive.open(f"{self._frames // _CHUNK:06d}/{name}.npy", "w") as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
-        self._frames += len(driving_frames)
+        self._frames += len(frames)
 
 
 @contextlib.contextmanager
@@ -152,6 +148,7 @@ class MotionFile(Recording):
         with self._opened() as archive:
             for first in range(0, self._frames, _CHUNK):
                 ticks, state, arrays = self._chunk(archive, first, engine)
+                looks = _stored_looks(archive, first, state.shape)
                 for row, (time, duration) in enumerate(ticks.tolist()):
                     if not last < time < 2**48 or not 0 < duration * self.tick < 3600:
                         raise ValueError("its times are out of order")
@@ -160,8 +157,14 @@ class MotionFile(Recording):
                     for face, code in enumerate(state[row].tolist()):
                         shots[face] += code == _NEW_SHOT
                         motion = {name: array[row, face] for name, array in arrays.items()}
-                        driving_face = DrivingFace(motion, code > _TRACKED, shots[face])
-                        faces.append(None if code == _ABSENT else driving_face)
+                        known = Looks(*looks[row, face].tolist())
+                        found = DrivingFace(
+                            motion,
+                            code > _TRACKED,
+                            shots[face],
+                            known if all(map(math.isfinite, known)) else None,
+                        )
+                        faces.append(None if code == _ABSENT else found)
                     yield DrivingFrame(time * self.tick, duration * self.tick, faces)
 
     def _chunk(
@@ -189,6 +192,13 @@ class MotionFile(Recording):
         except Exception as error:  # damage can surface as nearly any built-in exception
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
             raise InputError(f"{self.name}: the motion file is damaged: {cause}") from error
+
+
+def _stored_looks(archive: zipfile.ZipFile, first: int, faces: tuple[int, ...]) -> NDArray[Any]:
+    name, shape = f"{first // _CHUNK:06d}/looks.npy", (*faces, len(Looks._fields))
+    if name not in archive.NameToInfo:  # release 0.1.0 wrote none
+        return np.full(shape, np.nan)
+    return _array(archive, name, "float32", shape)
 
 
 def _array(

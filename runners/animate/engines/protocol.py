@@ -72,11 +72,12 @@ class Reader(Protocol):
 class Portrait(Protocol):
     """One face of one source frame, with all that is constant for it."""
 
-    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+    def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         """Combine the driver's motion with the source's.
 
         `reference` is the driver's neutral frame. It is None for a driving still, whose
         expression counts from a neutral face and whose pose, if relative, is left out.
+        `origin`, if given, is the frame that pose counts from instead.
         """
         ...
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Generator
-from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
 from ...._common.errors import Cancelled, InputError, UsageError
 from ...._common.progress import Monitor
-from ..driving.driver import ChosenReferences, Driver, DrivingFrame, NoDriver, References
+from ..driving.driver import ChosenReferences, Driver, DrivingFrame, NoDriver
+from ..driving.references import References
 from ..media.frame import TimedFrame, Timeline, TimeSpan
 from ..media.live import Live
 from ..media.video import Track
@@ -22,6 +22,7 @@ from ..render.smoothing import lag_for
 from ..result import Animation
 from ..stages import Stopwatch, ahead
 from .absences import Absences
+from .pairing import paired_by_time
 
 log = logging.getLogger("voxwarp")
 
@@ -157,6 +158,9 @@ class AnimationJob:
                 if not checked and any(pair.scene.portraits):
                     checked = True
                     pair.scene.warn_of_shortfalls(self._controls)
+                if self.driven:
+                    self.driver_absent.note(pair.driving.faces, pair.time, pair.duration)
+                self.source_absent.note(pair.scene.portraits, pair.time, pair.duration)
                 self.faces = len(pair.scene.portraits)
                 with self.watch.stage("render"):
                     ready = list(renderer.push(pair))
@@ -165,70 +169,35 @@ class AnimationJob:
 
     def _pairs(self) -> Generator[FramePair]:
         # A queue in front of the renderer would make a live driver lag.
-        driving_frames = (
-            self._driving_frames() if self.driving.live else ahead(self._driving_frames())
-        )
-        with contextlib.closing(driving_frames):
+        frames = self._driving_frames() if self.driving.live else ahead(self._driving_frames())
+        with contextlib.closing(frames):
             if self._still_scene:
-                for driving_frame in driving_frames:
-                    if self.driven:
-                        self.driver_absent.note(
-                            driving_frame.faces, driving_frame.time, driving_frame.duration
-                        )
-                    yield FramePair(
-                        driving_frame.time, driving_frame.duration, driving_frame, self._still_scene
-                    )
+                yield from (FramePair(f.time, f.duration, f, self._still_scene) for f in frames)
                 return
             with contextlib.closing(ahead(self._scenes())) as scenes:
-                yield from self._paired(driving_frames, scenes)
-
-    def _paired(
-        self, driving_frames: Generator[DrivingFrame], scenes: Generator[Scene]
-    ) -> Generator[FramePair]:
-        """Each source frame with the driving frame that shows at its time, while both last."""
-        driving_frame, driven, began = next(driving_frames, None), False, False
-        for scene in scenes:
-            time, duration = scene.frame.time, scene.frame.duration
-            while driving_frame and not self.driving.still:
-                if (
-                    driving_frame.time + driving_frame.duration
-                    > time + min(duration, driving_frame.duration) / 2
-                ):
-                    break
-                driving_frame = _inheriting_restarts(next(driving_frames, None), driving_frame)
-            if driving_frame is None:
-                if began:
-                    log.info("%s is the shorter clip, and sets the length", self.driving.name)
-                break
-            began, driven = True, driven or any(driving_frame.faces)
-            if self.driven:
-                self.driver_absent.note(driving_frame.faces, time, duration)
-            self.source_absent.note(scene.portraits, time, duration)
-            yield FramePair(time, duration, driving_frame, scene)
-            driving_frame = replace(
-                driving_frame,
-                faces=[r and replace(r, restarted=False) for r in driving_frame.faces],
-            )
-        else:
-            if began and not self.driving.still and next(driving_frames, None):
-                log.info("%s is the shorter clip, and sets the length", self.source.name)
+                began = moved = False
+                for pair in paired_by_time(frames, self.driving, scenes, self.source):
+                    began, moved = True, moved or any(pair.driving.faces)
+                    yield pair
         self._scene_builder.check_found()
-        if began and self.driven and not driven:
+        if began and self.driven and not moved:
             raise InputError(f"{self.driving.name}: no face found while {self.source.name} lasts")
 
     def _driving_frames(self) -> Generator[DrivingFrame]:
-        references = References(self._chosen)
-        warn = self._options.relative and self._options.reference is None and not self.driving.still
-        with contextlib.closing(self._driver.driving_frames(self._span)) as driving_frames:
-            for driving_frame in driving_frames:
-                if self.record:
-                    self.record(driving_frame)
-                if warn and (
-                    fault := next((r.strain for r in driving_frame.faces if r and r.strain), "")
-                ):
-                    warn = False
-                    self._warn_not_neutral(fault, driving_frame)
-                yield driving_frame if self.driving.still else references.attach(driving_frame)
+        looks = self._still_scene.looks if self._still_scene else None
+        references = References(self.driving.name, self._chosen, self._options, looks)
+        with contextlib.closing(self._driver.driving_frames(self._span)) as measured:
+            frames = map(self._recorded, measured)
+            if self.driving.still:
+                yield from frames
+            else:
+                live = self.driving.live
+                yield from map(references.for_live, frames) if live else references.for_clip(frames)
+
+    def _recorded(self, frame: DrivingFrame) -> DrivingFrame:
+        if self.record:
+            self.record(frame)
+        return frame
 
     def _scenes(self) -> Generator[Scene]:
         frames = ahead(self.watch.timed(self.source.frames(self._span), "decode"))
@@ -237,14 +206,6 @@ class AnimationJob:
                 with self.watch.stage("track"):
                     scene = self._scene_builder.build(frame)
                 yield scene
-
-    def _warn_not_neutral(self, fault: str, driving_frame: DrivingFrame) -> None:
-        advice = "pick a neutral one with --reference SECONDS or --reference auto"
-        log.warning(
-            "%s: %s at %.2f s, the frame that motion is measured from; %s",
-            *(self.driving.name, fault, driving_frame.time),
-            "begin with a neutral face" if self.driving.live else advice,
-        )
 
     def _no_frames(self) -> InputError:
         videos = [t for t in (self.driving, self.source) if not t.still]
@@ -269,17 +230,3 @@ class AnimationJob:
             log.info(
                 "%d frames of %s were dropped to keep up", self.driving.dropped, self.driving.name
             )
-
-
-def _inheriting_restarts(
-    driving_frame: DrivingFrame | None, skipped: DrivingFrame
-) -> DrivingFrame | None:
-    """A cut must reset the smoothing even if its first frame falls between two output frames."""
-    restarts = {face for face, r in enumerate(skipped.faces) if r and r.restarted}
-    if driving_frame is None or not restarts:
-        return driving_frame
-    faces = [
-        r and replace(r, restarted=r.restarted or face in restarts)
-        for face, r in enumerate(driving_frame.faces)
-    ]
-    return replace(driving_frame, faces=faces)

@@ -82,7 +82,9 @@ class Renderer:
         for index, portrait in enumerate(pair.scene.portraits):
             face = index % max(len(faces), 1)
             held, fresh = self._held.get(face), faces[face] if faces else None
-            target = portrait.aim(held.motion, held.reference) if portrait and held else None
+            target = None
+            if portrait and held:
+                target = portrait.aim(held.motion, held.reference, held.origin)
             restarted = pair.scene.restarted[index] or bool(fresh and fresh.restarted)
             self._smoothers[index].push(target, restarted)
         self._waiting.append(pair)

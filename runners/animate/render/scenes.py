@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
+from ..driving.neutral import Looks
 from ..engines.protocol import Engine, Portrait, Target, View
 from ..engines.registry import without_face
 from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
 from ..images import Image, flatten
 from ..media.frame import Footage, TimedFrame, TimeSpan
 from ..options import Controls, Options
-from ..tracking import FaceFinder
+from ..tracking import Face, FaceFinder
 from ..tracking.selection import FaceSelector, TrackedFace
 
 log = logging.getLogger("voxwarp")
@@ -36,6 +38,12 @@ class Scene:
     restarted: list[bool]
     reach: float = 1.0
     """An engine may draw on this many times a crop's side."""
+    faces: Sequence[Face | None] = ()
+
+    @property
+    def looks(self) -> Looks | None:
+        """Those of the face whose lips are the least parted."""
+        return min((Looks.of(face) for face in self.faces if face), default=None)
 
     @cached_property
     def source_crops(self) -> list[Image]:
@@ -93,11 +101,7 @@ class SceneBuilder:
     """Turns the frames of one source into scenes. Without a `finder`, no face is looked for."""
 
     def __init__(
-        self,
-        engine: Engine,
-        finder: FaceFinder | None,
-        options: Options,
-        source: Footage,
+        self, engine: Engine, finder: FaceFinder | None, options: Options, source: Footage
     ) -> None:
         self._engine, self._options, self.source = engine, options, source
         self._finder = finder
@@ -128,6 +132,7 @@ class SceneBuilder:
             [self._last.get(i, (whole(image.shape),))[0] for i in range(len(tracked_faces))],
             [bool(s and s.restarted and not self.source.still) for s in tracked_faces],
             self._reach,
+            [tracked.face if tracked else None for tracked in tracked_faces],
         )
 
     def check_found(self) -> None:
@@ -173,11 +178,7 @@ class SceneBuilder:
         if any(part.stop - part.start < 2 for part in bounds(matrix, image.shape)):
             raise UsageError(f"{self.source.name}: the crop lies outside the picture")
         view = View(
-            image,
-            tracked.face,
-            widened(matrix, self._reach),
-            float(frame.time),
-            tracked.restarted,
+            image, tracked.face, widened(matrix, self._reach), float(frame.time), tracked.restarted
         )
         previous = self._last[index][1] if index in self._last else None
         video = not self.source.still

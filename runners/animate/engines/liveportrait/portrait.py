@@ -43,8 +43,10 @@ class NeuralPortrait:
         self._networks, self._view, self._options, self._video = networks, view, options, video
         self.first = first
 
-    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+    def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         options = self._options
+        if origin and reference:
+            reference = origin | {"exp": reference["exp"]}
         if options.relative:
             parts = self._own, motion, reference, options.region
             pose = keypoints.relative_pose(*parts, video=self._video)
@@ -151,7 +153,8 @@ class AnimalPortrait(NeuralPortrait):
 
     _start: tuple[Motion, Floats, float] | None = None
 
-    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+    def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
+        reference = origin or reference  # its pose and expression are not kept apart
         assert reference is not None
         if self._start is None or self._start[0] is not reference:
             first = self._posed(reference)

@@ -114,8 +114,8 @@ class MeshPortrait:
         self._relief.gains[:2] = gains
         self._relief.nod = nod * gains[0] / _USUAL_RESPONSE[0]
 
-    def aim(self, motion: Motion, reference: Motion | None) -> Target:
-        return self._retargeter.aim(motion, reference)
+    def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
+        return self._retargeter.aim(motion, reference, origin)
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
         return by_hand(controls, self._tracked, self._topology, driven or at_rest())

@@ -58,12 +58,16 @@ class Retargeter:
         eye_line, nose_base = heights[anatomy.LOWER_LIDS].mean(), heights[anatomy.NOSE].mean()
         self._lower_face = ramp(heights, eye_line, max(nose_base, eye_line + 0.01))
 
-    def aim(self, motion: Motion, reference: Motion | None) -> Target:
+    def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         options, source = self._options, self._source
         if options.relative and reference is not None:
             neutral = self._neutral(reference["points"])
             driver = neutral.moved_to(motion["points"])
             target = self._relative(driver, neutral)
+            if origin is not None:
+                start = neutral.moved_to(origin["points"])
+                target["turn"] = _between(start.angles, driver.angles)
+                target["shift"] = self._shift(driver, start)
         else:
             driver = Head.of(motion["points"])
             target = self._absolute(driver, reference)

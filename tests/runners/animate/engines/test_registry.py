@@ -39,7 +39,7 @@ class Tint:
     def read(self, view):
         return {"light": np.float32([view.image.mean()])}
 
-    def aim(self, motion, reference):
+    def aim(self, motion, reference, origin):
         return {"light": motion["light"] - reference["light"]}
 
     def draw(self, target, canvas):

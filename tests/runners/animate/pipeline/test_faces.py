@@ -149,24 +149,6 @@ def test_smoothing_calms_a_shaking_driver(animator, portrait, turning):
     assert shake(smoothing=1e-4) < shake() / 3
 
 
-def test_a_reference_that_is_not_neutral(animator, portrait, gaping, caplog):
-    finder = FaceFinder()
-    openings = [finder.find(frame)[0].lip_openness for frame in gaping]
-    wide_open, shut = gaping[np.argmax(openings)], gaping[np.argmin(openings)]
-    driver = [wide_open] * 2 + [shut] * 4
-    default = list(animator.frames(portrait, driver, fps=10))
-    assert "the mouth is open at 0.00 s" in caplog.text
-    assert "--reference" in caplog.text
-    caplog.clear()
-    rest = default[0]
-    for reference in (0.3, "auto"):
-        frames = list(animator.frames(portrait, driver, fps=10, reference=reference))
-        assert clips.distance(frames[-1], rest) < clips.distance(frames[0], rest) / 3
-    assert "mouth" not in caplog.text
-    with pytest.raises(InputError, match="has no face at --reference 9"):
-        animator.frames(portrait, driver, reference=9)
-
-
 def test_a_cat_gets_a_plain_error(animator, shared, turning):
     with pytest.raises(InputError, match=r"s39\.jpg: no face found; .*--face LEFT,TOP"):
         animator.frames(shared / "portraits/s39.jpg", turning)

@@ -1,0 +1,160 @@
+"""Chooses the frame that each driving face's motion counts from.
+
+That is the one that the user chose, or else the first of each shot. If the first is not neutral, a
+clip takes a better one from its next seconds, and a live driver takes better ones as they come.
+Pose still counts from the first frame, so that the result starts as the source is, unless the head
+is turned there.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections import deque
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from ..options import Options
+from .driver import ChosenReferences, DrivingFace, DrivingFrame
+from .neutral import Looks
+
+log = logging.getLogger("voxwarp")
+
+_SHORTEST_SEARCH, _LONGEST_SEARCH = 3, 10
+"""In seconds. The search goes on past the shorter only while it has seen no neutral face."""
+_MOST_FRAMES = 300
+_CLEARLY_BETTER = 2.0
+_WORTH_A_CHANGE = 0.5
+"""Both in units of `Looks.strain`."""
+_AT_REST_SECONDS = 0.3
+"""Lips that close within a word part again sooner."""
+_FRONTAL_TURN = 12
+
+
+@dataclass
+class _Shot:
+    number: int
+    reference: DrivingFace
+    origin: DrivingFace
+    settling: bool = False
+    turning: bool = False
+    """A live head that began turned has not yet faced the camera."""
+    calm_since: Fraction | None = None
+
+
+class References:
+    """`source` is how a still portrait looks: if its lips are parted, the driver's may be too."""
+
+    def __init__(
+        self, name: str, chosen: ChosenReferences, options: Options, source: Looks | None
+    ) -> None:
+        self._name, self._chosen = name, chosen
+        self._automatic = options.relative and options.reference is None
+        self._source_lips = source.lips if source and not options.normalize_lips else 0
+        self._shots: dict[int, _Shot] = {}
+        self._told = False
+
+    def for_clip(self, frames: Iterator[DrivingFrame]) -> Generator[DrivingFrame]:
+        """The same frames with their references. It reads ahead only after a doubtful frame."""
+        waiting: deque[DrivingFrame] = deque()
+
+        def coming() -> Iterator[DrivingFrame]:
+            yield from list(waiting)
+            for later in frames:
+                waiting.append(later)
+                yield later
+
+        while frame := waiting.popleft() if waiting else next(frames, None):
+            for index, shot in self._begin_shots(frame):
+                self._search(shot, frame.time, _same_shot(coming(), index, shot.number))
+            yield self._attached(frame)
+
+    def for_live(self, frame: DrivingFrame) -> DrivingFrame:
+        """The frame with its references, from earlier frames only."""
+        for _, shot in self._begin_shots(frame):
+            if fault := self._looks(shot.reference).fault():
+                shot.settling, shot.turning = True, self._looks(shot.reference).turned
+                self._tell(logging.INFO, fault, frame.time, "motion will count from a calmer frame")
+        for index, face in enumerate(frame.faces):
+            if face and face.looks and self._shots[index].settling:
+                self._settle(self._shots[index], face, frame.time)
+        return self._attached(frame)
+
+    def _begin_shots(self, frame: DrivingFrame) -> Iterator[tuple[int, _Shot]]:
+        """Gives each new shot its first or its chosen frame, and yields those that are in doubt."""
+        for index, face in enumerate(frame.faces):
+            if face and (index not in self._shots or self._shots[index].number != face.shot):
+                chosen = self._chosen.get((index, face.shot)) or self._chosen.get((index, None))
+                reference = DrivingFace(chosen) if chosen else face
+                self._shots[index] = _Shot(face.shot, reference, reference)
+                if self._automatic and face.looks and self._looks(face).doubtful:
+                    yield index, self._shots[index]
+
+    def _search(
+        self, shot: _Shot, start: Fraction, later: Iterator[tuple[Fraction, DrivingFace | None]]
+    ) -> None:
+        first = self._looks(shot.reference)
+        seen, calm = [(start, shot.reference, first)], []
+        for time, face in itertools.islice(later, _MOST_FRAMES):
+            if face and face.looks:
+                seen.append((time, face, face.looks))
+                calm += [] if face.looks.fault() else seen[-1:]
+            if time - start >= (_SHORTEST_SEARCH if calm else _LONGEST_SEARCH):
+                break
+        usual = Looks(*np.median([looks for *_, looks in calm], axis=0)) if calm else None
+        if not (fault := first.fault(usual)):
+            return
+        time, face, looks = min(calm or seen, key=lambda entry: entry[2].strain(usual))
+        if calm or looks.strain() < first.strain() - _CLEARLY_BETTER:
+            shot.reference, shot.origin = face, face if first.turned else shot.origin
+            told = f"motion counts from the frame at {float(time):.2f} s instead (see --reference)"
+            self._tell(logging.INFO, fault, start, told)
+        elif fault := first.fault(slight=False):
+            advice = "pick a neutral one with --reference SECONDS or --reference auto"
+            self._tell(logging.WARNING, fault, start, f"motion counts from that frame; {advice}")
+
+    def _settle(self, shot: _Shot, face: DrivingFace, time: Fraction) -> None:
+        """Small steps, taken as the face relaxes, leave the portrait at rest and make no jump."""
+        looks = self._looks(face)
+        if looks.strain() < self._looks(shot.reference).strain() - _WORTH_A_CHANGE:
+            shot.reference = face
+        if shot.turning and looks.turn < self._looks(shot.origin).turn:
+            shot.origin, shot.turning = face, looks.turn > _FRONTAL_TURN
+        if looks.fault() or shot.turning:
+            shot.calm_since = None
+        elif shot.calm_since is None:
+            shot.calm_since = time
+        elif time - shot.calm_since >= _AT_REST_SECONDS:
+            shot.reference, shot.settling = face, False
+
+    def _looks(self, face: DrivingFace) -> Looks:
+        assert face.looks is not None
+        like_source = face.looks.lips < 1.5 * self._source_lips
+        return face.looks._replace(lips=0) if like_source else face.looks
+
+    def _attached(self, frame: DrivingFrame) -> DrivingFrame:
+        faces = list(frame.faces)
+        for index, face in enumerate(faces):
+            if face:
+                shot = self._shots[index]
+                origin = None if shot.origin is shot.reference else shot.origin.motion
+                faces[index] = replace(face, reference=shot.reference.motion, origin=origin)
+        return replace(frame, faces=faces)
+
+    def _tell(self, level: int, fault: str, time: Fraction, consequence: str) -> None:
+        if not self._told:  # a clip of many cuts would fill the screen
+            log.log(level, "%s: %s at %.2f s; %s", self._name, fault, time, consequence)
+        self._told = True
+
+
+def _same_shot(
+    frames: Iterator[DrivingFrame], index: int, shot: int
+) -> Iterator[tuple[Fraction, DrivingFace | None]]:
+    for frame in frames:
+        face = frame.faces[index] if index < len(frame.faces) else None
+        if face and face.shot != shot:
+            return
+        yield frame.time, face
