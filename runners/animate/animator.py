@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
-from ..._common.errors import UsageError
+from ..._common.errors import UsageError, VoxwarpError
 from ..._common.progress import Monitor, Progress
-from .assembly import Assembly
+from .assembly import Assembly, result_name
+from .batch import animate_all
 from .engines.loader import EngineLoader
 from .engines.protocol import EngineSettings
 from .images import Image
-from .media.file import name_of
 from .media.frame import Colour, TimedFrame
 from .media.inputs import Input
 from .media.output import Destination
@@ -81,8 +79,26 @@ class Animator:
         """
         began, parts = time.perf_counter(), self._parts(options, Monitor(progress, cancel))
         job = parts.job(parts.scene_builder(source, _rate(fps)), parts.driver(driving, _rate(fps)))
-        name = _result_name(source, driving)
+        name = result_name(source, driving)
         return parts.write(job, output, name, save_motion, began)
+
+    def animate_many(
+        self,
+        sources: Input | Iterable[Input],
+        drivers: Input | Iterable[Input] | None,
+        folder: str | os.PathLike[str] = ".",
+        *,
+        fps: float = 25,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        **options: Any,
+    ) -> list[Animation | VoxwarpError]:
+        """Animate every source by every driver, each tracked once, into new files in `folder`.
+
+        The list goes driver by driver. A pair that fails has its error there, and the rest go on.
+        """
+        parts = self._parts(options, Monitor(progress, cancel))
+        return animate_all(parts, sources, drivers, folder, _rate(fps))
 
     def frames(
         self,
@@ -162,13 +178,3 @@ def _rate(fps: float) -> Fraction:
     if not 0.01 <= fps <= 1000:
         raise UsageError(f"fps is {fps}; it must be between 0.01 and 1000")
     return Fraction(fps).limit_denominator(1001)
-
-
-def _result_name(source: Input, driving: Input | None) -> str:
-    """`SOURCE--DRIVING`, for a result that the caller does not name."""
-    stems = []
-    for given, role in ((source, "source"), (driving, "edited" if driving is None else "driving")):
-        name = name_of(given) or role
-        stem = "pipe" if name == "-" else re.sub("[:<>]", "", Path(name).stem)
-        stems.append(os.fsencode(stem)[:100].decode(errors="ignore"))
-    return "--".join(stems)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import time
 from fractions import Fraction
 from functools import cached_property
@@ -61,6 +63,10 @@ class Assembly:
             raise UsageError(f"--audio is a {type(given).__name__}, not a file")
         return SoundFile(file)
 
+    def check(self) -> None:
+        """Fail now for what is wrong whatever the inputs are."""
+        _ = self.engine, self.sound
+
     def load(self) -> None:
         self._loader.load(self.options, self.controls, self.monitor)
 
@@ -95,6 +101,7 @@ class Assembly:
         self.engine.check(
             self.options, self.controls, still_by_video=builder.source.still and moved
         )
+        self._watch.seconds.clear()
         return AnimationJob(builder, driver, self.options, self.controls, self._watch)
 
     def write(
@@ -171,3 +178,13 @@ class Assembly:
         for name in self.options.changed():
             if name not in _WITHOUT_DRIVER or name in but:
                 raise UsageError(f"{self.options.flag(name)} needs a driver")
+
+
+def result_name(source: Input, driving: Input | None) -> str:
+    """`SOURCE--DRIVING`, for a result that the caller does not name."""
+    stems = []
+    for given, role in ((source, "source"), (driving, "edited" if driving is None else "driving")):
+        name = name_of(given) or role
+        stem = "pipe" if name == "-" else re.sub("[:<>]", "", Path(name).stem)
+        stems.append(os.fsencode(stem)[:100].decode(errors="ignore"))
+    return "--".join(stems)

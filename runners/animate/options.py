@@ -21,7 +21,7 @@ FaceChoice = int | Literal["largest", "all"] | tuple[float, float, float, float]
 
 _ENDLESS = 1e7
 _SOUNDS = ("driving", "source", "none")
-_FORMATS = ("mp4", "mov", "mkv", "webm", "gif", "y4m", "png", "jpg", "webp")
+FORMATS = ("mp4", "mov", "mkv", "webm", "gif", "y4m", "png", "jpg", "webp")
 _FACE = "N|all|L,T,R,B"
 
 
@@ -108,13 +108,13 @@ class Options(_Choices):
         "driving", "Whose sound to take if both have any, or a file.", "|".join([*_SOUNDS, "FILE"])
     )
     format: str | None = _option(
-        None, "Of the output, if its name does not say. y4m is uncompressed.", "|".join(_FORMATS)
+        None, "Of the output, if its name does not say. y4m is uncompressed.", "|".join(FORMATS)
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_choice("region", self.region, get_args(Region))
-        _check_choice("format", self.format or _FORMATS[0], _FORMATS)
+        _check_choice("format", self.format or FORMATS[0], FORMATS)
         if self.audio is None or (
             isinstance(self.audio, str) and self.audio.isalpha() and not Path(self.audio).exists()
         ):

@@ -30,3 +30,13 @@ class Animation:
     elapsed: float
     stage_seconds: dict[str, float]
     """Time spent to decode, track, render and encode. The stages overlap."""
+
+
+def described(result: Animation) -> str:
+    """In one line."""
+    size = f"{result.width}x{result.height}"
+    if result.duration:
+        pace = result.frames / result.elapsed
+        speed = f"{pace:.0f} frames a second" if pace >= 2 else f"{1 / pace:.1f} s a frame"
+        size += f", {result.frames} frames, {result.duration:.2f} s (made at {speed})"
+    return f"{result.output}: {size}"

@@ -5,22 +5,22 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import itertools
 import logging
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
 from ..._common.errors import UsageError
 from ..animate.engines.registry import ENGINES
 from ..animate.options import Controls, Options
+from ..animate.result import Animation, described
 from . import console
-
-if TYPE_CHECKING:
-    from ..animate import Animation
 
 _log = logging.getLogger("voxwarp")
 
@@ -30,6 +30,7 @@ _OUT = (
     "A .mp4, .mov, .mkv, .webm, .gif, .y4m, .png, .jpg or .webp file, FOLDER/ for PNG frames, "
     "or - for a pipe.  [default: SOURCE--DRIVING.mp4]"
 )
+_BY = "A driver for all the other files named. Give it again for each further one."
 _AUTO = "auto goes by the device and --weights."
 _WEIGHTS = "Read the engine's weights from this folder."
 _ANIMAL = "Use a model for cats and dogs. Needs --face L,T,R,B."
@@ -100,7 +101,7 @@ def _parameter(option: dataclasses.Field[Any], kind: Any, by_hand: bool) -> insp
 @_with_option_flags
 def animate(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE)],
-    driving: Annotated[str | None, typer.Argument(metavar="DRIVING", help=_DRIVING)] = None,
+    driving: Annotated[list[str] | None, typer.Argument(metavar="DRIVING", help=_DRIVING)] = None,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="OUT", help=_OUT)] = None,
     engine: Annotated[str, typer.Option(metavar="|".join(["auto", *ENGINES]), help=_AUTO)] = "auto",
     weights: Annotated[str | None, typer.Option(metavar="DIR", help=_WEIGHTS)] = None,
@@ -108,12 +109,18 @@ def animate(
     precision: console.PrecisionOption = "fp16",
     animal: Annotated[bool, typer.Option("--animal", help=_ANIMAL)] = False,
     *,
+    drivers: Annotated[
+        list[str] | None, typer.Option("--driving", metavar="FILE", help=_BY)
+    ] = None,
     save_motion: Annotated[str | None, typer.Option(metavar="FILE", help=_SAVE_MOTION)] = None,
     json: console.JsonOption = False,
     quiet: console.QuietOption = False,
     **chosen: Any,
 ) -> None:
-    """Move a portrait as the face in a driving video moves."""
+    """Move a portrait as the face in a driving video moves.
+
+    Several pictures may come before several clips. Each pair's result goes into the folder OUT.
+    """
     from ..animate import Animator
 
     options = {
@@ -121,30 +128,61 @@ def animate(
         for name, value in chosen.items()
         if value is not None
     }
-    if driving is None and not any(name in options for name in vars(Controls())):
+    paths = [source, *(driving or [])]
+    sources, drivers = (paths, drivers) if drivers else _sources_and_drivers(paths)
+    if not drivers and not any(name in options for name in vars(Controls())):
         raise UsageError("give DRIVING, or a pose with controls such as --yaw 10 or --smile 1")
     if output == "-" and (json or sys.stdout.isatty()):
         raise UsageError("-o - writes video to standard output: pipe it, and leave out --json")
+    several = len(sources) > 1 or len(drivers) > 1
+    if len(paths) > 2 and output is None and not Path(paths[-1]).exists():
+        raise UsageError(f"{paths[-1]}: no such file; if it is the output, put -o before it")
+    if several and save_motion:
+        raise UsageError("--save-motion takes one source and one driver")
 
-    with console.progress(quiet) as progress:
+    with console.progress(quiet) as options["progress"]:
         animator = Animator(
             engine, device=device, precision=precision, weights=weights, animal=animal
         )
-        with _interrupt_ends_recording(driving) as cancel:
-            options |= {"save_motion": save_motion, "progress": progress, "cancel": cancel}
-            result = animator.animate(source, driving, output, **options)
-    _report(result)
+        if several:
+            results = animator.animate_many(sources, drivers, output or ".", **options)
+            summary = _summary(sources, drivers, results)
+        else:
+            driver = drivers[0] if drivers else None
+            with _interrupt_ends_recording(driver) as options["cancel"]:
+                result = animator.animate(
+                    source, driver, output, save_motion=save_motion, **options
+                )
+            _log.info("Wrote %s", described(result))
+            summary = dataclasses.asdict(result)
     if json:
-        console.print_json(dataclasses.asdict(result))
+        console.print_json(summary)
+    if failed := summary.get("failed"):
+        _log.error("%d of %d results could not be made", len(failed), len(results))
+        raise typer.Exit(1)
 
 
-def _report(result: Animation) -> None:
-    size = f"{result.width}x{result.height}"
-    if result.duration:
-        pace = result.frames / result.elapsed
-        speed = f"{pace:.0f} frames a second" if pace >= 2 else f"{1 / pace:.1f} s a frame"
-        size += f", {result.frames} frames, {result.duration:.2f} s (made at {speed})"
-    _log.info("Wrote %s: %s", result.output, size)
+def _sources_and_drivers(paths: list[str]) -> tuple[list[str], list[str]]:
+    """Of more than two, the drivers begin with the first that is no still picture."""
+    from ..animate.media.inputs import moves
+
+    if len(paths) <= 2:
+        return paths[:1], paths[1:]
+    first = next((index for index, path in enumerate(paths) if moves(path)), 0)
+    if not first:
+        raise UsageError("which of these files are drivers? Put --driving before each of them")
+    return paths[:first], paths[first:]
+
+
+def _summary(sources: list[str], drivers: list[str], results: list[Any]) -> dict[str, Any]:
+    summary: dict[str, Any] = {"results": [], "failed": []}
+    for (driver, source), result in zip(itertools.product(drivers, sources), results, strict=True):
+        pair = {"source": source, "driving": driver}
+        if isinstance(result, Animation):
+            summary["results"].append(pair | dataclasses.asdict(result))
+        else:
+            summary["failed"].append(pair | {"error": str(result)})
+    return summary
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import stat
@@ -18,7 +19,7 @@ from ..images import Image
 from .file import FileLike, InputFile, as_file, name_of
 from .frame import Footage, Still, TimedFrame, TimeSpan, check_size
 from .live import Camera, Pipe
-from .picture import footage_of, open_picture, pixels_of
+from .picture import WRITTEN, footage_of, open_picture, pixels_of
 from .video_file import VideoFile
 
 Input = FileLike | InputFile | Pillow.Image | np.ndarray[Any, Any] | Iterable[Any]
@@ -95,6 +96,15 @@ def as_image(given: Any, name: str) -> Image:
 def is_live(name: str) -> bool:
     """Whether this names a camera or a pipe."""
     return _live_source(name) is not None
+
+
+def moves(name: str) -> bool:
+    """Whether this names anything but a still. What Pillow can't read goes by its extension."""
+    with contextlib.suppress(InputError):
+        file = None if is_live(name) else as_file(name, name)
+        if picture := file and open_picture(file):
+            return not picture.still
+    return Path(name).suffix.lower() not in WRITTEN
 
 
 def _live_source(name: str) -> Footage | None:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,17 @@ def test_a_pose_by_hand(run, shared, tmp_path):
     assert after.lip_openness > before.lip_openness + 0.05
 
 
+def test_several_portraits_and_clips(run, tmp_path):
+    code, out, err = run("@s12.jpg gone.jpg @d3.mp4 @d18.mp4 --duration 0.1 -o out --json")
+    summary = json.loads(out)
+    assert [Path(r["output"]).name for r in summary["results"]] == ["s12--d3.mp4", "s12--d18.mp4"]
+    assert [failure["source"] for failure in summary["failed"]] == ["gone.jpg"] * 2
+    assert (code, err.count("error: gone.jpg: no such file")) == (1, 1)
+    assert err.endswith("error: 2 of 4 results could not be made\n")
+    assert run("@s12.jpg --driving @s0.jpg --driving @s7.jpg -q") == (0, "", "")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "s12--s0.png", "s12--s7.png"]
+
+
 def test_a_box_and_the_originals_region_names(run, shared, tmp_path):
     assert run("@group.jpg @s7.jpg --face 100,100,380,400 --region lip -o out.png")[0] == 0
     changed = clips.changed(clips.picture("out.png"), clips.picture(shared / "portraits/group.jpg"))
@@ -64,6 +76,10 @@ def test_a_box_and_the_originals_region_names(run, shared, tmp_path):
         ("@s0.jpg @d14.mp4 --weights gone", 1, "gone: the weights folder does not exist"),
         ("@s0.jpg @d14.mp4 --face 900,900,999,999", 1, "lies outside its 600x704 pixels"),
         ("@s0.jpg @talking.pkl", 2, "pass --engine liveportrait"),
+        ("@s0.jpg @s7.jpg @s9.jpg", 2, "Put --driving before each"),
+        ("@d3.mp4 @d0.mp4 @d6.mp4", 2, "Put --driving before each"),
+        ("@s0.jpg @s7.jpg @d6.mp4 -o out.mp4", 2, "several results need a folder"),
+        ("@s0.jpg @d6.mp4 out.mp4", 2, "if it is the output, put -o before it"),
         ("@s0.jpg", 2, "give DRIVING, or a pose"),
         ("@s0.jpg --smile 5", 2, "--smile is 5.0; it must be between -1 and 1"),
         ("@s0.jpg @d14.mp4 --engine best", 2, "--engine is 'best'"),
@@ -81,6 +97,6 @@ def test_a_failure_is_one_line_and_writes_nothing(run, tmp_path, line, code, mes
 
 def test_the_manual_names_every_option():
     manual = (ROOT / "docs/animate.md").read_text()
-    for name in set(inspect.signature(animate).parameters) - {"source", "driving", "output"}:
+    for name in set(inspect.signature(animate).parameters) - {"source", "drivers", "output"}:
         flag = name.replace("_", "-")
         assert f"`--{flag}" in manual or f"`--no-{flag}" in manual, name
