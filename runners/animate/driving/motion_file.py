@@ -93,11 +93,11 @@ class MotionWriter:
                 new_shot = self._shots.get(face, found.shot) != found.shot
                 self._shots[face] = found.shot
                 state[row, face] = _NEW_SHOT if new_shot else _TRACKED + found.restarted
-                for name, value in found.motion.items():
+                for name in filter(self._engine.layout.__contains__, found.motion):
                     kind, shape = self._engine.layout[name]
                     if name not in arrays:
                         arrays[name] = np.zeros((*state.shape, *shape), kind)
-                    arrays[name][row, face] = value
+                    arrays[name][row, face] = found.motion[name]
         self._arrays = list(arrays) or self._arrays
         arrays |= {"ticks": np.array(ticks, np.int64), "state": state, "looks": looks}
         for name, array in arrays.items():

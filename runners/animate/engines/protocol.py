@@ -23,7 +23,7 @@ from ..options import Controls, Options
 from ..tracking import Face, FaceFinder
 
 Motion = dict[str, NDArray[Any]]
-"""All that is kept of a driving frame, and what a motion file stores: see `Engine.layout`."""
+"""All that is kept of a driving frame. A motion file stores the arrays of `Engine.layout`."""
 
 Target = dict[str, NDArray[Any]]
 """Where a portrait should go. Float arrays are smoothed over time, entry by entry."""
@@ -113,7 +113,7 @@ class Engine(Protocol):
     reach: ClassVar[float]
     """The square that it is given, and may change, has this many times the side of the crop."""
     layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]]
-    """The type and shape of each array that a motion may hold."""
+    """The type and shape of each array that a stored motion may hold."""
     title: str
     """Completes "Using ..."."""
 

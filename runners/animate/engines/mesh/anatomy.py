@@ -24,12 +24,22 @@ IRISES = [[468, 469, 470, 471, 472], [473, 474, 475, 476, 477]]
 """The centre, then four points of the rim."""
 BROWS = [[53, 52, 65], [295, 282, 283]]
 """Their lower edges."""
+INNER_BROWS = [55, 285]
 
 UPPER_LIP = [78, 191, 80, 81, 82, 13, 312, 311, 310, 415, 308]
 LOWER_LIP = [78, 95, 88, 178, 87, 14, 317, 402, 318, 324, 308]
 OUTER_UPPER_LIP = [61, 185, 40, 39, 37, 0, 267, 269, 270, 409, 291]
 OUTER_LOWER_LIP = [61, 146, 91, 181, 84, 17, 314, 405, 321, 375, 291]
 LOWER_LIP_FLESH = [180, 85, 16, 315, 404, 179, 86, 15, 316, 403]
+OUTER_LIPS = OUTER_UPPER_LIP + OUTER_LOWER_LIP
+
+FEATURES = [
+    ([130, 30, 27, 56, 243, 26, 23, 110], 0.008), ([359, 260, 257, 286, 463, 256, 253, 339], 0.008),
+    ([46, 70, 63, 105, 66, 107, 55, 65], 0.016), ([276, 300, 293, 334, 296, 336, 285, 295], 0.016),
+    ([46, 65, 56, 130], 0.0), ([276, 295, 286, 359], 0.0),
+    ([48, 4, 278, 327, 2, 98], 0.012), (OUTER_LIPS, 0.008),
+]
+"""What is not bare skin: eyes, brows, lids, nostrils and lips, with a margin in face sizes."""
 # fmt: on
 
 EARS = [234, 454]
@@ -37,5 +47,7 @@ CHIN = [176, 148, 152, 377, 400, 171, 175, 396, 199]
 JAW = [150, 149, 378, 379]
 NOSE = [1, 2, 4, 98, 327]
 CHEEKS = [50, 101, 205, 36, 280, 330, 425, 266, 151, 195]
+APPLES = [50, 280]
+"""The middles of the cheeks."""
 SCALP = OUTLINE[-8:] + OUTLINE[:9]
 """The outline from ear to ear, over the top."""

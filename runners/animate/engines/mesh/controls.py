@@ -17,7 +17,7 @@ from .topology import MeshTopology
 
 # What a control does at 1, in face sizes unless it says otherwise.
 _SMILE_LIFT, _SAD_DROP = 0.042, 0.028
-_GRIN_GAP = 0.04
+_GRIN_GAP = 0.06
 _SMILE_SQUINT = 0.15
 """As a share of the eyes' opening."""
 _WINK_LIFT = 0.012
@@ -55,7 +55,8 @@ def by_hand(controls: Controls, source: Head, topology: MeshTopology, driven: Ta
         parting = controls.lips * source.mouth_width - source.lip_gap - lip_gap(skin)
     else:
         parting = max(_GRIN_GAP * ramp(smile, 0.4, 1) - max(source.lip_gap, 0), 0)
-    skin += parting * topology.opening
+    grin = np.clip(parting, 0, 0.07) * ramp(smile, 0, 0.4)
+    skin += grin * topology.baring + (parting - grin) * topology.opening
 
     if controls.eyes is not None:
         opening = 1 + lids_for(np.full(2, controls.eyes), source)

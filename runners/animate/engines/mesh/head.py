@@ -14,6 +14,8 @@ from .curves import Floats, ramp
 
 _SPREAD = 0.345
 """The rigid points' distance from their middle (root mean square), in face sizes."""
+_USUAL_MOUTH = 0.255
+"""The width of a mouth at rest, in face sizes."""
 _LIDS = np.array([anatomy.UPPER_LIDS, anatomy.LOWER_LIDS])
 _EYE_CORNERS = _LIDS[0][:, [0, -1]]
 
@@ -91,6 +93,14 @@ class Head:
         """How far the mouth's corners lie above the middle of the upper lip, in face sizes."""
         heights = self.shape[anatomy.UPPER_LIP, 1]
         return float(heights[5] - (heights[0] + heights[-1]) / 2 + 0.45 * max(self.lip_gap, 0))
+
+    @property
+    def seeming_smile(self) -> float:
+        """How far the mouth's corners seem to have risen, with no neutral face to compare with."""
+        wider = self.mouth_width - _USUAL_MOUTH
+        # Parted lips that are not drawn wide are no smile, however they curve.
+        curve = self.smile * (1 - ramp(self.lip_gap, 0.02, 0.08) * ramp(wider, 0.03, 0))
+        return float(0.85 * curve + 0.3 * max(wider, 0) * ramp(self.smile, -0.015, 0.015))
 
 
 def lip_gap(shape: Floats) -> float:

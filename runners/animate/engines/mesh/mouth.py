@@ -1,19 +1,30 @@
-"""The inside of the mouth, painted in the portrait's own colours."""
+"""Fills the opening between the lips, in the portrait's own light, grain and sharpness."""
 
 from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ...images import Image
-from . import anatomy
-from .curves import Floats, mix, ramp
+from . import anatomy, teeth
+from .curves import Floats, ramp
 from .head import Head
+from .palette import LUMA, Palette, colours_at
+from .pixels import FULL, DriversMouth
 
-# Lengths are in face sizes, along the head's own axes.
-_TOOTH_BORDERS = np.array([0, 0.036, 0.064, 0.087, 0.105, 0.12, 0.133, 0.2])
-_UPPER_TEETH = 0.052
-_LUMA = np.array([0.3, 0.59, 0.11], np.float32)
+# Lengths are in face sizes, along the head's own axes, from the middle of the source's upper lip.
+_BITE = 0.022
+"""Behind shut lips, the upper teeth end this far down."""
+_GRINNING = 0.285
+"""A mouth this wide smiles already."""
+_FINEST = 560
+"""A larger face's mouth is painted with this many pixels to a face size, and enlarged."""
+_COARSEST_DRIVER = 0.42
+"""A driver with less than this share of the detail that the portrait needs would blur it."""
+_LIPS = np.array([anatomy.UPPER_LIP, anatomy.LOWER_LIP])
 
 
 def snap_lips(image: Image, head: Head) -> Floats:
@@ -25,7 +36,7 @@ def snap_lips(image: Image, head: Head) -> Floats:
     seam = (points[upper] + points[lower]) / 2
     offsets = np.linspace(-1, 1, 17)
     down = 0.011 * head.size * head.rotation[:, 1]
-    light: Floats = _colours(image, seam[:, None, :2] + offsets[:, None] * down[:2]) @ _LUMA
+    light: Floats = colours_at(image, seam[:, None, :2] + offsets[:, None] * down[:2]) @ LUMA
     light = cv2.GaussianBlur(light, (3, 3), 0)
     cost = light + 0.5 * np.ptp(light, axis=1, keepdims=True) * offsets**2
     best = np.convolve(np.pad(offsets[cost.argmin(axis=1)], 1, "edge"), [0.25, 0.5, 0.25], "valid")
@@ -34,122 +45,242 @@ def snap_lips(image: Image, head: Head) -> Floats:
     return points
 
 
+class _Opening(NamedTuple):
+    """The drawn lips on a level grid: `y` is a column, and the other arrays are rows."""
+
+    x: Floats
+    y: Floats
+    upper: Floats
+    lower: Floats
+    along: Floats
+    """From 0 at the left corner to 1 at the right one."""
+    width: float
+    gap: float
+
+
+class _OwnTeeth(NamedTuple):
+    bite: float
+    colour: Floats
+
+
 class Mouth:
-    def __init__(self, image: Image, head: Head) -> None:
-        self._image, self._size = image, head.size
-        self._points = head.points[: anatomy.SKIN_POINTS, :2]
-        self._origin = self._points[anatomy.UPPER_LIP[5]]
+    def __init__(self, image: Image, head: Head, palette: Palette) -> None:
+        self._image, self._size, self._palette = image, head.size, palette
+        self._points = head.points[_LIPS, :2]
+        self._origin = self._points[0, 5]
         self._axes = head.size * head.rotation[:2, :2].T
         self._inverse = np.linalg.pinv(self._axes)
-        self._lips = self._outline(self._points)
+        self._lips = _smooth((self._points - self._origin) @ self._inverse)
+        self._width = max(float(np.ptp(self._lips[0, 0])), 1e-3)
         self._gap = max(head.lip_gap, 0)
-        self._scale = float(np.clip(head.mouth_width / 0.3, 0.8, 1.1))
+        self._scale = float(np.clip(head.mouth_width / 0.24, 0.9, 1.15))
         # Teeth lie behind the lips, so on a turned head they show off centre.
         self._middle = float((0.03 * head.size * head.rotation[:2, 2] @ self._inverse)[0])
-        self._soft = max(0.9 / head.size, 0.003)
+        self._pixel = 1 / float(np.clip(head.size, 16, _FINEST))
+        self._blur = palette.blur / head.size
 
-        skin = _colours(image, self._points[None, anatomy.CHEEKS])[0]
-        skin = skin[np.argsort(skin @ _LUMA)[len(skin) // 2 :]].mean(axis=0)
-        lip = np.median(_colours(image, self._points[None, anatomy.LOWER_LIP_FLESH])[0], axis=0)
-        everywhere = _colours(image, self._points[None])[0]
-        darkest = everywhere[np.argsort(everywhere @ _LUMA)[:10]].mean(axis=0)
-        self._cavity = np.minimum(0.45 * darkest + 0.1 * lip, 0.3 * lip)
-        self._tongue = 0.56 * (lip + 0.5 * (lip - lip @ _LUMA))
-        self._gums = 0.7 * lip
-        light = float(skin @ _LUMA)
-        self._teeth = (0.6 * skin + 0.4 * light) * min((light + 30) / max(light, 1), 1.5) * 0.92
-        self._shadow = 0.7 * self._cavity + 0.12 * lip
-
-    def _outline(self, points: Floats) -> list[Floats]:
-        """The two inner lips as smooth (2, n) curves that run from left to right."""
-        curves = []
-        for lip in (anatomy.UPPER_LIP, anatomy.LOWER_LIP):
-            curve = (points[lip] - self._origin) @ self._inverse
-            for _ in range(2):
-                ends = np.concatenate(
-                    [2 * curve[:1] - curve[1:2], curve, 2 * curve[-1:] - curve[-2:-1]]
-                )
-                between = (9 * (ends[1:-2] + ends[2:-1]) - ends[:-3] - ends[3:]) / 16
-                curve = np.insert(curve, np.arange(1, len(curve)), between, axis=0)
-            curves.append(np.stack([np.maximum.accumulate(curve[:, 0]), curve[:, 1]]))
-        return curves
-
-    def draw(self, ways: Floats, out: Image) -> None:
-        """Fills the opening between the lips, whose points have gone `ways` pixels."""
-        points = self._points + ways
-        lips = points[anatomy.UPPER_LIP + anatomy.LOWER_LIP]
-        margin = 2 + 0.02 * self._size
-        low = np.clip(lips.min(axis=0) - margin, 0, out.shape[1::-1]).astype(int)
-        high = np.clip(lips.max(axis=0) + margin, 0, out.shape[1::-1]).astype(int)
-        parting = np.abs(ways[anatomy.LOWER_LIP] - ways[anatomy.UPPER_LIP]).max() / self._size
-        if (high - low).min() < 2 or parting < 1e-4:
+    def draw(self, ways: Floats, driver: DriversMouth | None, out: Image) -> None:
+        """The face's points have gone `ways` pixels."""
+        parting = np.abs(ways[_LIPS[1]] - ways[_LIPS[0]]).max() / self._size
+        if parting < 1e-4:
             return
-        pixels = np.indices((high - low)[::-1], np.float32)[::-1].transpose(1, 2, 0) + low
-        x, y = cv2.split(cv2.transform((pixels - self._origin).astype(np.float32), self._inverse.T))
-        outline = self._outline(points)
-        upper, lower = (np.interp(x, *curve).astype(np.float32) for curve in outline)
-        left, right = outline[0][0, [0, -1]].tolist()
-        soft = self._soft
-        opening = np.maximum(ramp(y - upper, -soft, soft) - ramp(y - lower, -soft, soft), 0)
-        opening = cv2.GaussianBlur(opening, (0, 0), 0.55 * soft * self._size)
+        lips = self._opening(self._points + ways[_LIPS])
+        if lips.gap < 1e-3:
+            return
+        own = self._own_teeth
+        # The few dim teeth behind relaxed lips can't fill a grin.
+        kept = float(ramp(lips.width / self._width, 1.2, 1.1)) if self._width < _GRINNING else 1.0
+        if own is None or not kept:
+            inside = self._inside(lips, None, driver)
+        else:
+            inside = self._inside(lips, own, None)
+            if kept < 1:
+                inside += (1 - kept) * (self._inside(lips, None, driver) - inside)
 
-        stretch = (right - left) / max(float(np.ptp(self._lips[0][0])), 1e-3)
-        corners = ramp(np.minimum(x - left, right - x), 0, 0.3 * max(right - left, 1e-3))
-        inside = self._paint(x, y, upper, lower, stretch, corners)
+        soft = max(0.9 * self._pixel, 1.3 * self._blur, 0.003)
+        cover = ramp(lips.y - lips.upper, -soft, soft) - ramp(lips.y - lips.lower, -soft, soft)
+        self._paste(inside, np.maximum(cover, 0) * float(ramp(parting, 0, 0.006)), lips, out)
+
+    def _inside(self, lips: _Opening, own: _OwnTeeth | None, driver: DriversMouth | None) -> Floats:
+        palette, carried = self._palette, self._carried_share(lips, driver) if driver else 0
+        if driver and carried:
+            painting = self._carry(lips, driver)
+            if carried < 1:
+                painting += (1 - carried) * (self._paint(lips, own) - painting)
+        else:
+            painting = self._paint(lips, own)
+
+        colours = np.stack([own.colour if own else palette.white, palette.flesh]) - palette.cavity
+        matrix = np.column_stack([*colours, palette.cavity])
+        inside: Floats = cv2.transform(cv2.merge(list(painting)), matrix)
+        if (blur := (self._blur / self._pixel) ** 2 - 0.8) > 0.1:
+            inside = cv2.GaussianBlur(inside, (0, 0), 0.8 * blur**0.5)
+        inside *= palette.grain_for(*inside.shape[:2])[..., None]
         if self._gap > 0.012:
-            inside = self._keep_own(
-                inside, x, y - upper, (x - left) / max(right - left, 1e-3), lower - upper
-            )
-        area = out[low[1] : high[1], low[0] : high[0], :3]
-        picture = mix(area.astype(np.float32), inside, opening * float(ramp(parting, 0, 0.006)))
-        area[:] = np.clip(picture + 0.5, 0, 255)
+            self._keep_own(inside, lips, own)
+        return inside
 
-    def _paint(
-        self, x: Floats, y: Floats, upper: Floats, lower: Floats, stretch: float, corners: Floats
-    ) -> Floats:
-        """The upper teeth are fixed to the skull. Lips that `stretch` wide bare the lower ones."""
-        soft, side = self._soft, np.abs(x - self._middle) / self._scale
+    def _opening(self, points: Floats) -> _Opening:
+        curves = _smooth((points - self._origin) @ self._inverse)
+        # The grid stays where it is in the face, so that still teeth are drawn alike.
+        low, high = (
+            np.rint(np.clip(edge, -1, 1) / self._pixel + sign * (2 + 0.012 / self._pixel))
+            for edge, sign in ((curves.min(axis=(0, 2)), -1), (curves.max(axis=(0, 2)), 1))
+        )
+        x, y = (np.arange(low[i], high[i] + 1, dtype=np.float32) * self._pixel for i in (0, 1))
+        upper, lower = (np.interp(x, *curve).astype(np.float32) for curve in curves)
+        left, right = curves[0, 0, [0, -1]].tolist()
+        width = max(right - left, 1e-3)
         gap = float((lower - upper).max())
-        lit = corners * (0.1 + 0.9 * float(ramp(gap, 0, 0.055)))
-        top, bottom = float(np.median(upper[corners > 0.5 * corners.max() - 1e-6])), lower.max()
-        bite = np.clip(0.014 + 0.5 * self._gap, top + 0.008, top + 0.045) - 0.9 * side**2
-        bared = 0.006 + 0.02 * float(ramp(stretch, 0.9, 1.25))
-        lower_bite = np.maximum(bite + 0.005, bottom - bared - (0.8 + 6 * gap) * side**2)
+        return _Opening(x, y[:, None], upper, lower, (x - left) / width, width, gap)
 
-        tongue = ramp(y - bottom + 0.45 * gap - 4 * side**2, -0.02, 0.06) * ramp(gap, 0.04, 0.12)
-        picture = mix(self._cavity, self._tongue, tongue * corners)
-        rows = [(lower_bite, 1, 0.72, 0.75), (bite, -1, 1.0, 1.0)]
-        for edge, sign, width, light in rows[: 1 if self._gap > 0.04 else 2]:
-            tooth = np.interp(side / width, _TOOTH_BORDERS, np.arange(len(_TOOTH_BORDERS)))
-            crack = np.abs(2 * (tooth.astype(np.float32) % 1) - 1) ** 6
-            depth = sign * (y - edge) - 0.003 * crack
-            shade = light * (1 - 0.15 * crack) * ramp(side, 0.17, 0.02) * lit
-            shade *= (0.55 + 0.45 * ramp(y - upper, 0, 0.015)) * (
-                0.6 + 0.4 * ramp(lower - y, 0, 0.008)
-            )
-            gums = ramp(depth + 0.012 * crack, _UPPER_TEETH - 0.004, _UPPER_TEETH + 0.004)
-            colour = mix(self._shadow, mix(self._teeth, self._gums, gums), shade)
-            picture = mix(picture, colour, ramp(depth, -soft, soft))
-        return cv2.GaussianBlur(picture.astype(np.float32), (0, 0), 0.5 * soft * self._size)
+    def _paste(self, inside: Floats, cover: Floats, lips: _Opening, out: Image) -> None:
+        linear = self._axes.T * self._pixel
+        corner = self._origin + np.array([lips.x[0], lips.y[0, 0]]) @ self._axes
+        rows, columns = cover.shape
+        corners = np.array([[0, 0], [columns, 0], [0, rows], [columns, rows]]) @ linear.T + corner
+        low, high = (
+            np.clip(edge, 0, out.shape[1::-1]).astype(int)
+            for edge in (corners.min(axis=0), corners.max(axis=0))
+        )
+        if (high - low).min() < 2:
+            return
+        matrix, size = np.column_stack([linear, corner - low]), (high - low).tolist()
+        colours = cv2.cvtColor(cv2.convertScaleAbs(inside), cv2.COLOR_RGB2RGBA)
+        colours = cv2.warpAffine(colours, matrix, size, borderMode=cv2.BORDER_REPLICATE)
+        cover = cv2.warpAffine(cover, matrix, size)
+        area = out[low[1] : high[1], low[0] : high[0]]
+        colours[..., 3] = area[..., 3]
+        area[:] = cv2.blendLinear(colours, area, cover, 1 - cover)
 
-    def _keep_own(
-        self, inside: Floats, x: Floats, under: Floats, along: Floats, gap: Floats
-    ) -> Floats:
-        """What the source shows between parted lips hangs from the upper lip, unstretched."""
-        left, right = self._lips[0][0, [0, -1]]
-        x = left + along * (right - left)
-        top, bottom = (np.interp(x, *curve) for curve in self._lips)
-        places = np.dstack([x, top + under]) @ self._axes + self._origin
-        grown = ramp(gap - (bottom - top), 0, 0.02)
-        own = 1 - grown * ramp(under - (bottom - top), -0.012, 0)
-        # A mere slit is shadow and lip, not teeth, and gives way altogether.
-        own *= 1 - grown * ramp(self._gap, 0.04, 0.03)
-        return mix(inside, _colours(self._image, places), own)
+    def _carried_share(self, lips: _Opening, driver: DriversMouth) -> float:
+        """None of a coarse driver's mouth, or of one that is far less open than the drawn one."""
+        needed = min(self._size, 0.9 / self._blur, 400)
+        if not len(driver.picture) or driver.pixels < _COARSEST_DRIVER * needed:
+            return 0
+        gap = np.diff(driver.lips[..., 1], axis=0).max() / driver.pixels
+        return float(ramp(lips.gap - 1.45 * gap, 0.022, 0.012) * ramp(gap, 0.004, 0.012))
+
+    def _carry(self, lips: _Opening, driver: DriversMouth) -> Floats:
+        """The driver's mouth from corner to corner. It hangs from the upper lip."""
+        curves, palette = _smooth(driver.lips), self._palette
+        left, right = curves[0, 0, [0, -1]]
+        x = (left + lips.along * (right - left)).astype(np.float32)
+        upper, lower = (np.interp(x, *curve).astype(np.float32) for curve in curves)
+        # The edges of the driver's lips are left out, and teeth are cut off before they shrink.
+        inset = np.minimum(0.003 * driver.pixels, 0.2 * (lower - upper))
+        steps = (lower - upper - 2 * inset + 0.004 * driver.pixels) / (
+            np.abs(lips.lower - lips.upper) + 0.004
+        )
+        y = upper + inset + (lips.y - lips.upper) * np.clip(steps, 0, 1.25 * driver.pixels)
+        picture: Floats = driver.picture.astype(np.float32) / FULL
+        if (coarser := 1 / (driver.pixels * max(self._pixel, self._blur))) > 1:
+            # Brightness only: the border between tooth and flesh is a guess.
+            light = cv2.transform(picture, np.ones((1, 2))) + 0.05
+            detail = light / cv2.GaussianBlur(light, (0, 0), 1.1) - 1
+            picture *= (1 + min(2 * (coarser - 1), 1.3) * np.clip(detail, -0.25, 0.04))[..., None]
+        elif coarser < 0.7:
+            picture = cv2.GaussianBlur(picture, (0, 0), 0.35 / coarser)
+        across = np.broadcast_to(x, y.shape)
+        carried = cv2.remap(picture, across, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        tooth, flesh = cv2.split(carried)
+        flesh *= float(np.clip(0.8 * palette.white @ LUMA / (palette.flesh @ LUMA + 1), 1, 1.6))
+        flesh *= 1 - 0.5 * ramp(lips.gap, 0.08, 0.16).item() * ramp(lips.y - lips.upper, 0.1, 0)
+        return np.clip([tooth, flesh], 0, 1.1) * self._rim_shadow(lips, 0.35)
+
+    def _paint(self, lips: _Opening, own: _OwnTeeth | None) -> Floats:
+        """The upper teeth are fixed to the skull. Lips that stretch wide bare the lower ones."""
+        x, y = (lips.x - self._middle) / self._scale, lips.y
+        middle = np.abs(lips.along - 0.5) < 0.2 + self._pixel / lips.width
+        top, bottom = float(lips.upper[middle].mean()), float(lips.lower[middle].max())
+        bite = self._bite(top, own)
+        stretch = float(ramp(lips.width / self._width, 0.95, 1.25))
+        # An upper lip that lifts while the mouth does not widen is a snarl.
+        bared = 0.008 + 0.028 * max(stretch, float(ramp(-top, 0.01, 0.035)))
+        lower_bite = max(bite - 0.006, bottom - bared)
+
+        painting = teeth.tongue(x, y, max(bite + 0.01, bottom - 0.6 * lips.gap), lips.gap)
+        curve = teeth.CURVE * (0.55 + 0.45 * stretch) * x * x
+        spread = 1 + 3 * float(np.clip(lower_bite - bite, 0, 0.15))
+        teeth.lay_row(painting, x, y - (lower_bite - spread * curve), False, self._pixel)
+        painting *= 1 - 0.55 * ramp(y - (bite - curve), 0.012, 0)
+        if not own:
+            teeth.lay_row(painting, x, bite - curve - y, True, self._pixel)
+        corners = ramp(np.minimum(lips.along, 1 - lips.along), -0.04, 0.2)
+        lit = (0.3 + 0.7 * float(ramp(lips.gap, 0, 0.045))) * corners
+        painting[1] += 0.3 * (1 - lit) * painting[0] + 0.08 * (1 - painting[0])
+        painting[0] *= lit
+        return painting * self._rim_shadow(lips, 0.5)
+
+    def _bite(self, top: float, own: _OwnTeeth | None) -> float:
+        """Where the upper teeth end, if the middle of the upper lip is at `top`."""
+        if own:
+            return float(np.clip(own.bite, top + own.bite, top + max(own.bite, teeth.HEIGHT)))
+        return float(np.clip(_BITE + 0.3 * self._gap, top + 0.012, top + teeth.HEIGHT + 0.002))
+
+    def _rim_shadow(self, lips: _Opening, depth: float) -> Floats:
+        """The lips shade what lies close behind them, the upper one most."""
+        near = np.minimum((lips.y - lips.upper) / 0.011, (lips.lower - lips.y) / 0.005)
+        return 1 - depth * ramp(near, 1, -0.3)
+
+    @cached_property
+    def _own_teeth(self) -> _OwnTeeth | None:
+        """The upper teeth that the source shows. They end where their brightness first falls."""
+        if self._gap < 0.022:
+            return None
+        x, y = np.meshgrid(np.linspace(-0.04, 0.04, 17), np.arange(0, self._gap + 0.004, 0.002))
+        colours = colours_at(self._image, np.dstack([x, y]) @ self._axes + self._origin)
+        colours = np.percentile(colours, 60, axis=1)
+        light = colours[:, 1]
+        peak = int(light[: min(int(0.7 * len(light)), 22)].argmax())
+        if light[peak] < max(0.5 * self._palette.white[1], 1.1 * self._palette.lip[1]):
+            return None
+        falls = np.flatnonzero(light[peak:] < 0.8 * light[peak])
+        bite = y[peak + falls[0], 0] if len(falls) else self._gap
+        return _OwnTeeth(min(float(bite), 1.2 * teeth.HEIGHT), colours[peak])
+
+    def _keep_own(self, inside: Floats, lips: _Opening, own: _OwnTeeth | None) -> None:
+        """Lays over `inside` what the source shows between its parted lips.
+
+        As they part further only its upper teeth stay, drawn out as far as the lip has lifted.
+        """
+        x = self._lips[0, 0, 0] + lips.along * self._width
+        top, bottom = (np.interp(x, *curve).astype(np.float32) for curve in self._lips)
+        under = lips.y - lips.upper
+        grown = float(ramp(lips.gap - (bottom - top).max(), 0, 0.015))
+        if not own:
+            grown = max(grown, float(ramp(lips.width / self._width, 1, 1.1)))
+        kept: Floats = np.float32(1 - grown) * np.ones_like(under)
+        if own:
+            now = float(np.interp(0.5, lips.along, lips.upper))
+            under = under * np.float32(own.bite / (self._bite(now, own) - now))
+            # The teeth widen less than the lips do.
+            x = x + 0.6 * (lips.x - x) * ramp(np.abs(lips.along - 0.5), 0.5, 0.2)
+            top, bottom = (np.interp(x, *curve).astype(np.float32) for curve in self._lips)
+        places = np.dstack([np.broadcast_to(x, under.shape), top + under])
+        colours = colours_at(self._image, places @ self._axes + self._origin)
+        if own:
+            beyond = top + under - np.minimum(own.bite - 0.5 * teeth.CURVE * x * x, bottom - 0.002)
+            toothy = ramp(colours[..., 1] / max(own.colour[1], 1), 0.35, 0.75)
+            kept += grown * ramp(beyond - 0.006 * toothy, -0.002, -0.007)
+        inside += (colours - inside) * kept[..., None]
 
 
-def _colours(image: Image, places: Floats) -> Floats:
-    """The picture's RGB at (rows, columns, 2) places."""
-    colours = cv2.remap(
-        image, places.astype(np.float32), None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-    )
-    return colours[..., :3].astype(np.float32)
+def _subdivision() -> Floats:
+    """The matrix that puts three points of a smooth curve between each two of a lip's."""
+    curve = np.eye(len(anatomy.UPPER_LIP))
+    for _ in range(2):
+        ends = np.concatenate([2 * curve[:1] - curve[1:2], curve, 2 * curve[-1:] - curve[-2:-1]])
+        between = (9 * (ends[1:-2] + ends[2:-1]) - ends[:-3] - ends[3:]) / 16
+        curve = np.insert(curve, np.arange(1, len(curve)), between, axis=0)
+    return curve
+
+
+_SUBDIVISION = _subdivision()
+
+
+def _smooth(lips: Floats) -> Floats:
+    """From (2, 11, 2) points to (2, 2, n): each lip's x, which never falls, and its y."""
+    curves = (_SUBDIVISION @ lips).transpose(0, 2, 1)
+    curves[:, 0] = np.maximum.accumulate(curves[:, 0], axis=1)
+    return curves

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -19,10 +19,13 @@ from ..protocol import Motion, Target, View
 from . import backdrop
 from .bounds import Figure
 from .controls import by_hand
-from .curves import Floats
+from .creases import Creases, strengths
+from .curves import Floats, ramp
 from .eyes import WIDEST, Eye
-from .head import Head
+from .head import Head, lip_gap
 from .mouth import Mouth, snap_lips
+from .palette import Palette
+from .pixels import DriversMouth, lips_in_picture
 from .reader import SteadyReader
 from .relief import Relief
 from .retarget import Retargeter, at_rest
@@ -36,13 +39,19 @@ _TRIALS = np.array(
 )
 """One trial's angles are off by about half a degree, too much to tell the nod from a pair."""
 _USUAL_RESPONSE = np.array([0.83, 0.96])
+_PARTED_BY_HAND = 0.01
+_CARRIED = 0.55
+"""A driver's own creases take the place of this share of the painted ones."""
 
 
-class VideoState(NamedTuple):
+@dataclass
+class VideoState:
     """What one frame of a source video hands on to the next."""
 
     reader: SteadyReader
     first_eyes: Floats
+    palette: Palette | None = None
+    creases: Creases | None = None
 
 
 class MeshPortrait:
@@ -60,7 +69,7 @@ class MeshPortrait:
         video_state: VideoState | None,
     ) -> None:
         assert view.face is not None
-        self.video_state = video_state
+        self.video_state, self._options = video_state, options
         self._area = area = _area(view.crop, view.image)
         corner = np.array([area[1].start, area[0].start, 0])
         picture = view.image[area]
@@ -87,7 +96,14 @@ class MeshPortrait:
         self._retargeter = Retargeter(tracked, topology, options, first_eyes)
         self._eyes = [Eye(self._layer, head.points[:, :2], side) for side in (0, 1)]
         self._skin = Skin(head, topology)
-        self._mouth = Mouth(self._layer, head)
+        if video_state and video_state.palette and video_state.creases:
+            palette, self._creases = video_state.palette.relit(picture, head), video_state.creases
+        else:
+            palette = Palette.of(picture, head)
+            self._creases = Creases(head, topology.triangles, palette)
+            if video_state:
+                video_state.palette, video_state.creases = palette, self._creases
+        self._mouth = Mouth(self._layer, head, palette)
         edges = _edges(view.crop, corner[:2])
         self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
         self._outside = _outside(edges, picture, self._skin.border)
@@ -115,10 +131,30 @@ class MeshPortrait:
         self._relief.nod = nod * gains[0] / _USUAL_RESPONSE[0]
 
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
-        return self._retargeter.aim(motion, reference, origin)
+        return self._with_pixels(self._retargeter.aim(motion, reference, origin), motion, reference)
+
+    def _with_pixels(self, target: Target, motion: Motion, reference: Motion | None) -> Target:
+        if "mouth" not in motion:
+            return target
+        options, driver = self._options, Head.of(motion["points"])
+        ratio, share = np.zeros((0, 0), np.float32), 0.0
+        if reference and "grey" in reference and options.relative and not options.retargets:
+            # A head that has turned far from its neutral frame is lit too differently.
+            turn = Face(reference["points"]).rotation[:, 2] @ driver.rotation[:, 2]
+            share = float(ramp(turn, np.cos(np.radians(28)), np.cos(np.radians(10))))
+            if share:
+                ratio = self._creases.ratio(motion, reference, target["skin"])
+                ratio *= share * np.clip(options.multiplier, 0, 1.3)
+        carried = _CARRIED * share * strengths(target["skin"])
+        lips = lips_in_picture(driver, motion["mouth"].shape[1])
+        pixels = {"raw_ratio": ratio, "raw_mouth": motion["mouth"], "raw_lips": lips}
+        return target | pixels | {"carried": carried}
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
-        return by_hand(controls, self._tracked, self._topology, driven or at_rest())
+        target = by_hand(controls, self._tracked, self._topology, driven or at_rest())
+        if driven and lip_gap(target["skin"] - driven["skin"]) > _PARTED_BY_HAND:
+            target.pop("raw_mouth", None)  # the driver's mouth shows too little to fill this one
+        return target
 
     def shortfalls(self, controls: Controls) -> list[str]:
         target = self.edit(controls)
@@ -134,12 +170,19 @@ class MeshPortrait:
 
     def draw(self, target: Target, canvas: Image) -> None:
         face = self._layer.copy()
+        amounts = strengths(target["skin"])
         for eye, change in zip(self._eyes, target["lids"], strict=True):
             eye.draw(change, target["gaze"], face)
         if target["skin"].any():
             ways = self._skin.move(target["skin"])
             self._skin.draw(face.copy(), ways, face)
-            self._mouth.draw(ways, face)
+            amounts = np.maximum(amounts - target.get("carried", 0), 0)
+            points = self._head.points[: len(ways), :2] + ways
+            self._creases.draw(amounts, target.get("raw_ratio"), points, face)
+            driver = None
+            if "raw_mouth" in target:
+                driver = DriversMouth(target["raw_mouth"], target["raw_lips"])
+            self._mouth.draw(ways, driver, face)
         if self._outside is not None:
             cv2.copyTo(self._layer, self._outside, face)
         flow = self._relief.flow(target["turn"], target["shift"])

@@ -16,6 +16,7 @@ import numpy as np
 from ...options import Options
 from ..protocol import Motion, Target
 from . import anatomy
+from .creases import strengths
 from .curves import Floats, ramp
 from .head import Head, lip_gap
 from .topology import MeshTopology
@@ -27,8 +28,11 @@ _SHUT_EYE = 0.085
 _LEVEL_GAZE = np.array([0, -0.1])
 _GAZE_GAIN = 1.7
 """The tracker reports about half of the way that an iris really goes."""
-_SMILE_BOOST = 0.4
-"""Without its creases and dimples, a smile must be drawn wider to be read as one."""
+_FULL_SMILE, _FAINT_SMILE = 0.04, 0.012
+"""How far the mouth's corners rise in them."""
+_SMILE_BOOST, _CHEEK_BOOST = 0.12, 0.5
+"""The tracker falls short of a smile's corners, and more so of its cheeks."""
+_SMILE_SQUINT = 0.12
 _PARTED_LIPS = 0.008
 
 _REGIONS = {
@@ -102,30 +106,57 @@ class Retargeter:
         turn = _between(neutral.angles, driver.angles)
         # In profile the tracker guesses half of the face.
         seen = ramp(np.abs(driver.angles[:2]).max(), 65, 35)
-        smile = _SMILE_BOOST * np.clip(driver.smile - neutral.smile, -0.02, 0.04)
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
+        change[anatomy.OUTER_LIPS, 1] = self._outer_lips(driver, neutral)
         seen *= ramp(np.abs(change).max(), 0.8, 0.5)  # no face changes that much
         return {
             "turn": turn,
             "shift": self._shift(driver, neutral),
-            "skin": seen * (self._topology.clean(change) + smile * self._topology.smiling),
+            "skin": seen * self._smiled(self._topology.clean(change)),
             "lids": seen * _paired(_seen_eyes(driver) / usual - 1),
             "gaze": seen * _GAZE_GAIN * gaze * _is_open(driver).max(),
         }
+
+    def _smiled(self, change: Floats) -> Floats:
+        """Completes a tracked smile, and leaves out as much of it as the source shows already."""
+        topology, source = self._topology, self._source
+        smile = _FULL_SMILE * strengths(change)[0].mean()
+        shown = np.clip(source.seeming_smile - _FAINT_SMILE, 0, 0.8 * smile)
+        bared = np.clip(min(source.lip_gap, lip_gap(change)), 0, 0.07) * ramp(smile, 0.005, 0.03)
+        change = change + (_SMILE_BOOST * smile - 1.2 * shown) * topology.smiling
+        return change + _CHEEK_BOOST * (smile - shown) * topology.cheeks - bared * topology.baring
+
+    def _outer_lips(self, driver: Head, neutral: Head) -> Floats:
+        """How far down their edges go, if full and thin lips alike change by the same share."""
+        inner = anatomy.UPPER_LIP + anatomy.LOWER_LIP
+        own, now, before = (
+            (head.shape[anatomy.OUTER_LIPS, 1] - head.shape[inner, 1]).reshape(2, -1)
+            for head in (self._source, driver, neutral)
+        )
+        now, before = (np.abs(lips[:, 2:-2]).mean(axis=1, keepdims=True) for lips in (now, before))
+        growth = np.clip(now / np.maximum(before, 0.01) - 1, -0.35, 0.35)
+        return (driver.shape - neutral.shape)[inner, 1] + (own * growth).ravel()
 
     def _absolute(self, driver: Head, reference: Motion | None) -> Target:
         """Copies measures, not points, which would also copy the driver's features."""
         source, relative = self._source, self._options.relative
         target = at_rest()
-        smile = np.clip(driver.smile - (0 if relative else source.smile), -0.03, 0.04)
-        target["skin"] = 0.8 * smile * self._topology.smiling
-        self._set_lips(target, driver.lip_gap + (source.lip_gap if relative else 0))
+        # A source that smiles already has gone part of the way.
+        theirs, own = driver.seeming_smile, source.seeming_smile
+        smile = theirs - (np.clip(own - _FAINT_SMILE, 0, max(theirs, 0)) if relative else own)
+        target["skin"] = np.clip(smile, -0.03, 0.05) * self._topology.smiling
+        gap = max(driver.lip_gap, source.lip_gap) if relative else driver.lip_gap
+        grin = np.clip(gap - source.lip_gap, 0, 0.075) * ramp(theirs, 0.003, 0.02)
+        target["skin"] = target["skin"] + grin * self._topology.baring
+        self._set_lips(target, gap)
         openness = _paired(_seen_eyes(driver) / _OPEN_EYE)
         # How high an iris lies says more of a face than of its gaze.
         gaze = (driver.gaze - (_LEVEL_GAZE if relative else source.gaze)) * (1, 0.3)
         target["gaze"] = _GAZE_GAIN * gaze * _is_open(driver).max()
         if relative:
-            target["lids"] = np.minimum(openness, 1.1) - 1
+            target["lids"] = (
+                np.minimum(openness, 1.1 - (0.1 + _SMILE_SQUINT) * ramp(smile, 0, 0.03)) - 1
+            )
             return target
         target["lids"] = self._lids_for(openness * _OPEN_EYE)
         target["turn"] = _between(source.angles, driver.angles)

@@ -20,6 +20,9 @@ _SHORTEST = 0.45
 _BORDER = 0.3
 """The picture around the face gives way over this many face sizes."""
 _UPPER, _LOWER = anatomy.UPPER_LIP[1:-1], anatomy.LOWER_LIP[1:-1]
+_OUTER_UPPER, _OUTER_LOWER = anatomy.OUTER_UPPER_LIP[5], anatomy.OUTER_LOWER_LIP[5]
+_USUAL_LIPS = 0.036, 0.056
+"""The upper and the lower one's thickness, in face sizes."""
 
 
 class Skin:
@@ -44,6 +47,10 @@ class Skin:
             ]
         ).astype(np.int32)
 
+        heights = head.shape[:, 1]
+        thickness = heights[[_UPPER[4], _OUTER_LOWER]] - heights[[_OUTER_UPPER, _LOWER[4]]]
+        self._fullness = 0.4 * np.clip(thickness - _USUAL_LIPS, 0, 0.04)
+
         self._starts, self._ends = topology.edges.T
         spans = self._points[self._ends] - self._points[self._starts]
         lengths = np.hypot(*spans.T)
@@ -60,6 +67,7 @@ class Skin:
         """Each point's (468, 2) way in pixels, held to what skin can do."""
         head = self._head
         change = change * self._share(change)
+        change[:, 1] += self._thinning(change)
         overlap = -(max(head.lip_gap, 0) + lip_gap(change))
         change = change + max(overlap, 0) * self._topology.opening
         ways = head.size * change @ head.rotation[:2].T
@@ -73,6 +81,11 @@ class Skin:
         ways[_UPPER] += excess[:, None] * self._down / 2
         ways[_LOWER] -= excess[:, None] * self._down / 2
         return ways
+
+    def _thinning(self, change: Floats) -> Floats:
+        """Full lips flatten more than thin ones as they are drawn wide."""
+        wider = change[anatomy.UPPER_LIP[-1], 0] - change[anatomy.UPPER_LIP[0], 0]
+        return self._topology.thinning @ self._fullness * ramp(wider, 0, 0.1)
 
     def _share(self, change: Floats) -> float:
         """How much of a change this face can take, on top of the expression that it has."""

@@ -11,10 +11,21 @@ from .curves import Floats, ramp, soft_limit
 _COUNT = anatomy.SKIN_POINTS
 _FIRM = 1e4
 _CHIN_TIP = anatomy.OUTLINE.index(152)
-_HIGHEST_LIP = 0.025
+_HIGHEST_LIP = 0.045
 """An upper lip that rose further, in face sizes, would squash the nose."""
+_BARED = 0.015
 _INNER_LIPS = anatomy.UPPER_LIP + anatomy.LOWER_LIP
-_OUTER_LIPS = anatomy.OUTER_UPPER_LIP + anatomy.OUTER_LOWER_LIP
+_OUTER_LIPS = anatomy.OUTER_LIPS
+_CHEEK_WAYS = [
+    ([50, 280], 0.28, 0.42),
+    ([205, 425], 0.2, 0.25),
+    ([101, 330], 0.16, 0.34),
+    ([118, 347], 0.04, 0.3),
+    ([230, 450], 0, 0.14),
+    ([129, 358], 0.28, 0.2),
+    ([147, 376], 0.14, 0.15),
+]
+"""Points on the left and the right, and how far a smile of 1 moves them outwards and up."""
 
 
 class MeshTopology:
@@ -51,6 +62,9 @@ class MeshTopology:
         self._cleaner = (np.linalg.inv(stiffness) * trust).astype(np.float32)
         self.opening = self._opening()
         self.smiling = self._smiling()
+        self.baring = self._baring()
+        self.cheeks = self._cheeks()
+        self.thinning = self._thinning()
         known = np.full((_COUNT, 1), np.nan)
         known[anatomy.CHIN + anatomy.JAW], known[_INNER_LIPS + _OUTER_LIPS] = 1, 0
         self._chin = self._spread(known)[:, 0]
@@ -58,16 +72,15 @@ class MeshTopology:
     def clean(self, change: Floats) -> Floats:
         """A tracked change, smoothed, and with the lids left to the eyes' own painter."""
         change = change.copy()
-        # Real lips roll out of sight as they part; painted ones would just grow thin.
-        change[_OUTER_LIPS] += 0.7 * (change[_INNER_LIPS] - change[_OUTER_LIPS])
         lift = min(change[anatomy.OUTER_UPPER_LIP[3:-3], 1].mean(), 0)
-        change[_INNER_LIPS + _OUTER_LIPS, 1] += soft_limit(lift, _HIGHEST_LIP, 0.4) - lift
-        change[self._nose] *= 0.5
+        change[_INNER_LIPS + _OUTER_LIPS, 1] += soft_limit(lift, _HIGHEST_LIP, 0.5) - lift
+        change[self._nose] *= 0.8
         # A jaw that seems to swing sideways is mostly the tracker's error on a turned head.
         jaw = anatomy.OUTLINE + anatomy.CHIN
         change[jaw, 0] -= 0.7 * change[anatomy.CHIN + anatomy.JAW, 0].mean()
         drop = change[anatomy.LOWER_LIP[5], 1] - max(change[anatomy.UPPER_LIP[5], 1], 0)
-        lag = max(0.75 * drop - change[anatomy.CHIN, 1].mean(), 0) * ramp(drop, 0, 0.05)
+        # A grin bares the lower teeth with the jaw shut.
+        lag = max(0.75 * (drop - _BARED) - change[anatomy.CHIN, 1].mean(), 0) * ramp(drop, 0, 0.05)
         change[:, 1] += lag * self._chin
         columns = np.ascontiguousarray(change.T, np.float32)
         # einsum stays on this thread, where a matrix product would wake BLAS's spinning pool.
@@ -92,17 +105,50 @@ class MeshTopology:
         return self._spread(known)
 
     def _smiling(self) -> Floats:
-        """The mouth's corners rise by 1, and draw apart."""
+        """The mouth's corners rise by 1 and draw apart. The lips thin, and the cheeks follow."""
         across = np.linspace(-1, 1, len(anatomy.UPPER_LIP))
         known = np.full((_COUNT, 3), np.nan)
         known[anatomy.CHIN] = 0
-        for lip in (
-            anatomy.UPPER_LIP,
-            anatomy.LOWER_LIP,
-            anatomy.OUTER_UPPER_LIP,
-            anatomy.OUTER_LOWER_LIP,
+        for lip, middle in (
+            (anatomy.UPPER_LIP, -0.1),
+            (anatomy.LOWER_LIP, -0.1),
+            (anatomy.OUTER_UPPER_LIP, 0.03),
+            (anatomy.OUTER_LOWER_LIP, -0.2),
         ):
-            known[lip] = np.column_stack([0.8 * across, -(across**2), 0.5 * across**2])
+            down = middle + (-1 - middle) * across**2
+            known[lip] = np.column_stack([0.9 * np.sin(1.25 * across), down, 0.7 * across**2])
+        return self._spread(known) + self._cheeks()
+
+    def _cheeks(self) -> Floats:
+        """What a smile of 1 does to the cheeks and the nose, beyond what the lips pull along."""
+        known = np.full((_COUNT, 3), np.nan)
+        known[_INNER_LIPS + _OUTER_LIPS + anatomy.CHIN + anatomy.EARS + [1, 4, 6, 195]] = 0
+        known[anatomy.BROWS] = 0
+        for pair, outward, up in _CHEEK_WAYS:
+            known[pair] = (-outward, -up, 0), (outward, -up, 0)
+        return self.spread(known)
+
+    def _thinning(self) -> Floats:
+        """(468, 2): how far down each point goes as the upper, or the lower, lip thins by 1."""
+        arch = 1 - np.linspace(-1, 1, len(anatomy.UPPER_LIP)) ** 4
+        known = np.full((_COUNT, 2), np.nan)
+        known[anatomy.CHIN + _INNER_LIPS] = 0
+        known[anatomy.OUTER_UPPER_LIP] = np.outer(arch, (1, 0))
+        known[anatomy.OUTER_LOWER_LIP] = np.outer(arch, (0, -1))
+        return self._spread(known)
+
+    def _baring(self) -> Floats:
+        """The lips part by 1 as in a grin, while the jaw hardly moves."""
+        arch = np.array([0, 0.5, 0.78, 0.93, 0.99, 1, 0.99, 0.93, 0.78, 0.5, 0])
+        known = np.full((_COUNT, 3), np.nan)
+        known[anatomy.CHIN] = 0, 0.22, 0.2
+        for lip, drop in (
+            (anatomy.UPPER_LIP, -0.33 * arch),
+            (anatomy.OUTER_UPPER_LIP, -0.26 * arch),
+            (anatomy.LOWER_LIP, 0.67 * arch**1.5),
+            (anatomy.OUTER_LOWER_LIP, 0.62 * arch**1.5),
+        ):
+            known[lip] = np.outer(drop, (0, 1, 0))
         return self._spread(known)
 
     def _spread(self, known: Floats) -> Floats:

@@ -1,0 +1,245 @@
+"""The folds and highlights that an expression brings, as a change of the skin's brightness.
+
+With a driver's pixels this is an expression ratio image (Liu, Shan and Zhang 2001): the driver's
+face over its own neutral one. Without them, strokes along the face's usual folds are laid on as
+far as the mesh has moved. Both are logarithms, on a chart: the source's face seen from the front.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from .....ops.arrays.raster import draw_mesh
+from ...images import Image
+from ..protocol import Motion
+from . import anatomy
+from .curves import Floats, ramp
+from .head import Head
+from .palette import LUMA, Palette
+from .pixels import SKIN_FACE, SKIN_SIDE, skin_matrix
+
+_DARKEST, _LIGHTEST = 0.5, 0.14
+_LEVELS, _MIDDLE = 250, 180
+"""A logarithm travels through `draw_mesh` as this many levels to 1, about this one."""
+_UNITY = 200
+"""The byte that stands for a gain of 1."""
+_FINEST = 200
+"""The shading is laid on the drawn face with at most this many pixels to a face size."""
+
+
+class _Stroke(NamedTuple):
+    """A soft line through mesh points, on the picture's left and on its right."""
+
+    left: list[int]
+    right: list[int]
+    depths: list[float]
+    """The change at each point. Negative is darker."""
+    width: float
+    """A Gaussian's sigma, in face sizes."""
+    outer_width: float | None = None
+    """On the side away from the nose, where a cheek rolls into its fold."""
+
+
+_FOLD = [209, 129, 203, 206, 216, 212, 202, 204], [429, 358, 423, 426, 436, 432, 422, 424]
+_SMILE = [
+    _Stroke(*_FOLD, [0, -0.2, -0.26, -0.27, -0.22, -0.13, -0.05, 0], 0.007, 0.02),
+    _Stroke([98, 165, 92, 186], [327, 391, 322, 410], [-0.03, -0.06, -0.08, -0.07], 0.02),
+    _Stroke([61, 57], [291, 287], [-0.26, -0.08], 0.011),
+    _Stroke([36, 205, 50], [266, 425, 280], [0.04, 0.075, 0.05], 0.034),
+    _Stroke([147, 187, 207, 214], [376, 411, 427, 434], [0, -0.04, -0.06, 0], 0.022),
+    _Stroke([31, 228, 229, 230, 231, 232], [261, 448, 449, 450, 451, 452],
+            [0, -0.1, -0.15, -0.15, -0.1, 0], 0.006, 0.012),
+    _Stroke([110, 24, 23, 22], [339, 254, 253, 252], [0, 0.06, 0.07, 0], 0.007),
+    _Stroke([130, 35, 143], [359, 265, 372], [-0.08, -0.09, 0], 0.004),
+    _Stroke([25, 31, 111], [255, 261, 340], [0, -0.09, 0], 0.004),
+    _Stroke([194, 208, 199], [418, 428, 199], [0.02, 0.03, 0.02], 0.03),
+]  # fmt: skip
+_SNARL = [
+    _Stroke(*_FOLD, [-0.12, -0.26, -0.26, -0.17, -0.07, 0, 0, 0], 0.007, 0.018),
+    _Stroke([245, 188, 174, 236], [465, 412, 399, 456], [0, -0.12, -0.1, 0], 0.005),
+    _Stroke([100, 36], [329, 266], [0.04, 0.05], 0.025),
+]
+_FROWN = [
+    _Stroke([108, 107, 55, 193], [337, 336, 285, 417], [0, -0.05, -0.09, 0], 0.016),
+]
+_POUT = [
+    _Stroke([147, 207, 216, 57], [376, 427, 436, 287], [0, -0.08, -0.06, -0.08], 0.03),
+    _Stroke([182, 83, 18], [406, 313, 18], [0, -0.12, -0.08], 0.012),
+]
+
+
+def strengths(skin: Floats) -> Floats:
+    """How far a change of shape is a smile, a snarl, a frown, a pout and a lift of the brows.
+
+    The result is (5, 2): about 1 for the full expression, on the picture's left and its right.
+    """
+    corners = skin[[anatomy.OUTER_UPPER_LIP[0], anatomy.OUTER_UPPER_LIP[-1]]]
+    inward = corners[:, 0] * (1, -1)
+    inward = (inward + inward.mean()) / 2
+    smile = np.clip(-inward / 0.075 - corners[:, 1] / 0.075, 0, 1.25)
+    lifted = -skin[[anatomy.UPPER_LIP[3], anatomy.UPPER_LIP[-4]], 1]
+    snarl = ramp(lifted, 0.008, 0.04) * ramp(smile, 0.9, 0.2) * ramp(inward, 0.02, 0)
+    brows = skin[anatomy.INNER_BROWS, 1]
+    pout = ramp(inward, 0.008, 0.045)
+    return np.array([smile, snarl, ramp(brows, 0.004, 0.026), pout, ramp(-brows, 0.012, 0.045)])
+
+
+class Creases:
+    """One serves all frames of a source video."""
+
+    def __init__(self, head: Head, triangles: NDArray[np.int32], palette: Palette) -> None:
+        shape = head.shape[: anatomy.SKIN_POINTS]
+        self._places = cv2.transform(shape[None, :, :2], skin_matrix(shape))[0]
+        self._triangles = triangles
+        self._neutral: tuple[Image, Floats, Floats] | None = None
+        # Light that scatters in the skin keeps its shadows a little more saturated.
+        blood = 0.6 * palette.skin + 0.4 * palette.lip + 1
+        powers = np.append(np.clip(blood @ LUMA / blood, 0.84, 1.12) ** 1.3, 0)
+        # Skin that is nearly white in the picture has little contrast left.
+        powers *= 1 - 0.45 * ramp(palette.skin @ LUMA, 170, 240)
+        # Folds that the source has already do not come a second time.
+        self._room = 1 - 0.7 * float(ramp(head.seeming_smile, 0.012, 0.04))
+        logarithms = (np.arange(256)[:, None, None] - _MIDDLE) / _LEVELS
+        self._gains = np.rint(_UNITY * np.exp(logarithms * powers)).clip(0, 255).astype(np.uint8)
+
+    def ratio(self, motion: Motion, neutral: Motion, change: Floats) -> Floats:
+        """The driver's change of shading, wherever the `change` of its shape can explain one."""
+        known = self._neutral
+        if known is None or known[0] is not neutral["grey"]:
+            plain = self._charted(neutral)
+            known = self._neutral = neutral["grey"], plain, self._trust(plain)
+        _, plain, trust = known
+        lower = float(ramp(np.abs(change[anatomy.OUTER_LIPS, :2]).max(), 0.006, 0.03))
+        upper = float(ramp(np.abs(change[anatomy.BROWS, :2]).max(), 0.005, 0.02))
+        if not (lower or upper):
+            return np.zeros((0, 0), np.float32)
+        ratio = self._charted(motion) - plain
+        # A change over a wide area is one of exposure, or of the head's angle to the light.
+        sums = cv2.resize(cv2.merge([ratio * trust, trust]), (20, 20), interpolation=cv2.INTER_AREA)
+        sums = cv2.GaussianBlur(sums, (0, 0), 2.0)
+        ratio -= cv2.resize(sums[..., 0] / (sums[..., 1] + 1e-3), ratio.shape)
+        # What differs very much is a hand, hair or the tongue.
+        trust = trust * np.clip(2.2 - 5 * cv2.blur(np.abs(ratio), (13, 13)), 0, 1)
+        ratio = np.maximum(ratio - 0.012, 0) * 0.7 + np.minimum(ratio + 0.012, 0) * 1.15
+        return ratio * trust * (upper + (lower - upper) * self._lower_face)
+
+    def draw(self, amounts: Floats, ratio: Floats | None, points: Floats, out: Image) -> None:
+        """Shades the face that `out` shows at `points`. `amounts` are as from `strengths`."""
+        layers = [] if ratio is None or not ratio.size else [ratio]
+        for index, (left, right) in enumerate(amounts.tolist()):
+            if max(left, right) > 0.01:
+                layers.append(self._stroked(index) * (left + (right - left) * self._right_side))
+        low = np.clip(points.min(axis=0), 0, out.shape[1::-1]).astype(int)
+        high = np.clip(points.max(axis=0) + 1, 0, out.shape[1::-1]).astype(int)
+        if not layers or (high - low).min() < 4:
+            return
+        shading = np.clip(self._room * sum(layers[1:], layers[0]), -_DARKEST, _LIGHTEST)
+        chart = cv2.convertScaleAbs(shading, alpha=_LEVELS, beta=_MIDDLE)
+        size = np.maximum((high - low) * min(_FINEST / (high - low).max(), 1), 2).astype(int)
+        laid = np.full((size[1], size[0], 4), _MIDDLE, np.uint8)
+        places = (points - low + 0.5) * size / (high - low) - 0.5
+        draw_mesh(_spread(chart), self._places, places, self._triangles, laid)
+        gains = cv2.resize(cv2.LUT(laid, self._gains), (high - low).tolist())
+        area = out[low[1] : high[1], low[0] : high[0]]
+        cv2.multiply(area, gains, dst=area, scale=1 / _UNITY)
+
+    def _charted(self, motion: Motion) -> Floats:
+        points = motion["points"]
+        places = cv2.transform(points[None, :, :2], skin_matrix(points))[0]
+        chart = np.zeros((SKIN_SIDE, SKIN_SIDE, 4), np.uint8)
+        draw_mesh(_spread(motion["grey"]), places, self._places, self._triangles, chart)
+        return cv2.GaussianBlur(cv2.LUT(cv2.extractChannel(chart, 0), _LOGARITHMS), (3, 3), 0.6)
+
+    def _trust(self, plain: Floats) -> Floats:
+        """Bare skin. At the driver's own edges, such as glasses, the least slip would show."""
+        detail = np.abs(plain - cv2.GaussianBlur(plain, (0, 0), 2.5))
+        busy = cv2.GaussianBlur(cv2.dilate(detail, np.ones((5, 5))), (0, 0), 1.5)
+        return self._bare * ramp(busy, 0.26, 0.1)
+
+    @cached_property
+    def _bare(self) -> Floats:
+        """The face without its eyes, brows, nostrils and lips."""
+        mask = np.ones((SKIN_SIDE, SKIN_SIDE), np.float32)
+        for part, margin in anatomy.FEATURES:
+            hull = cv2.convexHull(np.rint(self._places[part]).astype(np.int32))
+            cv2.fillConvexPoly(mask, hull, 0)
+            cv2.polylines(mask, [hull], True, 0, max(round(2 * margin * SKIN_FACE), 1))
+        return cv2.GaussianBlur(mask, (0, 0), 1.5) * self._inner
+
+    @cached_property
+    def _inner(self) -> Floats:
+        """Falls to 0 at the face's outline."""
+        outline = np.rint(self._places[anatomy.OUTLINE]).astype(np.int32)
+        face = cv2.fillPoly(np.zeros((SKIN_SIDE, SKIN_SIDE), np.uint8), [outline], 1)
+        return ramp(cv2.distanceTransform(face, cv2.DIST_L2, 3) / SKIN_FACE, 0.03, 0.11)
+
+    @cached_property
+    def _right_side(self) -> Floats:
+        x = np.arange(SKIN_SIDE, dtype=np.float32) - float(self._places[anatomy.NOSE[0], 0])
+        return ramp(x / SKIN_FACE, -0.08, 0.08)
+
+    @cached_property
+    def _lower_face(self) -> Floats:
+        y = np.arange(SKIN_SIDE, dtype=np.float32)[:, None]
+        eyes = float(self._places[anatomy.LOWER_LIDS, 1].mean())
+        return ramp((y - eyes) / SKIN_FACE, -0.09, -0.01)
+
+    def _stroked(self, index: int) -> Floats:
+        if index not in self._strokes:
+            self._strokes[index] = self._inner * self._paint(index)
+        return self._strokes[index]
+
+    @cached_property
+    def _strokes(self) -> dict[int, Floats]:
+        return {}
+
+    def _paint(self, index: int) -> Floats:
+        chart, places = np.zeros((SKIN_SIDE, SKIN_SIDE), np.float32), self._places
+        nose = places[anatomy.NOSE[1]]
+        for stroke in [_SMILE, _SNARL, _FROWN, _POUT, []][index]:
+            for side in (stroke.left, stroke.right):
+                _add_line(chart, places[side], stroke, nose)
+        if index == 2:  # two furrows between the brows
+            for brow in anatomy.INNER_BROWS:
+                foot = places[8] + 0.4 * (places[brow] - places[8])
+                line = foot + SKIN_FACE * np.outer([0.025, 0, -0.035, -0.08], (0, 1))
+                _add_line(chart, line, _Stroke([], [], [0, -0.2, -0.17, 0], 0.0055), nose)
+        if index == 4:  # lines across the forehead
+            low, high = (
+                places[[63, 105, 66, 9, 296, 334, 293]],
+                places[[54, 103, 67, 10, 297, 332, 284]],
+            )
+            for share, depth in ((0.33, 0.09), (0.54, 0.11), (0.75, 0.07)):
+                depths = [-depth * part for part in (0, 0.7, 1, 0.7, 1, 0.7, 0)]
+                _add_line(chart, low + share * (high - low), _Stroke([], [], depths, 0.005), nose)
+        return chart
+
+
+_LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + 12)
+"""The offset keeps the noise of dark pixels from counting for much."""
+
+
+def _spread(grey: Floats) -> Image:
+    return np.asarray(cv2.merge([grey] * 4), np.uint8)
+
+
+def _add_line(chart: Floats, points: Floats, stroke: _Stroke, nose: Floats) -> None:
+    """Adds a stroke along `points`, with their corners rounded off."""
+    line = np.column_stack([points, stroke.depths])
+    for _ in range(3):
+        cuts = np.stack([0.75 * line[:-1] + 0.25 * line[1:], 0.25 * line[:-1] + 0.75 * line[1:]], 1)
+        line = np.concatenate([line[:1], cuts.reshape(-1, 3), line[-1:]])
+    inner, outer = SKIN_FACE * stroke.width, SKIN_FACE * (stroke.outer_width or stroke.width)
+    low = np.clip(points.min(axis=0) - 3 * outer, 0, SKIN_SIDE).astype(int)
+    high = np.clip(points.max(axis=0) + 3 * outer + 1, 0, SKIN_SIDE).astype(int)
+    y, x = np.ogrid[low[1] : high[1], low[0] : high[0]]
+    squares = (x[..., None] - line[:, 0]) ** 2 + (y[..., None] - line[:, 1]) ** 2
+    near_x, near_y, depth = np.moveaxis(line[squares.argmin(axis=2)], 2, 0)
+    beyond = (x - near_x) * (near_x - nose[0]) + (y - near_y) * np.abs(near_y - nose[1]) > 0
+    falloff = np.exp(-0.5 * squares.min(axis=2) / np.where(beyond, outer, inner) ** 2)
+    chart[low[1] : high[1], low[0] : high[0]] += depth * falloff
