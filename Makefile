@@ -50,8 +50,12 @@ check-floors check-newest: $(VENV)/.tools
 check-platforms:
 	.ci/check-platforms $(ARGS)
 
+node_modules/.package-lock.json: package-lock.json
+	npm ci --silent --no-audit --no-fund
+
 # mypy must see the checkout under the name of the package.
-lint: dev
+lint: dev node_modules/.package-lock.json
+	npm run --silent lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	find ops tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \

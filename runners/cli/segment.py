@@ -91,11 +91,35 @@ def segment(
         str | None,
         _option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
     ] = None,
+    bids: Annotated[
+        bool, _option("--bids", help="Label a BIDS data set's anatomical scans, as derivatives.")
+    ] = False,
+    participant_label: Annotated[
+        list[str] | None,
+        _option(
+            "--participant-label",
+            "--participant_label",
+            metavar="LABEL...",
+            help="With --bids: only these subjects.",
+        ),
+    ] = None,
+    include: Annotated[
+        list[str] | None,
+        _option("--include", metavar="PATTERN", help="Only scans whose paths match, as '*T1w*'."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        _option("--exclude", metavar="PATTERN", help="No scans whose paths match, as derivatives."),
+    ] = None,
+    root: Annotated[
+        Path | None, _option("--root", metavar="DIR", help="The folder that the results mirror.")
+    ] = None,
     as_json: console.JsonOption = False,
     quiet: console.QuietOption = False,
 ) -> None:
     """Label 3D scans, and measure each structure."""
     from ..segment import Segmenter
+    from ..segment.files.names import suffix_of
 
     segmenter = Segmenter(
         model,
@@ -114,18 +138,27 @@ def segment(
     if output == "" or any(len(os.fsencode(part)) > 230 for part in Path(output or "").parts):
         raise UsageError("the output name is empty, or leaves no room for its side files' endings")
     to_folder = output is not None and (output.endswith(("/", os.sep)) or _is_folder(output))
+    if bids:
+        to_folder = output is None or not suffix_of(Path(output))
+        if participant_label:
+            inputs, participant_label = _split_labels(inputs, participant_label)
+    chosen: dict[str, Any] = {"include": include, "exclude": exclude, "root": root, "bids": bids}
+    chosen["participant_label"] = participant_label and ",".join(participant_label)
+    chosen = {key: value for key, value in chosen.items() if value}
     if not any(map(os.path.exists, inputs)):
         raise InputError(f"{inputs[0]}: does not exist")
     with console.progress(quiet) as progress:
-        several = len(inputs) > 1 or _holds_scans(inputs[0])
+        several = len(inputs) > 1 or _holds_scans(
+            inputs[0], one_wanted=bool(output) and not to_folder
+        )
         if several and output and not to_folder:  # they can only be one scan's channels
             several = len(inputs) == 1 or len(inputs) != segmenter._runner.channels(
                 Monitor(progress)
             )
-        if not (several or to_folder or cluster):
+        if not (several or to_folder or cluster or chosen):
             summary = _one(segmenter, inputs, output, series, preview, progress)
         elif output is None or to_folder:
-            summary = _many(segmenter, inputs, output, series, cluster, progress)
+            summary = _many(segmenter, inputs, output, series, cluster, progress, chosen)
         else:
             raise UsageError(f"{output}: a result per scan needs a folder; end its name in /")
     if as_json:
@@ -140,12 +173,19 @@ def _is_folder(path: str | Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112 (unlike Path.is_dir, it never raises)
 
 
-def _holds_scans(path: Path) -> bool:
+def _split_labels(inputs: list[Path], labels: list[str]) -> tuple[list[Path], list[str]]:
+    """BIDS apps take `--participant-label 01 02`, of which all but the first arrive as inputs."""
+    dataset = next(filter(_is_folder, inputs), inputs[0])
+    words = [*labels, *(str(path) for path in inputs if path is not dataset)]
+    return [dataset], " ".join(words).split()
+
+
+def _holds_scans(path: Path, *, one_wanted: bool) -> bool:
     if not _is_folder(path):
         return False
     from ..segment.cohort.discovery import is_one_series
 
-    return not is_one_series(path)
+    return not is_one_series(path, any_depth=one_wanted)
 
 
 def _one(
@@ -191,14 +231,18 @@ def _many(
     series: str | None,
     cluster: str | None,
     progress: Progress | None,
+    chosen: dict[str, Any],
 ) -> dict[str, Any]:
+    from ..segment.cohort.bids import default_output
     from ..segment.files.names import stem_of
 
-    if output is None:
+    if output is None and "bids" in chosen:
+        output = str(default_output(inputs[0]))
+    elif output is None:
         first = inputs[0] if len(inputs) == 1 else inputs[0].absolute().parent
         output = f"{stem_of(first)}_segmented"
     cohort = segmenter.segment_many(
-        inputs, output, series=series, cluster=cluster, progress=progress
+        inputs, output, series=series, cluster=cluster, progress=progress, **chosen
     )
     _log.info(
         "%d labelled, %d up to date, %d failed, %d to check; see %s and %s",

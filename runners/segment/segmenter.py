@@ -102,18 +102,34 @@ class Segmenter:
         cluster: str | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
+        include: str | Iterable[str] = (),
+        exclude: str | Iterable[str] = (),
+        root: PathLike | None = None,
+        bids: bool = False,
+        participant_label: str | Iterable[str] | None = None,
     ) -> Cohort:
         """Label files and folders of scans into `folder`, with one table and one page for all.
 
         Results that are up to date are kept. A bad scan is reported in the returned `Cohort`, and
         the rest go on. `cluster` is the address of a Dask scheduler.
+
+        `include` and `exclude` are patterns, such as "*_T1w*", for the scans' paths. The results
+        mirror the folders below `root`. With `bids`, the input is a BIDS data set, of which
+        `participant_label` chooses subjects, and `folder` becomes a derivative of it.
         """
-        from .cohort import run_cohort
+        from .cohort import Selection, run_cohort
 
         given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        paths = [Path(path).expanduser() for path in given]
-        monitor = Monitor(progress, cancel)
-        return run_cohort(self._runner, paths, Path(folder).expanduser(), series, cluster, monitor)
+        selection = Selection(
+            tuple(Path(path).expanduser() for path in given),
+            include=(include,) if isinstance(include, str) else tuple(include),
+            exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
+            root=None if root is None else Path(root).expanduser(),
+            bids=bids,
+            participants=_words(participant_label),
+        )
+        output, monitor = Path(folder).expanduser(), Monitor(progress, cancel)
+        return run_cohort(self._runner, selection, output, series, cluster, monitor)
 
 
 def _words(given: str | Iterable[str | int] | None) -> tuple[str, ...] | None:

@@ -1,17 +1,51 @@
-"""Which scans some files and folders hold."""
+"""Which scans some files and folders hold, and the folder whose layout their results mirror."""
 
 from __future__ import annotations
 
-import itertools
+import fnmatch
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
+from ...._common.errors import UsageError
 from ..files import names
+from ..files.dicom.sources import zip_holds_dicom
 from ..results.records import is_result
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which scans of which inputs the caller wants."""
+
+    inputs: tuple[Path, ...]
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    root: Path | None = None
+    bids: bool = False
+    participants: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.participants is not None and not self.bids:
+            raise UsageError("participant labels are for a BIDS data set; add --bids")
+        if self.participants == ():
+            raise UsageError("the list of participants is empty")
+        if self.bids and (len(self.inputs) != 1 or self.root):
+            raise UsageError("--bids takes one data set, which is its own root")
+
+    def wants(self, scan: PurePath, given: PurePath) -> bool:
+        """By the scan's path below the folder that was given."""
+        below = scan.relative_to(given).as_posix() if scan != given else given.name
+
+        def matches(pattern: str) -> bool:
+            pattern = PurePath(pattern).as_posix().strip("/")
+            path = f"{given.name}/{below}" if "/" in pattern else below
+            return fnmatch.fnmatchcase(f"/{path}/", f"*/{pattern}/*")
+
+        wanted = not self.include or any(map(matches, self.include))
+        return wanted and not any(map(matches, self.exclude))
 
 
 @dataclass(frozen=True)
@@ -22,20 +56,31 @@ class FoundScan:
     stem: Path  # absolute, without suffix and channel number
 
 
-def is_one_series(folder: Path) -> bool:
-    """Whether it holds DICOM slices and no other scans."""
-    return list(itertools.islice(_walk(folder, None), 2)) == [folder]
+def absolute(path: Path) -> Path:
+    """Without "..", and with its links as they are."""
+    return Path(os.path.normpath(path.absolute()))
 
 
-def find_cases(
-    inputs: Sequence[Path], channels: int, output: Path | None = None
-) -> list[FoundScan]:
+def is_one_series(folder: Path, *, any_depth: bool = False) -> bool:
+    """Whether it holds DICOM slices and no other scans; with `any_depth`, in folders too."""
+    found = False
+    for path in _walk(folder, None):
+        if path == folder or (any_depth and _is_folder(path)):
+            found = True
+        elif names.suffix_of(path) not in (".zip", *names.PAIR):  # such as the series' own zip
+            return False
+    return found
+
+
+def find_scans(selection: Selection, channels: int, output: Path) -> list[FoundScan]:
     """Folders are searched to any depth, but not `output`. A scan named twice counts once."""
     found: dict[Path, Path] = {}
-    for given in inputs:
-        path = Path(os.path.normpath(given.absolute()))
-        for scan in _walk(path, output and output.resolve()) if _is_folder(path) else [path]:
-            found.setdefault(scan.parent.resolve() / scan.name, scan)
+    for given in map(absolute, selection.inputs):
+        for scan in _walk(given, output.resolve()) if _is_folder(given) else [given]:
+            if names.suffix_of(scan).startswith(".img") and names.pair_of(scan)[0].exists():
+                scan = names.pair_of(scan)[0]
+            if selection.wants(scan, given if _is_folder(given) else given.parent.parent):
+                found.setdefault(scan.parent.resolve() / scan.name, scan)
     groups = defaultdict(list)
     for scan in found.values():
         stem = names.stem_of(scan)
@@ -48,6 +93,49 @@ def find_cases(
     ]
 
 
+def study_root(selection: Selection, scans: Sequence[FoundScan], output: Path) -> Path | None:
+    """The folder that the results mirror. It follows from what was given, never from how many
+    scans were found. None if the inputs are on several drives."""
+    if selection.root is not None:
+        root = absolute(selection.root)
+        for scan in scans:
+            if root not in scan.stem.parents:
+                raise UsageError(f"{scan.paths[0]}: is not inside the root {selection.root}")
+        return root
+    whole = {path for scan in scans for path in scan.paths}
+    roots = (
+        _root_of(
+            given if _is_folder(given) and given not in whole else given.parent, absolute(output)
+        )
+        for given in map(absolute, selection.inputs)
+    )
+    return common_folder(list(roots))
+
+
+def _root_of(folder: Path, output: Path) -> Path:
+    """A job may be given one subject, whose folder the results must then keep."""
+    upward = [path for path in (folder, *folder.parents) if path not in (output, *output.parents)]
+    if subjects := [path for path in upward if re.fullmatch(r"sub-\w+", path.name)]:
+        return subjects[0].parent
+    beside_output = upward and upward[-1].parent == output.parent
+    if beside_output and any(re.search(r"\d", path.name) for path in upward[:-1]):
+        return upward[-1]
+    return folder
+
+
+def common_folder(folders: Sequence[Path]) -> Path | None:
+    try:
+        return Path(os.path.commonpath(folders))
+    except ValueError:  # on several drives
+        return None
+
+
+def relative_stem(scan: FoundScan, root: Path | None) -> str:
+    if root is None:
+        return scan.stem.as_posix().replace(":", "").lstrip("/")
+    return scan.stem.relative_to(root).as_posix()
+
+
 def _is_folder(path: Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112 (unlike Path.is_dir, it never raises)
 
@@ -58,12 +146,25 @@ def _walk(folder: Path, skipped: Path | None, above: tuple[Path, ...] = ()) -> I
     except OSError:
         yield folder  # reading it will say why
         return
-    if any(map(names.is_dicom, entries)):
+    if any(names.is_dicom(path) and not _is_our_seg(path) for path in entries):
         yield folder
     above = (*above, folder.resolve())
     for path in entries:
         if not _is_folder(path):
-            if names.suffix_of(path) and not is_result(path):
+            if _is_scan_file(path):
                 yield path
         elif path.resolve() not in (skipped, *above):
             yield from _walk(path, skipped, above)
+
+
+def _is_our_seg(path: Path) -> bool:
+    return names.is_seg(path) and is_result(path)
+
+
+def _is_scan_file(path: Path) -> bool:
+    suffix = names.suffix_of(path)
+    if suffix == ".zip":  # unless it lies unpacked beside itself
+        return not _is_folder(path.with_suffix("")) and zip_holds_dicom(path)
+    if suffix in names.PAIR:
+        return suffix.startswith(".hdr") and names.pair_of(path)[1].exists()
+    return bool(suffix) and not is_result(path)

@@ -1,85 +1,87 @@
-"""`cohort.json`: which result belongs to which scan, so that names last from run to run."""
+"""`cohort.json`: which result belongs to which scan, and which scans failed.
+
+Every run into a folder shares it, in turn. Names so last from run to run, and runs at the same
+time never take the same one.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ...._common.errors import OutputError
 from ....configs.model import is_inner_path
 from ..results import records
-from .discovery import FoundScan
 
 TABLE, PAGE, _INDEX = "volumes.csv", "index.html", "cohort.json"
 _FORMAT = "voxwarp-cohort"
 
 
-def assign_results(
-    cases: Sequence[FoundScan], folder: Path, model: str
-) -> list[records.ResultPaths]:
-    """Results mirror the folders below the scans' common one. No other file's name is taken."""
+class CohortIndex:
+    """Results go by their paths below the folder. Release 0.1.0 wrote only `results`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, document = folder, records.read_versioned(folder / _INDEX, _FORMAT)
+        if document is None:
+            for name in (_INDEX, TABLE, PAGE):
+                if os.path.lexists(folder / name):
+                    raise OutputError(
+                        f"{folder / name}: is in the way, and is not from an earlier run; "
+                        "move it, or choose another output folder"
+                    )
+            document = {"results": {}}
+        try:
+            # By model, and then by the scan's absolute path.
+            self.results = {m: _texts(own) for m, own in document["results"].items()}
+            self.names = _texts(document.get("names", {}))  # of each result's scan, in the table
+            self.failed = _texts(document.get("failed", {}))  # why each result was last not made
+        except (KeyError, AttributeError):
+            raise OutputError(
+                f"{folder / _INDEX}: is damaged; choose another output folder"
+            ) from None
+        self.id = str(document.get("id") or os.urandom(8).hex())  # browsers keep ratings under it
+        self._taken = {name.casefold() for own in self.results.values() for name in own.values()}
+        for model, own in self.results.items():
+            for result in own.values():
+                ending = rf"_{re.escape(model)}(-\d+)?\.nii\.gz$"
+                self.names.setdefault(result, re.sub(ending, r"\1", result))
+
+    def result_of(self, model: str, scan: Path) -> str | None:
+        result = self.results.get(model, {}).get(str(scan), "")
+        return result if is_inner_path(result) else None
+
+    def assign(self, model: str, scan: Path, choices: Iterable[tuple[str, str]]) -> str:
+        """Take the first free one of some results, each of which comes with a name for the scan."""
+        result, name = next(choice for choice in choices if self._is_free(choice[0]))
+        self.results.setdefault(model, {})[str(scan)] = result
+        self.names[result] = name
+        self._taken.add(result.casefold())
+        return result
+
+    def _is_free(self, result: str) -> bool:
+        taken = result.casefold() in self._taken
+        return not taken and not records.ResultPaths(self._folder / result).existing()
+
+    def save(self) -> None:
+        content = {key: getattr(self, key) for key in ("id", "results", "names", "failed")}
+        records.write_bytes(self._folder / _INDEX, records.versioned_json(_FORMAT, content))
+
+
+def _texts(mapping: dict[str, object]) -> dict[str, str]:
+    return {key: str(value) for key, value in mapping.items()}
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[CohortIndex]:
+    """The folder's index, which no other run has meanwhile."""
     import filelock
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / f".{_INDEX}.lock"):
-            index = _read(folder)
-            own, taken = index.setdefault(model, {}), _taken(index)
-            for case, stem in zip(cases, relative_stems(cases), strict=True):
-                if not is_inner_path(own.get(str(case.paths[0]), "")):
-                    own[str(case.paths[0])] = _free_name(folder, f"{stem}_{model}", taken)
-            records.write_bytes(
-                folder / _INDEX, records.versioned_json(_FORMAT, {"results": index})
-            )
+            yield CohortIndex(folder)
     except OSError as error:
-        raise OutputError(f"{folder}: can't be written: {error.strerror}") from error
-    return [records.ResultPaths(folder / own[str(case.paths[0])]) for case in cases]
-
-
-def relative_stems(cases: Sequence[FoundScan]) -> list[str]:
-    try:
-        common = os.path.commonpath([case.stem.parent for case in cases])
-    except ValueError:  # on several drives
-        return [case.stem.as_posix().replace(":", "") for case in cases]
-    return [case.stem.relative_to(common).as_posix() for case in cases]
-
-
-def _read(folder: Path) -> dict[str, dict[str, str]]:
-    document = records.read_versioned(folder / _INDEX, _FORMAT)
-    if document is None:
-        for name in (_INDEX, TABLE, PAGE):
-            if os.path.lexists(folder / name):
-                raise OutputError(
-                    f"{folder / name}: is in the way, and is not from an earlier run; "
-                    "move it, or choose another output folder"
-                )
-        return {}
-    try:
-        return {m: {k: str(v) for k, v in own.items()} for m, own in document["results"].items()}
-    except (KeyError, AttributeError):
-        raise OutputError(f"{folder / _INDEX}: is damaged; choose another output folder") from None
-
-
-def _taken(index: dict[str, dict[str, str]]) -> set[str]:
-    return {name.casefold() for own in index.values() for name in own.values()}
-
-
-def _free_name(folder: Path, stem: str, taken: set[str]) -> str:
-    name, count = f"{stem}.nii.gz", 1
-    while name.casefold() in taken or records.ResultPaths(folder / name).existing():
-        count += 1
-        name = f"{stem}-{count}.nii.gz"
-    taken.add(name.casefold())
-    return name
-
-
-def remove_drafts(results: Sequence[records.ResultPaths]) -> None:
-    """Those that a killed run or worker left of these results."""
-    kinds = records.result_kinds(preview=True, probabilities=True)
-    names = {(r.labels.parent, r[kind].name[-100:]) for r in results for kind in kinds}
-    for folder in {folder for folder, _ in names}:
-        for path in folder.glob(".*"):
-            if re.match(r"\.[0-9a-f]{8}\.", path.name) and (folder, path.name[10:]) in names:
-                path.unlink(missing_ok=True)
+        raise OutputError(f"{folder}: can't be written: {error.strerror or error}") from error

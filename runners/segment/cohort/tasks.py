@@ -9,11 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...._common.errors import Cancelled, InputError, OutputError, UsageError, VoxwarpError
 from ...._common.progress import Monitor
+from ..files import read_scan
 from ..results import records
 from ..results.result import Segmentation
 from ..runner import LoadedScan, ScanRunner
+from .review import slices
 
 T = TypeVar("T")
 
@@ -21,8 +25,17 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Task:
     paths: tuple[Path, ...]
-    result: records.ResultPaths
+    folder: Path  # the cohort's
+    labels: str  # the result's path below it
     series: str | None
+
+    @property
+    def result(self) -> records.ResultPaths:
+        return records.ResultPaths(self.folder / self.labels)
+
+    @property
+    def slices(self) -> Path:
+        return slices.slices_path(self.folder, self.labels)
 
 
 @dataclass(frozen=True)
@@ -59,9 +72,32 @@ def up_to_date(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome 
     return ScanOutcome(record, kept=True)
 
 
+def add_slices(runner: ScanRunner, task: Task, kept: ScanOutcome, monitor: Monitor) -> ScanOutcome:
+    """To a result that is up to date but lacks them, as those of release 0.1.0 do."""
+    if (record := kept.record) is None or slices.are_current(task.slices, record):
+        return kept
+
+    def add() -> ScanOutcome:
+        scan = runner.read(task.paths, runner.channels(monitor), task.series).scan
+        stored = read_scan(task.result.labels)
+        labels = np.empty(stored.shape, np.uint16)
+        for part, values in stored.channels[0].chunks():
+            labels[part] = values
+        head = _is_for_heads(runner, record)
+        slices.write_slices(task.slices, scan, labels, stored.affine, record, head=head)
+        return kept
+
+    return _guarded(task, add)
+
+
+def _is_for_heads(runner: ScanRunner, record: dict[str, Any]) -> bool:
+    name = runner.choose(hounsfield=record["input"]["hounsfield"])
+    return runner.model(name, Monitor()).spec.region == "head"
+
+
 def run_one(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome:
     loaded = _read(runner, task, runner.channels(monitor))
-    return _save(task, _label(runner, task, loaded, monitor))
+    return _save(runner, task, _label(runner, task, loaded, monitor))
 
 
 def run_here(
@@ -82,7 +118,7 @@ def run_here(
             result = _label(runner, task, loaded, monitor)
             if writing is not None:
                 yield writing[0], writing[1].result()
-            writing = task, writer.submit(_save, task, result)
+            writing = task, writer.submit(_save, runner, task, result)
             del loaded, result
         if writing is not None:
             yield writing[0], writing[1].result()
@@ -103,13 +139,18 @@ def _label(
     return _guarded(task, lambda: runner.label(loaded, monitor))
 
 
-def _save(task: Task, result: Segmentation | ScanOutcome) -> ScanOutcome:
+def _save(runner: ScanRunner, task: Task, result: Segmentation | ScanOutcome) -> ScanOutcome:
     if isinstance(result, ScanOutcome):
         return result
 
     def save() -> ScanOutcome:
         result.save(task.result.labels, preview=True)
-        return ScanOutcome(records.read_versioned(task.result["record"], "voxwarp-segment"))
+        record = result.summary()
+        head = _is_for_heads(runner, record)
+        slices.write_slices(
+            task.slices, result._scan, result.labels, result.affine, record, head=head
+        )
+        return ScanOutcome(record)
 
     return _guarded(task, save)
 

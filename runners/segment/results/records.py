@@ -85,7 +85,7 @@ def same_file(a: Path, b: Path | str) -> bool:
 
 def is_result(path: Path) -> bool:
     """Whether a scan file is the labels or probabilities of a result."""
-    stem = names.stem_of(path).removesuffix("_probabilities")
+    stem = (path.stem if names.is_seg(path) else names.stem_of(path)).removesuffix("_probabilities")
     return path.with_name(stem + _ENDINGS["record"]).is_file() and not _is_source_of(path, stem)
 
 

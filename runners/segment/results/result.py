@@ -79,7 +79,9 @@ class Segmentation:
             for label, name in self.names.items()
         ]
         extra = {"probability_labels": list(self.probability_labels)} if self._probabilities else {}
-        return {**self._record, "warnings": list(self.warnings), "volumes": rows, **extra}
+        findings = {"findings": dict(self._findings)} if self._findings else {}
+        own = {**findings, "warnings": list(self.warnings), "volumes": rows, **extra}
+        return self._record | own
 
     def save(self, path: str | os.PathLike[str], *, preview: bool = False) -> dict[str, Path]:
         """Write the labels to `path`, and beside them the volumes, colour tables and any extras.

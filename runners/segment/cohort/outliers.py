@@ -1,0 +1,77 @@
+"""Which volumes are unusual among like scans."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .rows import CUT_OFF, ScanRow
+
+LEAST_SCANS = 5
+_FALSE_ALARMS = 0.01  # the share of ordinary scans that would get a note, were volumes log-normal
+_LEAST_LIMIT = 3.5  # in standard deviations: Iglewicz and Hoaglin's
+_LEAST_SPREAD = 0.05  # so that near-equal scans don't make outliers of each other
+_MAD_EFFICIENCY = 0.37  # the median deviation of n values is as sure as the usual one of 0.37 n
+_ABSENT = 0.01  # of the median: what an absent structure counts as, since it has no logarithm
+
+
+def like_scans(rows: Sequence[ScanRow]) -> list[list[ScanRow]]:
+    """Those of one contrast that the same weights labelled, with the same labels."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row.volumes:
+            weights = json.dumps(row.record["model"].get("weights_sha256"), sort_keys=True)
+            groups[row.model, weights, row.contrast, *row.volumes].append(row)
+    return list(groups.values())
+
+
+def mark_outliers(group: Sequence[ScanRow]) -> None:
+    """Scans whose head size is known are judged by the share of it that each structure takes."""
+    names = list(group[0].volumes)
+    ml = np.array([list(row.volumes.values()) for row in group])
+    cut = np.array([[bool(item.get(CUT_OFF)) for item in row.structures] for row in group])
+    heads = np.array([row.intracranial_ml or np.nan for row in group])
+    sized = np.isfinite(heads) & allows_for_head_size(group)
+    expected, strangeness = _judge(ml, ~cut)
+    if sized.any():
+        shares, strangeness[sized] = _judge(ml[sized] / heads[sized, None], ~cut[sized])
+        expected[sized] = shares * heads[sized, None]
+    for at, row in enumerate(group):
+        row.strangeness = float(strangeness[at].max())
+        usual = "is usual for this head size" if sized[at] else "is the median of like scans"
+        row.unusual = {
+            names[i]: f"{names[i]} is {ml[at, i]:.4g} ml"
+            + ", cut off by the scan's edge" * bool(cut[at, i])
+            + f"; {expected[at, i]:.4g} {usual}"
+            for i in np.argsort(-strangeness[at])
+            if strangeness[at, i] > 1
+        }
+
+
+def allows_for_head_size(group: Sequence[ScanRow]) -> bool:
+    return sum(bool(row.intracranial_ml) for row in group) >= LEAST_SCANS
+
+
+def _judge(
+    values: NDArray[np.float64], whole: NDArray[np.bool_]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """For scans by structures: the median of the whole ones, and each value's distance from it as
+    a share of the limit. That is Student's, so it widens with few scans and with many structures.
+    """
+    from scipy.special import stdtrit
+
+    medians, strangeness = np.zeros_like(values), np.zeros_like(values)
+    for index, (own, trusted) in enumerate(zip(values.T, whole.T, strict=True)):
+        # A structure that most scans lack only shows that this one has another field of view.
+        if trusted.sum() < LEAST_SCANS or not (median := np.median(own[trusted])):
+            continue
+        distance = np.abs(np.log(np.maximum(own / median, _ABSENT)))
+        spread = max(1.4826 * np.median(distance[trusted]), _LEAST_SPREAD)
+        freedom = 1 + _MAD_EFFICIENCY * trusted.sum()
+        limit = max(-stdtrit(freedom, _FALSE_ALARMS / 2 / values.shape[1]), _LEAST_LIMIT)
+        medians[:, index], strangeness[:, index] = median, distance / (spread * limit)
+    return medians, strangeness

@@ -1,0 +1,238 @@
+// The review page: a list of scans, and the chosen one's slices, measures and rating.
+
+import { byId, figure, make } from "dom";
+import { List } from "list";
+import { measuresOf, Standing } from "measures";
+import { Ratings } from "ratings";
+import { loadPlanes } from "slices";
+import { OVERLAYS, Viewer } from "viewer";
+
+const cohort = JSON.parse(byId("cohort").textContent);
+const { scans, groups } = cohort; // the scans come with the most urgent first
+const measures = measuresOf(cohort);
+const standing = new Standing(scans);
+const viewer = new Viewer(byId("viewer"));
+const ratings = new Ratings(cohort.id, showRating);
+const list = new List(byId("list"), listRow);
+const byName = new Intl.Collator(undefined, { numeric: true }).compare;
+
+let listed = scans;
+let current;
+let planes = [];
+let structure; // the measure whose label is highlighted
+
+// The list
+
+const chosenMeasure = () => measures[byId("measure").selectedIndex];
+
+function listRow(scan) {
+  const { rating } = ratings.get(scan);
+  const row = make(
+    "div",
+    { className: "row", role: "option", ariaSelected: String(scan === current) },
+    make("span", { className: `status ${scan.status}` }, scan.status),
+    make("span", { className: "name", title: `${scan.name} ${scan.model}` }, make("bdi", {}, scan.name)),
+    make("span", {}, figure(chosenMeasure()?.of(scan))),
+    make("span", { className: `rating ${rating}` }, rating),
+  );
+  row.addEventListener("pointerdown", () => choose(scan));
+  return row;
+}
+
+function passesFilters(scan) {
+  const [status, rating, group] = ["status", "rating", "group"].map((id) => byId(id).value);
+  const [least, most] = ["least", "most"].map((id) => byId(id).valueAsNumber);
+  const value = chosenMeasure()?.of(scan);
+  return (
+    (!status || scan.status === status) &&
+    (!rating || (ratings.get(scan).rating || "unrated") === rating) &&
+    (!group || scan.group === Number(group)) &&
+    (Number.isNaN(least) || value >= least) &&
+    (Number.isNaN(most) || value <= most) &&
+    scan.name.toLowerCase().includes(byId("search").value.trim().toLowerCase())
+  );
+}
+
+function relist() {
+  const order = byId("order").value;
+  listed = scans.filter(passesFilters);
+  if (order === "name") listed.sort((a, b) => byName(a.name, b.name));
+  if (order === "rising" || order === "falling") {
+    const [sign, measure] = [order === "rising" ? 1 : -1, chosenMeasure()];
+    const key = (scan) => sign * (measure?.of(scan) ?? sign * Number.MAX_VALUE);
+    listed.sort((a, b) => key(a) - key(b));
+  }
+  list.items = listed;
+  byId("count").textContent = `${listed.length} of ${scans.length} listed`;
+  if (listed.length && !listed.includes(current)) choose(listed[0]);
+  else list.reveal(current);
+}
+
+function move(by) {
+  const next = listed[listed.indexOf(current) + by];
+  if (next) choose(next);
+}
+
+// The chosen scan
+
+function choose(scan) {
+  current = scan;
+  history.replaceState(null, "", `#${scan.id}`);
+  const group = groups[scan.group];
+  const links = ["labels", "record"].filter((kind) => scan.links[kind]);
+  byId("name").textContent = scan.name;
+  byId("about").replaceChildren(
+    make("span", { className: `status ${scan.status}` }, scan.status),
+    group?.title ?? "",
+    ...links.map((kind) => make("a", { href: scan.links[kind] }, kind)),
+  );
+  byId("notes").className = scan.status;
+  byId("notes").replaceChildren(...scan.notes.map((note) => make("li", {}, note)));
+  byId("peers").textContent = group?.judged ?? "";
+  byId("note").value = ratings.get(scan).note;
+  list.reveal(scan);
+  showRating();
+  showMeasures();
+  showSlices(scan);
+}
+
+function showMeasures() {
+  const rows = measures
+    .filter((measure) => measure.of(current) !== undefined)
+    .map((measure) => {
+      const row = standing.row(current, measure);
+      row.ariaSelected = String(measure === structure);
+      if (measure.label) row.addEventListener("click", () => pickStructure(measure));
+      return row;
+    });
+  const unusual = (row) => Number(row.classList.contains("unusual"));
+  byId("measures").replaceChildren(...rows.sort((a, b) => unusual(b) - unusual(a)));
+  byId("standing").hidden = !rows.length;
+}
+
+async function showSlices(scan) {
+  const main = byId("scan");
+  main.ariaBusy = "true";
+  planes = [];
+  viewer.show([]); // never one scan's slices under another's name
+  const loaded = scan.links.slices ? await loadPlanes(scan.links.slices).catch(() => []) : [];
+  if (scan !== current) return;
+  planes = loaded;
+  byId("viewer").hidden = byId("tools").hidden = !planes.length;
+  byId("instead").hidden = planes.length > 0 || scan.status === "failed";
+  const preview = !planes.length && scan.links.preview;
+  byId("preview").replaceChildren(preview ? make("img", { src: preview, alt: "Three planes" }) : "");
+  const labels = groups[scan.group]?.labels ?? [];
+  const shown = viewer.show(planes, new Map(labels.map((label) => [label.number, label])));
+  goToStructure();
+  await shown;
+  if (scan !== current) return;
+  main.ariaBusy = "false";
+  const next = listed[listed.indexOf(scan) + 1]?.links.slices;
+  if (next) loadPlanes(next).catch(() => {}); // it is reported when that scan is chosen
+}
+
+function pickStructure(measure) {
+  structure = measure === structure ? undefined : measure;
+  showMeasures();
+  goToStructure();
+}
+
+function goToStructure() {
+  const number = structure?.label(current)?.number ?? null;
+  viewer.highlight(number);
+  if (number !== null) viewer.levels = planes.map((plane) => plane.richest(number));
+}
+
+function setOverlay(overlay) {
+  viewer.overlay = overlay;
+  for (const button of document.querySelectorAll("[data-overlay]")) {
+    button.ariaPressed = String(button.dataset.overlay === overlay);
+  }
+}
+
+// Ratings
+
+function rate(rating) {
+  ratings.rate(current, rating);
+  showRating();
+  if (rating && byId("advance").checked) move(1);
+}
+
+function showRating() {
+  const { rating, outdated } = ratings.get(current);
+  for (const button of document.querySelectorAll("[data-rating]")) {
+    button.ariaPressed = String(button.dataset.rating === rating);
+  }
+  const redone = outdated ? `Rated ${outdated} before this scan was labelled again.` : "";
+  const unstored = "This browser won't store ratings: export them before you leave.";
+  byId("caution").textContent = ratings.stored ? redone : unstored;
+  const rated = scans.filter((scan) => ratings.get(scan).rating).length;
+  byId("rated").textContent = `${rated} of ${scans.length} rated`;
+  list.draw();
+}
+
+function exportRatings() {
+  const sorted = [...scans].sort((a, b) => byName(a.name, b.name));
+  const file = new Blob([ratings.csv(sorted)], { type: "text/csv" });
+  make("a", { href: URL.createObjectURL(file), download: "ratings.csv" }).click();
+}
+
+// Keys and controls
+
+const KEYS = {
+  arrowdown: () => move(1),
+  arrowup: () => move(-1),
+  j: () => move(1),
+  k: () => move(-1),
+  arrowright: () => viewer.step(1),
+  arrowleft: () => viewer.step(-1),
+  v: () => viewer.nextPlane(),
+  o: () => setOverlay(OVERLAYS[(OVERLAYS.indexOf(viewer.overlay) + 1) % OVERLAYS.length]),
+  "+": () => (viewer.zoom *= 1.4),
+  "=": () => (viewer.zoom *= 1.4),
+  "-": () => (viewer.zoom /= 1.4),
+  0: () => (viewer.zoom = 1),
+  p: () => rate("pass"),
+  f: () => rate("fail"),
+  u: () => rate("unsure"),
+  x: () => rate(""),
+  n: () => byId("note").focus(),
+};
+
+addEventListener("keydown", (event) => {
+  const key = event.key.toLowerCase();
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.target.matches("input:not([type=checkbox]), select")) {
+    if (key === "escape" || key === "enter") event.target.blur();
+  } else if (Object.hasOwn(KEYS, key) && !(event.repeat && "pfu".includes(key))) {
+    event.preventDefault();
+    KEYS[key]();
+  }
+});
+
+document.addEventListener("click", (event) => {
+  const { overlay, rating, key } = event.target.closest("button")?.dataset ?? {};
+  if (overlay) setOverlay(overlay);
+  if (rating) rate(rating === ratings.get(current).rating ? "" : rating);
+  if (key) KEYS[key]();
+});
+
+byId("filters").addEventListener("input", relist);
+byId("filters").addEventListener("change", ({ target }) => {
+  if (target.matches("select:hover")) target.blur(); // so that the keys rate again
+});
+byId("export").addEventListener("click", exportRatings);
+byId("note").addEventListener("input", ({ target }) => {
+  ratings.annotate(current, target.value);
+  showRating();
+});
+
+byId("measure").append(...measures.map(({ name }) => make("option", {}, name)));
+byId("group").append(...groups.map(({ title }, value) => make("option", { value }, title)));
+byId("group").parentElement.hidden = groups.length < 2;
+setOverlay(viewer.overlay);
+if (scans.length) {
+  choose(scans.find((scan) => `#${scan.id}` === location.hash) ?? scans[0]);
+  relist();
+}

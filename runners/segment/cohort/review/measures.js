@@ -1,0 +1,75 @@
+// What is measured of each scan, and where a scan lies among the like ones.
+
+import { figure, make } from "dom";
+
+const MOST_DOTS = 150; // for each measure; more would only cover each other
+
+/** Every measure that some scan has: { name, unit, label(scan), of(scan) }. */
+export function measuresOf({ scans, groups }) {
+  const overall = [
+    { name: "Quality score", unit: "", of: (scan) => scan.quality },
+    { name: "Intracranial volume", unit: "ml", of: (scan) => scan.intracranial },
+    { name: "All labels", unit: "ml", of: (scan) => scan.ml?.reduce((a, b) => a + b, 0) },
+  ].filter((measure) => scans.some((scan) => measure.of(scan) !== undefined));
+  const places = groups.map(({ labels }) => new Map(labels.map(({ name }, at) => [name, at])));
+  const structures = [...new Set(places.flatMap((names) => [...names.keys()]))].map((name) => ({
+    name,
+    unit: "ml",
+    label: (scan) => groups[scan.group]?.labels[places[scan.group].get(name)],
+    of: (scan) => scan.ml?.[places[scan.group].get(name)],
+  }));
+  return [...overall, ...structures];
+}
+
+/** A table of one scan's measures, each with a strip of the like scans' values. */
+export class Standing {
+  #scans;
+  #sorted = new Map();
+
+  constructor(scans) {
+    this.#scans = scans;
+  }
+
+  row(scan, measure) {
+    const [value, all] = [measure.of(scan), this.#values(scan.group, measure)];
+    const label = measure.label?.(scan);
+    const swatch = make("i", { className: "swatch" });
+    swatch.style.background = label?.colour ?? "none";
+    const cut = label && scan.cut.includes(label.name) ? " (cut off by the scan's edge)" : "";
+    const rank = all.filter((other) => other < value).length + 1;
+    return make(
+      "tr",
+      { className: label && scan.unusual.includes(label.name) ? "unusual" : "" },
+      make("td", {}, swatch, measure.name, make("small", {}, cut)),
+      make("td", {}, `${figure(value)} ${measure.unit}`),
+      make("td", {}, figure(median(all))),
+      make("td", {}, `${rank} of ${all.length}`),
+      make("td", {}, strip(all, value)),
+    );
+  }
+
+  #values(group, measure) {
+    const groups = this.#sorted.get(measure) ?? this.#sorted.set(measure, []).get(measure);
+    return (groups[group] ??= this.#scans
+      .filter((scan) => scan.group === group)
+      .map(measure.of)
+      .filter((value) => value !== undefined)
+      .sort((a, b) => a - b));
+  }
+}
+
+function median(sorted) {
+  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
+}
+
+function strip(sorted, own) {
+  const [low, range] = [sorted[0], sorted.at(-1) - sorted[0]];
+  const x = (value) => (range ? 4 + (292 * (value - low)) / range : 150).toFixed(1);
+  const count = Math.min(sorted.length, MOST_DOTS);
+  const picked = (_, at) => sorted[Math.round((at * (sorted.length - 1)) / (count - 1 || 1))];
+  const others = Array.from({ length: count }, picked).map((value) => `M${x(value)} 4v8`);
+  const element = make("span", { title: `${figure(low)} to ${figure(low + range)}` });
+  element.innerHTML = `<svg viewBox="0 0 300 16" preserveAspectRatio="none">
+    <path class="others" d="${others.join("")}"/><path class="own" d="M${x(own)} 0v16"/></svg>`;
+  return element;
+}

@@ -1,0 +1,59 @@
+// A scan's slices, as slices.py stores them. A page opened from disk may not fetch files, but it
+// may load scripts, so each scan's are in a script that calls `voxwarpSlices`.
+
+const VERSION = 1;
+const KEPT = 6; // scans, so that stepping back and forth is quick
+const kept = new Map();
+
+globalThis.voxwarpSlices = (stored) => (document.currentScript.stored = stored);
+
+/** Planes for the viewer, each with `richest(label)`: the level that has most of it, if any. */
+export function loadPlanes(url) {
+  const planes = kept.get(url) ?? loadScript(url).then((s) => Promise.all(s.planes.map(unpack)));
+  kept.delete(url);
+  kept.set(url, planes);
+  if (kept.size > KEPT) kept.delete(kept.keys().next().value);
+  return planes;
+}
+
+function loadScript(url) {
+  return new Promise((resolve, reject) => {
+    const script = document.createElement("script");
+    script.onload = script.onerror = () => {
+      script.remove();
+      if (script.stored?.version === VERSION) resolve(script.stored);
+      else reject(new Error(`${url} is missing or damaged`));
+    };
+    script.src = url;
+    document.head.append(script);
+  });
+}
+
+async function unpack({ name, sides, width, height, greys, labels }) {
+  const stream = blob(labels).stream().pipeThrough(new DecompressionStream("deflate"));
+  const numbers = new Uint16Array(await new Response(stream).arrayBuffer());
+  const at = (level) => numbers.subarray(level * width * height, (level + 1) * width * height);
+  return {
+    name,
+    sides,
+    width,
+    height,
+    count: greys.length,
+    load: async (level) => ({
+      grey: await createImageBitmap(blob(greys[level], "image/jpeg")),
+      labels: at(level),
+    }),
+    richest(label) {
+      const areas = greys.map((_, level) => at(level).reduce((n, own) => n + (own === label), 0));
+      const most = Math.max(...areas);
+      return most ? areas.indexOf(most) : undefined;
+    },
+  };
+}
+
+function blob(base64, type = "") {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Blob([bytes], { type });
+}

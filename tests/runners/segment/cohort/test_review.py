@@ -1,0 +1,189 @@
+"""The review page, opened from disk in a real browser."""
+
+import csv
+import io
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from voxwarp.runners import Segmenter
+from voxwarp.runners.segment.cohort import outliers
+from voxwarp.runners.segment.cohort.review.page import page as page_bytes
+
+from .. import phantoms
+from .made_up import people
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=60_000)
+
+ODD = "z#1 & 'ü'%20$x" + "<img src=x onerror=alert(1)>" * (sys.platform != "win32")
+
+
+def head(size=1.0, bright=1.0, codes="RAS"):
+    """A ball of "mid", with one of "bright" to the patient's right, front and top."""
+    made = phantoms.image(np.zeros((40, 44, 36), np.int16), (2, 2, 2), codes)
+    ras = (np.indices(made.shape).T - np.divide(made.shape, 2)) @ made.affine[:3, :3].T / size
+    values = np.where(np.linalg.norm(ras, axis=-1) < 30, 450, 50)
+    values[np.linalg.norm(ras - 10, axis=-1) < 9 * bright] = 800
+    return phantoms.image(values.T.astype(np.int16), (2, 2, 2), codes)
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory, bands):
+    folder = tmp_path_factory.mktemp("review")
+    for index, codes in enumerate(["RAS", "LPS", "PIL", "RAS", "RAS", "RAS"]):
+        phantoms.saved(folder / f"in/s{index}.nii", head(1 + index / 100, codes=codes))
+    phantoms.saved(folder / f"in/{ODD}.nii", head(bright=0.4))
+    (folder / "in/empty.nii").touch()
+    return Segmenter(bands).segment_many(folder / "in", folder / "out")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if program is None:
+        pytest.skip("needs Chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-quic"]
+        )
+
+
+@pytest.fixture
+def page(browser):
+    """It must raise no error, and ask for nothing but files."""
+    faults = []
+    with browser.new_context(viewport={"width": 1400, "height": 850}, offline=True) as context:
+        page = context.new_page()
+        page.set_default_timeout(120_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+        page.on(
+            "request",
+            lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r.url),
+        )
+        yield page
+    assert faults == []
+
+
+def listed(page):
+    return page.locator(".row .name").all_text_contents()
+
+
+def choose(page, name):
+    page.locator(".row").filter(has=page.get_by_text(name, exact=True)).click()
+    expect(page.locator("#name")).to_have_text(name)
+    expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+
+
+def pictures(page):
+    shots = (canvas.screenshot() for canvas in page.locator("canvas").all())
+    return [
+        np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"), int)[30:-30, 30:-30]
+        for shot in shots
+    ]
+
+
+def coloured(picture):
+    return np.ptp(picture, axis=-1) > 30
+
+
+def test_the_list_and_the_notes(page, cohort):
+    page.goto(cohort.page.as_uri())
+    assert listed(page)[:2] == ["empty", ODD] and list(cohort.outliers) == [ODD]
+    expect(page.locator("#notes")).to_contain_text("is empty")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#notes")).to_contain_text("bright is")
+    expect(page.locator("tr.unusual")).to_contain_text("1 of 7")
+    page.select_option("#status", "ok")
+    page.select_option("#measure", "mid")
+    page.select_option("#order", "falling")
+    assert listed(page) == [f"s{index}" for index in range(5, -1, -1)]
+    page.fill("#least", str(cohort.volumes["s3"]["mid"] - 0.01))
+    assert listed(page) == ["s5", "s4", "s3"]
+
+
+def test_every_scan_is_shown_the_same_way_round(page, cohort):
+    page.goto(cohort.page.as_uri())
+    choose(page, "s0")
+    page.locator("#measures tr", has_text="bright").click()
+    page.get_by_role("button", name="No overlay").click()
+    assert page.locator("figure b").all_text_contents() == list("RLAPRLSIAPSI")
+    levels = page.locator("figcaption span").all_text_contents()
+    assert all(int(text.split()[1].split("/")[0]) > 11 for text in levels)
+    for name in ("s0", "s1", "s2"):
+        choose(page, name)
+        for picture in pictures(page):
+            bright, ball = (np.argwhere(picture[..., 0] > least).mean(0) for least in (230, 100))
+            assert (bright < ball - 15).all()  # right, front and top are all at the left and top
+
+
+def test_overlays_zoom_and_steps(page, cohort):
+    page.goto(cohort.page.as_uri())
+    choose(page, "s0")
+    areas = []
+    for _ in range(3):
+        areas.append(coloured(pictures(page)[0]).sum())
+        page.keyboard.press("o")
+    assert areas[0] > 5 * areas[1] > 0 == areas[2]
+    page.keyboard.press("+")
+    assert coloured(pictures(page)[0]).sum() > 1.3 * areas[0]
+    for key in ("0", *["ArrowRight"] * 8, "v", "ArrowLeft"):
+        page.keyboard.press(key)
+    choose(page, "s1")
+    expect(page.locator("figcaption span")).to_have_text(
+        ["axial 18/19", "coronal 9/19", "sagittal 10/19"]
+    )
+    assert coloured(pictures(page)[0]).sum() < 0.5 * areas[0]
+
+
+def test_ratings_survive_a_reload_and_are_exported(page, cohort, bands):
+    page.goto(cohort.page.as_uri())
+    note = '=1+1, "puff"'
+    for key in "fn":
+        page.keyboard.press(key)
+    page.keyboard.type(note)
+    for key in ("Enter", "u", "p"):
+        page.keyboard.press(key)
+    third = listed(page)[2]
+    page.reload()
+    assert page.locator(".row .rating").all_text_contents()[:4] == ["fail", "unsure", "pass", ""]
+    with page.expect_download() as download:
+        page.click("#export")
+    with download.value.path().open(newline="", encoding="utf-8") as file:
+        rows = {row["scan"]: (row["rating"], row["note"]) for row in csv.DictReader(file)}
+    assert len(rows) == 8 and rows[ODD] == ("unsure", f"'{note}") and rows[third] == ("pass", "")
+    folder = cohort.page.parents[1]
+    phantoms.saved(folder / f"in/{ODD}.nii", head(bright=0.3))
+    Segmenter(bands).segment_many(folder / "in", folder / "out")
+    page.reload()
+    choose(page, ODD)
+    expect(page.locator("#caution")).to_contain_text("Rated unsure before")
+    expect(page.locator("#rated")).to_have_text("2 of 8 rated")
+
+
+def test_slices_are_added_to_a_result_that_lacks_them(cohort, bands):
+    folder = cohort.page.parents[1]
+    before = {path: path.read_bytes() for path in folder.glob("out/review/*")}
+    shutil.rmtree(folder / "out/review")
+    assert len(Segmenter(bands).segment_many(folder / "in", folder / "out").kept) == 7
+    assert {path: path.read_bytes() for path in folder.glob("out/review/*")} == before
+
+
+def test_two_thousand_scans_make_no_larger_a_document(page, tmp_path):
+    rows = people(2000)
+    (tmp_path / "index.html").write_bytes(
+        page_bytes(tmp_path, "id", rows, outliers.like_scans(rows))
+    )
+    page.goto((tmp_path / "index.html").as_uri())
+    page.select_option("#order", "falling")
+    page.locator("#list").evaluate("list => list.scrollTop = 0")
+    expect(page.locator(".row .name").first).to_have_text(max(rows, key=lambda r: r.quality).name)
+    assert page.locator("*").count() < 1000
+    colours = page.locator(".swatch").evaluate_all("all => all.map(i => i.style.backgroundColor)")
+    white, twin = (np.array(colour[4:-1].split(","), int) for colour in colours[3:5])
+    assert np.ptp(white) > 100 and np.abs(white - twin).max() > 100

@@ -1,0 +1,33 @@
+import base64
+import json
+import zlib
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from voxwarp.runners.segment.cohort.review.slices import write_slices
+from voxwarp.runners.segment.files import read_scan
+
+from .. import phantoms
+
+
+def axial_labels(path, size, nod_degrees):
+    """Of a brain-sized ellipsoid with a mark near its front, in a head that nods."""
+    ras = (np.indices((60, 70, 60)).T - (30, 35, 30)).transpose(2, 1, 0, 3) * 3.0
+    own = ras @ Rotation.from_euler("x", nod_degrees, degrees=True).as_matrix() / size
+    labels = (np.linalg.norm(own / (65, 88, 55), axis=-1) < 1).astype(np.uint8)
+    labels[np.linalg.norm(own - (0, 60, 10), axis=-1) < 12] = 2
+    scan, count = read_scan(phantoms.image(labels, (3, 3, 3))), int(np.count_nonzero(labels))
+    record = {"input": {"hounsfield": False}, "volumes": [{"voxels": count, "ml": count * 0.027}]}
+    write_slices(path, scan, labels, scan.affine, record, head=True)
+    plane = json.loads(path.read_text().partition("(")[2].rpartition(")")[0])["planes"][0]
+    numbers = np.frombuffer(zlib.decompress(base64.b64decode(plane["labels"])), "<u2")
+    return numbers.reshape(len(plane["greys"]), -1)
+
+
+def test_one_level_shows_the_same_anatomy_whatever_a_heads_size_and_nod(tmp_path):
+    levels = []
+    for size, nod in ((1, 10), (0.87, 40), (1.1, -15)):
+        areas = (axial_labels(tmp_path / "a.js", size, nod) == 2).sum(axis=1)
+        levels.append(np.average(np.arange(len(areas)), weights=areas))
+    assert np.ptp(levels) < 0.5 and min(levels) > 11
