@@ -128,6 +128,11 @@ class Translation:
         if not amounts[[0, 3]].any() and readers <= {"CONV_2D", "DEPTHWISE_CONV_2D"}:
             self._spatial_pads[op.output] = (source, amounts[1:3].T.ravel())
             return self.value(source)
+        if not amounts[:3].any() and not amounts[3, 0]:
+            # More channels, as a convolution: a Pad would cut the network's kernels in two runs.
+            before, after = (self.network.shapes[i][3] for i in (source, op.output))
+            weight = np.eye(after, before, dtype=np.float32)[..., None, None]
+            return self.graph.op("Conv", self.value(source), weight, kernel_shape=[1, 1])
         return self.graph.op("Pad", self.value(source), amounts[_CHANNELS_FIRST].T.ravel())
 
     def _prelu(self, op: TfliteOperator) -> str:

@@ -7,6 +7,7 @@ outer pixels repeated beyond it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,17 @@ def warp_image(
     """
     _check_apart(image, out)
     kernels().warp_image(image, np.ascontiguousarray(flow, np.float32), out, behind)
+
+
+def update_yuv(
+    image: Picture, last: Picture | None, matrix: NDArray[Any], planes: Sequence[Picture]
+) -> None:
+    """Brings the 4:2:0 Y, Cb and Cr `planes` from showing `last` to showing `image`.
+
+    The pictures have 3 or 4 channels. `matrix` is (3, 4): from red, green, blue and 1. Chroma is
+    that of the mean of four pixels, and an odd last row or column counts twice.
+    """
+    kernels().update_yuv(image, last, np.ascontiguousarray(matrix, np.float32), *planes)
 
 
 def _doubles(array: NDArray[Any]) -> NDArray[np.float64]:

@@ -17,6 +17,7 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from ..._common.errors import UsageError
+from ..._common.heap import keep_heap
 from ..animate.engines.registry import ENGINES
 from ..animate.options import Controls, Options
 from ..animate.result import Animation, described
@@ -36,6 +37,7 @@ _WEIGHTS = "Read the engine's weights from this folder."
 _ANIMAL = "Use a model for cats and dogs. Needs --face L,T,R,B."
 _SAVE_MOTION = "Also save the driver's motion, to use as DRIVING later."
 
+_STAGES = 4
 _REGION_ALIASES = {"exp": "expression", "lip": "lips"}
 
 
@@ -140,6 +142,7 @@ def animate(
     if several and save_motion:
         raise UsageError("--save-motion takes one source and one driver")
 
+    _suit_process_to_frames()
     with console.progress(quiet) as options["progress"]:
         animator = Animator(
             engine, device=device, precision=precision, weights=weights, animal=animal
@@ -160,6 +163,16 @@ def animate(
     if failed := summary.get("failed"):
         _log.error("%d of %d results could not be made", len(failed), len(results))
         raise typer.Exit(1)
+
+
+def _suit_process_to_frames() -> None:
+    """These hold for the whole process, so the library leaves them to its caller."""
+    import cv2
+
+    keep_heap()
+    # The pipeline's own stages fill a few cores, and OpenCV's threads would only spin against them.
+    if cv2.getNumThreads() <= _STAGES:
+        cv2.setNumThreads(1)
 
 
 def _sources_and_drivers(paths: list[str]) -> tuple[list[str], list[str]]:

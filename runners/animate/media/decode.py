@@ -144,7 +144,9 @@ class Decoder:
             image = to_sdr(image, picture.color_trc, picture.color_primaries)
         image = _upright(image, picture)
         self._size = self._size or image.shape[:2]
-        return _fitted(image, *self._size)
+        image = _fitted(image, *self._size)
+        # FFmpeg pads rows, which does no harm to what is only measured.
+        return np.ascontiguousarray(image) if self._exact else image
 
 
 def colour_of(picture: Any) -> Colour:
@@ -174,7 +176,7 @@ def _upright(image: Image, picture: Any) -> Image:
 def _fitted(image: Image, height: int, width: int) -> Image:
     """Screen and call recordings change size midway: keep the shape, and add black bars."""
     if image.shape[:2] == (height, width):
-        return np.ascontiguousarray(image)
+        return image
     scale = min(height / image.shape[0], width / image.shape[1])
     rows, columns = (max(round(side * scale), 1) for side in image.shape[:2])
     top, left = (height - rows) // 2, (width - columns) // 2

@@ -11,15 +11,20 @@ from typing import Any
 
 import av
 import av.filter
+import numpy as np
 
 from .filters import drain
 from .frame import SYNTHETIC, TimedFrame
 from .video import Track
-from .yuv import as_picture
 
 _TICK = Fraction(1, 100)
 _SHORTEST = 2
 """Browsers slow down frames that last fewer ticks than this."""
+
+
+def _as_picture(image: np.ndarray[Any, Any]) -> av.VideoFrame:
+    kind = "rgba" if image.shape[2] == 4 else "rgb24"
+    return av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(image), kind)
 
 
 class GifWriter:
@@ -31,14 +36,14 @@ class GifWriter:
         codec = self._stream.codec_context
         (codec.height, codec.width), codec.pix_fmt = first.image.shape[:2], "pal8"
         self._stream.time_base = codec.time_base = _TICK
-        self._graph = _quantiser(as_picture(first.image), one_palette=track.steady_background)
+        self._graph = _quantiser(_as_picture(first.image), one_palette=track.steady_background)
         self._last, self._end = -_SHORTEST, 0
 
     def write(self, frame: TimedFrame) -> None:
         stamp = round((frame.time - self._zero) / _TICK)
         self._end = round((frame.time + frame.duration - self._zero) / _TICK)
         if stamp - self._last >= _SHORTEST:
-            picture = as_picture(frame.image).reformat(format="bgra")
+            picture = _as_picture(frame.image).reformat(format="bgra")
             picture.pts, picture.time_base, self._last = stamp, _TICK, stamp
             self._push(picture)
 

@@ -19,10 +19,14 @@ log = logging.getLogger("voxwarp")
 
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 
-_H264_ANY = {"crf": "18", "preset": "superfast", "bf": "0"}
+_H264_ANY = {"preset": "superfast", "bf": "0"}
 # With a short lookahead this is as small and as sharp as "veryfast", in a quarter less time.
-_H264 = {**_H264_ANY, "x264-params": "mbtree=1:rc-lookahead=10:weightp=0"}
-_H264_LIVE = {**_H264_ANY, "tune": "zerolatency"}
+_H264 = {**_H264_ANY, "crf": "18", "x264-params": "mbtree=1:rc-lookahead=10:weightp=0"}
+# Before a still background a fixed quantiser gives that size and sharpness with no lookahead.
+_H264_PORTRAIT = {**_H264_ANY, "qp": "20", "x264-params": "scenecut=0:weightp=0"}
+_H264_LIVE = {**_H264_ANY, "crf": "18", "tune": "zerolatency"}
+_PIXELS_A_THREAD = 2_200_000
+"""One thread encodes a portrait of this size faster than it is drawn, and more only cost time."""
 _VP9 = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "7", "row-mt": "1"}
 _PLAYABLE_PIXELS = 4096 * 2304
 
@@ -54,11 +58,12 @@ class VideoWriter:
         self._sound: Sound | None = None
 
         height, width, channels = first.image.shape
+        live = track.clock.live or path is None
         self._stream: Any
         if kind == "webm":
             self._stream = self._container.add_stream("libvpx-vp9", track.clock.rate, dict(_VP9))
         else:
-            tuning = _H264_LIVE if track.clock.live or path is None else _H264
+            tuning = _H264_LIVE if live else _H264_PORTRAIT if track.steady_background else _H264
             self._stream = self._container.add_stream("libx264", track.clock.rate, dict(tuning))
             if height * width > _PLAYABLE_PIXELS:
                 log.warning("many players can't show %dx%d video; see --max-size", width, height)
@@ -70,7 +75,9 @@ class VideoWriter:
         codec.time_base = self._stream.time_base = self._tick = track.clock.tick
         codec.colorspace, codec.color_range = colour.matrix, colour.range
         codec.color_primaries, codec.color_trc = colour.primaries, colour.transfer
-        codec.thread_type = "SLICE" if track.clock.live or path is None else "FRAME"
+        codec.thread_type = "SLICE" if live else "FRAME"
+        if track.steady_background and not live and kind != "webm":
+            codec.thread_count = 1 + height * width // _PIXELS_A_THREAD
         if track.sound and track.sound.sound:
             encoder = "libopus" if kind == "webm" else "aac"
             start = track.sound.origin + first.time

@@ -40,9 +40,8 @@ class Face:
 
     @cached_property
     def box(self) -> Box:
-        left, top = self.points[:, :2].min(axis=0).tolist()
-        right, bottom = self.points[:, :2].max(axis=0).tolist()
-        return left, top, right, bottom
+        x, y = self.points[:, 0], self.points[:, 1]
+        return float(x.min()), float(y.min()), float(x.max()), float(y.max())
 
     @property
     def center(self) -> NDArray[np.float64]:
@@ -71,8 +70,8 @@ class Face:
         """Columns: the head's own right, down and backward axes, in the picture's frame."""
         points = self.points.astype(np.float64)
         right = _unit((points[_RIGHT] - points[_LEFT]).sum(axis=0))
-        back = _unit(np.cross(right, points[NOSE_BASE] - points[FOREHEAD]))
-        down = np.cross(back, right)
+        back = _unit(_cross(right, points[NOSE_BASE] - points[FOREHEAD]))
+        down = _cross(back, right)
         cos, sin = np.cos(_PROFILE_LEAN), np.sin(_PROFILE_LEAN)
         return np.stack([right, cos * down + sin * back, cos * back - sin * down], axis=1)
 
@@ -99,6 +98,12 @@ class Face:
 
     def _distance(self, first: int, second: int) -> float:
         return float(np.hypot(*(self.points[first, :2] - self.points[second, :2])))
+
+
+def _cross(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`np.cross` takes ten times as long for one pair, and every frame needs several."""
+    (ax, ay, az), (bx, by, bz) = a.tolist(), b.tolist()
+    return np.array([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])
 
 
 def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -99,10 +99,8 @@ class FaceTracker:
             return False
         changes = np.abs(self._thumbnail - previous).mean(axis=2)
         change = float(changes.mean())
-        # Motion within a scene moves colours about, where a cut brings new ones.
-        before, after = (np.sort(x.reshape(-1, 3), axis=0) for x in (previous, self._thumbnail))
-        same_colours = np.abs(after - before).mean() < _CUT_COLOURS
-        if same_colours or change <= max(_CUT_LEVELS, 3 * self._usual_change):
+        slight = change <= max(_CUT_LEVELS, 3 * self._usual_change)
+        if slight or _same_colours(previous, self._thumbnail):
             self._usual_change += 0.3 * (change - self._usual_change)
             return False
         self._usual_change = change / 3
@@ -110,6 +108,12 @@ class FaceTracker:
         scale = _THUMBNAIL / np.array(frame.shape[:2])
         self._others = [w for w in self._others if _around(changes, w, scale) < _CUT_LEVELS / 2]
         return True
+
+
+def _same_colours(first: NDArray[np.float32], second: NDArray[np.float32]) -> bool:
+    """Motion within a scene moves colours about, where a cut brings new ones."""
+    before, after = (np.sort(x.reshape(-1, 3), axis=0) for x in (first, second))
+    return bool(np.abs(after - before).mean() < _CUT_COLOURS)
 
 
 def _around(changes: NDArray[np.float32], window: Square, scale: NDArray[np.float64]) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from voxwarp.ops.arrays.raster import draw_mesh, rasterize, warp_image
+from voxwarp.ops.arrays.raster import draw_mesh, rasterize, update_yuv, warp_image
 from voxwarp.ops.backends.cpu.native import instruction_sets
 
 QUAD = np.array([[0, 1, 2], [0, 3, 2]])
@@ -141,3 +141,12 @@ def test_wrong_arguments_are_refused():
             call()
     with pytest.raises(TypeError):
         warp_image(image, flow, np.zeros((4, 4, 4), np.float32))
+
+
+@pytest.mark.parametrize("fault", ["small plane", "other size", "two channels"])
+def test_update_yuv_refuses_what_does_not_fit(fault):
+    image = np.zeros((5, 7, 2 if fault == "two channels" else 3), np.uint8)
+    last = image[:4].copy() if fault == "other size" else None
+    chroma = np.zeros((2, 3, 3 if fault == "small plane" else 4), np.uint8)
+    with pytest.raises(ValueError):
+        update_yuv(image, last, np.eye(3, 4), [np.zeros((5, 7), np.uint8), *chroma])
