@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from ..results import records
 
 TABLE, PAGE, _INDEX = "volumes.csv", "index.html", "cohort.json"
 _FORMAT = "voxwarp-cohort"
+_SAVING_LOCKS = 64
 
 
 class CohortIndex:
@@ -77,11 +79,22 @@ def _texts(mapping: dict[str, object]) -> dict[str, str]:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[CohortIndex]:
     """The folder's index, which no other run has meanwhile."""
+    with _lock(folder, f".{_INDEX}.lock"):
+        yield CohortIndex(folder)
+
+
+def saving(folder: Path, result: str) -> contextlib.AbstractContextManager[None]:
+    """Two runs of the same scan must not mix their files. Results share a few locks."""
+    return _lock(folder, f".locks/{zlib.crc32(os.fsencode(result)) % _SAVING_LOCKS}")
+
+
+@contextlib.contextmanager
+def _lock(folder: Path, name: str) -> Iterator[None]:
     import filelock
 
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder / f".{_INDEX}.lock"):
-            yield CohortIndex(folder)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder / name):
+            yield
     except OSError as error:
         raise OutputError(f"{folder}: can't be written: {error.strerror or error}") from error

@@ -17,6 +17,7 @@ from ..files import read_scan
 from ..results import records
 from ..results.result import Segmentation
 from ..runner import LoadedScan, ScanRunner
+from . import index
 from .review import slices
 
 T = TypeVar("T")
@@ -144,12 +145,11 @@ def _save(runner: ScanRunner, task: Task, result: Segmentation | ScanOutcome) ->
         return result
 
     def save() -> ScanOutcome:
-        result.save(task.result.labels, preview=True)
-        record = result.summary()
+        scan, record = result._scan, result.summary()
         head = _is_for_heads(runner, record)
-        slices.write_slices(
-            task.slices, result._scan, result.labels, result.affine, record, head=head
-        )
+        with index.saving(task.folder, task.labels):
+            result.save(task.result.labels, preview=True)
+            slices.write_slices(task.slices, scan, result.labels, result.affine, record, head=head)
         return ScanOutcome(record)
 
     return _guarded(task, save)

@@ -52,6 +52,7 @@ class Reader(contextlib.ExitStack):
         self._zip = self.enter_context(_open_zip(path)) if names.is_zip(path) else None
         self.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"(pydicom|highdicom)\b")
+        warnings.filterwarnings("ignore", "The DICOM readers are highly experimental")  # nibabel's
 
     def files(self) -> list[File]:
         if self._zip is not None:

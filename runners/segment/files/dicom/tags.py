@@ -15,7 +15,7 @@ from .sources import File
 
 Vector = NDArray[np.float64]
 
-_MOST_FRAMES = 1 << 20
+_MOST_FRAMES = 200_000
 # The functional groups in which an enhanced file keeps what a classic one has at its top level.
 _GROUPS = (
     "PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence",
@@ -136,7 +136,9 @@ def slices_of(file: File, dataset: Any) -> list[Slice]:
     count = int(top.number("NumberOfFrames") or 1)
     if not 0 < count <= _MOST_FRAMES or count * dataset.Rows * dataset.Columns > MAX_VOXELS:
         size = f"{dataset.Columns}x{dataset.Rows}x{count}"
-        raise ValueError(f"it claims {size} voxels; the limit is {MAX_VOXELS:,}")
+        raise ValueError(
+            f"it claims {size} voxels; the limit is {MAX_VOXELS:,} in {_MOST_FRAMES:,} frames"
+        )
     shared = _groups(top.get("SharedFunctionalGroupsSequence") or [])
     shared += [dataset, *(top.get("DetectorInformationSequence") or [])[:1]]
     if own := top.get("PerFrameFunctionalGroupsSequence"):
@@ -295,10 +297,8 @@ def _tiles(whole: Slice, dataset: Any) -> Iterator[Slice]:
 
 def _mosaic_layout(dataset: Any) -> tuple[int, Vector | None]:
     """The number of slices and the direction in which they go, from Siemens' CSA header."""
-    import warnings
+    from nibabel.nicom import csareader
 
-    with warnings.catch_warnings(action="ignore"):  # on import, of its other modules
-        from nibabel.nicom import csareader
     if (header := csareader.get_csa_header(dataset)) is None:
         return 0, None
     return min(csareader.get_n_mosaic(header) or 0, 4096), csareader.get_slice_normal(header)

@@ -121,7 +121,7 @@ def test_a_rerun_after_a_kill(tmp_path, segment, bands):
         process.kill()
     done = segment("in", "-m", bands, "-o", "out/", "--json")
     assert done.code == 0 and {"sub-00/T1", "sub-01/T1"} <= set(done.json["kept"])
-    assert len(list(out.glob("*/*"))) == 7 * len(scans)  # no draft and no second copy
+    assert len(list(out.glob("[!.]*/*"))) == 7 * len(scans)  # no draft and no second copy
     check_results(out, scans)
 
 

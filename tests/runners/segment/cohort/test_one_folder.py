@@ -1,15 +1,20 @@
 """Many runs into one folder, and which scans of a folder are taken."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import nibabel as nib
 import pytest
 
 from voxwarp._common.files import atomic_path
 from voxwarp.runners import Segmenter
+from voxwarp.runners.segment.results.result import Segmentation
+from voxwarp.runners.segment.runner import ScanRunner
 
 from .. import phantoms, toys
 from ..conftest import COMMAND
@@ -42,6 +47,31 @@ def test_jobs_at_the_same_time(tmp_path, bands):
     assert [row["status"] for row in rows.values()] == ["ok", "ok", "failed"]
     assert results(out) == [f"{name}_bands.nii.gz" for name in scans]
     assert "3 scans" in (out / "index.html").read_text("utf-8")
+
+
+def test_two_runs_of_one_scan_save_in_turn(tmp_path, bands, monkeypatch):
+    source, save, both, met = (
+        study(tmp_path / "in", "a.nii"),
+        Segmentation.save,
+        threading.Barrier(2),
+        [],
+    )
+    labelled, label = threading.Barrier(2, timeout=120), ScanRunner.label
+
+    def label_together(*arguments):
+        return label(*arguments), labelled.wait()
+
+    def save_slowly(*arguments, **options):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            met.append(both.wait(0.5))
+        return save(*arguments, **options)
+
+    monkeypatch.setattr(ScanRunner, "label", lambda *given: label_together(*given)[0])
+    monkeypatch.setattr(Segmentation, "save", save_slowly)
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(Segmenter(bands).segment_many, source, tmp_path / "out") for _ in "ab"]
+    assert [run.result().failed for run in runs] == [{}, {}] and met == []
+    assert results(tmp_path / "out") == ["a_bands.nii.gz"]
 
 
 def test_a_run_leaves_the_drafts_of_a_live_one(tmp_path, bands):
