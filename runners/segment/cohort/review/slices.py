@@ -22,6 +22,7 @@ from ...geometry.affines import Grid, Matrix, corners, moved, placed
 from ...geometry.fields import Ramp
 from ...geometry.oblique import PlacedField
 from ...results import records
+from .planes import linear_planes, nearest_planes
 
 FOLDER = "review"
 _VERSION = 1
@@ -100,14 +101,14 @@ def write_slices(
         origin[through] = low[through] + step / 2
         axes = np.eye(3)[:, [through, up, across]] * (step, -pixel, -pixel)
         grid = Grid((_LEVELS, view.shape[up], view.shape[across]), placed(axes, origin))
-        marks = _sampled(labels, affine, grid, order=0).astype("<u2")
+        marks = nearest_planes(labels, affine, grid)
         planes.append(
             {
                 "name": name,
                 "sides": sides,
                 "height": grid.shape[1],
                 "width": grid.shape[2],
-                "greys": list(map(_jpeg, _sampled(grey, grey_affine, grid, order=1))),
+                "greys": list(map(_jpeg, linear_planes(grey, grey_affine, grid))),
                 "labels": base64.b64encode(zlib.compress(marks.tobytes(), 4)).decode(),
             }
         )
@@ -133,7 +134,7 @@ def _levelling(brain: Matrix) -> Matrix:
 def _grey(
     source: PlacedField, view: Grid, window: tuple[float, float] | None
 ) -> tuple[NDArray[np.uint8], Matrix]:
-    """The part of the scan that is in view, as bytes, and about as fine as the pixels."""
+    """The part of the scan in view, as bytes about as fine as the pixels, with a black rim."""
     field, grid = source.field, source.grid
     strides = np.maximum(np.ceil(view.spacing[0] / grid.spacing - 0.2), 1).astype(int)
     x, y, z = (
@@ -147,16 +148,8 @@ def _grey(
     for first in range(0, len(z), 16):
         part = slice(first, first + 16)
         grey[..., part] = field.pick([x, y, z[part]], Ramp(scale, -dark * scale, 0, 255))
-    return grey, source.affine @ placed(np.diag(strides), (x[0], y[0], z[0]))
-
-
-def _sampled(array: NDArray[Any], affine: Matrix, grid: Grid, order: int) -> NDArray[Any]:
-    from scipy import ndimage
-
-    to_array = np.linalg.inv(affine) @ grid.affine
-    return ndimage.affine_transform(
-        array, to_array, 0, grid.shape, order=order, mode="grid-constant"
-    )
+    corner = np.subtract((x[0], y[0], z[0]), strides)
+    return np.pad(grey, 1), source.affine @ placed(np.diag(strides), corner)
 
 
 def _jpeg(picture: NDArray[np.uint8]) -> str:

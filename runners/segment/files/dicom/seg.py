@@ -39,10 +39,7 @@ def require_highdicom(path: Path) -> Any:
     try:
         import highdicom
     except ImportError:
-        raise UsageError(
-            f"{path}: DICOM SEG needs highdicom: pip install highdicom "
-            "(or voxwarp's 'formats' extra)"
-        ) from None
+        raise UsageError(f"{path}: DICOM SEG needs highdicom: pip install highdicom") from None
     return highdicom
 
 

@@ -3,12 +3,32 @@ import json
 import zlib
 
 import numpy as np
+import pytest
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from voxwarp.runners.segment.cohort.review.planes import linear_planes, nearest_planes
 from voxwarp.runners.segment.cohort.review.slices import write_slices
 from voxwarp.runners.segment.files import read_scan
+from voxwarp.runners.segment.geometry.affines import Grid, placed
 
 from .. import phantoms
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_planes_are_sampled_as_scipy_samples_them(seed):
+    random = np.random.RandomState(seed)
+    array = random.randint(1, 256, (9, 12, 10)).astype(np.uint8)
+    grid = Grid(
+        (5, 17, 13), placed(Rotation.random(random_state=seed).as_matrix(), random.rand(3) * 6)
+    )
+    padded = np.pad(array, 1)
+    for order, source, sample in ((0, array, nearest_planes), (1, padded, linear_planes)):
+        ours = np.array(list(sample(source, np.eye(4), grid)))
+        expected = ndimage.affine_transform(
+            source * 1.0, grid.affine, 0, grid.shape, order=order, mode="grid-constant"
+        )
+        np.testing.assert_allclose(ours, expected, atol=3 * order)
 
 
 def axial_labels(path, size, nod_degrees):

@@ -95,6 +95,8 @@ def test_dcm2niix_agrees(tmp_path, made):
     ],
 )
 def test_transfer_syntaxes(tmp_path, syntax):
+    if syntax == uid.JPEGLSLossless:
+        pytest.importorskip("jpeg_ls")  # only to write it
     images = [*scaled(), enhanced(scaled()[::-1])]
     for item in images:
         if syntax.is_compressed:

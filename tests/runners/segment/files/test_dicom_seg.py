@@ -14,6 +14,8 @@ from voxwarp.runners import Segmenter
 from .. import toys
 from .series import STEP, VALUES, assert_in_place, enhanced, image, mosaic, save, slices, uneven
 
+pytest.importorskip("highdicom")
+
 LABELS = toys.bands(VALUES)
 SCANS = {
     "slices": slices,
