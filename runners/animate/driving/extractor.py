@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from fractions import Fraction
 
-from ..engines.protocol import Engine, Reader, View
+from ..engines.protocol import Engine, MotionReader, View
 from ..engines.registry import without_face
 from ..geometry import Framing, Matrix, Square, cut, whole
 from ..images import Image, flatten
@@ -55,7 +55,7 @@ class MotionExtractor:
             options.driving_crop_scale, options.driving_crop_x, options.driving_crop_y
         )
         self.as_is = as_is
-        self._readers: dict[int, Reader] = {}
+        self._readers: dict[int, MotionReader] = {}
         self._squares: dict[int, tuple[int, Square]] = {}
 
     def track(self, image: Image) -> list[TrackedFace | None]:

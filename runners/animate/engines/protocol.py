@@ -63,7 +63,7 @@ class ForeignMotion(NamedTuple):
     rate: Fraction
 
 
-class Reader(Protocol):
+class MotionReader(Protocol):
     """Measures one driving face, frame after frame."""
 
     def read(self, view: View) -> Motion: ...
@@ -147,7 +147,7 @@ class Engine(Protocol):
         """The arrays of `layout` that a motion must hold under these options."""
         ...
 
-    def reader(self, options: Options) -> Reader: ...
+    def reader(self, options: Options) -> MotionReader: ...
 
     def prepare(
         self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
