@@ -8,13 +8,16 @@ import os
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
-from .._common.errors import DeviceError, ModelError, VoxwarpError
+from .._common.errors import DeviceError, DeviceMemoryError, ModelError, VoxwarpError
 from .backends import HOST, home_of, open_device
 from .compile.source import ModelSource, Shapes
-from .core.device import DeviceSettings, Overflow, Runner
+from .core.arrays import Pending
+from .core.device import Device, DeviceSettings, Runner
 from .core.program import Program, Step, TensorSpec
 from .core.runtime import RuntimeFailure
 from .execute import checks
@@ -29,6 +32,7 @@ _SPARE_PLANS = 7
 _SPARE_BYTES = 1 << 29
 
 _log = logging.getLogger("voxwarp")
+_OPEN: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
 
 
 class Session:
@@ -45,7 +49,7 @@ class Session:
     The first run with a set of input shapes plans and binds all buffers; later ones only compute.
     """
 
-    _lends = False
+    _lends, _tf32 = False, True
 
     def __init__(
         self,
@@ -57,13 +61,16 @@ class Session:
         precision: str = "fp32",
         cuda_graph: bool = False,
     ) -> None:
-        self._device = open_device(device, DeviceSettings(threads, precision, cuda_graph))
+        self._device = open_device(
+            device, DeviceSettings(threads, precision, cuda_graph, self._tf32)
+        )
         self._source = model if isinstance(model, ModelSource) else ModelSource(model)
         self._optimize = optimize
         self._lock = threading.Lock()
         self._programs: dict[Shapes, Program | None] = {}
         self._plans: dict[Shapes, tuple[Plan, int]] = {}
         self._plain: Runner | None = None
+        _OPEN[id(self)] = self
         signature = self._source.signature
         shapes = checks.fixed_shapes(self.inputs)
         # On a GPU, binding the buffers once or halving the precision pays for any model.
@@ -108,39 +115,63 @@ class Session:
         with self._lock:
             self._plans.clear()
             self._plain = None
+            self._device.trim()
 
     def _run(
         self, inputs: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
     ) -> dict[str, Any]:
+        pending = self._start(inputs, out, times)
+        return pending.value if pending.wait() else self._run(inputs, out, times)
+
+    def _start(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
+    ) -> Pending[dict[str, Any]]:
         arrays = checks.inputs(self._source, inputs, self._device)
         targets = {
             n: a if home_of(a)[0] is HOST else self._device.accept(a) for n, a in out.items()
         }
         with self._lock, self._failures():
-            try:
-                results = self._compute(arrays, targets, times)
-            except Overflow as overflow:
-                _log.warning(
-                    "%s gave NaN or infinite values in float16; going on in float32",
-                    self._source.name,
-                )
-                self._device = overflow.device
+            device, pending = self._device, None
+            with contextlib.suppress(DeviceMemoryError):
+                pending = self._compute(arrays, targets, times)
+            if pending is None:
+                self._make_room()
+                pending = self._compute(arrays, targets, times)
+        results, wait = device.hand_back(pending.value, inputs, out), pending.wait
+        return Pending(results, lambda: wait() or self._leave_float16(device), pending.is_ready)
+
+    def _leave_float16(self, device: Device) -> Literal[False]:
+        with self._lock:
+            if self._device is device:  # Not if another run has found it out first.
+                name = self._source.name
+                _log.warning("%s gave NaN or infinite values in float16; going on in float32", name)
+                self._device = device.in_float32()
                 self._programs.clear()
                 self._plans.clear()
-            else:
-                return self._device.hand_back(results, inputs, out)
-        return self._run(inputs, out, times)
+        return False
+
+    def _make_room(self) -> None:
+        """Frees the plans of all idle sessions on the device, which then take turns with this."""
+        self._plans.clear()
+        for other in filter(None, (reference() for reference in _OPEN.valuerefs())):
+            if other.device == self.device and other._lock.acquire(blocking=False):
+                other._plans.clear()
+                other._plain = None
+                other._lock.release()
+        self._device.trim()
 
     def _compute(
         self, arrays: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
-    ) -> dict[str, Any]:
+    ) -> Pending[dict[str, Any]]:
         if self._compiles and len(arrays) == len(self.inputs):
             shapes = tuple(tuple(arrays[spec.name].shape) for spec in self.inputs)
             if (program := self._program(shapes)) is not None:
                 checks.outputs(self._source, out, program.tensors, arrays)
                 steps: list[tuple[Step, str, float]] | None = None if times is None else []
                 try:
-                    results = self._plan(shapes, program).run(arrays, out, steps)
+                    plan = self._plan(shapes, program)
+                    with self._device.exclusive():
+                        results = plan.run(arrays, out, steps)
                 except RuntimeFailure as failure:
                     if self._source.signature.optimized:
                         raise
@@ -165,7 +196,7 @@ class Session:
 
     def _run_plain(
         self, arrays: Mapping[str, Any], out: Mapping[str, Any], times: list[StepTime] | None
-    ) -> dict[str, Any]:
+    ) -> Pending[dict[str, Any]]:
         runner, start = self._plain_runner(), time.perf_counter()
         results = runner(arrays)
         if times is not None:
@@ -173,7 +204,8 @@ class Session:
                 StepTime("OnnxRuntime", "the whole model", (), time.perf_counter() - start)
             )
         checks.outputs(self._source, out, results, arrays)
-        return results | {n: self._device.copy_out(results[n], arrays, out[n]) for n in out}
+        copies = self._device.copy_out({name: results[name] for name in out}, arrays, out)
+        return replace(copies, value=results | copies.value)
 
     def _plain_runner(self) -> Runner:
         if self._plain is None:
@@ -205,7 +237,9 @@ class Session:
             ):
                 del self._plans[next(iter(self._plans))]
             how = program, self._device, self._lends
-            entry = Plan(*how), planned_bytes(*how)
+            if not self._device.has_room(size := planned_bytes(*how)):
+                self._make_room()
+            entry = Plan(*how), size
         self._plans[shapes] = entry
         return entry[0]
 
@@ -223,11 +257,18 @@ class ManagedSession(Session):
     """A `Session` for the runners, which budget their memory. Not part of the public interface.
 
     If it `lends`, outputs on the host lie in the plan's own memory and last until the next run.
+    Without `tf32`, a GPU keeps all digits in float32 products and convolutions.
     """
 
-    def __init__(self, model: Any, device: str, *, lends: bool = False, **options: Any) -> None:
-        self._lends = lends
+    def __init__(
+        self, model: Any, device: str, *, lends: bool = False, tf32: bool = True, **options: Any
+    ) -> None:
+        self._lends, self._tf32 = lends, tf32
         super().__init__(model, device, **options)
+
+    def start(self, inputs: Mapping[str, Any]) -> Pending[dict[str, Any]]:
+        """Queues a run. If `wait` then returns False, float16 overflowed: `run` it again."""
+        return self._start(inputs, {}, None)
 
     def planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int | None:
         """What a run with these shapes will take; None if ONNX Runtime does all of it."""

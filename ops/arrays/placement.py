@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backends import kernels_for, kernels_on, open_device
+from ..core.arrays import Pending
 
 
 def resolve(device: str) -> str:
@@ -31,6 +32,6 @@ def to_planes(pixels: NDArray[np.uint8], device: str) -> Any:
     return kernels_on(device).to_planes(pixels)
 
 
-def to_pixels(planes: Any) -> NDArray[np.uint8] | None:
-    """The way back, onto the host, clipped and truncated. None if a value is not finite."""
+def to_pixels(planes: Any) -> Pending[NDArray[np.uint8]]:
+    """The way back, onto the host, clipped and truncated."""
     return kernels_for(planes).to_pixels(planes)

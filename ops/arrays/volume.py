@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..backends import HOST, home_of, kernels_for, kernels_on
 from ..backends.cpu.arrays import dense_rows, has_dense_rows, volume_kernel
 from ..backends.cpu.native import kernels
-from ..core.arrays import Box, Table
+from ..core.arrays import Box, Pending, Table
 from .placement import to_host
 
 Floats = NDArray[np.float32]
@@ -86,10 +86,21 @@ def decide(
     uint8 or uint16 with any strides. Each row of weights must be convex. Returns False, with
     `out` unfinished, if a score is not finite.
     """
+    return start_decision(scores, taps, labels, out, threshold).wait()
+
+
+def start_decision(
+    scores: Floats,
+    taps: Sequence[TapTable],
+    labels: Sequence[int],
+    out: NDArray[Any],
+    threshold: float | None = None,
+) -> Pending[None]:
+    """`decide`, without waiting for a GPU. `out` is written by `wait` at the latest."""
     if out.shape != tuple(len(axis.index) for axis in taps) or len(labels) != len(scores):
         raise ValueError(f"{len(labels)} labels and out {out.shape} don't fit {scores.shape}")
     if not out.size:
-        return True
+        return Pending(None)
     tables, numbers = _tables(taps, scores.shape[1:]), np.asarray(labels, np.int32)
     return kernels_for(scores).decide(scores, tables, numbers, out, threshold)
 

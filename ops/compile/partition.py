@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from ..core.program import SEGMENT, VIEW, Program, Step, Tensor
@@ -23,6 +24,9 @@ from ..graph.values import (
 )
 
 _RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+
+EXACT = "exact"
+"""Marks, in `node.meta`, a product that needs all its digits. Such nodes get segments apart."""
 
 
 def is_view(node: ir.Node) -> bool:
@@ -66,6 +70,9 @@ def _group(items: Iterable[Step | ir.Node]) -> tuple[list[Step | list[ir.Node]],
         elif is_view(item) and (source := _names(reads(item))[0]) not in unmade:
             groups.append(Step(VIEW, [source], _names(item.outputs)))
         else:
+            if waiting and waiting[0].meta.get(EXACT) != item.meta.get(EXACT):
+                groups.append(waiting)
+                waiting, unmade = [], set()
             waiting.append(item)
             unmade.update(_names(item.outputs))
     return [*groups, *([waiting] if waiting else [])], tail
@@ -96,7 +103,29 @@ def to_program(editor: Editor, items: Iterable[Step | ir.Node]) -> Program:
         program.tensors[name] = Tensor(static_shape(value), dtype)
         if (array := constant(value)) is not None:
             program.constants[name] = array
+    _share_sessions(editor, program)
     return program
+
+
+def _share_sessions(editor: Editor, program: Program) -> None:
+    most = editor.target.segments_a_session
+    bound = [step for step in program.steps if step.op == SEGMENT and step.attributes["bound"]]
+    for exact in (False, True):
+        steps = [step for step in bound if step.attributes["exact"] == exact]
+        for group in (steps[first : first + most] for first in range(0, len(steps), most)):
+            if len(group) > 1:
+                models = (program.constants[step.attributes["model"]].tobytes() for step in group)
+                merged = segments.merge([*map(onnx.load_from_string, models)])
+                name = _store(editor, program, merged)
+                for step in group:
+                    step.attributes["shared"] = name
+
+
+def _store(editor: Editor, program: Program, proto: onnx.ModelProto) -> str:
+    name = editor.fresh_name()
+    program.constants[name] = model = np.frombuffer(proto.SerializeToString(), np.uint8)
+    program.tensors[name] = Tensor(model.shape, model.dtype)
+    return name
 
 
 def _segment(
@@ -107,14 +136,12 @@ def _segment(
         return None
     bound = not nodes[0].meta.get(OPAQUE)
     proto, inputs, weights = segments.extract(editor.model, nodes, outputs, bound)
-    name = editor.fresh_name()
-    program.constants[name] = model = np.frombuffer(proto.SerializeToString(), np.uint8)
-    program.tensors[name] = Tensor(model.shape, model.dtype)
     details = {
-        "model": name,
+        "model": _store(editor, program, proto),
         "weights": _names(weights),
         "op_types": [node.op_type for node in nodes if node.op_type != "Identity"],
         "work": segments.work(nodes),
         "bound": bound,
+        "exact": bool(nodes[0].meta.get(EXACT)),
     }
     return Step(SEGMENT, _names(inputs), _names(outputs), details)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,22 @@ from .program import Array
 Box = tuple[slice, ...]
 Table = tuple[Array, Array]
 """Source indices and weights along one axis, each of shape (outputs, taps)."""
+
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Pending(Generic[Value]):
+    """A result that a device may still be working on.
+
+    Its arrays on the device can be given to further work at once. Those on the host are complete
+    only after `wait`, which returns False if a value is not finite.
+    """
+
+    value: Value
+    wait: Callable[[], bool] = lambda: True
+    is_ready: Callable[[], bool] = lambda: True  # Whether `wait` would return at once.
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -45,7 +62,7 @@ class ArrayKernels(Protocol):
 
     def to_planes(self, pixels: Array) -> Any: ...
 
-    def to_pixels(self, planes: Any) -> Array | None: ...
+    def to_pixels(self, planes: Any) -> Pending[Array]: ...
 
     def add_window(
         self, sums: Any, totals: Any, box: Box, values: Any, weights: Any, picks: Array
@@ -55,7 +72,7 @@ class ArrayKernels(Protocol):
 
     def decide(
         self, scores: Any, tables: list[Table], labels: Array, out: Array, threshold: float | None
-    ) -> bool: ...
+    ) -> Pending[None]: ...
 
     def run_operator(
         self, function: str, op: str, attributes: Mapping[str, Any], given: list[Any], out: Any

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from .arrays import ArrayKernels
+from .arrays import ArrayKernels, Pending
 from .program import Array, Program, Step
 
 Call = Callable[[], None]
@@ -30,6 +31,7 @@ class Capabilities:
     conv_activates: bool = False  # A convolution can add a residual and activate.
     fast_runtime_layout: bool = False  # On some networks ONNX Runtime's own layout wins.
     planning_always_pays: bool = False  # Even for a model that none of our kernels takes part in.
+    segments_a_session: int = 1  # How many segments should share a session of ONNX Runtime's.
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,7 @@ class DeviceSettings:
     threads: int | None = None
     precision: str = "fp32"
     cuda_graph: bool = False
-
-
-class Overflow(Exception):
-    """A result in mixed precision is not finite. `device` is the same one, in float32."""
-
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    tf32: bool = True  # Whether float32 products may round their factors to ten bits.
 
 
 class Buffer(Protocol):
@@ -72,7 +68,15 @@ class Device(Protocol):
         """An `Editor`'s graph in order, as `Step`s for `kernel` and nodes for ONNX Runtime."""
 
     def empty(self, nbytes: int) -> Any:
-        """An aligned array of bytes."""
+        """An aligned array of bytes. Plans may be given the same one if they run `exclusive`ly."""
+
+    def exclusive(self) -> AbstractContextManager[Any]:
+        """Around each run of a plan."""
+
+    def has_room(self, nbytes: int) -> bool: ...
+
+    def trim(self) -> None:
+        """Gives memory that is no longer used back to the system."""
 
     def constant(self, array: Array) -> Any:
         """The array on this device, contiguous."""
@@ -85,8 +89,10 @@ class Device(Protocol):
     def kernel_bytes(self, step: Step, program: Program) -> int:
         """The memory that `kernel` will take beside the step's inputs and outputs."""
 
-    def segment(self, step: Step, program: Program, slots: Mapping[str, Slot]) -> Call:
-        """A call that runs a bound `SEGMENT` in ONNX Runtime."""
+    def segments(
+        self, steps: Sequence[Step], program: Program, slots: Mapping[str, Slot]
+    ) -> list[Call]:
+        """A call for each bound `SEGMENT`, which runs it in ONNX Runtime. They share a session."""
 
     def runner(self, model: Path | bytes, weights: Mapping[str, Array]) -> Runner:
         """A model in ONNX Runtime, which allocates its outputs. Any input shapes."""
@@ -99,11 +105,16 @@ class Device(Protocol):
 
     def copy_in(self, slot: Slot, value: Any) -> None: ...
 
-    def copy_out(self, array: Any, inputs: Mapping[str, Any], out: Any | None) -> Any:
-        """A finished copy for the caller, in `out` or where the caller's `inputs` came from.
+    def copy_out(
+        self, arrays: Mapping[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
+    ) -> Pending[dict[str, Any]]:
+        """Copies for the caller, in `out` or where the caller's `inputs` came from.
 
-        May raise `Overflow`.
+        They are checked to be finite only in mixed precision.
         """
+
+    def in_float32(self) -> Device:
+        """The same device without mixed precision."""
 
     def hand_back(
         self, results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]

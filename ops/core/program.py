@@ -66,7 +66,9 @@ before that input the first output must start."""
 SEGMENT = "OnnxRuntime"
 """A run of standard nodes. Attributes: `model`, the constant that holds the serialised model;
 `weights`, the constants that are its external initializers; `op_types`; `work`, a rough count of
-operations; and `bound`, false if the shapes of its outputs are only known once it has run."""
+operations; `bound`, false if the shapes of its outputs are only known once it has run; `exact`,
+true if its products need all of float32's digits; and `shared`, if it is there, the constant that
+holds the model of this and some other segments (see `graph.segments.merge`)."""
 
 
 @dataclass
@@ -76,3 +78,10 @@ class Program:
     steps: list[Step]
     tensors: dict[str, Tensor]
     constants: dict[str, Array]
+
+
+def sharing(program: Program, segment: Step) -> list[Step]:
+    """The segments that share a session with this one, itself included, in order."""
+    if (shared := segment.attributes.get("shared")) is None:
+        return [segment]
+    return [step for step in program.steps if step.attributes.get("shared") == shared]

@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..compile.cache import forget_pages
+from ..core.arrays import Pending
 from ..core.device import Call, Device, Runner, Slot
-from ..core.program import SEGMENT, VIEW, Array, Program, Step, Tensor
+from ..core.program import SEGMENT, VIEW, Array, Program, Step, Tensor, sharing
 from . import arena
 
 _WORTH_RECYCLING_BYTES = 1 << 18
@@ -89,14 +91,20 @@ class Plan:
         self._slots = self._allocate(movable)
         self._tail: tuple[Step, Runner] | None = None
         self._calls: list[tuple[Step, Call]] = []
+        segments: dict[str, Call] = {}  # By the names of their models.
         for step in program.steps:
             if step.op == SEGMENT and not step.attributes["bound"]:
                 weights = {name: program.constants[name] for name in step.attributes["weights"]}
                 model = program.constants[step.attributes["model"]].tobytes()
                 self._tail = step, device.runner(model, weights)
+            elif step.op == SEGMENT:
+                if step.attributes["model"] not in segments:
+                    group = sharing(program, step)
+                    calls = device.segments(group, program, self._slots)
+                    segments.update(zip((s.attributes["model"] for s in group), calls, strict=True))
+                self._calls.append((step, segments[step.attributes["model"]]))
             elif step.op != VIEW:
-                bind = device.segment if step.op == SEGMENT else device.kernel
-                self._calls.append((step, bind(step, program, self._slots)))
+                self._calls.append((step, device.kernel(step, program, self._slots)))
             forget_pages(program)
         self._sequence = device.sequence([call for _, call in self._calls])
 
@@ -104,6 +112,7 @@ class Plan:
         program, device = self._program, self._device
         offsets, self.arena_bytes = arena.assign(program, movable)
         memory, slots = device.empty(self.arena_bytes), _Slots(program, device)
+        self._arena = memory
         buffers = {name: device.buffer(None) for name in movable}
         buffers |= {name: device.buffer(memory[offset:]) for name, offset in offsets.items()}
         for name, root in self._root.items():
@@ -121,7 +130,7 @@ class Plan:
         inputs: Mapping[str, Any],
         out: Mapping[str, Any],
         times: list[tuple[Step, str, float]] | None = None,
-    ) -> dict[str, Any]:
+    ) -> Pending[dict[str, Any]]:
         """`times` gets each step, its kernel's description and its seconds."""
         device = self._device
         results = {
@@ -157,9 +166,9 @@ class Plan:
             late = runner({name: current(name) for name in step.inputs})
             if times is not None:
                 times.append((step, "", time.perf_counter() - start))
-        for name in self._program.outputs:
-            if name not in results:
-                array = late[name] if name in late else current(name)
-                lent = self._lends and name not in out
-                results[name] = array if lent else device.copy_out(array, inputs, out.get(name))
-        return {name: results[name] for name in self._program.outputs}
+        outputs = self._program.outputs
+        arrays = {n: late[n] if n in late else current(n) for n in outputs if n not in results}
+        if self._lends:
+            results |= {name: arrays.pop(name) for name in arrays.keys() - out.keys()}
+        copies = device.copy_out(arrays, inputs, out)
+        return replace(copies, value={name: (results | copies.value)[name] for name in outputs})

@@ -67,3 +67,41 @@ def work(nodes: Sequence[ir.Node]) -> int:
             elements *= 1 + math.isqrt(size(operand(node, 1))) // 16
         total += elements
     return total
+
+
+def merge(models: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
+    """One model that can run any one of several segments, so that they need only one session.
+
+    Segment k is the branch of an If on the input "run/k". Its tensors are "in/NAME" and "out/NAME"
+    outside. A segment that is not to run passes on an empty input, "nothing/TYPE", at no cost.
+    """
+    helper, merged = onnx.helper, onnx.ModelProto(ir_version=models[0].ir_version)
+    merged.opset_import.extend(models[0].opset_import)
+    inputs, weights, outer = {}, {}, merged.graph
+    for index, graph in enumerate(model.graph for model in models):
+        run, skip = onnx.GraphProto(name="run"), onnx.GraphProto(name="skip")
+        inputs[f"run/{index}"] = helper.make_tensor_type_proto(onnx.TensorProto.BOOL, [])
+        for value in graph.input:
+            inputs[f"in/{value.name}"] = value.type
+            run.node.append(helper.make_node("Identity", [f"in/{value.name}"], [value.name]))
+        run.node.extend(graph.node)
+        run.output.extend(graph.output)
+        for tensor in graph.initializer:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                weights[tensor.name] = tensor
+            else:
+                run.initializer.append(tensor)
+        for value in graph.output:
+            element = value.type.tensor_type.elem_type
+            nothing = f"nothing/{helper.tensor_dtype_to_np_dtype(element)}"
+            inputs[nothing] = helper.make_tensor_type_proto(element, [0])
+            skip.node.append(helper.make_node("Identity", [nothing], [value.name]))
+            skip.output.append(helper.make_tensor_value_info(value.name, element, [0]))
+            outer.output.append(helper.make_tensor_value_info(f"out/{value.name}", element, None))
+        results = [f"out/{value.name}" for value in graph.output]
+        branches = {"then_branch": run, "else_branch": skip}
+        outer.node.append(helper.make_node("If", [f"run/{index}"], results, **branches))
+    outer.name = "segments"
+    outer.input.extend(helper.make_value_info(name, each) for name, each in inputs.items())
+    outer.initializer.extend(weights.values())
+    return merged

@@ -73,6 +73,11 @@ def _pinned(graph: ir.Graph) -> set[ir.Node]:
     """Nodes that stay float32 because of who reads them."""
     seen = [*graph.outputs, *(v for node in graph if any(subgraphs(node)) for v in reads(node))]
     pinned = {node for value in seen if (node := value.producer()) is not None}
+    return pinned | coordinate_nodes(graph)
+
+
+def coordinate_nodes(graph: ir.Graph) -> set[ir.Node]:
+    """Those that work out where a sampler reads."""
     coordinates: set[ir.Node] = set()
     pending = [operand(node, 1) for node in graph if kind(node) in _SAMPLERS]
     while pending:  # back to the convolutions that predict them
@@ -80,7 +85,7 @@ def _pinned(graph: ir.Graph) -> set[ir.Node]:
         if node and node not in coordinates and not (_has_weights(node) and "Conv" in node.op_type):
             coordinates.add(node)
             pending += reads(node)
-    return pinned | coordinates
+    return coordinates
 
 
 def _half_inputs(node: ir.Node, halved: set[ir.Value], attention: bool) -> list[int]:

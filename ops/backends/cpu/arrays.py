@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._common.errors import InputError
-from ...core.arrays import Box, Table, host_array
+from ...core.arrays import Box, Pending, Table, host_array
 from ...core.device import Slot
 from ...core.program import Array, Step
 from ...execute import checks
@@ -50,11 +50,11 @@ class HostKernels:
     def to_planes(self, pixels: Array) -> Array:
         return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32) / np.float32(255)
 
-    def to_pixels(self, planes: Array) -> Array | None:
+    def to_pixels(self, planes: Array) -> Pending[Array]:
         if not np.isfinite(planes).all():
-            return None
+            return Pending(np.empty(0, np.uint8), lambda: False)
         levels = (planes[0] * np.float32(255)).clip(0, 255).astype(np.uint8)
-        return np.ascontiguousarray(levels.transpose(1, 2, 0))
+        return Pending(np.ascontiguousarray(levels.transpose(1, 2, 0)))
 
     def add_window(
         self, sums: Array, totals: Array, box: Box, values: Array, weights: Array, picks: Array
@@ -72,14 +72,15 @@ class HostKernels:
 
     def decide(
         self, scores: Array, tables: list[Table], labels: Array, out: Array, threshold: float | None
-    ) -> bool:
+    ) -> Pending[None]:
         distinct, rows = [], []
         for index, weight in tables:  # Equal neighbours are computed once.
             fresh = np.r_[True, ((index[1:] != index[:-1]) | (weight[1:] != weight[:-1])).any(1)]
             distinct.append((index[fresh], weight[fresh]))
             rows.append(np.cumsum(fresh, dtype=np.int64) - 1)
         kernel = volume_kernel("decide", out)
-        return kernel(dense_rows(scores), distinct, rows, labels, threshold, out)
+        finite = kernel(dense_rows(scores), distinct, rows, labels, threshold, out)
+        return Pending(None, lambda: finite)
 
     def run_operator(
         self, function: str, op: str, attributes: Attributes, given: list[Any], out: Any

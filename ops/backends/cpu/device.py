@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...core import runtime
-from ...core.arrays import host_array
+from ...core.arrays import Pending, host_array
 from ...core.device import Buffer, Call, Capabilities, Runner, Slot
 from ...core.program import SEGMENT, Array, Program, Step
 from ...core.system import cpu_threads
@@ -89,6 +90,18 @@ class Cpu:
         memory = np.empty(nbytes + 64, np.uint8)
         return memory[-memory.__array_interface__["data"][0] % 64 :][:nbytes]
 
+    def exclusive(self) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    def has_room(self, nbytes: int) -> bool:
+        return True
+
+    def trim(self) -> None:
+        pass
+
+    def in_float32(self) -> Cpu:
+        return self
+
     def constant(self, array: Array) -> Array:
         return np.require(array, requirements=["C", "A"])
 
@@ -103,12 +116,15 @@ class Cpu:
         stored = sum(program.constants[name].nbytes for name in names if name in program.constants)
         return step.attributes.get("packed_bytes", stored)
 
-    def segment(self, step: Step, program: Program, slots: Mapping[str, Slot]) -> Call:
+    def segments(
+        self, steps: Sequence[Step], program: Program, slots: Mapping[str, Slot]
+    ) -> list[Call]:
+        (step,) = steps
         model = program.constants[step.attributes["model"]].tobytes()
         weights = {name: program.constants[name] for name in step.attributes["weights"]}
         threads = self._threads if step.attributes["work"] >= _WORTH_THREADS else 1
         with runtime.failures():
-            return _Segment(self._session(model, weights, threads, shared=True), step, slots)
+            return [_Segment(self._session(model, weights, threads, shared=True), step, slots)]
 
     def runner(self, model: Path | bytes, weights: Mapping[str, Array]) -> Runner:
         with runtime.failures():
@@ -159,11 +175,12 @@ class Cpu:
     def copy_in(self, slot: Slot, value: Array) -> None:
         slot.array[...] = value
 
-    def copy_out(self, array: Array, inputs: Mapping[str, Any], out: Array | None) -> Array:
-        if out is None:
-            return array.copy()
-        out[...] = array
-        return out
+    def copy_out(
+        self, arrays: Mapping[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
+    ) -> Pending[dict[str, Any]]:
+        for name in arrays.keys() & out.keys():
+            out[name][...] = arrays[name]
+        return Pending({name: out[name] if name in out else a.copy() for name, a in arrays.items()})
 
     def hand_back(
         self, results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...._common.errors import InputError
-from ...core.arrays import Box, Table
+from ...core.arrays import Box, Pending, Table
 from ...core.program import Array
 from ...execute import checks
 from ...operators.schema import Attributes
@@ -35,10 +36,7 @@ class GpuKernels:
 
     def has_room(self, nbytes: int) -> bool:
         """Whether that much more leaves an eighth of the card for the network's results."""
-        with self._gpu.active():
-            free, total = self._gpu.memory()
-            spare = self._gpu.cupy.get_default_memory_pool().free_bytes()
-        return free + spare - nbytes > total // 8
+        return self._gpu.free_bytes() - nbytes > self._gpu.memory()[1] // 8
 
     def to_planes(self, pixels: Array) -> GpuArray:
         with (gpu := self._gpu).active():
@@ -46,11 +44,13 @@ class GpuKernels:
             frames.pixels_to_planes(gpu, gpu.upload(pixels), planes)()
         return planes
 
-    def to_pixels(self, planes: GpuArray) -> Array | None:
+    def to_pixels(self, planes: GpuArray) -> Pending[Array]:
         with (gpu := self._gpu).active():
             pixels, not_finite = gpu.empty((*planes.shape[2:], 3), "u1"), gpu.zeros((1,), "i4")
             frames.planes_to_pixels(gpu, planes, pixels, not_finite)()
-            return None if not_finite.get()[0] else pixels.get()
+            image = np.empty(pixels.shape, np.uint8)
+            queued = gpu.download([pixels], functools.partial(np.copyto, image), not_finite)
+        return Pending(image, queued.wait, queued.is_ready)
 
     def add_window(
         self, sums: Any, totals: Any, box: Box, values: Any, weights: Any, picks: Array
@@ -64,7 +64,7 @@ class GpuKernels:
 
     def decide(
         self, scores: Any, tables: list[Table], labels: Array, out: Array, threshold: float | None
-    ) -> bool:
+    ) -> Pending[None]:
         with self._gpu.active():
             return volume.decide(self._gpu, scores, tables, labels, out, threshold)
 

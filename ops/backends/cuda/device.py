@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.arrays import host_array
-from ...core.device import Buffer, Call, Capabilities, DeviceSettings, Overflow, Runner, Slot
-from ...core.program import SEGMENT, Program, Step
+from ...core.arrays import Pending, host_array
+from ...core.device import Buffer, Call, Capabilities, DeviceSettings, Runner, Slot
+from ...core.program import SEGMENT, Program, Step, sharing
 from . import launch, norms, sessions
 from .gpu import Gpu, GpuArray, on_gpu
 from .operators import KERNELS
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # cuDNN plans and ONNX Runtime's arena settle in these runs, before a graph is captured.
 _RUNS_BEFORE_CAPTURE = 2
+# A guess at what a session's cuBLAS and cuDNN handles take. benchmarks/gpu.py measures it.
+_SESSION_BYTES = 64 << 20
 
 
 @dataclass
@@ -72,7 +75,7 @@ class _Sequence:
 
 
 def export(editor: Editor) -> dict[str, int]:
-    from .lowering import to_runtime_operators
+    from .expansions import to_runtime_operators
 
     to_runtime_operators(editor)
     return {"NhwcConv with transposed weights": sum(n.op_type == "NhwcConv" for n in editor.graph)}
@@ -80,7 +83,11 @@ def export(editor: Editor) -> dict[str, int]:
 
 class Cuda:
     capabilities = Capabilities(
-        own_operators=True, float16=True, packed_attention=True, planning_always_pays=True
+        own_operators=True,
+        float16=True,
+        packed_attention=True,
+        planning_always_pays=True,
+        segments_a_session=8,  # Each of the others adds some 5 µs to a segment's run.
     )
     shares_memory = False  # Addresses are bound once, so inputs and outputs are copied.
 
@@ -94,9 +101,26 @@ class Cuda:
         return lower(editor, self._settings.precision)
 
     def empty(self, nbytes: int) -> GpuArray:
+        """Plans of one size, such as an ensemble's, share an arena: nothing stays in it."""
+        with self._gpu.active():
+            if (arena := self._gpu.arenas.get(nbytes)) is None:
+                self.trim()
+                arena = self._gpu.arenas[nbytes] = self._gpu.empty((nbytes,), np.uint8)
+            return arena
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        return self._gpu.active()
+
+    def has_room(self, nbytes: int) -> bool:
+        return nbytes <= self._gpu.free_bytes()
+
+    def trim(self) -> None:
         with self._gpu.active():
             self._gpu.release_unused()
-            return self._gpu.empty((nbytes,), np.uint8)
+            sessions.shrink_arena(self._gpu)
+
+    def in_float32(self) -> Cuda:
+        return type(self)(self._gpu, replace(self._settings, precision="fp32"))
 
     def constant(self, array: NDArray[Any]) -> GpuArray:
         with self._gpu.active():
@@ -113,22 +137,43 @@ class Cuda:
 
     def kernel_bytes(self, step: Step, program: Program) -> int:
         names = step.attributes["weights"] if step.op == SEGMENT else step.inputs
-        return sum(program.constants[name].nbytes for name in names if name in program.constants)
+        stored = sum(program.constants[name].nbytes for name in names if name in program.constants)
+        return stored + _SESSION_BYTES * (step.op == SEGMENT and sharing(program, step)[0] is step)
 
-    def segment(self, step: Step, program: Program, slots: Mapping[str, Slot]) -> Call:
-        model = program.constants[step.attributes["model"]].tobytes()
-        weights = {name: program.constants[name] for name in step.attributes["weights"]}
-        inputs, outputs = ({n: slots[n].array for n in ns} for ns in (step.inputs, step.outputs))
-        with self._gpu.active():
+    def segments(
+        self, steps: Sequence[Step], program: Program, slots: Mapping[str, Slot]
+    ) -> list[Call]:
+        def create(model: str, steps: Sequence[Step]) -> Any:
+            weights = {
+                n: program.constants[n] for step in steps for n in step.attributes["weights"]
+            }
+            tf32 = self._settings.tf32 and not steps[0].attributes["exact"]
+            text = program.constants[steps[0].attributes[model]].tobytes()
             # A captured graph keeps the addresses of its scratch memory, so nobody may share it.
-            session = sessions.create(
-                self._gpu, model, weights, planned=True, own_arena=self._settings.cuda_graph
-            )
-            return sessions.Segment(self._gpu, session, inputs, outputs, self._settings.cuda_graph)
+            return sessions.create(gpu, text, weights, planned=True, own_arena=captured, tf32=tf32)
+
+        def arrays(names: Sequence[str], prefix: str = "") -> dict[str, GpuArray]:
+            return {prefix + name: slots[name].array for name in names}
+
+        gpu, captured = self._gpu, self._settings.cuda_graph
+        with gpu.active():
+            if len(steps) > 1 and sessions.can_share(session := create("shared", steps)):
+                inputs = arrays([name for step in steps for name in step.inputs], "in/")
+                return [
+                    sessions.Segment(gpu, session, inputs, arrays(s.outputs, "out/"), captured, k)
+                    for k, s in enumerate(steps)
+                ]
+            return [
+                sessions.Segment(
+                    gpu, create("model", [s]), arrays(s.inputs), arrays(s.outputs), captured
+                )
+                for s in steps
+            ]
 
     def runner(self, model: Path | bytes, weights: Mapping[str, NDArray[Any]]) -> Runner:
         with self._gpu.active():
-            session = sessions.create(self._gpu, model, weights, planned=False)
+            tf32 = self._settings.tf32
+            session = sessions.create(self._gpu, model, weights, planned=False, tf32=tf32)
 
         def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
             with self._gpu.active():
@@ -149,28 +194,36 @@ class Cuda:
         with self._gpu.active():
             self._gpu.copy(slot.array, value)
 
-    def copy_out(self, array: Any, inputs: Mapping[str, Any], out: Any | None) -> Any:
-        gpu = self._gpu
+    def copy_out(
+        self, arrays: Mapping[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
+    ) -> Pending[dict[str, Any]]:
+        gpu, stay, mixed = self._gpu, any(map(on_gpu, inputs.values())), self._settings.precision
+        results, fetched, not_finite = dict(arrays), [], None
         with gpu.active():
-            if isinstance(array, gpu.cupy.ndarray):
-                if self._settings.precision != "fp32" and array.dtype in launch.FLOAT_NAMES:
-                    self._check_finite(array)
-                if not any(map(on_gpu, inputs.values() if out is None else [out])):
-                    array = array.get()
-                    if out is None:
-                        return array
-            if isinstance(out, np.ndarray):
-                out[...] = array
-                return out
-            result = gpu.empty(array.shape, array.dtype) if out is None else out
-            gpu.copy(result, array)
-            return result
+            for name, array in arrays.items():
+                there = on_gpu(array)
+                if there and mixed != "fp32" and array.dtype in launch.FLOAT_NAMES:
+                    not_finite = gpu.zeros((1,), np.int32) if not_finite is None else not_finite
+                    norms.find_not_finite(gpu, array, not_finite)()
+                if name in out:
+                    results[name] = out[name]
+                elif there or stay:
+                    results[name] = (gpu.empty if stay else np.empty)(array.shape, array.dtype)
+                if on_gpu(results[name]):
+                    gpu.copy(results[name], array)
+                elif there:
+                    fetched.append(name)
+                elif name in out:
+                    out[name][...] = array
+            if not fetched and not_finite is None:
+                return Pending(results)
 
-    def _check_finite(self, array: GpuArray) -> None:
-        found = self._gpu.zeros((1,), np.int32)
-        norms.find_not_finite(self._gpu, array, found)()
-        if found.get()[0]:
-            raise Overflow(Cuda(self._gpu, replace(self._settings, precision="fp32")))
+            def store(*copies: NDArray[Any]) -> None:
+                for name, copy in zip(fetched, copies, strict=True):
+                    results[name][...] = copy
+
+            queued = gpu.download([arrays[name] for name in fetched], store, not_finite)
+        return Pending(dict(results), queued.wait, queued.is_ready)
 
     def hand_back(
         self, results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]

@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ...._common.errors import DeviceError, DeviceMemoryError, InputError
+from ...core.arrays import Pending
 from . import sources
 
 GpuArray = Any
@@ -19,6 +22,7 @@ GpuArray = Any
 
 INSTALL_HINT = "install voxwarp with its [cuda] extra"
 DLPACK_TYPES = (2, 13)  # Device memory and managed memory.
+_PINNED_BYTES = 1 << 26  # A larger copy is waited for, since CuPy keeps the memory that it pinned.
 
 
 def on_gpu(array: Any) -> bool:
@@ -50,6 +54,8 @@ class Gpu:
         self.index = index
         self._lock = threading.RLock()
         self._functions: dict[str, Any] = {}
+        self._in_flight: deque[tuple[Any, Any]] = deque()  # Events, and pinned memory until then.
+        self.arenas: WeakValueDictionary[int, GpuArray] = WeakValueDictionary()  # By size.
         with cupy.cuda.Device(index):
             # A blocking stream: the driver itself orders it with the default stream, on which
             # CuPy and torch work unless told otherwise.
@@ -83,6 +89,11 @@ class Gpu:
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""
         return self.cupy.cuda.Device(self.index).mem_info
+
+    def free_bytes(self) -> int:
+        """With what CuPy holds in reserve."""
+        with self.active():
+            return self.memory()[0] + self.cupy.get_default_memory_pool().free_bytes()
 
     def release_unused(self) -> None:
         """Give CuPy's spare blocks back, because ONNX Runtime can't draw on them."""
@@ -121,10 +132,49 @@ class Gpu:
         """From the host or the device. `source` may be changed as soon as this returns."""
         if not isinstance(source, np.ndarray):
             self.cupy.copyto(target, source)
-        elif source.ndim == 0:  # CuPy's `set` is strict about shapes
-            target.reshape(1).set(source.reshape(1))
-        else:
+        elif source.nbytes > _PINNED_BYTES:
             target.set(source)
+            self.stream.synchronize()
+        elif source.size:
+            # From ordinary memory the driver would wait for all that is queued.
+            (staged := self._pinned(target))[:] = source.reshape(-1)
+            target.reshape(-1).set(staged)
+            self._hold(staged)
+
+    def download(
+        self,
+        arrays: Sequence[GpuArray],
+        store: Callable[..., None],
+        not_finite: GpuArray | None = None,
+    ) -> Pending[None]:
+        """Queues copies of dense arrays. `wait` hands them to `store`, unless the flag is set."""
+        staged, count, flagged = [], len(arrays), not_finite is not None
+        for array in [*arrays] if not_finite is None else [*arrays, not_finite]:
+            if 0 < array.nbytes <= _PINNED_BYTES:
+                array.reshape(-1).get(out=(memory := self._pinned(array)), blocking=False)
+                staged.append(memory.reshape(array.shape))
+            else:
+                staged.append(array.get())
+        event = self._hold(staged)
+
+        @functools.cache
+        def wait() -> bool:
+            event.synchronize()
+            if finite := not (flagged and staged[-1][0]):
+                store(*staged[:count])
+            return finite
+
+        return Pending(None, wait, lambda: event.done)
+
+    def _pinned(self, like: GpuArray) -> NDArray[Any]:
+        return np.frombuffer(self.cupy.cuda.alloc_pinned_memory(like.nbytes), like.dtype, like.size)
+
+    def _hold(self, memory: Any) -> Any:
+        """Keeps `memory` until the work queued so far is done, and returns the event of that."""
+        while self._in_flight and self._in_flight[0][0].done:
+            self._in_flight.popleft()
+        self._in_flight.append((event := self.stream.record(), memory))
+        return event
 
     def copy_from_address(self, target: GpuArray, address: int) -> None:
         runtime = self.cupy.cuda.runtime

@@ -1,4 +1,4 @@
-"""Launches for instance and group norm, SPADE and the gated GELU."""
+"""Launches for instance and group norm, SPADE, the ends of convolutions and the gated GELU."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ _ACTIVATIONS = [name for name in FUNCTIONS if name != "PRelu"]  # As in activati
 _BUSY_BLOCKS = 1024
 
 
+def _code(activation: str) -> int:
+    return 0 if activation == "PRelu" else _ACTIVATIONS.index(activation)
+
+
 def norm(
     gpu: Gpu,
     x: GpuArray,
@@ -28,7 +32,8 @@ def norm(
     *,
     groups: int,
     epsilon: float = 1e-5,
-    gain_bias: float = 0.0,
+    gain_bias: float | Sequence[float] = 0.0,
+    offset_bias: float | Sequence[float] = 0.0,
     channels_last: bool = False,
     activation: str = "",
     alpha: float = 0.0,
@@ -51,8 +56,10 @@ def norm(
     parts = gpu.empty((batch * groups, samples * packs * width * chunks // (batch * groups), 3))
     scale, shift = gpu.empty((batch, channels)), gpu.empty((batch, channels))
     row, rows = (channels, points) if channels_last else (points, channels)
-    table = gpu.upload(np.tile(slopes, (batch, 1)), np.float32) if activation == "PRelu" else None
-    code = _ACTIVATIONS.index(activation) if table is None else 0
+
+    def table(values: float | Sequence[float], needed: bool) -> GpuArray | None:
+        return gpu.upload(np.broadcast_to(values, scale.shape), np.float32) if needed else None
+
     return [
         Launch(
             gpu, "partial_moments", (kind, width), x=x, parts=parts, pixels=pixels, packs=packs,
@@ -66,9 +73,37 @@ def norm(
         ),
         Launch(
             gpu, "normalise", (kind, width), x=x, scale=scale, shift=shift, gain=gain,
-            offset=offset, gain_bias=gain_bias, slopes=table, activation=(code, alpha, beta), y=y,
+            offset=offset, gain_bias=table(gain_bias, gain is not None),
+            offset_bias=table(offset_bias, gain is not None), y=y,
+            slopes=table(slopes, activation == "PRelu"),
+            activation=(_code(activation), alpha, beta),
             channels_last=channels_last, packs=row // width, rows=rows, count=x.size // width,
         ),
+    ]  # fmt: skip
+
+
+def finish_conv(
+    gpu: Gpu,
+    x: GpuArray,
+    y: GpuArray,
+    bias: GpuArray | None = None,
+    residual: GpuArray | None = None,
+    *,
+    activation: str = "",
+    alpha: float = 0.0,
+    beta: float = 0.0,
+    slopes: Sequence[float] = (),
+) -> list[Launch]:
+    """Channels last. If `y` has more channels than `x`, they are zeros; if fewer, the first."""
+    pitch, channels = x.shape[-1], min(x.shape[-1], y.shape[-1])
+    width = pack_width(y.shape[-1], y, x, bias, residual)
+    return [
+        Launch(
+            gpu, "finish_conv", (FLOAT_NAMES[x.dtype], width), x=x, bias=bias, residual=residual,
+            slopes=gpu.upload(np.array(slopes), np.float32) if activation == "PRelu" else None,
+            activation=(_code(activation), alpha, beta), y=y, channels=channels, pitch=pitch,
+            whole=pitch % width == 0, packs=y.shape[-1] // width, count=y.size // width,
+        )
     ]  # fmt: skip
 
 

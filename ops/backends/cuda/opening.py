@@ -73,17 +73,7 @@ def _try_out(index: int) -> Gpu:
     """cuDNN and NVRTC are loaded late, and ONNX Runtime lacks code for some cards. So run each."""
     gpu = open_gpu(index)
     with gpu.active():
-        x, y = gpu.zeros((1, 1, 1, 1)), gpu.zeros((1, 1, 1, 1))
-        session = sessions.create(gpu, _TRIAL_MODEL, {}, planned=False)
-        sessions.Segment(gpu, session, {"x": x}, {"y": y})()
-        norms.find_not_finite(gpu, y, gpu.zeros((1,), "int32"))()
+        sessions.trial(gpu)()
+        norms.find_not_finite(gpu, gpu.zeros((1,)), gpu.zeros((1,), "int32"))()
         gpu.stream.synchronize()
     return gpu
-
-
-# y = Neg(Conv(x, x)), serialised, because importing onnx takes longer than the trial.
-_TRIAL_MODEL = bytes.fromhex(
-    "08093a5f0a110a01780a01781201632204436f6e763a000a0d0a016312017922034e65673a001201675a1b0a01"
-    "7812160a14080112100a0208010a0208010a0208010a020801621b0a017912160a14080112100a0208010a0208"
-    "010a0208010a02080142040a001014"
-)

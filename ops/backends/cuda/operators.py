@@ -14,6 +14,9 @@ RESIZE_CONCAT = "ResizeConcat"
 """A step that joins its inputs along the channels. `parts` has, for each input, the attributes of
 the ResizeNearest that it goes through first, or None."""
 
+FINISH_CONV = "FinishConv"
+"""A step for `norms.finish_conv`, with the inputs x, bias and residual."""
+
 
 def _grid_sample(gpu: Gpu, a: Attributes, inputs: Sequence[GpuArray], y: GpuArray) -> list[Launch]:
     options = {name: value for name, value in a.items() if name != "size"}
@@ -36,5 +39,6 @@ KERNELS: dict[str, Callable[[Gpu, Attributes, Sequence[GpuArray], GpuArray], lis
     "ResizeNearest": _resize,
     RESIZE_CONCAT: _resize,
     "Norm": lambda gpu, a, inputs, y: norms.norm(gpu, inputs[0], y, *inputs[1:], **a),
+    FINISH_CONV: lambda gpu, a, inputs, y: norms.finish_conv(gpu, inputs[0], y, *inputs[1:], **a),
     "BiasSplitGelu": lambda gpu, a, inputs, y: norms.bias_split_gelu(gpu, inputs[0], inputs[1], y),
 }

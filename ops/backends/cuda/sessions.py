@@ -21,9 +21,16 @@ from ...core.system import cpu_threads
 from .gpu import INSTALL_HINT, Gpu, GpuArray
 
 PROVIDER = "CUDAExecutionProvider"
+SHRINK = "memory.enable_memory_arena_shrinkage"
 _OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED|Available memory", re.I)
 # Some operators upload small tables, whose pinned memory only a synchronising run gives back.
 _RUNS_BETWEEN_DRAINS = 1000
+# y = Neg(Conv(x, x)), serialised, because importing onnx takes longer than the trial.
+_TRIAL_MODEL = bytes.fromhex(
+    "08093a5f0a110a01780a01781201632204436f6e763a000a0d0a016312017922034e65673a001201675a1b0a01"
+    "7812160a14080112100a0208010a0208010a0208010a020801621b0a017912160a14080112100a0208010a0208"
+    "010a0208010a02080142040a001014"
+)
 _log = logging.getLogger("voxwarp")
 
 
@@ -66,6 +73,7 @@ def create(
     *,
     planned: bool,
     own_arena: bool = False,
+    tf32: bool = True,
 ) -> Any:
     """`planned` is for a segment of a plan, whose layout and shapes are settled."""
     complaint = _prepare_runtime(gpu.index)
@@ -74,11 +82,14 @@ def create(
     options.enable_mem_pattern = False  # or the second run would allocate again
     options.add_session_config_entry("session.use_env_allocators", str(int(not own_arena)))
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    # Weights then get memory of their own, which goes back with the session.
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     provider = {
         "user_compute_stream": str(gpu.stream.ptr),
         "arena_extend_strategy": "kSameAsRequested",
         # Cancels the Transposes that we put around pooling and transposed convolution.
         "prefer_nhwc": int(planned),
+        "use_tf32": int(tf32),
     }
     if gpu.index:  # Naming a device makes each session warn of a plugin that it does not need.
         provider["device_id"] = gpu.index
@@ -101,6 +112,30 @@ def host_operators(session: Any) -> list[str]:
     """The operators that ONNX Runtime has placed on the CPU."""
     parts = session.get_provider_graph_assignment_info()
     return sorted({n.op_type for p in parts if p.ep_name != PROVIDER for n in p.get_nodes()})
+
+
+def can_share(session: Any) -> bool:
+    """Whether merged segments run wholly on the GPU. Otherwise each needs a session of its own."""
+    return not host_operators(session) and not _reads_on_host(session)
+
+
+def _reads_on_host(session: Any) -> bool:
+    places = zip(session.get_inputs(), session.get_input_memory_infos(), strict=True)
+    return any(where.name != "Cuda" and not v.name.startswith("run/") for v, where in places)
+
+
+@functools.cache
+def trial(gpu: Gpu) -> Segment:
+    """A convolution of one number."""
+    x, y = gpu.zeros((1, 1, 1, 1)), gpu.zeros((1, 1, 1, 1))
+    return Segment(gpu, create(gpu, _TRIAL_MODEL, {}, planned=False), {"x": x}, {"y": y})
+
+
+def shrink_arena(gpu: Gpu) -> None:
+    """The arena that all sessions share gives memory back only at the end of a run that asks."""
+    options = _run_options.__wrapped__(True)
+    options.add_run_config_entry(SHRINK, f"gpu:{gpu.index}")
+    trial(gpu).run(options)
 
 
 def _bind(bind: Any, gpu: Gpu, arrays: Mapping[str, GpuArray]) -> None:
@@ -128,8 +163,10 @@ class Segment:
         inputs: Mapping[str, GpuArray],
         outputs: Mapping[str, GpuArray],
         captured: bool = False,
+        branch: int | None = None,
     ) -> None:
-        """`captured` says that a CUDA graph will go on using what a run has uploaded from."""
+        """`captured` says that a CUDA graph will go on using what a run has uploaded from.
+        `branch` is the one to run of a model of merged segments."""
         self._drains, self._runs = not captured, 0
         self._gpu, self._session, self._binding = gpu, session, session.io_binding()
         self._inputs, self._outputs = inputs, outputs  # ONNX Runtime holds only their addresses.
@@ -137,21 +174,34 @@ class Segment:
         if on_host:
             _log.warning("ONNX Runtime runs %s on the CPU, which is slow", ", ".join(on_host))
         # An input that is read on the host is copied there when it is bound, not when it is used.
-        self.needs_host = bool(on_host) or any(
-            place.name != "Cuda" for place in session.get_input_memory_infos()
-        )
+        self.needs_host = bool(on_host) or _reads_on_host(session)
         with failures(gpu):
             _bind(self._binding.bind_input, gpu, inputs)
             _bind(self._binding.bind_output, gpu, outputs)
+            if branch is not None:
+                self._choose(branch)
+
+    def _choose(self, branch: int) -> None:
+        self._switches = np.array(False), np.array(True)
+        for value in self._session.get_inputs():
+            kind, _, rest = value.name.partition("/")
+            if kind == "run":
+                self._binding.bind_cpu_input(value.name, self._switches[int(rest) == branch])
+            elif kind == "nothing":  # At the address of an empty result, so that nothing is copied.
+                place = "cuda", self._gpu.index, np.dtype(rest), [0], 0
+                self._binding.bind_input(value.name, *place)
 
     def __call__(self) -> None:
+        self._runs += 1
+        drain = self._drains and self._runs % _RUNS_BETWEEN_DRAINS == 0
+        self.run(_run_options(self.needs_host or drain))
+
+    def run(self, options: Any) -> None:
         with failures(self._gpu):
             if self.needs_host:
                 self._gpu.stream.synchronize()
                 _bind(self._binding.bind_input, self._gpu, self._inputs)
-            self._runs += 1
-            drain = self._drains and self._runs % _RUNS_BETWEEN_DRAINS == 0
-            self._session.run_with_iobinding(self._binding, _run_options(self.needs_host or drain))
+            self._session.run_with_iobinding(self._binding, options)
 
 
 def run_unplanned(gpu: Gpu, session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:

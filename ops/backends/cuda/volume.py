@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.arrays import Box, Table
+from ...core.arrays import Box, Pending, Table
 from .gpu import Gpu, GpuArray
 from .launch import Launch
 
@@ -73,7 +73,7 @@ def decide(
     labels: NDArray[Any],
     out: NDArray[Any],
     threshold: float | None,
-) -> bool:
+) -> Pending[None]:
     """Only the labels come back to the host."""
     memory, steps = _span(gpu, scores)
     order = np.argsort(np.abs(out.strides), kind="stable")[::-1]  # as `out` lies in memory
@@ -89,8 +89,8 @@ def decide(
         use_threshold=threshold is not None, threshold=threshold or 0.0, chosen=chosen,
         not_finite=not_finite, height=out.shape[1], width=out.shape[2], count=out.size, **arguments,
     )()  # fmt: skip
-    if not_finite.get()[0]:
-        return False
-    result = chosen.get()
-    np.copyto(out.transpose(order), result, casting="unsafe", where=result != 0)
-    return True
+
+    def store(result: NDArray[Any]) -> None:
+        np.copyto(out.transpose(order), result, casting="unsafe", where=result != 0)
+
+    return gpu.download([chosen], store, not_finite)

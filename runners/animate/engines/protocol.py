@@ -11,7 +11,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -94,6 +94,15 @@ class Portrait(Protocol):
 
         An engine that draws a crop first returns it. Otherwise the crop is cut from the canvas.
         """
+        ...
+
+
+@runtime_checkable
+class QueuesWork(Protocol):
+    """A portrait that can set a GPU to work on one frame while the one before is finished."""
+
+    def begin(self, target: Target) -> bool:
+        """Whether it has begun. `draw` then gets the same target, later."""
         ...
 
 

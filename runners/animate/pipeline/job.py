@@ -149,9 +149,9 @@ class AnimationJob:
         if smoothing is None:
             videos = not (self.source.still or self.driving.still)
             smoothing = LIVE_SMOOTHING if self.driving.live else TWO_VIDEOS_SMOOTHING * videos
-        renderer = Renderer(
-            self._options, self._controls, smoothing, 0 if self.driving.live else lag_for(smoothing)
-        )
+        live = self.driving.live
+        lag = 0 if live else lag_for(smoothing)
+        renderer = Renderer(self._options, self._controls, smoothing, lag, overlap=not live)
         checked = False
         with contextlib.closing(self._pairs()) as pairs:
             for pair in pairs:

@@ -64,15 +64,27 @@ class Painter:
 
 
 class Renderer:
-    """A frame comes out `lag` frames after it went in. Source face i follows driving face i."""
+    """A frame comes out `lag` frames after it went in. Source face i follows driving face i.
 
-    def __init__(self, options: Options, controls: Controls, smoothing: float, lag: int) -> None:
+    With `overlap` it comes one later still if a GPU draws it, so that the next is queued by then.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        controls: Controls,
+        smoothing: float,
+        lag: int,
+        overlap: bool = False,
+    ) -> None:
         self._painter = Painter(options)
         self._controls = controls if controls.changed() else None
-        self._lag = lag
+        self._lag, self._overlap = lag, overlap
         self._smoothers: dict[int, Smoother] = defaultdict(lambda: Smoother(smoothing))
         self._held: dict[int, DrivingFace] = {}
         self._waiting: deque[FramePair] = deque()
+        self._aimed: deque[tuple[FramePair, list[Target | None]]] = deque()
+        self._latest: tuple[Scene, list[Target | None]] | None = None
 
     def push(self, pair: FramePair) -> Iterator[TimedFrame]:
         faces = pair.driving.faces
@@ -88,14 +100,27 @@ class Renderer:
             restarted = pair.scene.restarted[index] or bool(fresh and fresh.restarted)
             self._smoothers[index].push(target, restarted)
         self._waiting.append(pair)
-        return self.flush(keep=self._lag)
+        return self._frames(keep=self._lag)
 
-    def flush(self, keep: int = 0) -> Iterator[TimedFrame]:
+    def flush(self) -> Iterator[TimedFrame]:
+        yield from self._frames(keep=0)
+        yield from self._painted(keep=0)
+
+    def _frames(self, keep: int) -> Iterator[TimedFrame]:
         while len(self._waiting) > keep:
             pair = self._waiting.popleft()
             targets = [self._smoothers[index].pop() for index in range(len(pair.scene.portraits))]
             if self._controls:
                 targets = pair.scene.edit(self._controls, targets)
+            latest, self._latest = self._latest, (pair.scene, targets)
+            held = latest is not None and latest[0] is pair.scene and _same(latest[1], targets)
+            begun = self._overlap and not held and pair.scene.begin(targets)
+            self._aimed.append((pair, targets))
+            yield from self._painted(keep=int(begun))
+
+    def _painted(self, keep: int) -> Iterator[TimedFrame]:
+        while len(self._aimed) > keep:
+            pair, targets = self._aimed.popleft()
             image = self._painter.paint(pair.scene, targets, pair.driving.crops)
             yield TimedFrame(image, pair.time, pair.duration)
 

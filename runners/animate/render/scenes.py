@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
 from ..driving.neutral import Looks
-from ..engines.protocol import Engine, Portrait, Target, View
+from ..engines.protocol import Engine, Portrait, QueuesWork, Target, View
 from ..engines.registry import without_face
 from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
 from ..images import Image, flatten
@@ -61,6 +61,12 @@ class Scene:
         for warning in warnings:
             log.warning("%s", warning)
         return bool(warnings)
+
+    def begin(self, targets: list[Target | None]) -> bool:
+        """Whether an engine has begun on these targets, which `draw` must then be given."""
+        pairs = zip(self.portraits, targets, strict=True)
+        begun = [p.begin(target) for p, target in pairs if target and isinstance(p, QueuesWork)]
+        return any(begun)
 
     def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
         """The whole picture, and the crop of each face whose engine drew one."""

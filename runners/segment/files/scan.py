@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from ...._common.errors import InputError
 from ....ops.arrays.volume import SOURCE_TYPES
+from ....ops.core.system import memory_bytes
 from ..geometry.affines import Matrix
 from ..geometry.fields import Field, Ramp, Ramped, Stored
-from ..memory import available_bytes, gigabytes
+from ..memory import gigabytes
 
 MAX_VOXELS = 1 << 32  # a whole-body CT of 512x512x2000 has an eighth of this
 
@@ -62,7 +63,7 @@ class Limits:
         if math.prod(shape[3:]) not in (1, self.channels):
             wanted = "one 3D volume" if self.channels == 1 else f"{self.channels} 3D channels"
             raise InputError(f"{name}: has shape {size}, and the model takes {wanted}")
-        needed, limit = math.prod(shape) * dtype.itemsize, self.max_bytes or available_bytes()
+        needed, limit = math.prod(shape) * dtype.itemsize, self.max_bytes or memory_bytes()
         if needed > limit:
             raise InputError(
                 f"{name}: its {size} voxels take {gigabytes(needed)}, "

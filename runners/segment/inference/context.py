@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from ...._common.errors import InputError
 from ...._common.progress import Monitor
-from ..memory import available_bytes, gigabytes
+from ....ops.core.system import memory_bytes
+from ..memory import gigabytes
 from .sessions import Sessions
 
 _RUNTIME = 260 << 20  # the interpreter, the libraries and the pieces that are being resampled
@@ -35,13 +36,13 @@ class RunContext:
 
     def room(self, taken: int) -> int:
         """What window sums should stay within, once `taken` is gone too."""
-        left = (self.limit or available_bytes()) - _RUNTIME - self.held - taken
+        left = (self.limit or memory_bytes()) - _RUNTIME - self.held - taken
         usual = max(_USUAL - _RUNTIME - self.held - taken, _USUAL_SUMS)
         return left if self.limit else min(left, usual)
 
     def reserve(self, size: int) -> None:
         """Call it before taking `size` bytes. It refuses the scan if they are not there."""
-        needed, limit = _RUNTIME + self.held + size, self.limit or available_bytes()
+        needed, limit = _RUNTIME + self.held + size, self.limit or memory_bytes()
         if needed > limit:
             source = "the memory limit is" if self.limit else "this machine gives"
             raise InputError(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from ...._common.errors import ModelError
 from ....ops.arrays import volume
 from ....ops.arrays.placement import to_host
+from ....ops.core.arrays import Pending
 from ..geometry.affines import Box
 from ..geometry.fields import Floats
 from ..geometry.image import WorkingImage
@@ -22,6 +24,18 @@ from ..recipes.network import LoadedNetwork
 from ..steps.geometry import AxisChange
 from .context import RunContext
 from .probabilities import Probabilities
+
+
+class _Run(NamedTuple):
+    output: Callable[[], Floats]
+    shape: tuple[int, ...]  # of the input
+    flip: tuple[int, ...]
+
+
+def _ahead(runs: Iterator[_Run]) -> Iterator[_Run]:
+    for run, _ in itertools.pairwise(itertools.chain(runs, [None])):
+        assert run is not None
+        yield run
 
 
 class Prediction:
@@ -40,6 +54,7 @@ class Prediction:
         mirror = network.config.mirror or ()
         self._flips = [f for n in range(len(mirror) + 1) for f in itertools.combinations(mirror, n)]
         self._done = self._total = 0
+        self._decisions: deque[Pending[None]] = deque()
 
     @property
     def runs_per_input(self) -> int:
@@ -64,22 +79,31 @@ class Prediction:
         return projected + 4 * (classes + 2) * plane_by_plane
 
     def scores(
-        self, x: Floats, image: WorkingImage, *, same_size: bool
+        self, inputs: Iterable[Floats], image: WorkingImage, *, same_size: bool
     ) -> Iterator[tuple[Floats, Sequence[int] | None]]:
-        """For each graph and mirroring: the scores, mirrored back, and their channel order."""
-        sideways = reorientation(image.affine, "RAS")[0][0]
-        for graph, flip in itertools.product(self.network.graphs, self._flips):
-            self.context.monitor.step(self._stage, self._done, self._total)
-            mirrored = np.ascontiguousarray(np.flip(x, tuple(axis + 2 for axis in flip)))
-            y = self.context.sessions.run(graph, mirrored)
-            self.network.check_output(y.shape, x.shape if same_size else None)
+        """For each input, graph and mirroring: the scores, mirrored back, and their channel order.
+
+        A GPU is given the next run before this one is waited for.
+        """
+        sideways, runs = reorientation(image.affine, "RAS")[0][0], self._runs(inputs)
+        self.context.monitor.step(self._stage, self._done, self._total)
+        for output, shape, flip in runs if self.context.sessions.device == "cpu" else _ahead(runs):
+            y = output()
+            self.network.check_output(y.shape, shape if same_size else None)
             yield (
                 np.flip(y[0], tuple(axis + 1 for axis in flip)),
                 (self.network.swapped if sideways in flip else None),
             )
-            del y
+            del y, output
             self._done += 1
-        self.context.monitor.step(self._stage, self._done, self._total)
+            self.context.monitor.step(self._stage, self._done, self._total)
+
+    def _runs(self, inputs: Iterable[Floats]) -> Iterator[_Run]:
+        for x in inputs:
+            for graph, flip in itertools.product(self.network.graphs, self._flips):
+                mirrored = np.ascontiguousarray(np.flip(x, tuple(axis + 2 for axis in flip)))
+                yield _Run(self.context.sessions.start(graph, mirrored), x.shape, flip)
+                del mirrored
 
     def run_whole(self, image: WorkingImage) -> None:
         shape = (1, len(image.channels), *image.shape)
@@ -113,10 +137,11 @@ class Prediction:
             coarser = (AxisChange(*pair).backward("linear").taps for pair in sizes)
             taps = list(map(AxisTaps.after, taps, coarser))
         self.decide(scores, image, taps, image.target_box)
+        self.collect_labels()
 
     def _whole_scores(self, image: WorkingImage) -> Floats:
         mean = None
-        for scores, order in self.scores(image.read(), image, same_size=False):
+        for scores, order in self.scores([image.read()], image, same_size=False):
             if self.runs_per_input == 1:
                 only = scores
                 continue
@@ -128,11 +153,22 @@ class Prediction:
     def decide(
         self, scores: Floats, image: WorkingImage, taps: Sequence[AxisTaps], box: Box
     ) -> None:
-        """Label `box` of the image's view from the scores, which `taps` bring there."""
+        """Label `box` of the image's view from the scores, which `taps` bring there.
+
+        From a GPU, the labels may arrive only with `collect_labels`.
+        """
         network = self.network
         labels = [-1 if network.is_unused(i) else c for i, c in enumerate(network.classes)]
         out = image.view(self._labels)[box]
-        if not volume.decide(scores, taps, labels, out, network.threshold):
-            raise ModelError(f"{self.context.name}: the network's scores are NaN or infinite")
+        self._decisions.append(volume.start_decision(scores, taps, labels, out, network.threshold))
+        self.collect_labels(wait=self._probabilities is not None)
         if self._probabilities is not None and out.size:
             self._probabilities.add(network, to_host(scores), image, taps, box)
+
+    def collect_labels(self, wait: bool = True) -> None:
+        """Write the labels of all decisions so far; without `wait`, of those that are ready."""
+        if wait and self._decisions:
+            self._decisions[-1].wait()  # With that, all are ready.
+        while self._decisions and (wait or self._decisions[0].is_ready()):
+            if not self._decisions.popleft().wait():
+                raise ModelError(f"{self.context.name}: the network's scores are NaN or infinite")

@@ -1,10 +1,14 @@
-"""A model's ONNX sessions. They run one after another, so only one keeps large buffers."""
+"""A model's ONNX sessions. They run in turn, so on the CPU only one keeps large buffers.
+
+On a GPU all keep theirs, since a plan is costly to set up there. If the card is full, the sessions
+themselves take turns.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,16 +41,26 @@ class Sessions:
 
     def run(self, graph: Path, x: Floats) -> Floats:
         """The first output, on the device. It lasts only until the graph is run again."""
+        return self.start(graph, x)()
+
+    def start(self, graph: Path, x: Floats) -> Callable[[], Floats]:
+        """`run`, which on a GPU is only queued. The call that it returns gives the output."""
         session = self.open(graph)
         for other, shape in list(self._held.items()):
-            if shape != x.shape if other == graph else self._planned[other, shape] > _SMALL:
+            crowds = self.device == "cpu" and self._planned[other, shape] > _SMALL
+            if shape != x.shape if other == graph else crowds:
                 self._open[other].release()
                 del self._held[other]
         self._planned_bytes(graph, x.shape)
         self._held[graph], spec = x.shape, session.inputs[0]
-        there = placement.to_device(x.astype(spec.dtype, copy=False), self.device)
-        outputs = session.run({spec.name: there})
-        return outputs[session.outputs[0].name].astype(np.float32, copy=False)
+        inputs = {spec.name: placement.to_device(x.astype(spec.dtype, copy=False), self.device)}
+        pending = session.start(inputs)
+
+        def output() -> Floats:
+            outputs = pending.value if pending.wait() else session.run(inputs)
+            return outputs[session.outputs[0].name].astype(np.float32, copy=False)
+
+        return output
 
     @property
     def held_bytes(self) -> int:

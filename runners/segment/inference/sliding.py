@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ...._common.heap import trim_heap
 from ....ops.arrays.placement import to_device
-from ....ops.arrays.volume import weighted_mean
+from ....ops.arrays.volume import WeightedMean, weighted_mean
 from ..geometry.affines import Box
 from ..geometry.fields import Floats
 from ..geometry.image import WorkingImage
@@ -89,59 +88,63 @@ class SlidingWindows:
         return passes
 
     def _run_pass(self, blocks: Blocks, windows: list[tuple[int, ...]]) -> None:
+        """Add each window to the sums of `blocks`, and label those for which it is the last."""
+        prediction, runs = self._prediction, self._prediction.runs_per_input
+        results = prediction.scores(self._inputs(blocks, windows), self._image, same_size=True)
+        sums: dict[tuple[int, ...], WeightedMean] = {}
+        for window in windows:
+            touched, start = self._touched(window, blocks), self._start(window)
+            for scores, order in itertools.islice(results, runs):
+                for key, block in touched.items():
+                    if key not in sums:
+                        sums[key] = weighted_mean(
+                            scores, [s.source.stop - s.source.start for s in block]
+                        )
+                    in_block, inside = zip(*map(_overlap, block, start, self._window), strict=True)
+                    sums[key].add(in_block, scores[:, *inside], self._weights[inside], order)
+                del scores  # or the next run's would exist beside them
+            for key, block in touched.items():
+                if tuple(s.last for s in block) == window:
+                    mean = sums.pop(key).finish(prediction.network.projection)
+                    target = tuple(s.target for s in block)
+                    prediction.decide(mean, self._image, [s.taps for s in block], target)
+                    del mean
+        next(results, None)  # It then reports the last run as done.
+        prediction.collect_labels()
+
+    def _inputs(self, blocks: Blocks, windows: list[tuple[int, ...]]) -> Iterator[Floats]:
         """The input is prepared once for each layer of windows along the outermost axis."""
         schedule, outer = self._schedule, self._schedule.order[0]
         box = schedule.input_box(blocks)
-        sums: dict[tuple[int, ...], Any] = {}
         for layer_index, layer_windows in itertools.groupby(windows, lambda w: w[outer]):
             first = int(schedule.starts[outer][layer_index])
             box[outer] = slice(first, first + self._window[outer])
             layer = [channel.read(tuple(box)) for channel in self._image.channels]
             for window in layer_windows:
-                start = [int(starts[i]) for starts, i in zip(schedule.starts, window, strict=True)]
                 cut = tuple(
                     slice(at - part.start, at - part.start + size)
-                    for at, part, size in zip(start, box, self._window, strict=True)
+                    for at, part, size in zip(self._start(window), box, self._window, strict=True)
                 )
-                x = np.stack([channel[cut] for channel in layer])[None]
-                self._run_window(x, window, start, blocks, sums)
+                yield np.stack([channel[cut] for channel in layer])[None]
             del layer
             trim_heap()
 
-    def _run_window(
-        self,
-        x: Floats,
-        window: tuple[int, ...],
-        start: Sequence[int],
-        blocks: Blocks,
-        sums: dict[tuple[int, ...], Any],
-    ) -> None:
-        """Add one window to the sums of `blocks`, and label those for which it is the last."""
+    def _start(self, window: tuple[int, ...]) -> list[int]:
+        return [int(starts[i]) for starts, i in zip(self._schedule.starts, window, strict=True)]
+
+    def _touched(
+        self, window: tuple[int, ...], blocks: Blocks
+    ) -> dict[tuple[int, ...], list[BlockExtent]]:
         axes = self._schedule.extents
         reached = (
             [i for i, s in enumerate(axis) if s.first <= index <= s.last]
             for axis, index in zip(axes, window, strict=True)
         )
-        touched = {
+        return {
             key: [axis[i] for axis, i in zip(axes, key, strict=True)]
             for key in itertools.product(*reached)
             if blocks[key]
         }
-        for scores, order in self._prediction.scores(x, self._image, same_size=True):
-            for key, block in touched.items():
-                if key not in sums:
-                    sums[key] = weighted_mean(
-                        scores, [s.source.stop - s.source.start for s in block]
-                    )
-                in_block, in_window = zip(*map(_overlap, block, start, self._window), strict=True)
-                piece = scores[(slice(None), *in_window)]
-                sums[key].add(in_block, piece, self._weights[in_window], order)
-            del scores, piece  # or the next run's would exist beside them
-        for key, block in touched.items():
-            if tuple(s.last for s in block) == window:
-                mean = sums.pop(key).finish(self._prediction.network.projection)
-                target = tuple(s.target for s in block)
-                self._prediction.decide(mean, self._image, [s.taps for s in block], target)
 
 
 def _overlap(extent: BlockExtent, start: int, size: int) -> tuple[slice, slice]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ...._common.errors import InputError, OutputError, UsageError
-from ...._common.files import atomic_path
+from ...._common.files import atomic_path, file_state
 from ..files import names, source_files
 
 FORMAT_VERSION = 1
@@ -154,9 +154,7 @@ def is_source(target: Path, scans: Iterable[Path | str]) -> bool:
 def source_stamp(paths: Sequence[Path]) -> str:
     """Changes whenever the files may have, and costs no reading."""
     try:
-        states = [
-            (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, _source_files(paths))
-        ]
+        states = list(map(file_state, _source_files(paths)))
     except OSError as error:
         raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
     return hashlib.sha256(repr(states).encode()).hexdigest()[:16]

@@ -12,11 +12,13 @@ DEVICE Pack<float, Width> per_channel(const float* table, i64 first, bool channe
 }
 
 // x is rows of `packs` packs: planes if channels come first, pixels if they come last. `rows` of
-// them make a sample. y may be x itself. gain, offset and PRelu's slopes are optional.
+// them make a sample. y may be x itself. gain, offset and PRelu's slopes are optional; with a gain
+// come the biases of both.
 template <class T, int Width>
 KERNEL normalise(const T* x, const float* scale, const float* shift, const T* gain, const T* offset,
-                 float gain_bias, const float* slopes, Activation activation, T* y,
-                 int channels_last, Divisor packs, Divisor rows, i64 count) {
+                 const float* gain_bias, const float* offset_bias, const float* slopes,
+                 Activation activation, T* y, int channels_last, Divisor packs, Divisor rows,
+                 i64 count) {
   FOR_EACH(i, count) {
     Pack<float, Width> value = load<Width>(x + i * Width);
     i64 first = i;
@@ -31,9 +33,13 @@ KERNEL normalise(const T* x, const float* scale, const float* shift, const T* ga
     for (int k = 0; k < Width; ++k) value.at[k] = value.at[k] * a.at[k] + b.at[k];
     if (gain) {
       const Pack<float, Width> g = load<Width>(gain + i * Width);
-      const Pack<float, Width> o = offset ? load<Width>(offset + i * Width) : Pack<float, Width>{};
+      const Pack<float, Width> g_bias = per_channel<Width>(gain_bias, first, channels_last);
 #pragma unroll
-      for (int k = 0; k < Width; ++k) value.at[k] = value.at[k] * (g.at[k] + gain_bias) + o.at[k];
+      for (int k = 0; k < Width; ++k) value.at[k] *= g.at[k] + g_bias.at[k];
+      const Pack<float, Width> o = offset ? load<Width>(offset + i * Width) : Pack<float, Width>{};
+      const Pack<float, Width> o_bias = per_channel<Width>(offset_bias, first, channels_last);
+#pragma unroll
+      for (int k = 0; k < Width; ++k) value.at[k] += o.at[k] + o_bias.at[k];
     }
     if (slopes) {
       const Pack<float, Width> slope = per_channel<Width>(slopes, first, channels_last);

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Networks:
     def __init__(self, settings: EngineSettings) -> None:
         self._weights, self._device = settings.weights, settings.device
         self._precision, self._animal = settings.precision, settings.animal
+        self.on_gpu = settings.device != "cpu"
         self._paths: dict[str, Path] = {}
         self._sessions: dict[str, ManagedSession] = {}
         self._lock = threading.Lock()
@@ -62,8 +63,23 @@ class Networks:
         return known | self._run("warping_source", **known)
 
     def frame(self, source: dict[str, Any], keypoints: Floats) -> Image:
-        features = self._run("warping_frame", **source, driving=_row(keypoints))
-        return _pixels(self._run("generator_folded", **features)["image"])
+        return self.start_frame(source, keypoints)()
+
+    def start_frame(self, source: dict[str, Any], keypoints: Floats) -> Callable[[], Image]:
+        """Queues the work on a GPU. The call that it returns waits, once, for the picture."""
+        features = self._session("warping_frame").start(source | {"driving": _row(keypoints)})
+        planes = self._session("generator_folded").start(features.value)
+        pixels = placement.to_pixels(planes.value["image"])  # truncated, as LivePortrait does
+
+        def finish() -> Image:
+            finite = pixels.wait()
+            if not (features.wait() and planes.wait()):  # that network goes on in float32
+                return self.frame(source, keypoints)
+            if not finite:
+                raise _not_finite("generator")
+            return pixels.value
+
+        return finish
 
     def stitched(self, source: Floats, keypoints: Floats) -> Floats:
         change = self._small("stitching", source, keypoints)
@@ -113,8 +129,9 @@ class Networks:
         if name in _SMALL:
             return ManagedSession(path, "cpu", threads=1)
         # Keypoints are worth their digits, and their networks are cheap.
-        precision = "fp32" if name in ("motion", LANDMARKS) else self._precision
-        return ManagedSession(path, self._device, precision=precision)
+        if name in ("motion", LANDMARKS):
+            return ManagedSession(path, self._device, tf32=False)
+        return ManagedSession(path, self._device, precision=self._precision)
 
 
 def network_input(view: View) -> Image:
@@ -125,14 +142,6 @@ def network_input(view: View) -> Image:
 
 def _planes(image: Image) -> Any:
     return placement.to_planes(image, "cpu")
-
-
-def _pixels(planes: Any) -> Image:
-    """Truncated, not rounded, as LivePortrait does."""
-    pixels = placement.to_pixels(planes)
-    if pixels is None:
-        raise _not_finite("generator")
-    return pixels
 
 
 def _row(values: Floats) -> Floats:

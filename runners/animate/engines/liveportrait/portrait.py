@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +43,7 @@ class NeuralPortrait:
     ) -> None:
         self._networks, self._view, self._options, self._video = networks, view, options, video
         self.first = first
+        self._begun: list[tuple[Target, Callable[[], Image]]] = []
 
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         options = self._options
@@ -75,8 +77,17 @@ class NeuralPortrait:
     def shortfalls(self, controls: Controls) -> list[str]:
         return []
 
+    def begin(self, target: Target) -> bool:
+        if self._networks.on_gpu:
+            finish = self._networks.start_frame(self._source, self.keypoints(target))
+            self._begun.append((target, finish))
+        return self._networks.on_gpu
+
     def draw(self, target: Target, canvas: Image) -> Image:
-        crop = self._networks.frame(self._source, self.keypoints(target))
+        if self._begun and self._begun[0][0] is target:
+            crop = self._begun.pop(0)[1]()
+        else:
+            crop = self._networks.frame(self._source, self.keypoints(target))
         self._paster.paste(crop, canvas)
         return crop
 

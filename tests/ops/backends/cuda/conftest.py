@@ -12,7 +12,7 @@ from tests.ops.backends.cuda.host.cupy import HostCupy
 from tests.ops.backends.cuda.host.executor import Executor
 from tests.ops.backends.cuda.host.runtime import HostSession
 from tests.ops.backends.cuda.standins import libraries
-from voxwarp.ops.backends.cuda import driver, opening, sessions
+from voxwarp.ops.backends.cuda import driver, endings, opening, sessions
 from voxwarp.ops.backends.cuda import gpu as gpu_module
 
 
@@ -31,7 +31,9 @@ def host_gpu(executor, monkeypatch):
     monkeypatch.setattr(driver, "cards", lambda: [driver.Card(0, "Host", (8, 0), 13000)])
     monkeypatch.setattr(sessions, "_prepare_runtime", lambda index: "")
     monkeypatch.setattr("onnxruntime.InferenceSession", HostSession)
-    caches = (gpu_module.open_gpu, opening._working_gpu, opening._automatic)
+    # So that the small networks of the tests get the steps that large ones do.
+    monkeypatch.setattr(endings, "_WORTH_FUSING", 0)
+    caches = (sessions.trial, gpu_module.open_gpu, opening._working_gpu, opening._automatic)
     for cache in caches:
         cache.cache_clear()
     yield gpu_module.open_gpu(0)

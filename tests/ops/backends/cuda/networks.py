@@ -63,6 +63,17 @@ def overflowing():
     return g.model()
 
 
+def small_unet():
+    """For volumes of any even size. Some of its tensors lie in ONNX Runtime's own arena."""
+    g = GraphBuilder("net")
+    x = g.input("x", (1, 1, "d", "h", "w"))
+    skip = g.op("Relu", g.instance_norm(conv(g, x, 1, 16, 3), None, 16))
+    low = g.op("Softsign", conv(g, g.max_pool(skip, (2, 2, 2)), 16, 16, 3))
+    joined = g.concat([g.upsample(low, (2, 2, 2)), skip])
+    g.output(conv(g, g.instance_norm(conv(g, joined, 32, 16, 3), None, 16), 16, 3, 3, size=1), "y")
+    return g.model()
+
+
 def parsed(text, opset=20):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}')
 

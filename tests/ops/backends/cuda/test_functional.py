@@ -93,21 +93,25 @@ def test_frames_are_the_same_on_both_devices(gpu):
     on_host, there = (placement.to_planes(pixels, device) for device in ("cpu", "cuda:0"))
     np.testing.assert_array_equal(placement.to_host(there), on_host)
     for planes in (on_host, there):
-        np.testing.assert_array_equal(placement.to_pixels(planes), pixels)
+        back = placement.to_pixels(planes)
+        assert back.wait()
+        np.testing.assert_array_equal(back.value, pixels)
     for device in ("cpu", "cuda:0"):
-        assert placement.to_pixels(placement.to_device(on_host * np.nan, device)) is None
+        assert not placement.to_pixels(placement.to_device(on_host * np.nan, device)).wait()
 
 
 def test_the_stand_in_promises_nothing_that_cupy_lacks(host_gpu):
     import cupy
 
     fake, own = host_gpu.cupy, {"executor", "total", "used", "events", "local", "recording"}
+    own |= {"arriving", "waits", "clock", "done_until", "wait_for", "stream"}
     for ours, theirs in [
         (fake, cupy),
         (fake.cuda, cupy.cuda),
         (fake.cuda.memory, cupy.cuda.memory),
         (fake.cuda.runtime, cupy.cuda.runtime),
         (fake.cuda.Stream(), cupy.cuda.Stream.null),
+        (fake.cuda.Stream().record(), cupy.cuda.Event),
         (fake.get_default_memory_pool(), cupy.cuda.MemoryPool),
         (fake.ndarray, cupy.ndarray),
     ]:

@@ -4,6 +4,7 @@ Kernels do nothing here, so this proves no value and no speed.
 """
 
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -27,6 +28,11 @@ def waits_and_transfers(trace):
     return {c.split()[0]: n for c, n in calls if c not in allowed and not c.startswith(HARMLESS)}
 
 
+def bias_passes(trace):
+    """cuDNN's, and those of our steps that do nothing else."""
+    return trace["calls"].get("cudnnAddTensor 0", 0) + trace["bias steps"]
+
+
 def assert_all_on_cuda(traces):
     for name, trace in traces.items():
         assert {op.split()[0] for op in trace["operators"]} <= {"CUDAExecutionProvider"}, name
@@ -37,7 +43,8 @@ def assert_all_on_cuda(traces):
 
 def test_a_warm_run_only_queues_work_on_one_stream(on_standins):
     trace = on_standins("mixed", "fp32")
-    assert trace["segments"] > 2
+    assert trace["steps"]["OnnxRuntime"] > 2 and trace["sessions"] == 1
+    assert not any("Memcpy" in call for call in trace["calls"])  # not for the other segments' sake
     assert_all_on_cuda({"mixed": trace})
     assert waits_and_transfers(trace) == {"allocate": 1}  # the result, from CuPy's pool
 
@@ -45,6 +52,27 @@ def test_a_warm_run_only_queues_work_on_one_stream(on_standins):
 def test_sessions_share_one_arena(on_standins):
     first, second = on_standins("first_runs")
     assert first > 0 and second == 0
+
+
+def test_an_ensemble_sets_its_folds_up_once(on_standins, tmp_path):
+    first, second, arenas = on_standins("ensemble", tmp_path)
+    set_up = ("cublasCreate", "cudaMalloc", "cudaMemcpy ", "cudaMemcpyAsync ", "cudaDeviceSync")
+    assert first["cublasCreate_v2 0"] >= 5
+    assert [call for call in second if call.startswith(set_up)] == []
+    assert arenas == 1
+
+
+def test_memory_follows_the_volume_at_hand(on_standins):
+    *growing, released = on_standins("growing_volumes", 0)
+    needed, _ = on_standins("growing_volumes", 7)
+    assert len(growing) == 8 and needed > 2e8
+    assert growing[-1] <= 1.05 * needed and released < 1e6
+
+
+def test_an_uneven_average_is_kept_from_the_providers_kernel(on_standins):
+    trace = on_standins("uneven_average")
+    assert_all_on_cuda({"average": trace})
+    assert "CUDAExecutionProvider AveragePool" not in trace["operators"]
 
 
 def test_a_captured_run_is_one_graph_between_copies(on_standins):
@@ -65,7 +93,15 @@ def test_a_long_job_does_not_pile_up_pinned_memory(on_standins):
 def test_liveportrait_is_all_on_cuda(on_standins):
     paths = [seeded_graph(name) for name in DRAWING]
     with seeded_cache():
-        assert_all_on_cuda(on_standins("files", "fp16", *paths))
+        traces = on_standins("liveportrait", *paths)
+    assert_all_on_cuda(traces)
+    frame = [traces[name] for name in ("motion", "warping_frame", "generator_folded")]
+    assert sum(map(bias_passes, frame)) <= 109 // 5  # A fifth of its convolutions' biases.
+    assert sum(trace["sessions"] for trace in frame) <= 12
+    exact = {name: Counter(trace["without tf32"]) for name, trace in traces.items()}
+    assert exact["motion"].total() == sum(traces["motion"]["operators"].values())
+    assert exact["warping_frame"] == {"MatMul": 1}  # It mixes the keypoints' shifts.
+    assert not exact["generator_folded"]
 
 
 def test_segmentation_is_all_on_cuda(on_standins, shared, tmp_path):
@@ -87,6 +123,7 @@ def test_segmentation_is_all_on_cuda(on_standins, shared, tmp_path):
     traces = on_standins("files", "fp16", *paths)
     assert_all_on_cuda(traces)
     assert traces[unet.name]["operators"]["CUDAExecutionProvider Transpose"] <= 2
+    assert bias_passes(traces[unet.name]) == 1 and traces[unet.name]["sessions"] <= 3
 
 
 def test_onnx_runtime_accepts_every_geometry_of_the_shared_cases(on_standins):

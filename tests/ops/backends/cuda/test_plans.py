@@ -10,22 +10,25 @@ from tests.conftest import ROOT
 from tests.liveportrait import REFERENCE, errors, planes, seeded_cache, seeded_graph
 from tests.liveportrait.seeded import seeded_field
 from tests.ops.backends.cuda import networks
+from tests.ops.graphs import Graph
 from tests.ops.passes.test_random_graphs import RandomGraph
 from voxwarp._common.errors import DeviceMemoryError, InputError
 from voxwarp.ops import Session
 from voxwarp.ops.arrays import placement
+from voxwarp.ops.backends.cuda import device
+from voxwarp.ops.session import ManagedSession
 
 PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "fp16"])
 
 
 @pytest.fixture
 def tolerance(request):
-    """Of the largest value. Four roundings to float16 make 2**-9.
+    """Of the largest value. Eight roundings to float16 make 2**-8.
 
     On a real GPU cuDNN's algorithms lose more, and TF32 has float16's ten bits.
     """
     real = request.config.getoption("--gpu")
-    return {"fp32": 1e-2, "fp16": 1e-2} if real else {"fp32": 1e-5, "fp16": 2**-9}
+    return {"fp32": 1e-2, "fp16": 1e-2} if real else {"fp32": 1e-5, "fp16": 2**-8}
 
 
 def assert_close(ours, model, inputs, tolerance):
@@ -147,6 +150,31 @@ def test_a_full_card_gives_a_clear_error(host_gpu):
         session.run(inputs)
     host_gpu.cupy.total = 1 << 30
     assert_close(session.run(inputs), model, inputs, 1e-4)
+
+
+def test_sessions_take_turns_on_a_card_that_holds_only_one(host_gpu):
+    model, cupy = networks.small_unet(), host_gpu.cupy
+    feeds = [{"x": networks.noise(1, 1, 16, 16, side)} for side in (16, 18)]
+    sessions = [Session(model, "cuda") for _ in feeds]
+    sessions[1].run(feeds[1])
+    cupy.total = int(1.3 * cupy.used)
+    for session, inputs in [*zip(sessions, feeds, strict=True)] * 2:
+        assert_close(session.run(inputs), model, inputs, 1e-4)
+
+
+def test_the_estimate_counts_the_runtimes_sessions(host_gpu):
+    session = ManagedSession(networks.small_unet(), "cuda")
+    assert session.planned_bytes({"x": (1, 1, 2, 2, 2)}) // device._SESSION_BYTES == 1
+
+
+@PRECISIONS
+def test_one_wait_brings_all_outputs(host_gpu, precision):
+    g = Graph()
+    x = g.conv(g.input(1, 8, 5, 5), 8, 8)
+    session = Session(g.model(x, g.Neg(x), g.Abs(x)), "cuda", precision=precision)
+    session.run(g.feeds)
+    host_gpu.cupy.waits.clear()
+    assert len(session.run(g.feeds)) == 3 and len(host_gpu.cupy.waits) == 1
 
 
 def test_threads_may_share_the_gpu(host_gpu):

@@ -1,5 +1,7 @@
 """Both runners on CUDA give the CPU's results, and keep their large arrays on the device."""
 
+import threading
+
 import nibabel
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from tests.ops.backends.cuda import networks
 from voxwarp.models import liveportrait
 from voxwarp.models.graph import GraphBuilder
 from voxwarp.runners import Animator, Segmenter
+from voxwarp.runners.animate.engines.liveportrait.networks import Networks
 
 CONFIG = """version = 1
 [segment]
@@ -65,12 +68,59 @@ def test_segment_downloads_only_labels_unless_the_card_is_full(host_gpu, scan, t
     assert downloaded(host_gpu) > 10 * roomy.size
 
 
-def test_animate(gpu, tmp_path, monkeypatch, request):
+def test_a_window_is_waited_for_once_while_the_next_is_queued(host_gpu, scan, tmp_path):
+    folder = model_folder(tmp_path, "window = [12, 12, 16]")
+    segmenter, cupy = Segmenter(folder, device="cuda"), host_gpu.cupy
+    segmenter.segment(scan)
+    cupy.waits.clear()
+    cupy.events.clear()
+    segmenter.segment(scan)
+    runs = sum(what.startswith("find_not_finite") for what, _ in cupy.events)
+    assert runs > 20 and runs <= len(cupy.waits) <= runs + 4
+    assert all(cupy.waits[: runs - 1])  # After the last run there are only labels to fetch.
+
+
+def test_an_overflow_in_a_queued_window_is_redone(host_gpu, scan, tmp_path, caplog):
+    folder = model_folder(tmp_path, "window = [12, 12, 16]")
+    bright = nibabel.Nifti1Image(scan.get_fdata(dtype=np.float32) * 1e5, scan.affine)
+    assert (labels(folder, bright, "cuda") == labels(folder, bright, "cpu")).mean() > 0.999
+    assert sum("going on in float32" in record.message for record in caplog.records) == 1
+
+
+@pytest.fixture
+def toy_inputs(tmp_path, monkeypatch):
     toys = write_toys(tmp_path)
     monkeypatch.setattr(liveportrait, "graphs", lambda names, *_, **__: {n: toys[n] for n in names})
     y, x = np.indices((256, 256))
     source = np.stack([x, y, (x + y) // 2], -1).astype(np.uint8)
-    driving = [np.roll(source, 40 * k, 1) for k in range(3)]
+    return source, [np.roll(source, 40 * k, 1) for k in range(3)]
+
+
+def test_a_frame_is_waited_for_once_while_the_next_is_queued(host_gpu, toy_inputs, monkeypatch):
+    source, driving = toy_inputs
+    animator, cupy, waits = Animator("liveportrait", device="cuda"), host_gpu.cupy, []
+    wait_for, draw = cupy.wait_for, threading.local()
+
+    def noted(time):
+        behind = cupy._last_work > time
+        wait_for(time)
+        if getattr(draw, "thread", False):  # The driver is measured on another.
+            waits.append(behind)
+
+    def start_frame(*arguments, real=Networks.start_frame):
+        draw.thread = True
+        return real(*arguments)
+
+    list(animator.frames(source, driving, crop=False))
+    monkeypatch.setattr(cupy, "wait_for", noted)
+    monkeypatch.setattr(Networks, "start_frame", start_frame)
+    assert len(list(animator.frames(source, driving * 2, crop=False))) == 6
+    # The other thread's waits may spare some. Nothing follows the last frame.
+    assert 1 <= len(waits) <= 6 and all(waits[:-1])
+
+
+def test_animate(gpu, toy_inputs, request):
+    source, driving = toy_inputs
 
     def frames(device):
         animator = Animator("liveportrait", device=device)

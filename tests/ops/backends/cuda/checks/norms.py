@@ -104,3 +104,23 @@ def a_last_value_that_is_not_finite_is_found(gpu, value, size, dtype):
     found = gpu.zeros((1,), np.int32)
     norms.find_not_finite(gpu, gpu.upload([*[0] * (size - 1), value], dtype), found)()
     assert found.get()[0] == (not np.isfinite(value))
+
+
+@for_each(dtype=DTYPES, channels=[(16, 16), (12, 12), (5, 5), (24, 22), (16, 12), (13, 16), (4, 8)])
+def convolutions_are_finished(gpu, dtype, channels):
+    rng, (pitch, kept) = np.random.default_rng(0), channels
+    shapes = [(2, 5, 7, pitch), kept, (2, 5, 7, kept), kept]
+    x, bias, residual, slopes = (rng.normal(size=shape).astype(dtype) for shape in shapes)
+    y, result = guarded(gpu, residual.shape, dtype)
+    if kept > pitch:
+        launch.run(norms.finish_conv(gpu, gpu.upload(x), y))
+        np.testing.assert_array_equal(result(), np.pad(x, [(0, 0)] * 3 + [(0, kept - pitch)]))
+        return
+    sums = wide(x[..., :kept]) + wide(bias) + wide(residual)
+    for given, expected in [
+        ({"activation": "Silu"}, F.silu(sums)),
+        ({"activation": "PRelu", "slopes": slopes}, sums.where(sums > 0, sums * wide(slopes))),
+    ]:
+        arrays = map(gpu.upload, (bias, residual))
+        launch.run(norms.finish_conv(gpu, gpu.upload(x), y, *arrays, **given))
+        np.testing.assert_allclose(result(), expected, **TOLERANCE[dtype])

@@ -26,7 +26,11 @@ def _variant(case, dtype, other_layout):
     return dataclasses.replace(case, attributes=attributes, inputs=inputs)
 
 
-@for_each(op=sorted(KERNELS.keys() - {"ResizeConcat"}), dtype=DTYPES, other_layout=[False, True])
+@for_each(
+    op=sorted(KERNELS.keys() - {"ResizeConcat", "FinishConv"}),
+    dtype=DTYPES,
+    other_layout=[False, True],
+)
 def shared_cases(gpu, op, dtype, other_layout):
     for case in (_variant(case, dtype, other_layout) for case in cases(op)):
         expected = case.expected()

@@ -9,12 +9,14 @@ import ctypes
 import itertools
 import threading
 import weakref
+from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
 
 from voxwarp.ops.backends.cuda import sources
 
+_LOCK = threading.Lock()
 _SIGNATURES = {
     sources.expression(kernel, variant): (kernel, variant)
     for kernel, (_, variants) in sources.VARIANTS.items()
@@ -24,6 +26,29 @@ _SIGNATURES = {
 
 class OutOfMemoryError(MemoryError):
     pass
+
+
+class _Pinned(bytearray):
+    pass
+
+
+def _is_pinned(array):
+    return isinstance(getattr(array.base, "obj", array.base), _Pinned)
+
+
+class Event:
+    """The stand-in GPU is as slow as can be: work is done only once the host has waited for it."""
+
+    def __init__(self, cupy, stream):
+        self._cupy, self._time, self.stream = cupy, next(cupy.clock), stream
+
+    @property
+    def done(self):
+        return self._time <= self._cupy.done_until
+
+    def synchronize(self):
+        if not self.done:
+            self._cupy.wait_for(self._time)
 
 
 class MemoryPointer:
@@ -82,12 +107,21 @@ class ndarray:
         assert isinstance(values, np.ndarray) and self.flags.c_contiguous
         assert (values.dtype, values.shape) == (self.dtype, self.shape)
         self._cupy.log("upload")
+        if not _is_pinned(values):
+            self._cupy.wait_for(next(self._cupy.clock))
         self.values[...] = values
 
-    def get(self):
+    def get(self, out=None, blocking=True):
+        """Without `blocking`, `out` holds rubbish until the host has waited for a later event."""
         self._cupy.log("download")
         self._cupy.downloads.append(self.nbytes)
-        return self.values.copy()
+        values = self.values.copy()
+        if blocking:
+            self._cupy.wait_for(next(self._cupy.clock))
+            return values
+        assert out.shape == values.shape and _is_pinned(out)
+        self._cupy.arriving.append((next(self._cupy.clock), out, values))
+        return out
 
     def fill(self, value):
         self._cupy.log("fill")
@@ -107,6 +141,9 @@ class HostCupy:
         self.executor, self.total, self.used = executor, 1 << 34, 0
         self._rubbish = rubbish
         self.events, self.downloads = [], []
+        self.clock, self.done_until, self.arriving = itertools.count(1), 0, deque()
+        self.waits = []  # For each of the host's: whether more work was queued behind it.
+        self._last_work = 0
         self.local = threading.local()
         self.recording = None
         self._handles = itertools.count(0x5000, 0x100)
@@ -115,6 +152,7 @@ class HostCupy:
             Device=lambda index: _Device(self),
             Stream=lambda non_blocking=False: Stream(self, next(self._handles)),
             get_current_stream=lambda: getattr(self.local, "stream", self._default_stream),
+            alloc_pinned_memory=lambda size: _Pinned(b"\xff" * size),
             memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
             runtime=SimpleNamespace(
                 memcpyDefault=4,
@@ -125,7 +163,16 @@ class HostCupy:
     def log(self, what, stream=None):
         self.events.append((what, (stream or self.cuda.get_current_stream()).ptr))
 
+    def wait_for(self, time):
+        with _LOCK:
+            self.waits.append(self._last_work > time)
+            self.done_until = max(self.done_until, time)
+            while self.arriving and self.arriving[0][0] <= time:
+                _, out, values = self.arriving.popleft()
+                out[...] = values
+
     def queue(self, step):
+        self._last_work = next(self.clock)
         step() if self.recording is None else self.recording.append(step)
 
     def empty(self, shape, dtype):
@@ -186,13 +233,14 @@ class Stream:
         self._cupy.local.stream = self._outer.pop()
 
     def record(self):
-        return self.ptr
+        return Event(self._cupy, self.ptr)
 
     def wait_event(self, event):
-        self._cupy.log(f"wait for {event}", self)
+        self._cupy.log(f"wait for {event.stream}", self)
 
     def synchronize(self):
         self._cupy.log("synchronize", self)
+        self._cupy.wait_for(next(self._cupy.clock))
 
     def begin_capture(self):
         self._cupy.recording = []

@@ -47,6 +47,14 @@ def _expanded(node):
     ]
 
 
+def _expand(graph):
+    for attribute in (a for node in graph.node for a in node.attribute if a.HasField("g")):
+        _expand(attribute.g)
+    expanded = onnx.GraphProto(node=[part for node in graph.node for part in _expanded(node)])
+    del graph.node[:]
+    graph.node.extend(expanded.node)
+
+
 class _Binding(ort.IOBinding):
     def bind_input(self, name, device, *rest):
         super().bind_input(name, "cpu", *rest)
@@ -61,10 +69,7 @@ class HostSession(ort.InferenceSession):
             super().__init__(model, options, providers, **rest)
             return
         proto = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
-        nodes = [part for node in proto.graph.node for part in _expanded(node)]
-        graph = onnx.GraphProto(node=nodes)
-        del proto.graph.node[:]
-        proto.graph.node.extend(graph.node)
+        _expand(proto.graph)
         super().__init__(proto.SerializeToString(), options, ["CPUExecutionProvider"], **rest)
 
     def get_providers(self):
@@ -76,8 +81,9 @@ class HostSession(ort.InferenceSession):
     def get_input_memory_infos(self):
         return [SimpleNamespace(name="Cuda") for _ in self.get_inputs()]
 
-    def run_with_iobinding(self, *arguments):
-        gpu.import_cupy().queue(functools.partial(super().run_with_iobinding, *arguments))
+    def run_with_iobinding(self, binding, options=None):
+        """The options are about streams and the GPU's arena."""
+        gpu.import_cupy().queue(functools.partial(super().run_with_iobinding, binding))
 
     def io_binding(self):
         return _Binding(self)

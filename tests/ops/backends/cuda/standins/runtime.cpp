@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -14,6 +15,7 @@ constexpr std::size_t kMemory = 16ull << 30;
 std::mutex mutex;
 std::string calls;
 std::size_t largest_allocation = kMemory;
+std::map<void*, std::size_t> device_blocks;
 thread_local void* configured_stream;
 
 int note(const char* call, const void* stream = nullptr) {
@@ -41,6 +43,11 @@ extern "C" {
 int standin_note(const char* call) { return note(call); }
 int standin_note_on(const char* call, void* stream) { return note(call, stream); }
 void standin_limit_allocations(std::size_t size) { largest_allocation = size; }
+std::size_t standin_used_bytes() {
+  std::size_t total = 0;
+  for (const auto& [address, size] : device_blocks) total += size;
+  return total;
+}
 const char* standin_take_log() {
   static std::string taken;
   taken.clear();
@@ -72,10 +79,16 @@ int cudaGetDeviceProperties(cudaDeviceProp* card, int) {
   return 0;
 }
 
-int cudaMalloc(void** to, std::size_t size) { return allocate(__func__, to, size); }
+int cudaMalloc(void** to, std::size_t size) {
+  const int status = allocate(__func__, to, size);
+  if (!status) device_blocks[*to] = size;
+  return status;
+}
 int cudaMallocHost(void** to, std::size_t size) { return allocate(__func__, to, size); }
 int cudaHostAlloc(void** to, std::size_t size, int) { return allocate(__func__, to, size); }
-int cudaFree(void* memory) { return std::free(memory), note(__func__); }
+int cudaFree(void* memory) {
+  return device_blocks.erase(memory), std::free(memory), note(__func__);
+}
 int cudaFreeHost(void* memory) { return std::free(memory), note(__func__); }
 
 int cudaMemcpy(void* to, const void* from, std::size_t size, int) {

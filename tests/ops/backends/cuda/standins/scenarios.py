@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from tests.ops.backends.cuda import networks
 from tests.ops.backends.cuda.host.cupy import HostCupy
@@ -27,6 +28,7 @@ MESSAGES = []
 def _runtime():
     library = ctypes.CDLL("libcudart.so.13")
     library.standin_take_log.restype = ctypes.c_char_p
+    library.standin_used_bytes.restype = ctypes.c_size_t
     return library
 
 
@@ -45,7 +47,7 @@ def _zeros(spec):
 def _trace(model, runs=1, feeds=None, **options):
     """A warm run's calls, and the operators that ONNX Runtime ended up with, by provider."""
     made, create = [], sessions.create
-    session = Session(model, "cuda", **options)
+    session = model if isinstance(model, Session) else Session(model, "cuda", **options)
     sessions.create = lambda *a, **k: made.append(create(*a, **k)) or made[-1]
     inputs = {
         spec.name: placement.to_device(feeds[spec.name] if feeds else _zeros(spec), session.device)
@@ -63,7 +65,27 @@ def _trace(model, runs=1, feeds=None, **options):
         for node in part.get_nodes()
     )
     stream = gpu.open_gpu(0).stream.ptr
-    return {"calls": _calls(), "operators": operators, "stream": stream, "segments": len(made)}
+    calls, steps = _calls(), [s for p in session._programs.values() if p for s in p.steps]
+    return {
+        "calls": calls,
+        "operators": operators,
+        "stream": stream,
+        "sessions": len(made),
+        "steps": Counter(step.op for step in steps),
+        "bias steps": sum(map(_only_adds_a_bias, steps)),
+        "without tf32": [
+            node.op_type
+            for each in made
+            if each.get_provider_options()[sessions.PROVIDER]["use_tf32"] == "0"
+            for part in each.get_provider_graph_assignment_info()
+            for node in part.get_nodes()
+        ],
+    }
+
+
+def _only_adds_a_bias(step):
+    ours = step.op == "FinishConv" and len(step.inputs) == 2
+    return ours and not step.attributes.get("activation")
 
 
 def mixed(precision):
@@ -87,6 +109,39 @@ def first_runs():
         session.run({"x": np.zeros((99, 9999), np.float32)})
         counts.append(_calls()["cudaMalloc 0"])
     return counts
+
+
+def growing_volumes(first):
+    """The device memory in use after each volume from number `first` to the eighth, and at last."""
+    session, used = Session(networks.small_unet(), "cuda"), []
+    for side in range(40, 104, 8)[int(first) :]:
+        session.run({"x": np.zeros((1, 1, side, side, side), np.float32)})
+        used.append(_runtime().standin_used_bytes() + CUPY.used)
+        session.release()
+    return [*used, _runtime().standin_used_bytes() + CUPY.used]
+
+
+def ensemble(folder):
+    """The calls of two rounds through five folds, and how many arenas they have."""
+    from voxwarp.runners.segment.inference import sessions as runner
+
+    runner._SMALL, folds, rounds = 0, runner.Sessions("cuda", "fp16"), []
+    for fold in range(5):
+        onnx.save(networks.small_unet(), f"{folder}/{fold}.onnx")
+    for _ in range(2):
+        for fold in range(5):
+            folds.run(Path(f"{folder}/{fold}.onnx"), np.zeros((1, 1, 16, 16, 16), np.float32))
+        rounds.append(_calls())
+    return [*rounds, len(gpu.open_gpu(0).arenas)]
+
+
+def liveportrait(*paths):
+    """LivePortrait's networks, each in the session that the runner gives it."""
+    from voxwarp.runners.animate.engines.liveportrait.networks import DRAWING, Networks
+    from voxwarp.runners.animate.engines.protocol import EngineSettings
+
+    start = Networks(EngineSettings("cuda:0", "fp16"))._start
+    return {name: _trace(start(name, path)) for name, path in zip(DRAWING, paths, strict=True)}
 
 
 def long_job():
@@ -117,6 +172,12 @@ def random_graphs(count):
 
     graphs = enumerate(map(RandomGraph, range(int(count))))
     return {k: _trace(g.model(*g.results), feeds=g.feeds, precision="fp16") for k, g in graphs}
+
+
+def uneven_average():
+    source = """g (float[1, 2, 9, 9] x) => (float[1, 2, 8, 8] y) {
+        y = AveragePool <kernel_shape = [3, 3], pads = [1, 0, 0, 1]> (x) }"""
+    return _trace(networks.parsed(source))
 
 
 def transformers(precision):
