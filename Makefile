@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find ops/backends/cpu -name '*.cpp' -o -name '*.h' 2>/dev/null) $(wildcard CMakeLists.txt)
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: install dev demo test check-cuda check-gpu check-floors check-newest check-platforms lint bench
+.PHONY: install dev demo test check-cuda check-gpu rehearse-gpu check-floors check-newest check-platforms lint bench
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -42,6 +42,11 @@ check-gpu: dev
 	$(PIP) install --no-build-isolation --editable '.[dev,cuda]'
 	$(BIN)/python -m pytest tests/ops/backends/cuda --gpu $(ARGS)
 	$(BIN)/python benchmarks/gpu.py
+
+# benchmarks/gpu.py without a GPU, with only the packages, and the old onnx-ir, of a bare GPU machine.
+rehearse-gpu: dev
+	$(PIP) install --no-deps --upgrade --target build/rehearsal 'onnx-ir==1.0.*'
+	PYTHONPATH=build/rehearsal $(BIN)/python benchmarks/gpu.py --rehearse
 
 check-floors check-newest: $(VENV)/.tools
 	PATH="$(abspath $(BIN)):$$PATH" .ci/$@

@@ -1,108 +1,110 @@
-"""Checks the CUDA kernels on a real GPU, then times each against torch and a plain copy.
+"""Proves and times the CUDA back end on a real GPU, from a plain checkout, within eight minutes.
 
-    python benchmarks/gpu.py [--json FILE]
+    python benchmarks/gpu.py [PART ...] [--out FOLDER] [--json FILE]
+    python benchmarks/gpu.py --rehearse
 
-It needs only NumPy, CuPy, onnx and a CUDA build of torch; voxwarp need not be installed.
-The exit code is 1 if a check fails or a target is missed.
+It needs NumPy, CuPy, a CUDA build of torch, onnx, onnx-ir, any build of ONNX Runtime and the build
+tools, and no network. Each part runs in a process of its own, and each line of the report is
+written when it is known. The exit code is 1 if a part fails or a target is missed.
 """
 
 import argparse
+import contextlib
+import importlib
 import importlib.util
 import json
-import statistics
+import multiprocessing
+import os
+import signal
 import sys
+import time
+import traceback
 import types
 from pathlib import Path
 
-import torch
-
 ROOT = Path(__file__).resolve().parent.parent
-if __name__ == "__main__":
+LIMIT_SECONDS = 465
+# Each part's module, and the most seconds that it may take. What matters most comes first.
+PARTS = {
+    "machine": ("machine", 30),
+    "checks": ("kernels", 120),
+    "unet": ("networks", 90),
+    "frame": ("networks", 120),
+    "windows": ("networks", 90),
+    "kernels": ("kernels", 70),
+    "questions": ("questions", 60),
+    "cores": ("machine", 60),
+    "compiled_unet": ("networks", 120),
+    "compiled_frame": ("networks", 200),
+}
+
+
+def parse():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--out", type=Path, default=ROOT / "build/gpu", metavar="FOLDER")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="without a GPU, small, with only those packages"
+    )
+    parser.add_argument("--full", action="store_true", help="rehearse with the real networks")
+    arguments = parser.parse_args()
+    if unknown := [part for part in arguments.parts if part not in PARTS]:
+        parser.error(f"no part is called {unknown[0]!r}")
+    return arguments
+
+
+def run_part(name, arguments, report):
+    """In a process, and a group of processes, of its own."""
+    os.setpgid(0, 0)
+    try:
+        from benchmarks.gpu_parts.bench import Bench
+
+        module = importlib.import_module(f"benchmarks.gpu_parts.{PARTS[name][0]}")
+        getattr(module, name)(Bench(name, report, arguments.rehearse, arguments.full))
+    except Exception:
+        report.add(name, "it failed", "FAILED", cause=traceback.format_exc(-6))
+
+
+def main():
+    began, arguments = time.monotonic(), parse()
     sys.path[0] = str(ROOT)
     if importlib.util.find_spec("voxwarp") is None:
         sys.modules["voxwarp"] = types.ModuleType("voxwarp")
         sys.modules["voxwarp"].__path__ = [str(ROOT)]
+    os.environ["VOXWARP_CACHE"] = str(ROOT / "build/gpu/cache")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    from benchmarks.gpu_parts import setting_up
+    from benchmarks.gpu_parts.report import Report
 
-from benchmarks.gpu_workloads import Workloads, difference  # noqa: E402
-from tests.ops.backends.cuda.checks import CHECKS  # noqa: E402
-from voxwarp._common.errors import DeviceError  # noqa: E402
-from voxwarp.ops.backends.cuda import driver  # noqa: E402
-from voxwarp.ops.backends.cuda.gpu import open_gpu  # noqa: E402
-
-
-def seconds(call, repeats=10):
-    """A median on the device's clock. A long sleep in front keeps launch overhead out of it."""
-    times = []
-    for _ in range(7):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(20_000_000)
-        start.record()
-        for _ in range(repeats):
-            call()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / 1000 / repeats)
-    return statistics.median(times[2:])
-
-
-def measure(work):
-    error = difference(work)
-    source, target = torch.empty((2, work.moved // 32 * 16), dtype=torch.uint8, device="cuda")
-    ours, theirs, copy = map(seconds, (work.ours, work.theirs, lambda: target.copy_(source)))
-    met = copy / ours >= work.of_copy and theirs / ours >= work.of_torch
-    # In float16 torch rounds after each step, and an affine grid too.
-    verdict = (
-        "DIFFERS"
-        if not error < (0.1 if "float16" in work.name else 1e-3)
-        else "ok"
-        if met
-        else "MISSED"
-    )
-    return {
-        "name": work.name, "ms": 1000 * ours, "of_torch": theirs / ours, "of_copy": copy / ours,
-        "difference": error, "verdict": verdict,
-    }  # fmt: skip
-
-
-def run_checks(gpu):
-    """The names of those that fail."""
-    failed = []
-    for name, check in CHECKS.items():
+    report = Report(arguments.out)
+    if arguments.rehearse:
+        setting_up.hide_other_packages()
+    setting_up.start_build()
+    for module in ("torch", "onnx", "onnx_ir"):  # Once for all parts. None of them starts CUDA.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+    for name in arguments.parts or PARTS:
+        left = min(PARTS[name][1], began + LIMIT_SECONDS - time.monotonic())
+        process = multiprocessing.get_context("fork").Process(
+            target=run_part, args=(name, arguments, report)
+        )
+        process.start()
         try:
-            check(gpu)
-        except AssertionError as error:
-            failed.append(name)
-            print(f"FAILED {name}: {error}")
-    print(f"{len(CHECKS) - len(failed)} of {len(CHECKS)} checks pass")
-    return failed
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
-    arguments = parser.parse_args()
-    try:
-        card = driver.cards()[0]
-        gpu = open_gpu(0)
-    except DeviceError as error:
-        sys.exit(f"error: {error}")
-    rows = []
-    with gpu.active():
-        failed = run_checks(gpu)
-        if not torch.cuda.is_available():
-            sys.exit("error: the timings need a CUDA build of torch")
-        print(f"{card.name}, torch {torch.__version__}")
-        print(f"{'':66}{'ms':>8}{'x torch':>9}{'of copy':>9}{'differs':>9}")
-        with torch.cuda.stream(torch.cuda.ExternalStream(gpu.stream.ptr)):
-            for work in Workloads(gpu):
-                rows.append(row := measure(work))
-                layout = (
-                    "{name:66}{ms:8.3f}{of_torch:9.1f}{of_copy:9.0%}{difference:9.0e} {verdict}"
-                )
-                print(layout.format(**row))
+            process.join(None if arguments.rehearse else max(left, 1))
+        finally:
+            late = process.is_alive()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        if late or process.exitcode:
+            cause = "it ran out of time" if late else f"it ended with status {process.exitcode}"
+            report.add(name, cause, "FAILED")
+    rows = report.rows()
+    bad = [row for row in rows if row["verdict"].isupper()]
+    report.add("all", f"{len(bad)} of {len(rows)} lines are bad", seconds=time.monotonic() - began)
     if arguments.json:
-        arguments.json.write_text(json.dumps({"gpu": card.name, "failed": failed, "rows": rows}))
-    return int(bool(failed) or any(row["verdict"] != "ok" for row in rows))
+        arguments.json.write_text(json.dumps(rows))
+    return int(bool(bad))
 
 
 if __name__ == "__main__":

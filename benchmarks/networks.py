@@ -9,9 +9,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 
-def write_reference_unet(path: Path) -> None:
+def write_reference_unet(path: Path, side: int = 96, first: int = 32, last: int = 512) -> None:
     """Input 1x1x96^3; twice (3^3 convolution, instance norm, leaky ReLU) a level; max pooling down;
-    nearest x2 and concatenation up; four classes."""
+    nearest x2 and concatenation up; four classes. The widths double from `first` to `last`."""
     rng = np.random.default_rng(0)
     nodes: list[onnx.NodeProto] = []
     weights: list[onnx.TensorProto] = []
@@ -36,8 +36,8 @@ def write_reference_unet(path: Path) -> None:
             x = op("LeakyRelu", x, alpha=0.01)
         return x
 
-    x, width, skips = level("x", 1, 32), 32, []
-    while width < 512:
+    x, width, skips = level("x", 1, first), first, []
+    while width < last:
         skips.append(x)
         x = level(op("MaxPool", x, kernel_shape=[2] * 3, strides=[2] * 3), width, 2 * width)
         width *= 2
@@ -48,8 +48,8 @@ def write_reference_unet(path: Path) -> None:
         width //= 2
     y = conv(x, width, 4, 1)
 
-    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, 1, 96, 96, 96])]
-    outputs = [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, [1, 4, 96, 96, 96])]
+    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, 1, *[side] * 3])]
+    outputs = [helper.make_tensor_value_info(y, onnx.TensorProto.FLOAT, [1, 4, *[side] * 3])]
     graph = helper.make_graph(nodes, "reference_unet", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
     onnx.save(model, path)

@@ -7,7 +7,7 @@ import os
 import platform
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -34,7 +34,12 @@ _OTHERS = ("voxwarp", "numpy", "onnx", "av", "nibabel", "scipy")
 _MUST_IMPORT = ("numpy", "onnxruntime", "onnx", "av", "cv2", "nibabel", "scipy.ndimage")
 
 
-def doctor(as_json: console.JsonOption = False) -> None:
+def doctor(
+    as_json: console.JsonOption = False,
+    gpu: Annotated[
+        bool, typer.Option("--gpu", help="Also check the GPU's results against the CPU's.")
+    ] = False,
+) -> None:
     """Show versions and devices, and check the install."""
     versions = _versions()
     problems = [*_clashes(versions), *_broken_imports(), *_cache_problems()]
@@ -45,6 +50,8 @@ def doctor(as_json: console.JsonOption = False) -> None:
         report |= describe()
     except Exception as error:  # a broken install is what this command is for
         problems.append(f"the kernels can't run: {error}")
+    if gpu:
+        problems += _check_gpu(report)
     report |= {"cache": cache_dir(), "packages": versions, "problems": problems}
     if as_json:
         console.print_json(report)
@@ -53,6 +60,20 @@ def doctor(as_json: console.JsonOption = False) -> None:
         console.print_table((), [*rows, *(("problem", p) for p in problems or ["none found"])])
     if problems:
         raise typer.Exit(1)
+
+
+def _check_gpu(report: dict[str, Any]) -> list[str]:
+    """Adds each check's result to the report, and returns the problems."""
+    try:
+        from ...ops.backends.cuda import opening
+        from .gpu_check import check
+
+        rows = list(check())
+        report["gpu"] = opening.details()
+    except Exception as error:
+        return [f"the GPU can't be checked: {error}"]
+    report |= {f"gpu {row['check']}": row["result"] for row in rows}
+    return [f"the GPU fails the check '{row['check']}'" for row in rows if not row["passed"]]
 
 
 def _text(value: object) -> str:

@@ -35,6 +35,16 @@ def describe() -> str:
     return "; ".join(states)
 
 
+def details() -> dict[str, str]:
+    """Of the first card, for a bug report."""
+    card, (free, total) = driver.cards()[0], open_gpu(0).memory()
+    return {
+        "compute capability": ".".join(map(str, card.capability)),
+        "driver for CUDA": f"{card.driver // 1000}.{card.driver % 1000 // 10}",
+        "memory": f"{free / 1e9:.1f} of {total / 1e9:.1f} GB free",
+    }
+
+
 @functools.cache
 def _automatic() -> Gpu | None:
     problems = []

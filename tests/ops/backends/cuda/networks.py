@@ -82,12 +82,7 @@ def reference_unet(folder, side):
     """The benchmarks' U-Net with its real widths, on a smaller volume."""
     from benchmarks.networks import write_reference_unet
 
-    write_reference_unet(path := folder / "unet.onnx")
-    model = onnx.load(path)
-    for value in (*model.graph.input, *model.graph.output):
-        for axis in value.type.tensor_type.shape.dim[2:]:
-            axis.dim_value = side
-    onnx.save(model, path)
+    write_reference_unet(path := folder / "unet.onnx", side)
     return path
 
 

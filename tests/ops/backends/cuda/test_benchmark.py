@@ -3,7 +3,7 @@ import sys
 
 import torch
 
-from benchmarks.gpu_workloads import Workloads, difference
+from benchmarks.gpu_parts.workloads import Workloads, difference
 from tests.conftest import ROOT
 
 
@@ -22,16 +22,15 @@ def test_both_sides_of_each_workload_compute_the_same(host_gpu, monkeypatch):
     ] == []
 
 
-def test_it_starts_without_voxwarp_or_its_dependencies():
-    absent = ["pytest", "onnxruntime", "onnx_ir", "scipy", "platformdirs", "typer"]
+def test_a_part_that_fails_or_dies_is_reported_and_the_next_one_runs(tmp_path):
     code = f"""
-import importlib.util, runpy, sys
-sys.modules.update(dict.fromkeys({absent}))
-find = importlib.util.find_spec
-importlib.util.find_spec = lambda name, *rest: None if name == "voxwarp" else find(name, *rest)
-sys.meta_path[:] = [f for f in sys.meta_path if "ScikitBuild" not in repr(f)]
-sys.argv = ["gpu.py", "--help"]
+import os, runpy, sys, types
+parts = types.SimpleNamespace(checks=lambda b: 1 / 0, kernels=lambda b: os._exit(3))
+sys.modules["benchmarks.gpu_parts.kernels"] = parts
+sys.modules["benchmarks.gpu_parts.machine"] = types.SimpleNamespace(cores=lambda b: b.say("ran"))
+sys.argv = ["gpu.py", "checks", "kernels", "cores", "--rehearse", "--out", {str(tmp_path)!r}]
 runpy.run_path({str(ROOT / "benchmarks/gpu.py")!r}, run_name="__main__")
 """
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "usage: gpu.py" in result.stdout, result.stderr
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 1
+    report = (tmp_path / "report.txt").read_text()
+    assert "ZeroDivisionError" in report and "status 3" in report and "2 of 3 lines" in report

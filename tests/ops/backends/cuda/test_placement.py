@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.gpu_parts import torch_graph
 from tests.liveportrait import seeded_cache, seeded_graph
 from tests.ops.backends.cuda import networks
 from tests.runners.segment.parity import seeded
@@ -98,6 +99,8 @@ def test_liveportrait_is_all_on_cuda(on_standins):
     frame = [traces[name] for name in ("motion", "warping_frame", "generator_folded")]
     assert sum(map(bias_passes, frame)) <= 109 // 5  # A fifth of its convolutions' biases.
     assert sum(trace["sessions"] for trace in frame) <= 12
+    used = {name.split()[1] for trace in frame for name in trace["operators"]}
+    assert used - {"If"} <= torch_graph.OPERATORS.keys()  # which the GPU benchmark needs
     exact = {name: Counter(trace["without tf32"]) for name, trace in traces.items()}
     assert exact["motion"].total() == sum(traces["motion"]["operators"].values())
     assert exact["warping_frame"] == {"MatMul": 1}  # It mixes the keypoints' shifts.

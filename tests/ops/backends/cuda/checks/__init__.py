@@ -1,6 +1,6 @@
 """The kernels' checks, as plain functions of a `Gpu`.
 
-They need no pytest, so that `python -m benchmarks.gpu` can run them on a bare GPU machine.
+They need no pytest, so that `benchmarks/gpu.py` can run them on a bare GPU machine.
 """
 
 from . import jobs, norms, sampling, table

@@ -1,4 +1,4 @@
-"""What `gpu.py` times: each CUDA kernel, and the same work in torch."""
+"""What the part `kernels` times: each CUDA kernel, and the same work in torch."""
 
 import dataclasses
 from collections.abc import Callable
