@@ -5,16 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._common.errors import ModelError
-from ..cache import cached_graph
 from ..facts import remembered
-
-if TYPE_CHECKING:
-    import onnx
 
 
 @dataclass(frozen=True)
@@ -73,12 +69,3 @@ def _read_facts(path: Path) -> list[Any]:
     if isinstance(weight, np.ndarray) and isinstance(bias, np.ndarray) and len(weight) == len(bias):
         head = np.column_stack([weight.reshape(len(bias), -1), bias]).tolist()
     return [configuration, axes, head]
-
-
-def fold_graph(path: Path, architecture: Architecture) -> Path:
-    def build() -> onnx.ModelProto:
-        from .nnunet import build_fold
-
-        return build_fold(path, architecture)
-
-    return cached_graph("nnunet", [path], build, options=architecture)

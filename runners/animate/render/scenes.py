@@ -64,9 +64,11 @@ class Scene:
 
     def begin(self, targets: list[Target | None]) -> bool:
         """Whether an engine has begun on these targets, which `draw` must then be given."""
-        pairs = zip(self.portraits, targets, strict=True)
-        begun = [p.begin(target) for p, target in pairs if target and isinstance(p, QueuesWork)]
-        return any(begun)
+        begun = False
+        for portrait, target in zip(self.portraits, targets, strict=True):
+            if target is not None and isinstance(portrait, QueuesWork):
+                begun |= portrait.begin(target)
+        return begun
 
     def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
         """The whole picture, and the crop of each face whose engine drew one."""

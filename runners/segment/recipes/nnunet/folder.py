@@ -11,7 +11,8 @@ import numpy as np
 
 from ....._common.errors import ModelError
 from .....configs import FileSpec, ModelConfig
-from .....models.unets.nnunet_layout import fold_facts, fold_graph
+from .....models.unets.nnunet_graph import fold_graph
+from .....models.unets.nnunet_layout import fold_facts
 from ...options import SegmentOptions
 from ..config import NetworkConfig
 from ..network import LoadedNetwork
