@@ -47,7 +47,6 @@ def parse():
     parser.add_argument(
         "--rehearse", action="store_true", help="without a GPU, small, with only those packages"
     )
-    parser.add_argument("--full", action="store_true", help="rehearse with the real networks")
     arguments = parser.parse_args()
     if unknown := [part for part in arguments.parts if part not in PARTS]:
         parser.error(f"no part is called {unknown[0]!r}")
@@ -61,7 +60,7 @@ def run_part(name, arguments, report):
         from benchmarks.gpu_parts.bench import Bench
 
         module = importlib.import_module(f"benchmarks.gpu_parts.{PARTS[name][0]}")
-        getattr(module, name)(Bench(name, report, arguments.rehearse, arguments.full))
+        getattr(module, name)(Bench(name, report, arguments.rehearse))
     except Exception:
         report.add(name, "it failed", "FAILED", cause=traceback.format_exc(-6))
 

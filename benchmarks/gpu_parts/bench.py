@@ -19,9 +19,9 @@ from .torch_segments import TorchSegments
 
 
 class Bench:
-    def __init__(self, part, report, rehearsal, full):
+    def __init__(self, part, report, rehearsal):
         self.say = functools.partial(report.add, part)
-        self.rehearsal, self.small = rehearsal, rehearsal and not full
+        self.rehearsal = rehearsal
         self.device = "cpu" if rehearsal else "cuda"  # For torch.
         torch.set_grad_enabled(False)
         torch.backends.cudnn.benchmark = True
@@ -61,7 +61,7 @@ class Bench:
         return "torch" if self.lacks_provider else "onnxruntime"
 
     def session(self, model, **options):
-        assert self.segments
+        _ = self.lacks_provider  # That puts the stand-in in place.
         return ManagedSession(model, "cuda", **options)
 
     def upload(self, arrays):
@@ -110,5 +110,5 @@ class Bench:
 
 def difference(found, expected):
     """The largest, relative to the largest expected value, over dictionaries of arrays."""
-    errors = [np.abs(found[n] - e).max() / np.abs(e).max() for n, e in expected.items()]
+    errors = [np.abs(found[n] - e).max() / (np.abs(e).max() or 1) for n, e in expected.items()]
     return float(np.max(errors))

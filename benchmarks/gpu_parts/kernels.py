@@ -8,7 +8,7 @@ from .workloads import Workloads, difference
 
 
 def checks(bench):
-    names, passed = list(CHECKS)[:: 7 if bench.small else 1], 0  # The tests run them all.
+    names, passed = list(CHECKS)[:: 7 if bench.rehearsal else 1], 0  # The tests run them all.
     with bench.gpu.active():
         for name in names:
             with bench.attempt(name):
@@ -19,7 +19,7 @@ def checks(bench):
 
 def kernels(bench):
     with bench.gpu.active():
-        for work in Workloads(bench.gpu, bench.device, shrink=48 if bench.rehearsal else 1):
+        for work in Workloads(bench.gpu, bench.device, shrink=32 if bench.rehearsal else 1):
             with bench.attempt(work.name):
                 _measure(bench, work)
 

@@ -26,7 +26,7 @@ def machine(bench):
 def cores(bench):
     setting_up.wait_for_build()
     ((path, feeds, _),) = models.unet(bench)
-    most, times = min(cpu_threads(), 2) if bench.small else cpu_threads(), {}
+    most, times = min(cpu_threads(), 2) if bench.rehearsal else cpu_threads(), {}
     for threads in sorted({most, *(2**k for k in range(most.bit_length()))}):
         session, runs = Session(path, threads=threads), []
         for _ in range(3):

@@ -71,7 +71,9 @@ def _toy(network):
 
 def frame(bench):
     """The three networks that run for each of LivePortrait's frames."""
-    if bench.small:  # The real ones are too large for the host executor, but their code must load.
+    if (
+        bench.rehearsal
+    ):  # The real ones are too large for the host executor, but their code must load.
         _kept(
             "seeded", lambda path: path.write_text(_seeded("motion", _FRAME["motion"]).graph.name)
         )
@@ -79,8 +81,8 @@ def frame(bench):
     for name, checkpoint in _FRAME.items():
 
         def write(path, name=name, checkpoint=checkpoint):
-            onnx.save(_toy(name) if bench.small else _seeded(name, checkpoint), path)
+            onnx.save(_toy(name) if bench.rehearsal else _seeded(name, checkpoint), path)
 
-        path = _kept(f"toy-{name}" if bench.small else name, write)
+        path = _kept(f"toy-{name}" if bench.rehearsal else name, write)
         networks.append(_with_results(path, networks[-1].expected if networks else ()))
     return networks
