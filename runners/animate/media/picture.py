@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import logging
 import warnings
@@ -24,7 +25,8 @@ log = logging.getLogger("voxwarp")
 
 WRITTEN = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 # Pillow knows more, but some of the others start outside programs.
-_READ = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
+_READ = ("Jpeg", "Png", "WebP", "Gif", "Bmp", "Tiff", "Avif", "Jpeg2K", "Ppm")
+"""As Pillow's plugins spell them."""
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _XMP = (
@@ -120,10 +122,12 @@ def is_ours(path: Path) -> bool:
 
 
 def _open(file: IO[bytes]) -> Pillow.Image:
-    Pillow.init()
+    for plugin in _READ:  # loading all of them would take a tenth of a second
+        importlib.import_module(f"PIL.{plugin}ImagePlugin")
+    formats = [plugin.upper().replace("2K", "2000") for plugin in (*_READ, "Heif")]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # sizes are checked against our own limit
-        return Pillow.open(file, formats=[f for f in (*_READ, "HEIF") if f in Pillow.OPEN])
+        return Pillow.open(file, formats=[f for f in formats if f in Pillow.OPEN])
 
 
 @contextlib.contextmanager

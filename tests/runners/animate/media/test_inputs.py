@@ -44,6 +44,8 @@ def image(path):
         ("cmyk.tif", Image.fromarray(RGB).convert("CMYK"), RGB, 0),
         ("palette.gif", Image.fromarray(RGB), RGB, 4),
         ("opaque.png", Image.fromarray(RGB).convert("RGBA"), RGB, 0),
+        ("plain.jp2", Image.fromarray(RGB), RGB, 0),
+        ("plain.ppm", Image.fromarray(RGB), RGB, 0),
         ("plain.bmp", Image.fromarray(RGB), RGB, 0),
         ("lossy.webp", Image.fromarray(GREY), GREY, 4),
     ],
