@@ -99,14 +99,12 @@ def study_root(selection: Selection, scans: Sequence[FoundScan], output: Path) -
     if selection.root is not None:
         root = absolute(selection.root)
         for scan in scans:
-            if root not in scan.stem.parents:
+            if not scan.stem.is_relative_to(root):
                 raise UsageError(f"{scan.paths[0]}: is not inside the root {selection.root}")
         return root
-    whole = {path for scan in scans for path in scan.paths}
+    holders = {folder for scan in scans for folder in scan.stem.parents}
     roots = (
-        _root_of(
-            given if _is_folder(given) and given not in whole else given.parent, absolute(output)
-        )
+        _root_of(given if given in holders else given.parent, absolute(output))
         for given in map(absolute, selection.inputs)
     )
     return common_folder(list(roots))
@@ -133,7 +131,8 @@ def common_folder(folders: Sequence[Path]) -> Path | None:
 def relative_stem(scan: FoundScan, root: Path | None) -> str:
     if root is None:
         return scan.stem.as_posix().replace(":", "").lstrip("/")
-    return scan.stem.relative_to(root).as_posix()
+    # The root itself is a scan if DICOM files lie in it.
+    return root.name if scan.stem == root else scan.stem.relative_to(root).as_posix()
 
 
 def _is_folder(path: Path) -> bool:

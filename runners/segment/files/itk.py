@@ -113,7 +113,7 @@ def _scan(name: str, image: Any, affine: Matrix) -> Scan:
 def _header_text(path: Path) -> bytes:
     """Up to where the voxels would start."""
     with path.open("rb") as file:
-        start = file.read(1 << 20)
+        start = re.sub(rb"\r(?!\n)", b"\n", file.read(1 << 20))
     ending = rb"\r?\n\r?\n" if start.startswith(b"NRRD") else rb"(?m)^ElementDataFile.*\n"
     return start[: end.end()] if (end := re.search(ending, start)) else start
 

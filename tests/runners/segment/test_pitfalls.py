@@ -1,4 +1,4 @@
-"""Ordinary input that broke other tools. Memory is in test_sliding.py, DICOM in test_dicom.py."""
+"""Ordinary input that broke other tools. Memory is in test_sliding.py, DICOM in files/."""
 
 import functools
 import hashlib

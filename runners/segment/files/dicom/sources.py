@@ -58,7 +58,9 @@ class Reader(contextlib.ExitStack):
         if self._zip is not None:
             return [File(self._path, member) for member in _dicom_members(self._path, self._zip)]
         if names.is_dicomdir(self._path):
-            return list(map(File, self._listed(self._path)))
+            standard = self._path.name.upper() == "DICOMDIR"
+            found = self._listed(self._path) if standard else _in_folder(self._path.parent)
+            return list(map(File, found))
         if not self._path.is_dir():
             return [File(self._path)]
         return list(map(File, _in_folder(self._path)))

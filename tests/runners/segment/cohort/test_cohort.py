@@ -14,7 +14,7 @@ from voxwarp.runners.segment.results import result
 
 from .. import phantoms, toys
 from ..conftest import COMMAND
-from ..test_dicom import write_series
+from ..files.test_dicom import write_series
 
 
 def make_cohort(folder, count, shape=(20, 18, 16)):

@@ -119,6 +119,12 @@ def test_a_results_path_is_the_same_however_its_scan_is_reached(
         assert results(tmp_path / out) == expected
 
 
+def test_dicom_files_at_the_top_move_no_other_result(tmp_path, bands):
+    source = series.save(study(tmp_path / "in", "a/ct.nii"), series.slices())
+    Segmenter(bands).segment_many(source, tmp_path / "out")
+    assert results(tmp_path / "out") == ["a/ct_bands.nii.gz", "in_bands.nii.gz"]
+
+
 def test_a_root_says_what_names_do_not(tmp_path, segment, refused, bands):
     study(tmp_path / "data/study", "ann/ct.nii", "bob/ct.nii")
     for name in ("ann", "bob"):

@@ -89,9 +89,11 @@ def test_analyze_has_units_and_a_scale_but_no_orientation(tmp_path):
         assert "left and right may be swapped" in scan.warnings[0]
 
 
-def test_a_detached_header_names_its_voxels(tmp_path):
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_detached_header_names_its_voxels(tmp_path, newline):
     (tmp_path / "voxels.bin").write_bytes(VALUES.T.tobytes())
-    (tmp_path / "a.nhdr").write_text(NRRD.format(LPS + "data file: voxels.bin"))
+    (tmp_path / "a.nhdr").write_text(NRRD.format(LPS + "data file: voxels.bin"), newline=newline)
+    assert read_scan(tmp_path / "a.nhdr").warnings == []
     assert source_files(tmp_path / "a.nhdr") == [tmp_path / "a.nhdr", tmp_path / "voxels.bin"]
 
 

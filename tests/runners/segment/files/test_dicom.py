@@ -1,4 +1,4 @@
-"""Pitfall 18."""
+"""DICOM that other programs wrote, through the command."""
 
 import locale
 
@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from voxwarp.runners import Segmenter
 from voxwarp.runners.segment.files import read_scan
 
-from . import phantoms, toys
+from .. import phantoms, toys
 
 VALUES = np.asarray(phantoms.mri((14, 12, 8)).dataobj)
 ROW, COLUMN = np.array([0, 0.6, 0.8]), np.array([0, 0.8, -0.6])

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 from voxwarp.runners import Segmenter, VoxwarpError
 
-from . import phantoms, toys
+from .. import phantoms, toys
 
 VALUES = np.asarray(phantoms.mri((22, 19, 16)).dataobj)
 IMAGE = phantoms.image(VALUES, (1.5, 2, 2.5), "PIL")
