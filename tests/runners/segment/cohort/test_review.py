@@ -166,10 +166,15 @@ def test_ratings_survive_a_reload_and_are_exported(page, cohort, bands):
     expect(page.locator("#rated")).to_have_text("2 of 8 rated")
 
 
-def test_slices_are_added_to_a_result_that_lacks_them(cohort, bands):
+def test_a_result_without_slices_shows_its_preview_until_they_are_added(page, cohort, bands):
     folder = cohort.page.parents[1]
     before = {path: path.read_bytes() for path in folder.glob("out/review/*")}
     shutil.rmtree(folder / "out/review")
+    Segmenter(bands).segment_many(folder / "in/s0.nii", folder / "out")
+    page.goto(cohort.page.as_uri())
+    choose(page, "s1")
+    expect(page.locator("#preview img")).to_have_js_property("naturalWidth", 1200)
+    expect(page.locator("#viewer")).to_be_hidden()
     assert len(Segmenter(bands).segment_many(folder / "in", folder / "out").kept) == 7
     assert {path: path.read_bytes() for path in folder.glob("out/review/*")} == before
 
