@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import mmap
 import os
@@ -11,6 +13,7 @@ import sys
 from pathlib import Path
 
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
 
 
 def physical_cores() -> int:
@@ -40,6 +43,24 @@ def release_pages(mapped_file: mmap.mmap) -> None:
     """Take a file's pages out of resident memory. Windows does so itself when memory is short."""
     if sys.platform != "win32":
         mapped_file.madvise(mmap.MADV_DONTNEED)
+
+
+def trim_heap() -> None:
+    """Have glibc return freed memory. Compiling a network leaves hundreds of MB of it."""
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError):
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def keep_heap() -> None:
+    """Have glibc keep what is freed, for a process that makes and drops large arrays all the time.
+
+    Otherwise each comes as fresh pages from the system, which take longer to touch than to fill.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError):
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def stop_signals() -> list[signal.Signals]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._common.errors import ModelError, UsageError
-from ..._common.heap import trim_heap
+from ..._common.system import trim_heap
 from ..core.device import Device, Runner
 from ..core.program import Program, Signature
 from .cache import ProgramCache

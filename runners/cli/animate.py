@@ -17,7 +17,7 @@ from typing import Annotated, Any, get_type_hints
 import typer
 
 from ..._common.errors import UsageError
-from ..._common.heap import keep_heap
+from ..._common.system import keep_heap
 from ..animate.engines.registry import ENGINES
 from ..animate.options import Controls, Options
 from ..animate.result import Animation, described

@@ -1,4 +1,4 @@
-"""Sizes of memory: as users write them, and as the machine gives them."""
+"""Sizes of memory, as users write and read them."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...._common.errors import OutputError
+from ...._common.system import release_pages
 from ....ops.arrays import volume
 from ..geometry.affines import Box
 from ..geometry.fields import Floats
@@ -90,8 +91,8 @@ class Probabilities:
 
     def _let_go(self) -> None:
         """The file keeps the pages; they only stop counting against this process."""
-        if self._map is not None and hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)
+        if self._map is not None:
+            release_pages(self._map)
 
 
 def _to_probabilities(logits: Floats, *, exclusive: bool) -> None:

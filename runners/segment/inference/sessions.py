@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...._common.heap import trim_heap
+from ...._common.system import trim_heap
 from ....ops.arrays import placement
 from ....ops.session import ManagedSession
 from ..geometry.fields import Floats

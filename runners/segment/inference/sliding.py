@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...._common.heap import trim_heap
+from ...._common.system import trim_heap
 from ....ops.arrays.placement import to_device
 from ....ops.arrays.volume import WeightedMean, weighted_mean
 from ..geometry.affines import Box
