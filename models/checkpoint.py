@@ -50,13 +50,15 @@ def _read_any_format(path: Path) -> Any:
         return _read_pre_zip(io.BytesIO(file.read()))
 
 
-def read_pickle(path: str | os.PathLike[str], opened: IO[bytes] | None = None) -> Any:
+def read_pickle(
+    path: str | os.PathLike[str], opened: IO[bytes] | None = None, *, strict: bool = True
+) -> Any:
     """A pickle of plain data and NumPy arrays. Anything else in it is an `InputError`.
 
-    If it is `opened` already, `path` only names it.
+    Without `strict`, it becomes an `Unknown` instead. If `opened` already, `path` only names it.
     """
     with _reading(Path(path), "pickle", InputError, opened) as file:
-        return finish(Unpickler(io.BytesIO(file.read())).load(), strict=True)
+        return finish(Unpickler(io.BytesIO(file.read())).load(), strict=strict)
 
 
 @contextlib.contextmanager

@@ -174,7 +174,7 @@ class Unpickler(pickle._Unpickler):
         full = f"{module}.{name}"
         if module.partition(".")[0] == "__torch__":
             return _Global(full, lambda: _Pending(ScriptObject, {}))
-        return _Global(full, _CONSTRUCTORS[full]) if full in _CONSTRUCTORS else Unknown(full[:80])
+        return _Global(full, _CONSTRUCTORS[full]) if full in _CONSTRUCTORS else Unknown(full[:160])
 
     def persistent_load(self, pid: Any) -> Any:
         if pid[0] != "storage":  # the class of a whole module, in the pre-zip format

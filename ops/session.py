@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # Plans for other shapes than the current one are kept up to these limits.
 _SPARE_PLANS = 7
 _SPARE_BYTES = 1 << 29
+_ARENA_GROWTH = 2  # ONNX Runtime's arena doubles when it is full
 
 _log = logging.getLogger("voxwarp")
 _OPEN: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
@@ -270,11 +271,22 @@ class ManagedSession(Session):
         """Queues a run. If `wait` then returns False, float16 overflowed: `run` it again."""
         return self._start(inputs, {}, None)
 
-    def planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int | None:
-        """What a run with these shapes will take; None if ONNX Runtime does all of it."""
+    @property
+    def external_files(self) -> tuple[str, ...]:
+        """The files that hold the model's weights, relative to its folder."""
+        return self._source.signature.external_files
+
+    def planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int:
+        """What a run with these shapes will take, as far as the shapes inside can be known."""
+        key = tuple(tuple(shapes[spec.name]) for spec in self.inputs)
         with self._lock, self._failures():
-            program = self._program(tuple(tuple(shapes[spec.name]) for spec in self.inputs))
-            return None if program is None else planned_bytes(program, self._device, self._lends)
+            if (program := self._program(key)) is not None:
+                own = planned_bytes(program, self._device, self._lends)
+                return own + _ARENA_GROWTH * program.runtime_bytes
+            with contextlib.suppress(Exception):  # A run will say what is wrong with the model.
+                plain = self._source.program(key, self._device, self._compiles)
+                return _ARENA_GROWTH * plain.runtime_bytes
+            return 0
 
     def prepare(self) -> None:
         """Does what the first run of a model with fixed shapes would do before it computes."""

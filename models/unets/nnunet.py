@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from ..._common.errors import ModelError
-from ..graph import GraphBuilder, Weights
+from ..graph import GraphBuilder, PerAxis, Weights
 from .nnunet_layout import Architecture, read_fold
 
 
@@ -29,11 +29,12 @@ def build_fold(path: Path, architecture: Architecture) -> onnx.ModelProto:
 class _UNet:
     def __init__(self, g: GraphBuilder, architecture: Architecture) -> None:
         self.g, self.a = g, architecture
+        self._ones, self._any = (1,) * len(architecture.window), (None,) * len(architecture.window)
 
     def build(self) -> onnx.ModelProto:
         g, a = self.g, self.a
         first = "encoder.stem.convs.0" if a.residual else "encoder.stages.0.0.convs.0"
-        g.weights.take(f"{first}.conv.weight", (None, a.channels, None, None, None))
+        g.weights.take(f"{first}.conv.weight", (None, a.channels, *self._any))
         x, skips = g.input("x", (1, a.channels, *a.window)), []
         if a.residual:
             x = self._stack(x, "encoder.stem")
@@ -41,7 +42,7 @@ class _UNet:
             if a.residual:
                 names = self._numbered(f"encoder.stages.{stage}.blocks", "conv1.conv")
                 for index, name in enumerate(names):
-                    x = self._residual(x, name, (1, 1, 1) if index else stride)
+                    x = self._residual(x, name, self._ones if index else stride)
             else:
                 x = self._stack(x, f"encoder.stages.{stage}.0", stride)
             skips.append(x)
@@ -50,7 +51,7 @@ class _UNet:
             x = g.conv_transpose(x, name, shape=(None, None, *stride), stride=stride)
             x = self._stack(g.concat([x, skip]), f"decoder.stages.{stage}")
         head = f"decoder.seg_layers.{len(a.strides) - 2}"
-        weight = g.weights.take(f"{head}.weight", (a.classes, None, 1, 1, 1))
+        weight = g.weights.take(f"{head}.weight", (a.classes, None, *self._ones))
         g.output(x if a.headless else g.conv(x, head, weight=weight), "y")
         return g.model()
 
@@ -60,9 +61,9 @@ class _UNet:
         yield f"{prefix}.0"
         yield from itertools.takewhile(lambda n: f"{n}.{member}.weight" in self.g.weights, names)
 
-    def _stack(self, x: str, name: str, stride: Sequence[int] = (1, 1, 1)) -> str:
+    def _stack(self, x: str, name: str, stride: PerAxis = 1) -> str:
         for index, block in enumerate(self._numbered(f"{name}.convs", "conv")):
-            x = self._block(x, block, (1, 1, 1) if index else stride)
+            x = self._block(x, block, self._ones if index else stride)
         return x
 
     def _residual(self, x: str, name: str, stride: Sequence[int]) -> str:
@@ -74,11 +75,9 @@ class _UNet:
             x = self._block(x, f"{name}.skip.{int(pooled)}", activate=False)
         return self._activate(self.g.op("Add", y, x))
 
-    def _block(
-        self, x: str, name: str, stride: Sequence[int] = (1, 1, 1), *, activate: bool = True
-    ) -> str:
+    def _block(self, x: str, name: str, stride: PerAxis = 1, *, activate: bool = True) -> str:
         g, norm = self.g, f"{name}.norm"
-        weight = g.weights.take(f"{name}.conv.weight", (None,) * 5)
+        weight = g.weights.take(f"{name}.conv.weight", (None, None, *self._any))
         x = g.conv(x, f"{name}.conv", stride=stride, weight=weight)
         if activate and self.a.activation_first:
             x, activate = self._activate(x), False

@@ -99,7 +99,8 @@ class ProgramCache:
                 for name, offset in record["offsets"].items()
             }
             steps = [Step(**step) for step in record["steps"]]
-            return Program(record["inputs"], record["outputs"], steps, tensors, constants)
+            ends = record["inputs"], record["outputs"]
+            return Program(*ends, steps, tensors, constants, record["runtime_bytes"])
         except _DAMAGE:
             return None
 
@@ -119,6 +120,7 @@ class ProgramCache:
             "outputs": program.outputs,
             "steps": [dataclasses.asdict(step) for step in program.steps],
             "tensors": {name: [t.shape, t.dtype.str] for name, t in program.tensors.items()},
+            "runtime_bytes": program.runtime_bytes,
             "offsets": offsets,
             "file": (name := f"{digest.hexdigest()[:24]}.bin"),
             "checksum": (crc := _crc(pieces)),

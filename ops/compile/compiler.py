@@ -53,4 +53,6 @@ def compile_model(
         raise ModelError(f"{name} can't run on inputs of shapes {list(shapes)}: {error}") from error
     program = partition.to_program(editor, device.lower(editor))
     ours = optimized or any(step.op not in (SEGMENT, VIEW) for step in program.steps)
+    ends = (program.tensors[name].nbytes for name in program.outputs if name in program.tensors)
+    nothing.runtime_bytes = program.runtime_bytes + sum(ends)
     return program if ours or device.capabilities.planning_always_pays else nothing

@@ -135,6 +135,7 @@ def _segment(
     if not outputs:
         return None
     bound = not nodes[0].meta.get(OPAQUE)
+    program.runtime_bytes = max(program.runtime_bytes, segments.peak_bytes(nodes, outputs))
     proto, inputs, weights = segments.extract(editor.model, nodes, outputs, bound)
     details = {
         "model": _store(editor, program, proto),

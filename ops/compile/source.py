@@ -73,6 +73,11 @@ class ModelSource:
 
     def compile(self, shapes: Shapes, device: Device, optimize: bool) -> Program | None:
         """None if none of our kernels would take part."""
+        program = self.program(shapes, device, optimize)
+        return program if program.outputs else None
+
+    def program(self, shapes: Shapes, device: Device, optimize: bool) -> Program:
+        """An empty one if none of our kernels would take part."""
         key = [shapes, device.variant, optimize, self._files and [*self._files.states.values()]]
         program = self._cache and self._cache.program(key)
         if not program:
@@ -93,4 +98,4 @@ class ModelSource:
             if sum(array.nbytes for array in program.constants.values()) > 1 << 24:
                 gc.collect()  # The graph has cycles, and holds the weights several times over.
                 trim_heap()
-        return program if program.outputs else None
+        return program

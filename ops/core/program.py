@@ -78,6 +78,7 @@ class Program:
     steps: list[Step]
     tensors: dict[str, Tensor]
     constants: dict[str, Array]
+    runtime_bytes: int = 0  # the most tensors that ONNX Runtime holds at once, inside its steps
 
 
 def sharing(program: Program, segment: Step) -> list[Step]:

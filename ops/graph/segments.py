@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -52,6 +53,19 @@ def extract(
         else:
             graph.output.add(name=value.name)
     return proto, inputs, weights
+
+
+def peak_bytes(nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> int:
+    """The most that the nodes' results take at once, but for `outputs` and unknown shapes."""
+    last_read = {value: index for index, node in enumerate(nodes) for value in reads(node)}
+    changes = [0] * (len(nodes) + 1)
+    for index, node in enumerate(nodes):
+        for value in set(node.outputs) - set(outputs):
+            if is_static(value) and (kind := numpy_dtype(value)) is not None:
+                size = math.prod(n or 0 for n in dims(value) or ()) * kind.itemsize
+                changes[index] += size
+                changes[last_read.get(value, index) + 1] -= size
+    return max(itertools.accumulate(changes))
 
 
 def work(nodes: Sequence[ir.Node]) -> int:
