@@ -17,7 +17,7 @@ from . import console, streams
 
 # Each name is a module here with a function of that name. They import their libraries only
 # when called, which keeps `--help` quick.
-_COMMANDS = ("animate", "segment", "optimize", "bench", "doctor")
+_COMMANDS = ("animate", "segment", "compare", "optimize", "bench", "doctor")
 
 
 def application() -> typer.Typer:

@@ -59,6 +59,10 @@ def segment(
     probabilities: Annotated[
         bool, _option("--probabilities", help="Also write a probability map per label.")
     ] = False,
+    masks: Annotated[bool, _option("--masks", help="Also write a mask per structure.")] = False,
+    masked: Annotated[
+        bool, _option("--masked", help="Also write the scan with all else blanked.")
+    ] = False,
     grid: Annotated[
         str, _option("--grid", metavar="input|model", help="Whose voxel size the labels have.")
     ] = "input",
@@ -87,6 +91,9 @@ def segment(
         str | None,
         _option("--orientation", metavar="CODES", help="Of an nnU-Net's training data, as LPS."),
     ] = None,
+    postprocess: Annotated[
+        bool, _option("--postprocess", help="Apply an nnU-Net's postprocessing.pkl.")
+    ] = False,
     cluster: Annotated[
         str | None,
         _option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
@@ -134,6 +141,9 @@ def segment(
         grid=grid,  # type: ignore[arg-type]
         probabilities=probabilities,
         max_memory=max_memory,
+        postprocess=postprocess,
+        masks=masks,
+        masked=masked,
     )
     if output == "" or any(len(os.fsencode(part)) > 230 for part in Path(output or "").parts):
         raise UsageError("the output name is empty, or leaves no room for its side files' endings")
@@ -204,15 +214,14 @@ def _one(
     if target is not None:
         if records.is_source(target, inputs):
             raise UsageError(f"{output}: would replace the scan itself")
-        probabilities = segmenter._runner.options.probabilities
-        kinds = records.result_kinds(preview=preview, probabilities=probabilities)
+        kinds = records.result_kinds(preview=preview, extras=segmenter._runner.options.extras)
         records.ResultPaths(target).check_free(kinds)
         check_format(target, from_dicom=is_read_as_dicom(inputs[0]))
     _check_writable(Path.cwd() if target is None else target.absolute().parent)
     result = segmenter.segment(inputs, series=series, progress=progress)
     target = target or records.unused_paths(Path(), f"{stem_of(inputs[0])}_{result.model}").labels
     files = result.save(target, preview=preview)
-    extras = "".join(f", {files[k]}" for k in ("preview", "probabilities") if k in files)
+    extras = "".join(f", {files[k]}" for k in records.EXTRAS if k in files)
     _log.info("wrote %s%s, with volumes and colour tables beside it", target, extras)
     return {"output": target, **result.summary(), "files": files}
 

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from ..._common.errors import UsageError
 from .geometry.orientation import check_axis_codes
 
+NEEDS_INPUT_GRID = "a masked scan needs the labels on its own grid, not on the model's"
+
 
 @dataclass(frozen=True)
 class SegmentOptions:
@@ -24,6 +26,9 @@ class SegmentOptions:
     grid: Literal["input", "model"] = "input"
     probabilities: bool = False
     max_memory: int | None = None
+    postprocess: bool = False
+    masks: bool = False
+    masked: bool = False
 
     def __post_init__(self) -> None:
         if self.grid not in ("input", "model"):
@@ -32,6 +37,8 @@ class SegmentOptions:
             raise UsageError(f"precision must be 'fp16' or 'fp32', not {self.precision!r}")
         if self.overlap is not None and not 0 <= self.overlap <= 0.9:
             raise UsageError(f"overlap must be from 0 to 0.9, not {self.overlap}")
+        if self.masked and self.grid == "model":
+            raise UsageError(NEEDS_INPUT_GRID)
         for name in ("labels", "folds"):
             if getattr(self, name) == ():
                 raise UsageError(f"the list of {name} is empty")
@@ -41,10 +48,16 @@ class SegmentOptions:
             except ValueError as error:
                 raise UsageError(str(error)) from None
 
+    @property
+    def extras(self) -> list[str]:
+        """The optional files that each result gets."""
+        return [kind for kind in ("probabilities", "masks", "masked") if getattr(self, kind)]
+
     def settings(self) -> dict[str, Any]:
         """Those that shape the result, as JSON holds them."""
         names = ("labels", "folds", "mirror", "overlap", "orientation", "grid", "probabilities")
-        return plain_values(self, names) | {"gpu_precision": self.precision}
+        later = {"postprocess": True} if self.postprocess else {}  # records of 0.1.0 lack it
+        return plain_values(self, names) | {"gpu_precision": self.precision} | later
 
 
 def plain_values(holder: object, names: Iterable[str]) -> dict[str, Any]:

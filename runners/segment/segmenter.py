@@ -39,6 +39,9 @@ class Segmenter:
         grid: "model" leaves the labels at the model's voxel size.
         probabilities: also keep a probability map for each label.
         max_memory: bytes, or text such as "4G". It changes the time taken, never the labels.
+        postprocess: apply an nnU-Net's `postprocessing.pkl`.
+        masks: saved results also get a file for each structure.
+        masked: saved results also get the scan with all else blanked.
     """
 
     def __init__(
@@ -56,6 +59,9 @@ class Segmenter:
         grid: Literal["input", "model"] = "input",
         probabilities: bool = False,
         max_memory: int | str | None = None,
+        postprocess: bool = False,
+        masks: bool = False,
+        masked: bool = False,
     ) -> None:
         self._runner = ScanRunner(
             SegmentOptions(
@@ -71,6 +77,9 @@ class Segmenter:
                 grid=grid,
                 probabilities=probabilities,
                 max_memory=None if max_memory is None else parse_size(max_memory),
+                postprocess=postprocess,
+                masks=masks,
+                masked=masked,
             )
         )
 

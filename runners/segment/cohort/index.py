@@ -7,6 +7,8 @@ time never take the same one.
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import itertools
 import os
 import re
 import zlib
@@ -15,6 +17,7 @@ from pathlib import Path
 
 from ...._common.errors import OutputError
 from ....configs.model import is_inner_path
+from ..recipes import Recipe
 from ..results import records
 
 TABLE, PAGE, _INDEX = "volumes.csv", "index.html", "cohort.json"
@@ -40,6 +43,8 @@ class CohortIndex:
             self.results = {m: _texts(own) for m, own in document["results"].items()}
             self.names = _texts(document.get("names", {}))  # of each result's scan, in the table
             self.failed = _texts(document.get("failed", {}))  # why each result was last not made
+            # Of the user's own models: each one's own name, its place, and a digest of its content.
+            self.models = {m: _texts(own) for m, own in document.get("models", {}).items()}
         except (KeyError, AttributeError):
             raise OutputError(
                 f"{folder / _INDEX}: is damaged; choose another output folder"
@@ -50,6 +55,34 @@ class CohortIndex:
             for result in own.values():
                 ending = rf"_{re.escape(model)}(-\d+)?\.nii\.gz$"
                 self.names.setdefault(result, re.sub(ending, r"\1", result))
+
+    def model_name(self, recipe: Recipe) -> str:
+        """What a model is called in this folder. No two models share a name.
+
+        A model is the same one if it was changed where it lies, or was moved and not changed.
+        """
+        if recipe.config.built_in:
+            return recipe.name
+        weights = sorted(recipe.identity["weights_sha256"].values())
+        digest = hashlib.sha256(repr([weights, recipe.config.tables]).encode()).hexdigest()
+        source = recipe.networks[0].source if recipe.networks else recipe.config.path
+        now = {"name": recipe.name, "path": os.path.realpath(source), "digest": digest}
+        alike = {name: own for name, own in self.models.items() if own.get("name") == recipe.name}
+        names = [n for key in ("path", "digest") for n in alike if alike[n].get(key) == now[key]]
+        former = Path(recipe.name).stem  # release 0.1.0 cut a folder's name at its last dot
+        if former not in self.models and self._was_made_by(former, recipe):
+            names.append(former)
+        numbered = (recipe.name if n == 1 else f"{recipe.name}_{n}" for n in itertools.count(1))
+        name = names[0] if names else next(n for n in numbered if n not in self.models)
+        self.models[name] = now
+        return name
+
+    def _was_made_by(self, model: str, recipe: Recipe) -> bool:
+        for result in filter(is_inner_path, self.results.get(model, {}).values()):
+            path = records.ResultPaths(self._folder / result)["record"]
+            if made := (records.read_versioned(path, "voxwarp-segment") or {}).get("model"):
+                return recipe.has_identity(made)
+        return False
 
     def result_of(self, model: str, scan: Path) -> str | None:
         result = self.results.get(model, {}).get(str(scan), "")
@@ -68,7 +101,9 @@ class CohortIndex:
         return not taken and not records.ResultPaths(self._folder / result).existing()
 
     def save(self) -> None:
-        content = {key: getattr(self, key) for key in ("id", "results", "names", "failed")}
+        content = {
+            key: getattr(self, key) for key in ("id", "results", "names", "failed", "models")
+        }
         records.write_bytes(self._folder / _INDEX, records.versioned_json(_FORMAT, content))
 
 

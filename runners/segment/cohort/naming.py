@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from ..recipes import Recipe
 from . import bids, discovery, index
 from .discovery import FoundScan, Selection
 from .rows import BIDS_PREFIX
@@ -16,7 +17,7 @@ _log = logging.getLogger("voxwarp")
 
 
 def assign_results(
-    selection: Selection, scans: Sequence[FoundScan], folder: Path, model: str | None
+    selection: Selection, scans: Sequence[FoundScan], folder: Path, recipe: Recipe | None
 ) -> list[str]:
     """A scan that the folder knows keeps its result's path."""
     root = (
@@ -24,11 +25,12 @@ def assign_results(
         if selection.bids
         else discovery.study_root(selection, scans, folder)
     )
-    key = BIDS_PREFIX + (model or "auto") if selection.bids else model or "seg"
     if selection.bids:
         bids.check_output(folder)
     results = []
     with index.locked(folder) as known:
+        model = known.model_name(recipe) if recipe else None
+        key = BIDS_PREFIX + (model or "auto") if selection.bids else model or "seg"
         homes = {r.casefold(): Path(s).parent for s, r in known.results.get(key, {}).items()}
         for scan, name in zip(scans, scan_names(scans, root), strict=True):
             stem, source = discovery.relative_stem(scan, root), scan.paths[0]

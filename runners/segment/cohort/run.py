@@ -48,7 +48,7 @@ def run_cohort(
     if cluster is not None:  # the GPUs are the workers'
         runner = ScanRunner(replace(options, device="cpu"))
     scans = _find(selection, runner.channels(monitor), folder)
-    model = None if options.model == "auto" else runner.model(options.model, monitor).name
+    model = None if options.model == "auto" else runner.model(options.model, monitor)
     results = naming.assign_results(selection, scans, folder, model)
     tasks = [Task(s.paths, folder, r, series) for s, r in zip(scans, results, strict=True)]
     outcomes: dict[Task, ScanOutcome] = {}

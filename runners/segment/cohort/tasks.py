@@ -57,14 +57,16 @@ def up_to_date(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome 
             same = source["sha256"] == records.source_sha256(task.paths)
         else:
             same = True
-        if not same or source["series"] != task.series or "preview" not in sizes:
+        if not same or source["series"] != task.series:
             return None
-        if any(task.result[kind].stat().st_size != size for kind, size in sizes.items()):
+        if not sizes.keys() >= {"preview", *runner.options.extras}:
             return None
-        now = runner.provenance(
-            runner.model(runner.choose(hounsfield=source["hounsfield"]), monitor)
-        )
-        if any(record[key] != now[key] for key in ("voxwarp", "model", "settings")):
+        if any(task.result.size(kind) != size for kind, size in sizes.items()):
+            return None
+        recipe = runner.model(runner.choose(hounsfield=source["hounsfield"]), monitor)
+        now = runner.provenance(recipe)
+        same = all(record[key] == now[key] for key in ("voxwarp", "settings"))
+        if not same or not recipe.has_identity(record["model"]):
             return None
     except (KeyError, TypeError, AttributeError, OSError, InputError):
         return None

@@ -62,6 +62,10 @@ class Field(ABC):
     @abstractmethod
     def transposed(self, axes: Sequence[int]) -> Field: ...
 
+    def unchanged(self) -> NDArray[Any] | None:
+        """The array behind the field, in its own type, if the field only reads it."""
+        return None
+
     def read(self, box: Box = (slice(None),) * 3) -> Floats:
         return self.pick([np.arange(n)[part] for n, part in zip(self.shape, box, strict=True)])
 
@@ -89,6 +93,9 @@ class Stored(Field):
     def transposed(self, axes: Sequence[int]) -> Field:
         return Stored(self._array.transpose(axes))
 
+    def unchanged(self) -> NDArray[Any] | None:
+        return self._array
+
 
 class Ramped(Field):
     def __init__(self, inner: Field, ramp: Ramp) -> None:
@@ -99,6 +106,9 @@ class Ramped(Field):
 
     def transposed(self, axes: Sequence[int]) -> Field:
         return Ramped(self._inner.transposed(axes), self._ramp)
+
+    def unchanged(self) -> NDArray[Any] | None:
+        return self._inner.unchanged() if self._ramp == _UNCHANGED else None
 
 
 class Voxelwise(Field):

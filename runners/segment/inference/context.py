@@ -30,8 +30,7 @@ class RunContext:
     held: int = 0
 
     def holding(self, size: int) -> RunContext:
-        """The context for work during which `size` more bytes are in use."""
-        self.reserve(size)
+        """The context for work during which `size` more bytes are in use. It checks nothing."""
         return replace(self, held=self.held + size)
 
     def room(self, taken: int) -> int:
@@ -46,6 +45,6 @@ class RunContext:
         if needed > limit:
             source = "the memory limit is" if self.limit else "this machine gives"
             raise InputError(
-                f"{self.name}: needs {gigabytes(needed + 5e6)} of memory with this model, "
+                f"{self.name}: needs at least {gigabytes(needed + 5e6)} of memory with this model, "
                 f"and {source} {gigabytes(limit)}"
             )

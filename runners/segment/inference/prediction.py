@@ -63,14 +63,11 @@ class Prediction:
     def expect(self, inputs: int) -> None:
         self._total += inputs * self.runs_per_input
 
-    def outputs(self, shape: Sequence[int]) -> int:
-        """The number of channels that the graphs give."""
-        return self.network.outputs or self.context.sessions.output_channels(
-            self.network.graphs[0], shape
-        )
-
     def network_bytes(self, shape: Sequence[int]) -> int:
-        return self.context.sessions.bytes_for(self.network.graphs, shape, self.outputs(shape))
+        network = self.network
+        return self.context.sessions.bytes_for(
+            network.graphs, network.graph_shape(shape), network.outputs
+        )
 
     def decision_bytes(self, source_voxels: int, target_voxels: int) -> int:
         projection, classes = self.network.projection, len(self.network.classes)
@@ -89,7 +86,11 @@ class Prediction:
         self.context.monitor.step(self._stage, self._done, self._total)
         for output, shape, flip in runs if self.context.sessions.device == "cpu" else _ahead(runs):
             y = output()
-            self.network.check_output(y.shape, shape if same_size else None)
+            self.network.check_output(
+                y.shape, self.network.graph_shape(shape) if same_size else None
+            )
+            if same_size:  # a slice gets its third axis back
+                y = y.reshape(1, -1, *shape[2:])
             yield (
                 np.flip(y[0], tuple(axis + 1 for axis in flip)),
                 (self.network.swapped if sideways in flip else None),
@@ -102,17 +103,20 @@ class Prediction:
         for x in inputs:
             for graph, flip in itertools.product(self.network.graphs, self._flips):
                 mirrored = np.ascontiguousarray(np.flip(x, tuple(axis + 2 for axis in flip)))
+                mirrored = mirrored.reshape(self.network.graph_shape(x.shape))
                 yield _Run(self.context.sessions.start(graph, mirrored), x.shape, flip)
                 del mirrored
 
     def run_whole(self, image: WorkingImage) -> None:
         shape = (1, len(image.channels), *image.shape)
         voxels, copies = math.prod(image.shape), self.runs_per_input > 1
+        reached = math.prod(len(axis.taps) for axis in image.back)
         self.context.reserve(
             self.network_bytes(shape)
             + self.decision_bytes(0, math.prod(image.target.shape))
-            + 4 * voxels * (shape[1] * (1 + copies) + (self.outputs(shape) + 1) * copies)
+            + 4 * voxels * (shape[1] * (1 + copies) + (self.network.outputs + 1) * copies)
             + 10 * voxels * bool(self.network.refine)
+            + 4 * self.network.outputs * reached * (image.unwarp is not None)
         )
         self.expect(1)
         try:

@@ -62,6 +62,11 @@ class Sessions:
 
         return output
 
+    def release(self) -> None:
+        while self._held:
+            self._open[self._held.popitem()[0]].release()
+        trim_heap()
+
     @property
     def held_bytes(self) -> int:
         """The host memory that the sessions keep until the next run."""
@@ -87,7 +92,6 @@ class Sessions:
         key, session = (graph, tuple(shape)), self.open(graph)
         if key not in self._planned:
             planned = session.planned_bytes({session.inputs[0].name: shape})
-            # A graph left wholly to ONNX Runtime has no convolutions to speak of.
-            self._planned[key] = planned or 32 * math.prod(shape)
+            self._planned[key] = planned or 32 * math.prod(shape)  # a guess, if shapes are unknown
             trim_heap()
         return self._planned[key]

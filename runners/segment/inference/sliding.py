@@ -18,6 +18,7 @@ from ..geometry.orientation import reorientation
 from .prediction import Prediction
 from .windows import BlockExtent, Blocks, WindowSchedule, cut_axis, window_starts, window_weights
 
+_BLOCK_SIDE, _FLAT_BLOCK_SIDE = 64, 512  # the longest, in 3D and in a slice
 _SLACK = 1.1  # for what the allocator can't hand out again
 
 
@@ -30,8 +31,9 @@ class SlidingWindows:
     then labels only the blocks that are still missing.
     """
 
-    def __init__(self, prediction: Prediction, image: WorkingImage, window: Sequence[int]) -> None:
+    def __init__(self, prediction: Prediction, image: WorkingImage) -> None:
         config = prediction.network.config
+        window = config.window or (*image.shape[:2], 1)  # a 2D network may take whole slices
         self._prediction, self._window = prediction, window
         self._image = image = image.padded(window)
         self._weights = to_device(
@@ -40,7 +42,10 @@ class SlidingWindows:
         starts = [window_starts(n, w, config) for n, w in zip(image.shape, window, strict=True)]
         # Bodies are long from head to foot. With that axis outermost, memory is flat in it.
         order = reorientation(image.affine, "SAR")[0]
-        extents = list(map(cut_axis, image.back, starts, window))
+        if (axis := prediction.network.slice_axis) is not None:
+            order.sort(key=lambda other: other != axis)
+        sides = [_BLOCK_SIDE if axis is None else _FLAT_BLOCK_SIDE] * 3
+        extents = list(map(cut_axis, image.back, starts, window, sides))
         self._schedule = WindowSchedule(extents, starts, window, order)
         self._unfinished = np.ones(self._schedule.shape, np.bool_)
 
@@ -80,7 +85,7 @@ class SlidingWindows:
             + prediction.decision_bytes(int(self._schedule.voxels.max()), math.prod(widths))
             + 4 * math.prod(self._window) * (1 + 2 * channels)
         )
-        sum_bytes = math.ceil(4 * (prediction.outputs(shape) + 1) * _SLACK)
+        sum_bytes = math.ceil(4 * (prediction.network.outputs + 1) * _SLACK)
         passes, peak = self._schedule.passes(
             blocks, context.room(taken), sum_bytes, 4 * channels + 4
         )

@@ -33,14 +33,13 @@ from ..recipes.config import NetworkConfig
 Blocks = NDArray[np.bool_]
 """A set of blocks, as a 3D mask with one entry for each block."""
 
-_BLOCK_SIDE = 64  # longer blocks are cut further, in voxels of the network's grid
 _MAX_CUTS = 12  # columns along one axis
 
 
 def window_starts(size: int, window: int, config: NetworkConfig) -> Indices:
     """The first voxel of each window along an axis of `size` voxels."""
     slack = size - window
-    if config.tiling == "monai":
+    if config.tiling == "monai" or window == 1:
         step = max(int(window * (1 - config.overlap)), 1)
         return np.minimum(np.arange(0, slack + step, step), slack)
     gaps = math.ceil(slack / (window * round(1 - config.overlap, 9)))
@@ -70,15 +69,18 @@ class BlockExtent:
     last: int
 
 
-def cut_axis(back: AxisMap, starts: Indices, window: int) -> list[BlockExtent]:
-    """Cut an axis of the label grid wherever the set of windows that a voxel needs changes."""
+def cut_axis(back: AxisMap, starts: Indices, window: int, side: int) -> list[BlockExtent]:
+    """Cut an axis of the label grid wherever the set of windows that a voxel needs changes.
+
+    Pieces that span more than `side` voxels of the network's grid are cut further.
+    """
     low, high = back.taps.index.min(axis=1), back.taps.index.max(axis=1)
     first = np.searchsorted(starts + window, low, side="right")
     last = np.searchsorted(starts, high, side="right") - 1
     changes = np.flatnonzero((np.diff(first) != 0) | (np.diff(last) != 0)) + 1
     extents = []
     for rows in np.split(np.arange(len(low)), changes):
-        pieces = -(-(high[rows[-1]] + 1 - low[rows[0]]) // _BLOCK_SIDE)
+        pieces = -(-(high[rows[-1]] + 1 - low[rows[0]]) // side)
         for part in np.array_split(rows, min(pieces, len(rows))):
             a, b = int(part[0]), int(part[-1]) + 1
             source = slice(int(low[a:b].min()), int(high[a:b].max()) + 1)

@@ -18,7 +18,7 @@ from ....ops.arrays import volume
 from ....ops.arrays.placement import to_host
 from ..files import Scan
 from ..geometry.affines import Box
-from ..geometry.fields import Floats
+from ..geometry.fields import Floats, Stored
 from ..geometry.image import WorkingImage
 from ..inference.context import RunContext
 from ..inference.prediction import Prediction
@@ -27,6 +27,7 @@ from ..inference.sessions import Sessions
 from ..inference.sliding import SlidingWindows
 from ..options import SegmentOptions
 from ..recipes import Recipe
+from ..recipes.network import LoadedNetwork
 from ..steps.protocol import BeforeStep
 from .protocol import Labelled, Pipeline, run_pipeline
 
@@ -51,23 +52,22 @@ class NetworkPipeline:
         image = replace(image, adopt_grid=recipe.options.grid == "model")
         image = prepare(image, [*(recipe.before_ct if is_ct else ()), *recipe.before])
         result: Labelled | None = None
+        find = functools.cache(lambda: self._find(scan, prepare.context, is_ct))
         for index, network in enumerate(recipe.networks):
-            own = prepare(image, network.before)
+            own = prepare.input_of(network, image)
             if result is None:
-                shape, kind = own.target.shape, np.min_scalar_type(max(recipe.all_names))
-                context = context.holding(math.prod(shape) * kind.itemsize)
+                labels = prepare.empty_labels(own.target.shape, max(recipe.all_names))
                 wanted = recipe.probability_labels
-                maps = Probabilities(shape, wanted) if wanted else None
-                result = Labelled(np.zeros(shape, kind, order="F"), own.target, maps)
-                find = functools.cache(functools.partial(self._find, scan, context, is_ct))
+                maps = Probabilities(labels.shape, wanted) if wanted else None
+                result = Labelled(labels, own.target, maps)
             if not all(len(axis.taps) for axis in own.back):
                 continue
             stage = f"segmenting, part {index + 1} of {count}" if count > 1 else "segmenting"
-            prediction = Prediction(network, context, result.labels, result.probabilities, stage)
-            if network.config.window is None:
+            prediction = Prediction(network, prepare.context, labels, maps, stage)
+            if network.config.window is None and network.slice_axis is None:
                 prediction.run_whole(own)
                 continue
-            windows, whole = SlidingWindows(prediction, own, network.config.window), own.target_box
+            windows, whole = SlidingWindows(prediction, own), own.target_box
             if windows.window_count < _WORTH_GUIDING or (found := find()) is None:
                 windows.run(whole)
                 continue
@@ -76,7 +76,7 @@ class NetworkPipeline:
             box, done = _widened(own.view_box(found), margins, whole), None
             while box != done:
                 done = windows.run(box)
-                box = _grown(done, own.view(result.labels), list(recipe.names), margins, whole)
+                box = _grown(done, own.view(labels), list(recipe.names), margins, whole)
         assert result is not None
         return result
 
@@ -85,7 +85,9 @@ class NetworkPipeline:
         name, options = self.recipe.spec.guide, self.recipe.options
         if not name or not options.labels or options.grid != "input":
             return None
-        options = replace(options, model=name, probabilities=False, folds=None, overlap=None)
+        options = replace(
+            options, model=name, probabilities=False, folds=None, overlap=None, postprocess=False
+        )
         try:
             self._guide = self._guide or self._open_guide(
                 options, context.sessions, context.monitor
@@ -100,28 +102,49 @@ class NetworkPipeline:
         return tuple(slice(int(index[0]), int(index[-1]) + 1) for index in filled)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Preparation:
     """Applies steps, and is their `StepContext`."""
 
     recipe: Recipe
-    context: RunContext
+    context: RunContext  # holds what has been kept so far
 
     def __call__(self, image: WorkingImage, steps: Sequence[BeforeStep]) -> WorkingImage:
         for step in steps:
             image = step.apply(image, self)
         return image
 
+    def input_of(self, network: LoadedNetwork, image: WorkingImage) -> WorkingImage:
+        """For a cascade, this runs the earlier stage, and adds its labels as a channel."""
+        if earlier := network.previous:
+            own = self.input_of(
+                earlier, WorkingImage.of(image.channels, image.affine, image.spacing)
+            )
+            labels = self.empty_labels(image.shape, max(earlier.classes))
+            prediction = Prediction(earlier, self.context, labels, None, "segmenting coarsely")
+            SlidingWindows(prediction, own).run(own.target_box)
+            image = replace(image, channels=(*image.channels, Stored(labels)))
+        return self(image, network.before)
+
+    def empty_labels(self, shape: Sequence[int], highest: int) -> NDArray[Any]:
+        kind = np.min_scalar_type(highest)
+        self.context = self.context.holding(math.prod(shape) * kind.itemsize)
+        return np.zeros(shape, kind, order="F")  # takes its memory only as it is written
+
+    def keep(self, size: int) -> None:
+        self.reserve(size)
+        self.context = self.context.holding(size)
+
     @property
     def device(self) -> str:
         return self.context.sessions.device
 
     def reserve(self, size: int) -> None:
-        self.context.reserve(size)
+        self.context.reserve(size + self.context.sessions.held_bytes)
 
     def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
         graph, sessions = self.recipe.helpers[file, builder], self.context.sessions
-        self.reserve(sessions.bytes_for([graph], x.shape, 1) + x.nbytes)
+        self.context.reserve(sessions.bytes_for([graph], x.shape, 1) + x.nbytes)
         return to_host(sessions.run(graph, x))
 
 

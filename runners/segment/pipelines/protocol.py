@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -43,11 +44,19 @@ class Pipeline(Protocol):
 def run_pipeline(pipeline: Pipeline, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
     """Label the scan, apply the recipe's last steps, and keep the labels that were asked for."""
     context.monitor.step("preparing", 0, None)
+    recipe, width = pipeline.recipe, np.min_scalar_type(max(pipeline.recipe.all_names)).itemsize
+    # The last steps and the writers, which may copy the labels, come after the networks.
+    last = max([2 * width, *(step.bytes_per_voxel for step in recipe.after)])
+    if recipe.options.grid == "input":
+        context.reserve(math.prod(scan.shape) * (width + last))
     try:
         result = pipeline.label(scan, context, is_ct=is_ct)
     except Unsuitable as error:
         raise InputError(f"{scan.name}: {error}") from None
-    recipe, labels = pipeline.recipe, result.labels
+    labels = result.labels
+    context.reserve(labels.size * (width + last))
+    if context.limit:
+        context.sessions.release()
     for step in recipe.after:
         step.apply(labels)
     if recipe.options.labels:

@@ -24,7 +24,7 @@ class NetworkConfig:
     file: str | tuple[str, ...]  # several are averaged
     builder: str | None = None  # None: the file is an ONNX model
     channels: int | None = None
-    window: tuple[int, int, int] | None = None
+    window: tuple[int, int, int] | tuple[int, int] | None = None
     overlap: float = 0.5
     tiling: Literal["nnunet", "monai"] = "nnunet"
     blend: Literal["gaussian", "constant"] = "gaussian"

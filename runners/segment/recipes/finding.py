@@ -11,6 +11,9 @@ from ...._common.errors import ModelError, UsageError
 from ....configs import ModelConfig, config_names, load_config
 from ....configs.schema import suggestion
 from . import nnunet
+from .network import CHECKPOINTS, NEEDS_EXPORT
+
+_BUNDLE = ("configs/metadata.json", "configs/inference.json", "configs/inference.yaml")
 
 
 def resolve_model(model: str | os.PathLike[str]) -> str:
@@ -30,12 +33,17 @@ def find_config(model: str) -> ModelConfig:
         return config
     path = Path(model).expanduser().absolute()
     if not path.exists():
-        if re.search(r"[/\\]|\.(toml|onnx|pth)$", model):
+        if re.search(r"[/\\]|\.(toml|onnx|pth|pt)$", model):
             raise ModelError(f"{model}: does not exist")
         known = ["auto", *config_names("segment")]
         raise UsageError(f"unknown model {model!r}; {suggestion(model, known)}")
     if path.suffix.lower() == ".toml":
         return load_config(path)
+    if not (path / "model.toml").exists() and any(map(os.path.exists, (path / n for n in _BUNDLE))):
+        raise ModelError(
+            f"{model}: is a MONAI bundle, whose configs are Python code that voxwarp doesn't run; "
+            "export its network to ONNX and add a model.toml (see docs/own-models.md)"
+        )
     if path.is_dir():
         beside = [path / "model.toml"] if (path / "model.toml").exists() else [*path.glob("*.toml")]
     else:
@@ -43,7 +51,8 @@ def find_config(model: str) -> ModelConfig:
             p for p in (path.with_suffix(".toml"), path.with_name("model.toml")) if p.exists()
         ]
     if (path.is_dir() and len(beside) == 1) or (beside and path.suffix.lower() == ".onnx"):
-        return replace(load_config(beside[0]), name=path.resolve().stem)
+        whole = path.resolve()
+        return replace(load_config(beside[0]), name=whole.name if path.is_dir() else whole.stem)
     if nnunet.is_results(path):
         return nnunet.config_of(path)
     if path.suffix.lower() == ".onnx":
@@ -51,4 +60,9 @@ def find_config(model: str) -> ModelConfig:
             f"{model}: needs {path.with_suffix('.toml').name} beside it, to say how scans are "
             "prepared for it (see docs/own-models.md)"
         )
-    raise ModelError(f"{model}: is not a model's .toml, a folder with one, or nnU-Net v2 results")
+    if path.suffix.lower() in CHECKPOINTS and not path.is_dir():
+        raise ModelError(f"{model}: {NEEDS_EXPORT}")
+    raise ModelError(
+        f"{model}: is not a model's .toml, a folder with one, or nnU-Net v2 results "
+        "(see docs/own-models.md)"
+    )

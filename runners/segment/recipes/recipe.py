@@ -7,7 +7,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...._common.errors import ModelError, UsageError
@@ -16,7 +16,7 @@ from ....configs import FileSpec, ModelConfig
 from ....configs.schema import suggestion
 from ....models.facts import file_sha256
 from ....models.store import fetch, location
-from ....ops import Session
+from ....ops.session import ManagedSession
 from .. import steps
 from ..options import SegmentOptions
 from ..steps.protocol import AfterStep, BeforeStep
@@ -65,7 +65,8 @@ class Recipe:
     def identity(self) -> dict[str, Any]:
         """What a result records of its model. A cohort labels its scans again if this changes."""
         weights = {name: file_sha256(path) for name, path in sorted(self.files.items())}
-        planned = [network.before for network in self.networks]
+        stages = [*self.networks, *(n.previous for n in self.networks if n.previous)]
+        planned = [network.before for network in stages]
         text = repr([[self.config.tables["segment"], planned], self.names])
         text = text.replace("PlannedResample(", "Resample(")  # as stored records have it
         return {
@@ -74,9 +75,13 @@ class Recipe:
             "config_sha256": hashlib.sha256(text.encode()).hexdigest(),
         }
 
+    def has_identity(self, recorded: Mapping[str, Any]) -> bool:
+        """Whether a record is of this model, under whatever name."""
+        return {**recorded, "name": self.name} == self.identity
+
 
 def load_recipe(
-    options: SegmentOptions, open_graph: Callable[[Path], Session], monitor: Monitor
+    options: SegmentOptions, open_graph: Callable[[Path], ManagedSession], monitor: Monitor
 ) -> Recipe:
     """Fetches and builds what the chosen labels need, and no more."""
     config = find_config(options.model)
@@ -116,11 +121,15 @@ def load_recipe(
     graphs = {(file, builder): graph_of(files[file], builder, source) for file, builder in helpers}
     for network in networks:
         files |= network.files
+        after = [*network.after, *after]
+    for name, path in list(files.items()):
+        if path in graphs.values() or any(path in network.graphs for network in networks):
+            for data in open_graph(path).external_files:
+                files[(PurePosixPath(name).parent / data).as_posix()] = path.parent / data
     chosen = _chosen(config.name, names, options)
     recipe = Recipe(
-        config, spec, options, before_ct, before, networks, after, graphs,
-        _with_external_weights(files), names, chosen,
-    )  # fmt: skip
+        config, spec, options, before_ct, before, networks, after, graphs, files, names, chosen
+    )
     _check_steps(recipe)
     return recipe
 
@@ -130,7 +139,7 @@ def _check_options(
 ) -> None:
     """Before anything is downloaded."""
     planned = [network.has_plans for network in spec.networks]
-    for option in ("folds", "orientation"):
+    for option in ("folds", "orientation", "postprocess"):
         if getattr(options, option) and not any(planned):
             raise UsageError(f"{option} applies to nnU-Net models, and {name} is none")
     if options.probabilities and any(network.output == "other" for network in spec.networks):
@@ -143,7 +152,9 @@ def _check_options(
 def _check_steps(recipe: Recipe) -> None:
     source, before = recipe.config.path, recipe.before
     aligned = [index for index, step in enumerate(before) if isinstance(step, steps.Align)]
-    windowed = [network for network in recipe.networks if network.config.window]
+    windowed = [
+        network for network in recipe.networks if network.config.window or network.slice_axis
+    ]
     if aligned and (
         windowed or not all(isinstance(step, _AFTER_ALIGN) for step in before[aligned[0] + 1 :])
     ):
@@ -189,10 +200,3 @@ def _fetch(config: ModelConfig, weights: str | None, monitor: Monitor, name: str
                 "and give its folder as --weights"
             )
     return fetch(config, [name], weights=weights, monitor=monitor)[name]
-
-
-def _with_external_weights(files: dict[str, Path]) -> dict[str, Path]:
-    beside = (
-        path.with_name(path.name + end) for path in files.values() for end in (".data", "_data")
-    )
-    return files | {path.name: path for path in beside if path.is_file()}

@@ -16,6 +16,7 @@ from ..geometry.orientation import reorientation
 from ..geometry.taps import AxisTaps
 from ..steps.geometry import AxisChange
 from .colours import Colour
+from .measures import scan_on
 
 _SIDE = 400
 _OPACITY = 0.3
@@ -31,14 +32,7 @@ def preview_png(
     import cv2
 
     turn = reorientation(scan.affine, "RAS")
-    to_scan = np.linalg.inv(scan.affine) @ grid.affine  # the grids' axes are parallel
-    taps = [
-        AxisTaps.interpolating(
-            np.arange(count) * to_scan[axis, axis] + to_scan[axis, 3], size, "nearest"
-        )
-        for axis, (count, size) in enumerate(zip(grid.shape, scan.shape, strict=True))
-    ]
-    fields = [Mapped(scan.channels[0], taps), Stored(labels)]
+    fields = [scan_on(grid, scan), Stored(labels)]
     image = WorkingImage.of(fields, grid.affine, grid.spacing.tolist()).reoriented(*turn)
     coarse = image.read(tuple(slice(None, None, max(n // 96, 1)) for n in image.shape))[0]
     window = _SOFT_TISSUE_HU if is_ct else tuple(np.percentile(coarse[0], (0.5, 99.5)))

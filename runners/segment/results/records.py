@@ -8,6 +8,7 @@ import hashlib
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,10 @@ _ENDINGS = {
     "itksnap": "_itksnap.txt",
     "preview": "_preview.png",
     "probabilities": "_probabilities.nii.gz",
+    "masks": "_masks",  # a folder, whose files the record lists as "mask_files"
+    "masked": "_masked.nii.gz",
 }
+EXTRAS = ("preview", "probabilities", "masks", "masked")
 
 
 @dataclass(frozen=True)
@@ -48,24 +52,46 @@ class ResultPaths:
     def existing(self) -> list[str]:
         return [kind for kind in ("labels", *_ENDINGS) if os.path.lexists(self[kind])]
 
-    def check_free(self, wanted: Iterable[str]) -> list[str]:
+    def size(self, kind: str) -> int:
+        """As the record's "file_bytes" count it. May raise `OSError`."""
+        path = self[kind]
+        files = [path / name for name in self.mask_files()] if kind == "masks" else [path]
+        return sum(file.stat().st_size for file in files)
+
+    def mask_files(self) -> list[str]:
+        """Those that an earlier result made."""
+        listed = (read_versioned(self["record"], "voxwarp-segment") or {}).get("mask_files", ())
+        return [path.name for path in self["masks"].glob("*") if path.name in listed]
+
+    def remove(self, kind: str) -> None:
+        """An earlier result's side file. What others put among its masks stays."""
+        if kind != "masks":
+            self[kind].unlink(missing_ok=True)
+            return
+        for name in self.mask_files():
+            (self[kind] / name).unlink()
+        with contextlib.suppress(OSError):
+            self[kind].rmdir()
+
+    def check_free(self, wanted: Iterable[str], masks: Iterable[str] = ()) -> list[str]:
         """Refuse to replace a side file that no earlier result made. Returns those that one did."""
         if os.path.isdir(self.labels):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
             raise OutputError(f"{self.labels}: is a folder")
         record = read_versioned(self["record"], "voxwarp-segment")
         ours = [kind for kind in _ENDINGS if record and kind in record.get("files", ())]
-        for kind in wanted:
-            if kind != "labels" and kind not in ours and os.path.lexists(self[kind]):
+        others = [self[kind] for kind in wanted if kind != "labels" and kind not in ours]
+        others += [self["masks"] / name for name in set(masks) - set(self.mask_files())]
+        for path in others:
+            if os.path.lexists(path):
                 raise OutputError(
-                    f"{self[kind]}: is in the way, and is not part of an earlier result; "
+                    f"{path}: is in the way, and is not part of an earlier result; "
                     "move it, or choose another output name"
                 )
         return ours
 
 
-def result_kinds(*, preview: bool, probabilities: bool) -> list[str]:
-    extras = ["preview"] * preview + ["probabilities"] * probabilities
-    return ["labels", "volumes", "slicer", "itksnap", *extras, "record"]
+def result_kinds(*, preview: bool, extras: Iterable[str]) -> list[str]:
+    return ["labels", "volumes", "slicer", "itksnap", *["preview"] * preview, *extras, "record"]
 
 
 def unused_paths(folder: Path, stem: str) -> ResultPaths:
@@ -84,15 +110,16 @@ def same_file(a: Path, b: Path | str) -> bool:
 
 
 def is_result(path: Path) -> bool:
-    """Whether a scan file is the labels or probabilities of a result."""
-    stem = (path.stem if names.is_seg(path) else names.stem_of(path)).removesuffix("_probabilities")
-    return path.with_name(stem + _ENDINGS["record"]).is_file() and not _is_source_of(path, stem)
-
-
-def _is_source_of(path: Path, stem: str) -> bool:
-    with contextlib.suppress(OutputError):
-        record = read_versioned(path.with_name(stem + _ENDINGS["record"]), "voxwarp-segment")
-        return record is None or path.name not in record.get("files", {}).values()
+    """Whether a scan file is a result's labels, probabilities, mask or masked scan."""
+    own = path.parent if path.parent.name.endswith(_ENDINGS["masks"]) else path
+    stem = own.stem if names.is_seg(own) else names.stem_of(own)
+    for start in {stem, re.sub("_(probabilities|masks|masked)$", "", stem)}:
+        try:
+            record = read_versioned(own.with_name(start + _ENDINGS["record"]), "voxwarp-segment")
+        except OutputError:  # a later voxwarp's
+            return True
+        if record and own.name in record.get("files", {}).values():
+            return own is path or path.name in record.get("mask_files", ())
     return False
 
 

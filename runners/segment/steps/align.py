@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -69,6 +70,7 @@ class Align:
             raise Unsuitable("can't be aligned to the model's template")
         part = image.cropped(box)
         to_scan[:3, 3] -= [side.start for side in box]
+        context.reserve(4 * math.prod(part.shape) * (2 * len(part.channels) - 1))
         sampler = _Sampler(self.shape, context.device)
         aligned = sampler.warp(part.read()[0], to_scan, self.shape)
         return replace(

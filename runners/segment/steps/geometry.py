@@ -23,8 +23,9 @@ Order = Literal["nearest", "linear"]
 _MAX_SIDE = 1 << 14
 
 
-def _per_axis(value: float | Sequence[float]) -> tuple[float, ...]:
-    return tuple(value) if isinstance(value, Sequence) else (value,) * 3
+def _per_axis(value: float | Sequence[float], present: Sequence[float] = ()) -> tuple[float, ...]:
+    """One value is for all axes. Two leave the last axis, that of a 2D network's slices, alone."""
+    return (*value, *present[len(value) :]) if isinstance(value, Sequence) else (value,) * 3
 
 
 def check_sizes(name: str, value: float | Sequence[float] | None) -> None:
@@ -130,7 +131,7 @@ def regrid(
 class Resize:
     """To a fixed shape, whatever the voxel size. Scores return by `back`."""
 
-    shape: int | tuple[int, int, int]
+    shape: int | tuple[int, int, int] | tuple[int, int]
     order: Interpolation = "linear"
     back: Order = "linear"
     align: Literal["edges", "corners"] = "edges"
@@ -139,7 +140,7 @@ class Resize:
         check_sizes("shape", self.shape)
 
     def apply(self, image: WorkingImage, context: StepContext | None = None) -> WorkingImage:
-        pairs = zip(image.shape, _per_axis(self.shape), strict=True)
+        pairs = zip(image.shape, _per_axis(self.shape, image.shape), strict=True)
         changes = [AxisChange(old, int(new), self.align) for old, new in pairs]
         taps = [change.forward(self.order) for change in changes]
         return regrid(image, changes, [Mapped(c, taps) for c in image.channels], [self.back] * 3)
@@ -153,7 +154,7 @@ class Resample:
     within `tolerance` mm is left as it is. `whole_numbers` cuts the new values towards zero.
     """
 
-    spacing: float | tuple[float, float, float]
+    spacing: float | tuple[float, float, float] | tuple[float, float]
     order: Interpolation = "linear"
     back: Order = "linear"
     align: Alignment = "edges"
@@ -167,7 +168,7 @@ class Resample:
             raise ValueError(f"blur must be from 0 to 10, not {self.blur}")
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
-        pairs = list(zip(image.spacing, _per_axis(self.spacing), strict=True))
+        pairs = list(zip(image.spacing, _per_axis(self.spacing, image.spacing), strict=True))
         if all(abs(old - new) <= self.tolerance for old, new in pairs):
             return image.resampled()
         changes = [
@@ -180,7 +181,7 @@ class Resample:
             channels = [Voxelwise(_truncated, channel) for channel in channels]
         # Rounding the voxel count leaves the true spacing a little off; later steps go by this.
         moved = regrid(image, changes, channels, [self.back] * 3)
-        return replace(moved, spacing=_per_axis(self.spacing)).resampled()
+        return replace(moved, spacing=_per_axis(self.spacing, image.spacing)).resampled()
 
     def _taps(self, change: AxisChange) -> AxisTaps:
         taps, sigma = change.forward(self.order), self.blur * change.factor

@@ -82,6 +82,9 @@ class Rescale:
             raise ValueError(f"percentiles must be from 0 to 100, not {list(self.percentiles)}")
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        if self.percentiles:
+            voxels = self.sample**3 if self.sample else min(math.prod(image.shape), _EXACT_VOXELS)
+            context.reserve(4 * voxels)
         return image.with_values(self.rescaled)
 
     def rescaled(self, field: Field) -> Field:

@@ -21,6 +21,10 @@ class LargestPart:
     labels: tuple[int, ...] = ()
     diagonal: bool = False
 
+    @property
+    def bytes_per_voxel(self) -> int:
+        return 4 if self.labels else 1
+
     def apply(self, labels: NDArray[Any]) -> None:
         if not self.labels:
             volume.keep_largest_part(labels, diagonal=self.diagonal)
@@ -38,6 +42,7 @@ class FillHoles:
     """Give `label` to background that is enclosed."""
 
     label: int = 1
+    bytes_per_voxel = 1
 
     def apply(self, labels: NDArray[Any]) -> None:
         volume.fill_holes(labels, self.label)

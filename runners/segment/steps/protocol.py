@@ -22,6 +22,9 @@ class StepContext(Protocol):
     def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
         """Run one of the step's `helpers`. Its next run overwrites the result."""
 
+    def keep(self, size: int) -> None:
+        """As `reserve`, for bytes that stay in use until the scan is labelled."""
+
     def reserve(self, size: int) -> None:
         """Call it before taking `size` bytes. It refuses the scan if they are not there."""
 
@@ -36,5 +39,9 @@ class RefineStep(Protocol):
 
 
 class AfterStep(Protocol):
+    @property
+    def bytes_per_voxel(self) -> int:
+        """The most memory that it takes, beside the labels."""
+
     def apply(self, labels: NDArray[Any]) -> None:
         """Change the contiguous labels in place. Their axes may be in any order."""

@@ -14,7 +14,7 @@ import pytest
 from voxwarp.configs import load_config
 from voxwarp.runners import Segmenter
 
-from . import phantoms
+from . import phantoms, toys
 from .parity import seeded
 
 
@@ -86,6 +86,18 @@ def test_a_cohort_is_resumed(stored):
     for row in rows:
         del row["input"]
     assert holds(table(cohort.table)[:2], rows)
+
+
+def test_a_cohort_keeps_the_name_that_the_release_cut_short(stored):
+    """It called the folders bands.0 and bands.1 both "bands"."""
+    (stored / "bands").rename(stored / "bands.0")
+    toys.model_folder(stored / "bands.1", graph=toys.band_graph((100, 200)))
+    other, same = (
+        Segmenter(stored / model).segment_many(stored / "study", stored / "cohort")
+        for model in ("bands.1", "bands.0")
+    )
+    assert other.results["sub-01/T1"].name == "T1_bands.1.nii.gz" and not other.kept
+    assert same.results["sub-01/T1"].name == "T1_bands.nii.gz" and len(same.kept) == 2
 
 
 @pytest.mark.parametrize(

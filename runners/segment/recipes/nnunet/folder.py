@@ -17,6 +17,7 @@ from ...options import SegmentOptions
 from ..config import NetworkConfig
 from ..network import LoadedNetwork
 from .plans import Plans
+from .postprocessing import find_postprocessing, read_postprocessing
 
 _FINAL = "checkpoint_final.pth"
 
@@ -37,17 +38,32 @@ def config_of(path: Path) -> ModelConfig:
 
 
 def load_network(path: Path, config: NetworkConfig, options: SegmentOptions) -> LoadedNetwork:
-    checkpoints = _checkpoints(path, config)
+    network = _load_stage(path, config, options.orientation, ())
+    if not options.postprocess:
+        return network
+    file = find_postprocessing(Path(network.source), network.config.folds or ())
+    after = read_postprocessing(file, network.classes if config.classes else None)
+    return replace(network, after=after, files={**network.files, _last_parts(file): file})
+
+
+def _load_stage(
+    path: Path, given: NetworkConfig, orientation: str | None, later: tuple[Path, ...]
+) -> LoadedNetwork:
+    """`later` are the folders of a cascade's stages that wait for this one."""
+    checkpoints, config = _checkpoints(path, given), given
     folder, facts = checkpoints[0].parent.parent, fold_facts(checkpoints[0])
     try:
         plans = Plans(folder, facts.configuration)
         classes, names, regions = plans.labels()
         architecture = plans.architecture(len(classes))
-        steps = plans.steps(plans.orientation or options.orientation)
+        steps = plans.steps(plans.orientation or orientation)
+        flat = len(plans.window) == 2  # the slices lie along the first axis
+        window = (config.window or plans.window)[-len(plans.window) :]
+        trained = tuple(axis + flat for axis in facts.mirror_axes)
         config = replace(
             config,
-            window=config.window or plans.window,  # type: ignore[arg-type]
-            mirror=facts.mirror_axes if config.mirror is None else config.mirror,  # type: ignore[arg-type]
+            window=(1,) * flat + window,  # type: ignore[arg-type]
+            mirror=trained if config.mirror is None else config.mirror,  # type: ignore[arg-type]
             rule="threshold" if regions else "argmax",
             folds=tuple(file.parent.name.removeprefix("fold_") for file in checkpoints),
         )
@@ -64,21 +80,39 @@ def load_network(path: Path, config: NetworkConfig, options: SegmentOptions) -> 
     # stand in for 118 logits.
     head = np.array(facts.head, np.float32)
     headless = len(checkpoints) == 1 and len(head) == len(classes) > head.shape[1] - 1
-    architecture = replace(architecture, headless=headless, window=config.window or ())
+    architecture = replace(architecture, headless=headless, window=window)
+    files, previous = {_last_parts(file): file for file in checkpoints}, None
+    if plans.previous_stage:
+        earlier = folder.with_name(f"{folder.name.rpartition('__')[0]}__{plans.previous_stage}")
+        if earlier in later or not (earlier / "plans.json").is_file():
+            raise ModelError(
+                f"{folder}: is a cascade, and needs the results of its stage "
+                f"{plans.previous_stage!r} beside it, in {earlier.name}"
+            )
+        folds = given.folds if _candidates(path) else config.folds
+        own = replace(given, window=None, classes=None, folder=None, folds=folds)
+        previous = _load_stage(earlier, own, orientation, (*later, folder))
+        files |= previous.files
     graphs = tuple(fold_graph(file, architecture) for file in checkpoints)
     return LoadedNetwork(
         config,
         str(folder),
         graphs,
-        {"/".join(file.parts[-4:]): file for file in checkpoints},
-        channels=architecture.channels,
+        files,
+        channels=len(plans.channels),
         classes=classes,
         outputs=head.shape[1] - 1 if headless else len(classes),
         before=steps,
         projection=head if headless else None,
         names=names,
         modality=plans.modality,
+        slice_axis=0 if flat else None,
+        previous=previous,
     )
+
+
+def _last_parts(file: Path) -> str:
+    return "/".join(file.parts[-4:])
 
 
 def _candidates(path: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from .....models.unets.nnunet_layout import Architecture
 from ...geometry.fields import Ramp
 from ...steps.geometry import Crop, Orient, Transpose, check_sizes
 from ...steps.protocol import BeforeStep
-from .steps import Method, Normalise, PlannedResample
+from .steps import CascadeInput, Method, Normalise, PlannedResample
 
 _READERS = {
     "SimpleITKIO": None,
@@ -20,6 +20,7 @@ _READERS = {
     "NibabelIOWithReorient": "RAS",
 }
 _ORDERS: dict[Any, Any] = {0: "nearest", 1: "linear", 3: "cubic"}
+_NORMS = ("InstanceNorm2d", "InstanceNorm3d", "BatchNorm2d", "BatchNorm3d", "None")
 _MR_NAMES = ("mr", "t1", "t2", "flair", "adc", "dwi")
 _KNOWN_ARGUMENTS = {
     "n_stages", "features_per_stage", "conv_op", "kernel_sizes", "strides", "n_conv_per_stage",
@@ -37,8 +38,8 @@ class Plans:
         self._plans, self._dataset = _read_json(self._source), _read_json(folder / "dataset.json")
         self._chosen = self._inherited(configuration, ())
         self.window = tuple(map(int, self._chosen["patch_size"]))
-        self._require(len(self.window) == 3, f"the 2D configuration {configuration!r}")
-        self._require(not self._chosen.get("previous_stage"), f"the cascade {configuration!r}")
+        self._require(len(self.window) in (2, 3), f"the patch size {list(self.window)}")
+        self.previous_stage: str | None = self._chosen.get("previous_stage")
         for holder, key, usual in (
             (self._chosen, "preprocessor_name", "DefaultPreprocessor"),
             (self._plans, "label_manager", "LabelManager"),
@@ -70,13 +71,16 @@ class Plans:
         self._require(reader in _READERS, f"the image reader {reader!r}")
         return _READERS[reader]
 
-    def labels(self) -> tuple[tuple[int, ...], dict[int, str], bool]:
-        """Each output channel's label, the labels' names, and whether the channels are regions."""
-        members = {
+    def _members(self) -> dict[str, set[int]]:
+        return {
             name: {int(v) for v in (value if isinstance(value, list) else [value])}
             for name, value in self._dataset["labels"].items()
             if name != "ignore"
         }
+
+    def labels(self) -> tuple[tuple[int, ...], dict[int, str], bool]:
+        """Each output channel's label, the labels' names, and whether the channels are regions."""
+        members = self._members()
         if all(len(values) == 1 for values in members.values()):
             names = {min(values): name for name, values in members.items()}
             return tuple(range(len(names))), names, False
@@ -91,15 +95,27 @@ class Plans:
     def steps(self, orientation: str | None) -> list[BeforeStep]:
         z, y, x = (2 - int(axis) for axis in self._plans["transpose_forward"])
         steps: list[BeforeStep] = [Orient(orientation)] if orientation else []
-        schemes = tuple(map(self._normalisation, range(len(self.channels))))
-        steps += [Transpose((z, y, x)), Crop(), Normalise(schemes)]
+        steps += [Transpose((z, y, x)), Crop()]
+        normalise = Normalise(tuple(map(self._normalisation, range(len(self.channels)))))
+        resample = self._resample()
+        if self.previous_stage:
+            method = self._method("seg") if resample else None
+            self._require(not method or method.coarse_order == "nearest", "labels with order_z 1")
+            return [*steps, CascadeInput(normalise, resample, method, self._foreground())]
+        return [*steps, normalise, *([resample] if resample else [])]
+
+    def _resample(self) -> PlannedResample | None:
         if self._chosen["resampling_fn_data"] == "no_resampling_hack":
-            return steps
+            return None
         forward, backward = self._method("data"), self._method("probabilities")
         self._require(backward.order != "cubic", "cubic resampling of probabilities")
-        first, second, third = map(float, self._chosen["spacing"])
-        check_sizes("spacing", (first, second, third))
-        return [*steps, PlannedResample((first, second, third), forward, backward)]
+        spacing = tuple(map(float, self._chosen["spacing"]))
+        self._require(len(spacing) in (len(self.window), 3), f"the spacing {list(spacing)}")
+        check_sizes("spacing", spacing)
+        return PlannedResample(spacing, forward, backward)
+
+    def _foreground(self) -> tuple[int, ...]:
+        return tuple(sorted(set().union(*self._members().values()) - {0}))
 
     def _normalisation(self, channel: int) -> Ramp | str:
         scheme = self._chosen["normalization_schemes"][channel]
@@ -121,7 +137,8 @@ class Plans:
     def _method(self, what: str) -> Method:
         function = self._chosen[f"resampling_fn_{what}"]
         given = self._chosen[f"resampling_fn_{what}_kwargs"]
-        usual = given.get("separate_z_anisotropy_threshold", 3) == 3 and not given.get("is_seg")
+        usual = given.get("separate_z_anisotropy_threshold", 3) == 3
+        usual &= bool(given.get("is_seg")) == (what == "seg")
         if function == "resample_torch_fornnunet":
             modes = given.get("mode", "linear"), given.get("aniso_axis_mode", "nearest-exact")
             self._require(usual and modes == ("linear", "nearest-exact"), f"resampling by {given}")
@@ -150,13 +167,13 @@ class Plans:
             plain = given[key] is None or str(given[key]).endswith("BasicBlockD")
             self._require(plain, f"{kind} with {key} = {given[key]!r}")
         norm, activation = (str(given.get(k)).rpartition(".")[2] for k in ("norm_op", "nonlin"))
-        self._require(norm in ("InstanceNorm3d", "BatchNorm3d", "None"), f"the norm {norm!r}")
+        self._require(norm in _NORMS, f"the norm {norm!r}")
         self._require(activation in ("LeakyReLU", "ReLU"), f"the activation {activation!r}")
         slope = (given.get("nonlin_kwargs") or {}).get("negative_slope", 0.01)
-        strides = [[s] * 3 if isinstance(s, int) else s for s in given["strides"]]
+        strides = [[s] * len(self.window) if isinstance(s, int) else s for s in given["strides"]]
         return Architecture(
             residual=kind == "ResidualEncoderUNet",
-            channels=len(self.channels),
+            channels=len(self.channels) + len(self._foreground() if self.previous_stage else ()),
             classes=classes,
             window=self.window,
             strides=tuple(tuple(map(int, stride)) for stride in strides),

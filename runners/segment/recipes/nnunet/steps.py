@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +18,7 @@ from ...steps.intensity import Rescale, standardised
 from ...steps.protocol import StepContext
 
 _ANISOTROPY = 3
+_TIE = 4e-6  # shares this close are equal but for float32's rounding
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,10 @@ class Normalise:
     schemes: tuple[Ramp | str, ...]
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
-        inside = _filled_nonzero(image) if "standardise inside" in self.schemes else None
+        masked = "standardise inside" in self.schemes
+        return self.within(image, _filled_nonzero(image, context) if masked else None)
+
+    def within(self, image: WorkingImage, inside: Field | None) -> WorkingImage:
         channels: list[Field] = []
         for field, scheme in zip(image.channels, self.schemes, strict=True):
             if isinstance(scheme, Ramp):
@@ -37,7 +43,8 @@ class Normalise:
         return replace(image, channels=tuple(channels))
 
 
-def _filled_nonzero(image: WorkingImage) -> Field:
+def _filled_nonzero(image: WorkingImage, context: StepContext) -> Field:
+    context.keep(math.prod(image.shape))
     mask = np.zeros(image.shape, np.uint8)
     for channel in image.channels:
         for planes, values in channel.chunks():
@@ -66,20 +73,24 @@ class Method:
 
 @dataclass(frozen=True)
 class PlannedResample:
-    spacing: tuple[float, float, float]
+    spacing: tuple[float, ...]  # a 2D configuration has two, and leaves the slices where they are
     forward: Method
     backward: Method
 
+    def target(self, image: WorkingImage) -> tuple[float, ...]:
+        return (*image.spacing[: 3 - len(self.spacing)], *self.spacing)
+
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        spacing = self.target(image)
         changes = [
             AxisChange(size, max(round(old / new * size), 1))
-            for size, old, new in zip(image.shape, image.spacing, self.spacing, strict=True)
+            for size, old, new in zip(image.shape, image.spacing, spacing, strict=True)
         ]
         if all(change.old == change.new for change in changes):
             return image.resampled()
-        coarse = self.forward.coarse_axis(image.spacing, self.spacing)
+        coarse = self.forward.coarse_axis(image.spacing, spacing)
         channels = [self._resampled(channel, changes, coarse) for channel in image.channels]
-        coarse = self.backward.coarse_axis(self.spacing, image.spacing)
+        coarse = self.backward.coarse_axis(spacing, image.spacing)
         fine: Order = "nearest" if self.backward.order == "nearest" else "linear"
         back = [self.backward.coarse_order if axis == coarse else fine for axis in range(3)]
         return regrid(image, changes, channels, back).resampled()
@@ -97,6 +108,54 @@ class PlannedResample:
         taps = [AxisTaps.identity(change.new) for change in changes]
         taps[coarse] = changes[coarse].forward(self.forward.coarse_order)
         return Mapped(result, taps)
+
+
+@dataclass(frozen=True)
+class CascadeInput:
+    """The image's last channel is the previous stage's labels. They become one channel each."""
+
+    normalise: Normalise
+    resample: PlannedResample | None
+    method: Method | None  # for the labels
+    labels: tuple[int, ...]
+
+    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        scan = replace(image, channels=image.channels[:-1])
+        # nnU-Net gives the background around the body a label of its own, -1.
+        labels: Field = Voxelwise(_mark_outside, image.channels[-1], _filled_nonzero(scan, context))
+        result = self.normalise.within(scan, Ramped(labels, Ramp(1, 1, 0, 1)))
+        if self.resample and self.method:
+            result = self.resample.apply(result, context)
+            coarse = self.method.coarse_axis(scan.spacing, self.resample.target(scan))
+            context.keep(2 * math.prod(result.shape))
+            labels = _vote(labels, result.shape, self.method.order, coarse)
+        masks = (Voxelwise(functools.partial(_is_label, n), labels) for n in self.labels)
+        return replace(result, channels=(*result.channels, *masks))
+
+
+def _is_label(label: float, values: Floats) -> Floats:
+    return (values == label).astype(np.float32)
+
+
+def _mark_outside(labels: Floats, inside: Floats) -> Floats:
+    return labels - ((labels == 0) & (inside == 0))
+
+
+def _vote(labels: Field, shape: Sequence[int], order: Interpolation, coarse: int | None) -> Field:
+    """Resize each label's mask, and take the highest. A tie goes to the nearest voxel's label."""
+    changes = list(map(AxisChange, labels.shape, shape))
+    taps = [c.forward("nearest" if axis == coarse else order) for axis, c in enumerate(changes)]
+    result = np.empty(shape, np.int16)
+    for planes, nearest in Mapped(labels, [c.forward("nearest") for c in changes]).chunks():
+        used, rows = taps[0][planes].compact()
+        source = labels.pick([used, *map(np.arange, labels.shape[1:])])
+        best = np.zeros_like(nearest)
+        for label in np.unique(source):
+            share = volume.resample(_is_label(label, source), [rows, *taps[1:]])
+            share[nearest == label] += _TIE
+            result[planes][share > best] = label
+            np.maximum(best, share + _TIE / 4, out=best, where=share > best)
+    return Stored(result)
 
 
 def _within_range(result: Field, source: Field, axis: int | None) -> Field:

@@ -1,11 +1,13 @@
 """Block-by-block sliding windows against the plain way, and what they do to memory."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
 from scipy import ndimage, special
 
+from voxwarp.models.graph import GraphBuilder
 from voxwarp.runners import Segmenter
 from voxwarp.runners.segment import memory
 from voxwarp.runners.segment.inference import context
@@ -62,7 +64,7 @@ def test_a_tight_limit_runs_windows_again_and_changes_nothing(tmp_path, monkeypa
     monkeypatch.setattr(context, "_RUNTIME", 0)
     scan, model = phantoms.mri((70, 66, 40), (1.1, 1.1, 1.1)), windowed(tmp_path, (16, 16, 24))
     totals, results = [], []
-    for limit in (None, 2_000_000, 1_150_000):
+    for limit in (None, 2_300_000, 1_450_000):
         segmenter = Segmenter(model, max_memory=limit, probabilities=True)
         results.append(segmenter.segment(scan, progress=lambda *step: totals.append(step[2])))
         totals[len(results) - 1 :] = totals[-1:]
@@ -97,9 +99,28 @@ def test_memory_is_flat_in_the_slices_and_within_a_limit(tmp_path):
     assert peaks["tight"] < 390e6
 
 
+@pytest.mark.parametrize("ours", [False, True], ids=["wholly", "partly"])
+def test_what_onnx_runtime_takes_inside_counts_against_the_limit(tmp_path, refused, ours):
+    """Two hidden layers of 256 MB each, which neither the input nor the output shows."""
+    g = GraphBuilder("wide")
+    x = g.input("x", toys.SHAPE)
+    x = g.op("Conv", x, np.ones((1, 1, 3, 3, 3)), pads=[1] * 6) if ours else x
+    wide = g.op("Mul", x, np.arange(64.0).reshape(-1, 1, 1, 1))
+    g.output(g.op("ReduceMax", g.op("CumSum", wide, np.int64(1)), [1]), "y")
+    model = toys.model_folder(tmp_path / "m", graph=g.model(), labels="")
+    call = (
+        phantoms.saved(tmp_path / "a.nii", phantoms.mri((100, 100, 100))),
+        "-m",
+        model,
+    )
+    needed = re.search(r"at least (\S+) GB", refused(*call, "--max-memory", "500M"))[1]
+    peak = peak_bytes(*call, "-o", tmp_path / "out.nii", "--max-memory", f"{needed}G")
+    assert 500e6 < peak < float(needed) * 1e9
+
+
 def test_a_limit_that_cant_be_met_is_refused_with_what_is_needed(tmp_path, scan, refused):
     model = windowed(tmp_path / "model", (16, 16, 16))
-    assert "scan.nii.gz: needs 0.2" in refused(scan, "-m", model, "--max-memory", "100M")
+    assert "scan.nii.gz: needs at least 0.2" in refused(scan, "-m", model, "--max-memory", "100M")
     assert "such as 4G" in refused(scan, "-m", model, "--max-memory", "4", code=2)
 
 

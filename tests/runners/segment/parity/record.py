@@ -27,21 +27,28 @@ def keep(name, labels, **more):
     np.savez_compressed(cases.ANSWERS / f"{name}.npz", labels=labels.astype(np.uint8), **more)
 
 
-def nnunet(scratch):
+def nnunet_predict(folder, files, out, earlier=None, folds=None):
+    """Returns the labels' file, in the folder `out`. `earlier` is a first stage's folder."""
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
+    predictor = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
+    predictor.initialize_from_trained_model_folder(str(folder), folds)
+    out.mkdir()
+    predictor.predict_from_files_sequential([files], str(out), True, True, earlier and str(earlier))
+    return next(out.glob("*.nii.gz"))
+
+
+def nnunet(scratch):
     for name, (arguments, scan) in cases.NNUNET.items():
-        folder = seeded.nnunet_folder(scratch / name / "results", **arguments)
-        files = [str(saved(scratch / name / f"c{i}.nii.gz", c)) for i, c in enumerate(scan())]
-        predictor = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
-        predictor.initialize_from_trained_model_folder(str(folder), None)
-        out = scratch / name / "out"
-        predictor.predict_from_files_sequential([files], [str(out)], save_probabilities=True)
-        more = {}
+        folder, earlier = seeded.nnunet_results(scratch / name, **arguments), None
+        files = [str(saved(scratch / name / f"c_000{i}.nii.gz", c)) for i, c in enumerate(scan())]
+        for lowres in folder.parent.glob("*__3d_lowres"):
+            earlier = nnunet_predict(lowres, files, scratch / name / "lowres").parent
+        out, more = nnunet_predict(folder, files, scratch / name / "out", earlier), {}
         if "Reorient" not in arguments.get("reader", ""):  # those leave them in RAS
-            found = np.load(f"{out}.npz")["probabilities"].T
+            found = np.load(out.with_name("c.npz"))["probabilities"].T
             more["probabilities"] = found[SPARSE].astype(np.float16)
-        keep(f"nnunet-{name}", voxels(f"{out}.nii.gz"), **more)
+        keep(f"nnunet-{name}", voxels(out), **more)
 
 
 def totalseg(scratch):
@@ -85,6 +92,36 @@ def monai(scratch):
         keep(f"monai-{blend}", before.inverse(logits).argmax(0).numpy())
 
 
+def monai_slices(scratch):
+    from monai import inferers, transforms
+
+    path = saved(scratch / "scan.nii.gz", cases.monai_scan())
+    before = transforms.Compose(
+        [
+            transforms.LoadImage(ensure_channel_first=True),
+            transforms.Orientation("RAS"),
+            transforms.Spacing((1.5, 1.5, -1), mode="bilinear"),
+            transforms.ScaleIntensityRange(-157, 264, 0, 1, clip=True),
+        ]
+    )
+    x, inferer = before(path), inferers.SliceInferer(2, (24, 16), overlap=0.25, mode="gaussian")
+    with torch.no_grad():
+        logits = inferer(x[None], seeded.small_module(rank=2))[0]
+    logits.applied_operations = x.applied_operations
+    keep("monai-slices", before.inverse(logits).argmax(0).numpy())
+
+
+def monai_metrics(scratch):
+    from monai import metrics
+
+    images = cases.label_pair()
+    masks = [torch.tensor(np.stack([i.get_fdata() == n for n in (1, 2, 3)]))[None] for i in images]
+    spacing = [float(size) for size in images[0].header.get_zooms()]
+    distances = metrics.compute_hausdorff_distance(*masks, True, percentile=95, spacing=spacing)
+    found = {"dice": metrics.compute_dice(*masks)[0].tolist(), "hd95_mm": distances[0].tolist()}
+    (cases.ANSWERS / "monai-metrics.json").write_text(json.dumps(found) + "\n")
+
+
 def synthstrip(scratch):
     import surfa
     from nipreps.synthstrip.model import StripModel
@@ -105,7 +142,7 @@ def synthstrip(scratch):
 
 
 if __name__ == "__main__":
-    for program in (nnunet, totalseg, monai, synthstrip):
-        if program.__name__ in sys.argv[1:] or not sys.argv[1:]:
+    for program in (nnunet, totalseg, monai, monai_slices, monai_metrics, synthstrip):
+        if program.__name__.startswith(tuple(sys.argv[1:] or [""])):
             with tempfile.TemporaryDirectory() as folder:
                 program(Path(folder))

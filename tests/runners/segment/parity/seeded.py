@@ -21,7 +21,7 @@ class Tensors(dict):
     def conv(self, name, outputs, inputs, kernel, bias=True):
         """The taps of a kernel mostly agree, which makes labels in patches and not in speckles."""
         size = math.prod(kernel)
-        shared = self.draw((outputs, inputs, 1, 1, 1), 1 / size)
+        shared = self.draw((outputs, inputs, *[1] * len(kernel)), 1 / size)
         weight = shared + self.draw((outputs, inputs, *kernel), 0.7 / size)
         self[f"{name}.weight"] = weight * np.float32(math.sqrt(2 / inputs))
         if bias:
@@ -45,7 +45,7 @@ def _save_torch(path, key, tensors, **rest):
 
 
 def _nnunet_tensors(seed, channels, classes, widths, kernels, strides, residual, batch_norm):
-    t = Tensors(seed)
+    t, ones = Tensors(seed), (1,) * len(kernels[0])
 
     def block(name, outputs, inputs, kernel, bias=True):
         known = set(t)
@@ -68,7 +68,7 @@ def _nnunet_tensors(seed, channels, classes, widths, kernels, strides, residual,
                 block(f"{name}.conv1", width, channels, kernel)
                 block(f"{name}.conv2", width, width, kernel)
                 if channels != width:
-                    block(f"{name}.skip.{int(max(stride) > 1)}", width, channels, (1, 1, 1), False)
+                    block(f"{name}.skip.{int(max(stride) > 1)}", width, channels, ones, False)
             else:
                 block(f"encoder.stages.{stage}.0.convs.{index}", width, channels, kernel)
             channels = width
@@ -81,11 +81,20 @@ def _nnunet_tensors(seed, channels, classes, widths, kernels, strides, residual,
         for index in range(2):
             inputs = width * (2 - index)
             block(f"decoder.stages.{stage}.convs.{index}", width, inputs, kernels[level])
-        t.conv(f"decoder.seg_layers.{stage}", classes, width, (1, 1, 1))
+        t.conv(f"decoder.seg_layers.{stage}", classes, width, ones)
         t[f"decoder.seg_layers.{stage}.weight"] *= 8  # logits as large as a trained network's
         t[f"decoder.seg_layers.{stage}.bias"][0] += 3
         channels = width
     return t
+
+
+def nnunet_results(parent, lowres=None, **arguments):
+    """With `lowres`, the spacing of a first stage, it makes a cascade."""
+    if lowres is None:
+        return nnunet_folder(parent / "results", **arguments)
+    nnunet_folder(parent / "nnUNetTrainer__p__3d_lowres", **arguments | {"spacing": lowres})
+    last = parent / "nnUNetTrainer__p__3d_cascade_fullres"
+    return nnunet_folder(last, previous="3d_lowres", seed=7, **arguments)
 
 
 def nnunet_folder(
@@ -109,6 +118,7 @@ def nnunet_folder(
     transpose=(0, 1, 2),
     resampling=None,
     contenders=None,
+    previous=None,
     seed=0,
 ):
     """`labels` is their number with the background, or dataset.json's own table.
@@ -116,8 +126,8 @@ def nnunet_folder(
     With `contenders`, only so many classes ever win, as in any one part of a body. Among 118
     random ones there are so many near-ties that nnU-Net's float16 sums alone move 0.2 % of voxels.
     """
-    kernels = kernels or [[3, 3, 3]] * len(widths)
-    strides = strides or [[1, 1, 1]] + [[2, 2, 2]] * (len(widths) - 1)
+    kernels = kernels or [[3] * len(window)] * len(widths)
+    strides = strides or [[1] * len(window)] + [[2] * len(window)] * (len(widths) - 1)
     if isinstance(labels, int):
         labels = {"background": 0} | {f"part {n}": n for n in range(1, labels)}
     rule = {"is_seg": False, "order": 3, "order_z": 0, "force_separate_z": None}
@@ -137,6 +147,7 @@ def nnunet_folder(
         "resampling_fn_seg_kwargs": rule | {"is_seg": True, "order": 1},
         "resampling_fn_probabilities_kwargs": rule | {"order": 1},
         "batch_dice": True,
+        **({"previous_stage": previous} if previous else {}),
         **(_old_network if old_plans else _new_network)(widths, kernels, strides, residual),
     }
     found = {"mean": 35.0, "std": 110.0, "percentile_00_5": -900.0, "percentile_99_5": 240.0}
@@ -163,8 +174,9 @@ def nnunet_folder(
     (folder / "plans.json").write_text(json.dumps(plans))
     (folder / "dataset.json").write_text(json.dumps(dataset))
     classes = len(regions or labels.keys() - {"ignore"})
+    channels = len(schemes) + (len(labels.keys() - {"ignore"}) - 1 if previous else 0)
     for index, fold in enumerate(folds):
-        shape = (len(schemes), classes, widths, kernels, strides, residual, trainer.endswith("BN"))
+        shape = (channels, classes, widths, kernels, strides, residual, trainer.endswith("BN"))
         tensors = _nnunet_tensors(seed + index, *shape)
         if contenders:
             bias = tensors[f"decoder.seg_layers.{len(widths) - 2}.bias"]
@@ -204,13 +216,13 @@ def _new_network(widths, kernels, strides, residual):
     arguments = {
         "n_stages": len(widths),
         "features_per_stage": widths,
-        "conv_op": "torch.nn.modules.conv.Conv3d",
+        "conv_op": f"torch.nn.modules.conv.Conv{len(kernels[0])}d",
         "kernel_sizes": kernels,
         "strides": strides,
         "n_blocks_per_stage" if residual else "n_conv_per_stage": [2] * len(widths),
         "n_conv_per_stage_decoder": [2] * (len(widths) - 1),
         "conv_bias": True,
-        "norm_op": "torch.nn.modules.instancenorm.InstanceNorm3d",
+        "norm_op": f"torch.nn.modules.instancenorm.InstanceNorm{len(kernels[0])}d",
         "norm_op_kwargs": {"eps": 1e-5, "affine": True},
         "dropout_op": None,
         "dropout_op_kwargs": None,
@@ -311,16 +323,18 @@ def synthseg_file(path, first=4, classes=32):
     return path
 
 
-def small_module(classes=4):
+def small_module(classes=4, rank=3):
     """A torch U-Net with nearest upsampling."""
     import torch
     from torch import nn
 
+    conv = getattr(nn, f"Conv{rank}d")
+
     class SmallUNet(nn.Module):
         def __init__(self):
             super().__init__()
-            self.top, self.low = nn.Conv3d(1, 6, 3, padding=1), nn.Conv3d(6, 8, 3, 2, 1)
-            self.up, self.head = nn.Conv3d(14, 6, 3, padding=1), nn.Conv3d(6, classes, 1)
+            self.top, self.low = conv(1, 6, 3, padding=1), conv(6, 8, 3, 2, 1)
+            self.up, self.head = conv(14, 6, 3, padding=1), conv(6, classes, 1)
 
         def forward(self, x):
             top = nn.functional.instance_norm(self.top(x)).relu()

@@ -22,12 +22,24 @@ def check(result, name, classes):
 @pytest.mark.parametrize("name", cases.NNUNET)
 def test_nnunet(name, tmp_path):
     arguments, scan = cases.NNUNET[name]
-    folder = seeded.nnunet_folder(tmp_path / "results", **arguments)
+    folder = seeded.nnunet_results(tmp_path, **arguments)
     result = Segmenter(folder, probabilities=True).segment(scan())
     answer = check(result, f"nnunet-{name}", classes=3)
     if "probabilities" in answer:
         error = np.abs(result.probabilities.get_fdata()[SPARSE] - answer["probabilities"])
         assert np.percentile(error, 99) < 0.01
+
+
+@pytest.mark.parametrize("configuration", cases.CONFIGURATIONS)
+def test_models_that_nnunet_trained(configuration):
+    folder = cases.TRAINED / f"nnUNetTrainer__nnUNetPlans__{configuration}"
+    result = Segmenter(folder).segment(cases.unseen_organs())
+    answer = check(result, f"trained-{configuration}", classes=2 if configuration == "2d" else 3)
+    assert result.names == {1: "organ", 2: "core"}
+    cleaned = Segmenter(folder, postprocess=True).segment(cases.unseen_organs()).labels
+    agreed = result.labels == answer["labels"]
+    assert (answer["postprocessed"] != answer["labels"]).any() or configuration == "3d_lowres"
+    np.testing.assert_array_equal(cleaned[agreed], answer["postprocessed"][agreed])
 
 
 @pytest.mark.parametrize("model", cases.TOTALSEG)
@@ -47,6 +59,17 @@ def test_monai_sliding_window_on_an_exported_module(blend, tmp_path):
     torch.onnx.export(seeded.small_module(), (window,), tmp_path / "unet.onnx", dynamo=False)
     (tmp_path / "model.toml").write_text(cases.MONAI_TOML.format(blend=blend))
     check(Segmenter(tmp_path).segment(cases.monai_scan()), f"monai-{blend}", classes=4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_monai_slice_inferer_on_an_exported_2d_module(tmp_path):
+    import torch
+
+    window = torch.zeros(1, 1, 24, 16)
+    torch.onnx.export(seeded.small_module(rank=2), (window,), tmp_path / "unet.onnx", dynamo=False)
+    config = cases.MONAI_TOML.format(blend="gaussian").replace(", 2]", "]").replace(", 48]", "]")
+    (tmp_path / "model.toml").write_text(config)
+    check(Segmenter(tmp_path).segment(cases.monai_scan()), "monai-slices", classes=4)
 
 
 @pytest.mark.parametrize("name", cases.SYNTH)

@@ -1,17 +1,22 @@
 """Finding, configuring and refusing models."""
 
 import json
+import os
+import pickle
 import shutil
 
 import nibabel as nib
 import numpy as np
+import onnx
 import pytest
+from scipy import ndimage
 
 from voxwarp.configs import config_names, load_config
 from voxwarp.models.graph import GraphBuilder
 from voxwarp.runners import Segmenter
 from voxwarp.runners.segment import steps
 from voxwarp.runners.segment.recipes.config import SegmentConfig, parse_steps
+from voxwarp.runners.segment.recipes.nnunet.postprocessing import LargestComponents
 
 from .. import phantoms, toys
 from ..parity import seeded
@@ -98,7 +103,13 @@ def test_wrong_models_and_options(tmp_path, refused, bands, scan):
     assert "needs net.toml beside it" in refused(
         scan, "-m", shutil.copy(bands / "net.onnx", tmp_path)
     )
-    for option in (("--folds", "0"), ("--overlap", "0.3"), ("--grid", "model"), ("--grid", "x")):
+    for option in (
+        ("--folds", "0"),
+        ("--postprocess",),
+        ("--overlap", "0.3"),
+        ("--grid", "model"),
+        ("--grid", "x"),
+    ):
         refused(scan, "-m", bands, *option, code=2)
 
 
@@ -132,8 +143,12 @@ def test_nnunet_can_be_told_its_training_orientation(results):
     ("old", "new", "named"),
     [
         ("unet.PlainConvUNet", "primus.Primus", "primus.Primus"),
-        ('"patch_size": [16, ', '"patch_size": [', "2D"),
-        ('"batch_dice"', '"previous_stage": "3d_lowres", "batch_dice"', "cascade"),
+        ('"patch_size": [16, 16, ', '"patch_size": [', "patch size [16]"),
+        (
+            '"batch_dice"',
+            '"previous_stage": "3d_lowres", "batch_dice"',
+            "needs the results of its stage '3d_lowres'",
+        ),
         ("CTNormalization", "MyNormalization", "MyNormalization"),
         ("DefaultPreprocessor", "MyPreprocessor", "MyPreprocessor"),
         ("resample_data_or_seg_to_shape", "my_resampler", "my_resampler"),
@@ -163,6 +178,129 @@ def test_incomplete_nnunet_folders(tmp_path, refused, scan, results):
     assert "seg_layers" in refused(scan, "-m", folder)
     (folder / "fold_0/checkpoint_final.pth").rename(folder / "fold_0/checkpoint_best.pth")
     assert "give its file as the model" in refused(scan, "-m", folder, "--folds", "0")
+
+
+class RunsCode:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def postprocessing(*arguments):
+    """The pickle that nnU-Net writes, which names its function by module and name."""
+    name = "nnunetv2.postprocessing.remove_connected_components\n"
+    name += "remove_all_but_largest_component_from_segmentation"
+    data = pickle.dumps(([len] * len(arguments), list(arguments)), protocol=3)
+    return data.replace(b"builtins\nlen", name.encode())
+
+
+def test_postprocessing_keeps_the_largest_parts_on_request(tmp_path, segment, refused, results):
+    folder = shutil.copytree(results, tmp_path / "results")
+    scan = phantoms.saved(tmp_path / "ct.nii", phantoms.ct())
+    call = (scan, "-m", folder, "--folds", "0", "--no-mirror", "-o", "out.nii")
+    assert "nnUNetv2_find_best_configuration" in refused(*call, "--postprocess")
+    file = folder / "crossval_results_folds_0_1_2_3_4/postprocessing.pkl"
+    file.parent.mkdir()
+    groups = ([np.int64(1), (2, 3)], 1, (2, 3))
+    file.write_bytes(postprocessing(*({"labels_or_regions": group} for group in groups)))
+    assert segment(*call).code == 0
+    plain = phantoms.voxels("out.nii").copy()
+    expected = plain.copy()
+    for group in ((1, 2, 3), (1,), (2, 3)):
+        parts = ndimage.label(np.isin(expected, group), np.ones((3, 3, 3)))[0]
+        sizes = np.bincount(parts.ravel())
+        expected[(parts > 0) & (sizes[parts] < sizes[1:].max())] = 0
+    record = segment(*call, "--postprocess", "--json").json
+    np.testing.assert_array_equal(phantoms.voxels("out.nii"), expected)
+    assert (plain != expected).any() and record["settings"]["postprocess"]
+    file.write_bytes(pickle.dumps(([RunsCode()], [{}])))
+    assert "mkdir" in refused(*call, "--postprocess")
+    file.write_bytes(pickle.dumps({"a": 1}))
+    assert "is not nnU-Net's list" in refused(*call, "--postprocess")
+
+
+def test_postprocessing_keeps_parts_that_are_equally_large():
+    labels = np.array([[[1, 1, 0, 2, 1, 0, 1, 3]]], np.uint8)
+    LargestComponents((1, 2)).apply(labels)
+    assert labels.tolist() == [[[1, 1, 0, 2, 1, 0, 0, 3]]]
+
+
+def slice_graph(shape):
+    """Each pixel's band after adding its slice's mean, so that the slices' direction shows."""
+    g = GraphBuilder("slices")
+    x = g.input("x", shape)
+    x = g.op("Add", x, g.op("ReduceMean", x, [2, 3]))
+    slopes, offsets = np.arange(3.0).reshape(3, 1, 1) / 100, toys.band_logits(np.zeros((1, 1)))
+    g.output(g.op("Add", g.op("Mul", x, slopes), offsets), "y")
+    return g.model()
+
+
+@pytest.mark.parametrize("shape", [("n", 1, "h", "w"), (1, 1, 40, 36)])
+def test_a_2d_network_takes_slices_along_the_last_axis(tmp_path, shape):
+    model = toys.model_folder(tmp_path, graph=slice_graph(shape), network="mirror = [0, 1]")
+    values = phantoms.mri().get_fdata()
+    result = Segmenter(model, probabilities=True).segment(phantoms.mri())
+    expected = toys.bands(values + values.mean(axis=(0, 1)))
+    np.testing.assert_array_equal(result.labels, expected)
+    np.testing.assert_array_equal(result.probabilities.get_fdata().argmax(-1), expected)
+
+
+def test_a_2d_network_on_coronal_slices_of_a_fixed_size(tmp_path):
+    steps = '{ step = "orient", axes = "RSA" }, '
+    steps += '{ step = "resize", shape = [80, 60], order = "nearest" }'
+    graph = slice_graph((1, 1, 80, 60))
+    model = toys.model_folder(tmp_path, segment=f"before = [{steps}]", graph=graph)
+    values = phantoms.mri().get_fdata()
+    expected = toys.bands(values + values.mean(axis=(0, 2), keepdims=True))
+    np.testing.assert_array_equal(Segmenter(model).segment(phantoms.mri()).labels, expected)
+
+
+def test_bundles_and_checkpoints_are_pointed_to_the_recipe(tmp_path, refused, scan):
+    for name in ("spleen/configs/inference.json", "spleen/models/model.pt", "best.ckpt", "m/a.pth"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    (tmp_path / "m/m.toml").write_text('version = 1\n[segment.network]\nfile = "a.pth"')
+    for model in ("spleen", "spleen/models/model.pt", "best.ckpt", "m"):
+        message = refused(scan, "-m", model)
+        assert ("MONAI bundle" if model == "spleen" else "is a checkpoint") in message
+        assert "ONNX" in message and "docs/own-models.md" in message
+
+
+def test_a_cohort_notices_new_external_weights(tmp_path, scan):
+    folder = toys.model_folder(tmp_path / "m")
+    for cuts in ((300.5, 600.5), (100.5, 200.5)):
+        (folder / "weights.bin").unlink(missing_ok=True)
+        how = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+        onnx.save(toys.band_graph(cuts), folder / "net.onnx", **how)
+        results = Segmenter(folder).segment_many(scan, tmp_path / "out").results
+        expected = toys.bands(phantoms.voxels(scan), cuts)
+        np.testing.assert_array_equal(phantoms.voxels(results["scan"]), expected)
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        (["unet_v1.0", "unet_v1.1"], ["unet_v1.0", "unet_v1.1"]),
+        (["a/unet", "b/unet"], ["unet", "unet_2"]),
+        (["a/model.toml", "b/model.toml"], ["model", "model_2"]),
+    ],
+)
+def test_two_models_never_take_each_others_results(tmp_path, scan, paths, names):
+    cuts = ((300.5, 600.5), (100.5, 200.5))
+    for again in (False, True):
+        for path, name, own in zip(paths, names, cuts, strict=True):
+            toys.model_folder(
+                tmp_path / path.removesuffix("model.toml"), graph=toys.band_graph(own)
+            )
+            cohort = Segmenter(tmp_path / path).segment_many(scan, tmp_path / "out")
+            assert (
+                cohort.results["scan"].name == f"scan_{name}.nii.gz" and bool(cohort.kept) == again
+            )
+            expected = toys.bands(phantoms.voxels(scan), own)
+            np.testing.assert_array_equal(phantoms.voxels(cohort.results["scan"]), expected)
+    moved = shutil.move(
+        tmp_path / paths[1].split("/")[0], tmp_path / "moved" / paths[1].split("/")[0]
+    )
+    assert Segmenter(moved.parent / paths[1]).segment_many(scan, tmp_path / "out").kept == ("scan",)
 
 
 def test_chosen_labels_need_only_their_parts_of_totalsegmentator(tmp_path):

@@ -5,6 +5,7 @@ import hashlib
 import json
 import shlex
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import nibabel as nib
@@ -114,6 +115,24 @@ def test_wrong_outputs(refused, bands, scan):
     assert "must end in" in refused(scan, "-m", bands, "-o", "labels.png", code=2)
     assert "not a folder" in refused(scan, "-m", bands, "-o", scan / "a.nii")
     assert "needs a folder" in refused(scan, scan, "-m", bands, "-o", "a.nii", code=2)
+
+
+def test_a_call_that_waits_its_turn_can_be_cancelled(bands):
+    segmenter, (running, release, cancel) = Segmenter(bands), [threading.Event() for _ in range(3)]
+
+    def hold(stage, *_):
+        if stage == "segmenting":
+            running.set()
+            assert release.wait(60)
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(segmenter.segment, phantoms.mri(), progress=hold)
+        assert running.wait(60)
+        cancel.set()
+        with pytest.raises(Cancelled):
+            segmenter.segment(phantoms.mri(), cancel=cancel)
+        release.set()
+        assert first.result().labels.max() == 2
 
 
 def test_cancelling(tmp_path):

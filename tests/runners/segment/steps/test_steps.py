@@ -1,5 +1,7 @@
 """Each step against SciPy or NumPy, and any chain of them against the affine that it claims."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -20,7 +22,7 @@ X = (phantoms.blobs((21, 17, 26)) * 900).astype(np.float32)
 def through(array, *steps, spacing=(1, 1, 1), codes="RAS"):
     image = WorkingImage.of([Stored(array)], phantoms.affine(spacing, codes), spacing)
     for step in steps:
-        image = step.apply(image, None)
+        image = step.apply(image, SimpleNamespace(reserve=lambda size: None))
     return image
 
 

@@ -1,0 +1,67 @@
+"""A mask for each structure, and the scan with all else blanked."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...._common import drafts
+from ..files import Scan
+from ..geometry.fields import CHUNK_VOXELS
+
+_AIR_HU = -1000
+_DEVICES = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?"  # names that Windows keeps for itself
+
+
+def mask_files(names: Mapping[int, str]) -> dict[int, str]:
+    """NAME.nii.gz, as far as every system allows the name; the label's number settles a clash."""
+    files: dict[int, str] = {}
+    for label, name in names.items():
+        stem = re.sub(r"[^\w.+()-]+", "_", name.strip())[:50].strip("._") or "label"
+        taken = {file.casefold() for file in files.values()}
+        while f"{stem}.nii.gz".casefold() in taken or re.fullmatch(_DEVICES, stem):
+            stem = f"{label}_{stem}"
+        files[label] = f"{stem}.nii.gz"
+    return files
+
+
+@contextlib.contextmanager
+def drafted(folder: Path) -> Iterator[Path]:
+    """A hidden folder, whose files move into `folder` on success, beside any that are there."""
+    with drafts.claimed(folder) as draft:
+        draft.mkdir()
+        yield draft
+        folder.mkdir(exist_ok=True)
+        for file in draft.iterdir():
+            file.replace(folder / file.name)
+
+
+def mask_pieces(labels: NDArray[Any], label: int) -> Iterator[NDArray[np.uint8]]:
+    """Ones and zeros, in the order of a NIfTI file."""
+    flat = labels.ravel(order="F")
+    for start in range(0, len(flat), 4 * CHUNK_VOXELS):
+        yield (flat[start : start + 4 * CHUNK_VOXELS] == label).view(np.uint8)
+
+
+def masked_layout(scan: Scan) -> NDArray[Any]:
+    """An array that takes no memory, with the masked scan's shape and type."""
+    stored = [channel.unchanged() for channel in scan.channels]
+    kind = np.result_type(*(np.float32 if array is None else array.dtype for array in stored))
+    channels = (len(stored),) if len(stored) > 1 else ()
+    return np.broadcast_to(np.zeros((), kind), (*scan.shape, *channels))
+
+
+def masked_pieces(scan: Scan, labels: NDArray[Any], *, is_ct: bool) -> Iterator[NDArray[Any]]:
+    """A few slices at a time. Outside the labels they are 0, or air in a CT, where 0 is water."""
+    kind = masked_layout(scan).dtype
+    for index, channel in enumerate(scan.channels):
+        stored, blank = channel.unchanged(), _AIR_HU if is_ct and not index else 0
+        for planes, chunk in channel.transposed((2, 1, 0)).chunks():
+            values = chunk if stored is None else stored.T[planes]
+            yield np.where(labels.T[planes], values, np.array(blank).astype(kind)).T

@@ -1,0 +1,84 @@
+import json
+
+import numpy as np
+import pytest
+
+from voxwarp.runners import Segmenter, VoxwarpError
+from voxwarp.runners.cli import main
+from voxwarp.runners.segment import compare
+
+from . import phantoms, toys
+from .cohort.test_cohort import make_cohort
+from .parity import cases
+
+
+def cube(path, label=1, side=4, **placement):
+    values = np.zeros((10, 10, 10), np.float32)
+    values[1 : 1 + side, 1:5, 1:5] = label
+    return phantoms.saved(path, phantoms.image(values, **placement))
+
+
+@pytest.mark.parametrize("turn", [[[0, 1], [1, 1], [2, 1]], [[2, -1], [0, 1], [1, -1]]])
+def test_the_figures_are_monais_however_the_axes_are_stored(tmp_path, capsys, turn):
+    ours, truth = cases.label_pair()
+    first = phantoms.saved(tmp_path / "a.nii", ours.as_reoriented(turn))
+    second = phantoms.saved(tmp_path / "b.nii.gz", truth)
+    assert main(["compare", str(first), str(second), "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["labels"]
+    for key, expected in json.loads((cases.ANSWERS / "monai-metrics.json").read_text()).items():
+        np.testing.assert_allclose([row[key] for row in rows], expected, rtol=1e-5)
+    own, true = (np.bincount(np.ravel(image.dataobj))[1:] for image in (ours, truth))
+    differences = [(row["difference_ml"], row["difference_percent"]) for row in rows]
+    expected = np.column_stack([(own - true) * 0.8 * 1.1 * 2.5 / 1000, 100 * (own / true - 1)])
+    np.testing.assert_allclose(differences, expected, atol=1e-5)
+
+
+def test_a_label_that_one_side_lacks(tmp_path, capsys):
+    assert main(["compare", str(cube(tmp_path / "a.nii", 7)), str(cube(tmp_path / "b.nii"))]) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert lines == [
+        ["1", "0.0000", "0.00", "0.06", "-0.06", "-100.0", "-"],
+        ["7", "0.0000", "0.06", "0.00", "+0.06", "-", "-"],
+        ["mean", "0.0000"],
+    ]
+
+
+def test_what_cant_be_compared(tmp_path):
+    good = cube(tmp_path / "a.nii")
+    for other, cause in (
+        (cube(tmp_path / "b.nii", spacing=(1, 1, 1.5)), "up to 4.5 mm apart"),
+        (cube(tmp_path / "c.nii", 0.5), "the value 0.5"),
+        (cube(tmp_path / "d.nii", -3), "the value -3"),
+        (phantoms.saved(tmp_path / "e.nii", phantoms.mri()), "40x36x30 against 10x10x10"),
+        (tmp_path, "two files or two folders"),
+        (tmp_path / "gone.nii", "does not exist"),
+    ):
+        with pytest.raises(VoxwarpError, match=cause):
+            compare(other, good)
+
+
+def test_a_cohorts_results_find_their_references(tmp_path, bands):
+    scans = make_cohort(tmp_path / "in", 3)
+    extras = {"masks": True, "masked": True, "probabilities": True}
+    Segmenter(bands, **extras).segment_many(tmp_path / "in", tmp_path / "out")
+    for name, values in scans.items():
+        labels = phantoms.image(toys.bands(values).astype(np.uint8))
+        phantoms.saved(tmp_path / f"truth/{name}_labels.nii.gz", labels)
+    found = compare(tmp_path / "out", tmp_path / "truth")
+    assert (found["mean_dice"], found["failed"], found["unmatched"]) == (1, {}, [])
+    assert [(row["name"], row["scans"]) for row in found["labels"]] == [("mid", 3), ("bright", 3)]
+    masks = [tmp_path / f"out/sub-0{n}/T1_bands_masks" for n in range(2)]
+    assert list(compare(*masks)["scans"]) == ["bright.nii.gz", "mid.nii.gz"]
+
+
+def test_no_file_is_paired_by_guesswork(tmp_path, capsys):
+    for name in ("case_1_0000_seg", "case_10_seg", "case_3_t1", "case_3_t2", "case_5"):
+        cube(tmp_path / f"ours/{name}.nii", side=2 if name == "case_10_seg" else 4)
+    for number in (1, 10, 3, 4):
+        cube(tmp_path / f"truth/case_{number}.nii.gz")
+    assert main(["compare", str(tmp_path / "ours"), str(tmp_path / "truth"), "--json"]) == 1
+    found = json.loads(capsys.readouterr().out)
+    dice = {name: scan["mean_dice"] for name, scan in found["scans"].items()}
+    assert dice == {"case_1.nii.gz": 1, "case_10.nii.gz": pytest.approx(2 / 3)}
+    assert list(found["failed"]) == ["case_3.nii.gz", "case_4.nii.gz"]
+    assert len(found["unmatched"]) == 3
