@@ -1,5 +1,7 @@
 """Animate a portrait with a clip, and pose it by hand."""
 
+from PIL import Image
+
 from voxwarp.configs import load_config
 from voxwarp.models.store import fetch
 from voxwarp.runners import Animator
@@ -11,3 +13,7 @@ result = animator.animate(files["portrait.png"], files["driving.mp4"], "animated
 print(f"{result.output}: {result.frames} frames of {result.width}x{result.height}")
 
 animator.edit(files["portrait.png"], "asleep.png", roll=8, eyes=0)
+
+puppet = animator.puppet(files["portrait.png"])  # prepared once, for many pictures
+for name, controls in {"wink": {"wink": 1}, "doubt": {"brows": -1, "gaze_x": 0.8}}.items():
+    Image.fromarray(puppet.draw(**controls)).save(f"{name}.png")

@@ -155,6 +155,7 @@ class Animator:
 
         An opening is the gap over the width: 0 is shut, 0.35 an open eye, 0.5 a wide mouth. The
         `options` also hold `smile`, `brows`, `wink`, `pout`, `gaze_x` and `gaze_y`, from -1 to 1.
+        For a video, give the same controls to `animate`, with None as the driver.
         """
         controls = {"pitch": pitch, "yaw": yaw, "roll": roll, "eyes": eyes, "lips": lips}
         parts = self._parts(controls | options, Monitor(progress))

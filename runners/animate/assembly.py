@@ -57,11 +57,8 @@ class Assembly:
     @cached_property
     def sound(self) -> SoundFile | None:
         """The sound that was given apart from the inputs."""
-        if (given := self.options.audio_file) is None:
-            return None
-        if (file := as_file(given, "audio")) is None:
-            raise UsageError(f"--audio is a {type(given).__name__}, not a file")
-        return SoundFile(file)
+        file = as_file(self.options.audio_file, "audio")
+        return SoundFile(file) if file else None
 
     def check(self) -> None:
         """Fail now for what is wrong whatever the inputs are."""

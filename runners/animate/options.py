@@ -7,6 +7,7 @@ The command builds its flags from these fields, so this file imports no large li
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
@@ -20,6 +21,7 @@ FaceChoice = int | Literal["largest", "all"] | tuple[float, float, float, float]
 """The largest face, all, one by its number from the left (from 1), or a box in pixels."""
 
 _ENDLESS = 1e7
+_FILE_TYPES = (str, os.PathLike, bytes, bytearray, memoryview)
 _SOUNDS = ("driving", "source", "none")
 FORMATS = ("mp4", "mov", "mkv", "webm", "gif", "y4m", "png", "jpg", "webp")
 _FACE = "N|all|L,T,R,B"
@@ -115,9 +117,9 @@ class Options(_Choices):
         super().__post_init__()
         _check_choice("region", self.region, get_args(Region))
         _check_choice("format", self.format or FORMATS[0], FORMATS)
-        if self.audio is None or (
-            isinstance(self.audio, str) and self.audio.isalpha() and not Path(self.audio).exists()
-        ):
+        if not (isinstance(self.audio, _FILE_TYPES) or hasattr(self.audio, "read")):
+            raise UsageError(f"--audio is a {type(self.audio).__name__}, not a word or a file")
+        if isinstance(self.audio, str) and self.audio.isalpha() and not Path(self.audio).exists():
             _check_choice("audio", self.audio, (*_SOUNDS, "or a file"))
         for name in ("face", "driving_face"):
             _check_face(name, getattr(self, name))

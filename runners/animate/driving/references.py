@@ -92,6 +92,9 @@ class References:
                 self._shots[index] = _Shot(face.shot, reference, reference)
                 if self._automatic and face.looks and self._looks(face).doubtful:
                     yield index, self._shots[index]
+                elif self._automatic and face.looks and (fault := face.looks.fault()):
+                    kept = "so is the source's, and motion counts from that frame"
+                    self._tell(logging.INFO, fault, frame.time, kept)
 
     def _search(
         self, shot: _Shot, start: Fraction, later: Iterator[tuple[Fraction, DrivingFace | None]]

@@ -56,6 +56,12 @@ def test_a_clips_reference(looks, settings, expected):
     assert chosen(looks, **settings)[0] == expected
 
 
+def test_lips_as_parted_as_the_sources_are_mentioned(caplog):
+    caplog.set_level("INFO", "voxwarp")
+    chosen([OPEN, CALM], source=OPEN)
+    assert "the mouth is open at 0.00 s; so is the source's" in caplog.text
+
+
 def test_each_shot_gets_its_own():
     assert chosen([OPEN, CALM, OPEN, OPEN, CALM], cut=2) == [(1, 0)] * 2 + [(4, 2)] * 3
 

@@ -174,6 +174,7 @@ def test_a_wrong_sound_file_is_named_before_any_frame_is_read(mesh, turning, tmp
     for audio, name, cause in (
         (silent, "out.mp4", r"d\.mp4: has no sound"),
         (tmp_path / "gone.wav", "out.mp4", r"gone\.wav: no such file"),
+        (np.zeros(9), "out.mp4", "--audio is a ndarray, not a word or a file"),
         (b"hello", "out.mp4", "audio: is not a sound file"),
         ("driver", "out.mp4", "--audio is 'driver'; it must be one of driving, source, none, or a"),
         (voice, "out.gif", r"out\.gif: can't hold the sound"),
