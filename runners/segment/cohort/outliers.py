@@ -66,6 +66,9 @@ def _judge(
 
     medians, strangeness = np.zeros_like(values), np.zeros_like(values)
     for index, (own, trusted) in enumerate(zip(values.T, whole.T, strict=True)):
+        judged = np.ones_like(trusted)
+        if trusted.sum() < LEAST_SCANS:  # nearly every scan cuts it, as a head's does the neck
+            trusted = judged = ~trusted
         # A structure that most scans lack only shows that this one has another field of view.
         if trusted.sum() < LEAST_SCANS or not (median := np.median(own[trusted])):
             continue
@@ -73,5 +76,5 @@ def _judge(
         spread = max(1.4826 * np.median(distance[trusted]), _LEAST_SPREAD)
         freedom = 1 + _MAD_EFFICIENCY * trusted.sum()
         limit = max(-stdtrit(freedom, _FALSE_ALARMS / 2 / values.shape[1]), _LEAST_LIMIT)
-        medians[:, index], strangeness[:, index] = median, distance / (spread * limit)
+        medians[:, index], strangeness[:, index] = median, judged * distance / (spread * limit)
     return medians, strangeness

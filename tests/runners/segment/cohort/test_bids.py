@@ -100,7 +100,7 @@ def test_what_is_refused_and_the_hint(dataset, segment, refused, bands):
 @pytest.mark.skipif(not shutil.which("bids-validator-deno"), reason="needs bids-validator-deno")
 def test_the_validator_finds_no_error(dataset, tmp_path, bands):
     for segmenter in (
-        Segmenter(bands, probabilities=True),
+        Segmenter(bands, probabilities=True, masks=True, masked=True),
         Segmenter(toys.model_folder(tmp_path / "other"), labels="mid"),
     ):
         segmenter.segment_many(dataset, tmp_path / "out", bids=True)

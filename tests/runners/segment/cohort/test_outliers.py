@@ -48,3 +48,4 @@ def test_only_enough_like_scans_are_compared():
 def test_structures_that_the_edge_cuts_are_no_yardstick():
     cut = [row(f"cut {n}", [0.1 * n + 1, 5], cut=[1]) for n in range(9)]
     assert unusual([*cut, row("whole", [30, 5])]) == {}
+    assert unusual([*cut, row("flooded", [30, 5], cut=[1])]) == {"flooded": ["part 1"]}
