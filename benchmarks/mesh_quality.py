@@ -35,15 +35,17 @@ class Report:
     def __init__(self):
         self._rows = defaultdict(list)
 
-    def add(self, measure, case, value, low=-np.inf, high=np.inf):
-        self._rows[measure, low, high].append((float(value), case))
+    def add(self, measure, case, value, low=-np.inf, high=np.inf, median=(-np.inf, np.inf)):
+        """`low` and `high` bound every case, and the pair `median` their median."""
+        self._rows[measure, low, high, median].append((float(value), case))
 
     def show(self):
         """Prints the table, and returns how many cases missed their target."""
         print("| measure | target | cases | lowest | median | highest |\n" + "| --- " * 6 + "|")
         missed = []
-        for (measure, low, high), rows in sorted(self._rows.items()):
-            bounds = [f"{sign} {x:g}" for sign, x in (("≥", low), ("≤", high)) if np.isfinite(x)]
+        for (measure, low, high, median), rows in sorted(self._rows.items()):
+            signs = zip(("≥", "≤", "median ≥", "median ≤"), (low, high, *median), strict=True)
+            bounds = [f"{sign} {x:g}" for sign, x in signs if np.isfinite(x)]
             figures = np.percentile([value for value, _ in rows], [0, 50, 100])
             cells = [
                 measure,
@@ -53,6 +55,8 @@ class Report:
             ]
             print("| " + " | ".join(map(str, cells)) + " |")
             missed += [f"{measure}: {x:.3f} for {case}" for x, case in rows if not low <= x <= high]
+            if not median[0] <= figures[1] <= median[1]:
+                missed.append(f"{measure}: {figures[1]:.3f} at the median")
         for line in missed:
             print("missed:", line)
         return len(missed)

@@ -24,6 +24,9 @@ _MARGINS, _FEATHER = (0.014, 0.08), 0.022
 """The person takes this much of a busy or a plain background along, so as to leave no hair."""
 _UNCOVERED = 0.3
 _PATCH = 0.26
+_LONGEST_STRAY = 0.45
+_HAIR_CONTRAST = 5
+"""In grey levels."""
 
 _LARGEST_FACE, _LARGEST_SIDE = 400, 1600
 """Anything of more pixels is split and filled in on a smaller copy."""
@@ -79,6 +82,9 @@ def _split_small(picture: Image, head: Head, chance: Floats) -> tuple[Image, Ima
     person = (chance > 0.3) | (face > 0)
     distance = cv2.distanceTransform((~person).astype(np.uint8), cv2.DIST_L2, 5)
     margin = np.maximum(_margins(picture, distance / head.size, head.size) * head.size, 1)
+    if (strays := _stray_hair(picture, distance / head.size, head.size) & (y < 0.9)).any():
+        to_strays = cv2.distanceTransform((~strays).astype(np.uint8), cv2.DIST_L2, 5)
+        distance = np.minimum(distance, to_strays + np.maximum(margin - 0.02 * head.size, 0))
     opacity = ramp(distance, margin + max(_FEATHER * head.size, 2), margin)
     # Where the network doubts, hair and background look alike, and a wide blend hides best.
     opacity = np.maximum(opacity, ramp(chance, 0.12, 0.3))
@@ -91,6 +97,21 @@ def _split_small(picture: Image, head: Head, chance: Floats) -> tuple[Image, Ima
         opacity,
         quilt(picture, hidden, wanted, _PATCH * head.size),
     )
+
+
+def _stray_hair(picture: Image, distance: Floats, size: float) -> NDArray[np.bool_]:
+    """Thin lines that run out from the person over a plain background. The network misses them."""
+    grey = cv2.GaussianBlur(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), (3, 3), 0)
+    contrast = cv2.absdiff(grey, cv2.medianBlur(grey, 2 * int(0.025 * size) + 3))
+    marked = (contrast > _HAIR_CONTRAST).astype(np.uint8)
+    around = (distance > _MARGINS[1]) & (distance < _LONGEST_STRAY)
+    if not around.any() or marked[around].mean() > 0.1:
+        return np.zeros_like(around)
+    marked &= (distance > 0) & (distance < _LONGEST_STRAY)
+    _, parts = cv2.connectedComponents(cv2.dilate(marked, np.ones((int(0.02 * size) + 1,) * 2)))
+    # A line that runs on and on is the background's own, such as the edge of a door.
+    own = np.setdiff1d(parts[distance < _MARGINS[1]], parts[distance > 0.95 * _LONGEST_STRAY])
+    return np.isin(parts, own) & (marked > 0)
 
 
 def _margins(picture: Image, distance: Floats, size: float) -> Floats:

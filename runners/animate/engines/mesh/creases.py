@@ -28,8 +28,6 @@ _LEVELS, _MIDDLE = 250, 180
 """A logarithm travels through `draw_mesh` as this many levels to 1, about this one."""
 _UNITY = 200
 """The byte that stands for a gain of 1."""
-_FINEST = 200
-"""The shading is laid on the drawn face with at most this many pixels to a face size."""
 
 
 class _Stroke(NamedTuple):
@@ -140,7 +138,7 @@ class Creases:
             return
         shading = np.clip(self._room * sum(layers[1:], layers[0]), -_DARKEST, _LIGHTEST)
         chart = cv2.convertScaleAbs(shading, alpha=_LEVELS, beta=_MIDDLE)
-        size = np.maximum((high - low) * min(_FINEST / (high - low).max(), 1), 2).astype(int)
+        size = np.maximum((high - low) * min(SKIN_SIDE / (high - low).max(), 1), 2).astype(int)
         laid = np.full((size[1], size[0], 4), _MIDDLE, np.uint8)
         places = (points - low + 0.5) * size / (high - low) - 0.5
         draw_mesh(_spread(chart), self._places, places, self._triangles, laid)

@@ -13,13 +13,16 @@ Floats = NDArray[Any]
 
 def ramp(x: Any, start: Any, end: Any) -> Any:
     """0 at `start` and 1 at `end`, which may be the smaller, and flat beyond them."""
-    t = np.minimum(np.maximum((x - start) / (end - start), 0), 1)
+    t = (x - start) / (end - start)
+    t = t.clip(0, 1, out=t) if isinstance(t, np.ndarray) else min(max(float(t), 0.0), 1.0)
     return t * t * (3 - 2 * t)
 
 
 def soft_limit(x: Any, limit: Any, knee: float = 0.7) -> Any:
     """`x` itself up to `knee` times the limit, then ever closer to plus or minus the limit."""
-    size, straight = np.abs(x), knee * limit
+    size, straight = abs(x), knee * limit
+    if isinstance(size, float) and isinstance(straight, float) and size <= straight:
+        return x
     rest = limit - straight
     bent = rest * np.tanh(np.maximum(size - straight, 0) / rest)
     return np.sign(x) * (np.minimum(size, straight) + bent)

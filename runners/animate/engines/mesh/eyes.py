@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -9,41 +12,60 @@ from numpy.typing import NDArray
 from ...images import Image
 from . import anatomy
 from .curves import Floats, mix, ramp, shorten, soft_limit
+from .eyeball import Eyeball
 from .filling import diffuse
+from .palette import LUMA, Palette
 
 # Lengths are in eye widths.
 _LASHES = 0.06
 _LOWER_SPAN = 0.3
 _FARTHEST_GAZE = 0.27
-_UPPER_SHARE = 0.9
-"""Of a blink, the upper lid does this much."""
-WIDEST = 0.3
+_LOWER_SHARE = 0.2
+"""Of a blink, the lower lid does this much."""
+_SQUINT = 0.2
+"""A full smile's cheeks do this much of the eye's closing before the upper lid does any."""
+_REACH = np.array([(x, y) for x in (-0.25, 1.25) for y in (-0.68, 0.52)])
+WIDEST = 0.4
 """An opening grows by less than this share."""
+
+
+class _ShutLid(NamedTuple):
+    """What a blink brings into view."""
+
+    skin: Floats
+    lash_colour: Floats
+    lashes: Floats
+    """How far below the lid's edge they reach."""
+    sag: Floats
+    """How far down each pixel goes as the eye's corners relax."""
 
 
 class Eye:
     """`across` runs from 0 to 1 between the eye's corners, and `down` from their line."""
 
-    def __init__(self, image: Image, points: Floats, side: int) -> None:
+    def __init__(self, image: Image, points: Floats, side: int, palette: Palette) -> None:
         upper, lower = points[anatomy.UPPER_LIDS[side]], points[anatomy.LOWER_LIDS[side]]
         corner, span = upper[0], upper[-1] - upper[0]
+        self._side, self._palette = side, palette
         self._width = width = max(float(np.hypot(*span)), 1.0)
         self._axes = np.array([span, [-span[1], span[0]]], np.float32)
 
         def local(places: Floats) -> Floats:
             return (places - corner) @ self._axes.T / width**2
 
+        reach = corner + _REACH @ self._axes
         low, high = (
-            np.clip(corner + span / 2 + reach * width, 0, image.shape[1::-1]).astype(int)
-            for reach in (-0.95, 0.95)
+            np.clip(edge, 0, image.shape[1::-1]).astype(int)
+            for edge in (reach.min(axis=0), reach.max(axis=0) + 1)
         )
         self._area = np.s_[low[1] : high[1], low[0] : high[0]]
         self._patch = image[self._area][..., :3].astype(np.float32)
         self.visible = min(self._patch.shape[:2]) >= 4
         if not self.visible:
             return
-        self._pixels = np.indices(self._patch.shape[:2], np.float32)[::-1].transpose(1, 2, 0).copy()
-        across, self._down = local(self._pixels + low).astype(np.float32).transpose(2, 0, 1)
+        self._y, self._x = np.indices(self._patch.shape[:2], np.float32)
+        pixels = local(np.dstack([self._x, self._y]) + low).astype(np.float32)
+        self._across, self._down = across, _ = cv2.split(pixels)
         self._upper = _lid(local(upper), across)
         self._gap = np.maximum(_lid(local(lower), across) - self._upper, 0)
         self._soft = max(1.0 / width, 0.025)
@@ -51,12 +73,11 @@ class Eye:
         self._span = float(np.clip(0.5 * brow, 0.12, 0.24))
 
         iris = points[anatomy.IRISES[side]]
-        radius = max(float(np.hypot(*(iris[1:] - iris[0]).T).mean()), 0.5)
-        self._gap += self._missed_gap(np.abs(across - local(iris[0])[0]) < 0.7 * radius / width)
-        self._inner = ramp(np.minimum(across, 1 - across), 0.02, 0.2)
-        self._ball = self._whole_eyeball(iris[0] - low, radius)
+        self._iris = iris[0] - low, max(float(np.hypot(*(iris[1:] - iris[0]).T).mean()), 0.5)
         self._look = local(iris[0]) - (0.5, 0)
-        self._lid_colour = self._skin_colour(across)
+        under_iris = np.abs(across - 0.5 - self._look[0]) < 0.7 * self._iris[1] / width
+        self._gap += self._missed_gap(under_iris)
+        self._inner = ramp(np.minimum(across, 1 - across), 0.02, 0.2)
 
     def _missed_gap(self, under_iris: NDArray[np.bool_]) -> Floats:
         """How much lower the picture shows the lower lid, where it meets the iris."""
@@ -71,97 +92,119 @@ class Eye:
         middles = offsets[1:] - step / 2
         return arch * max(float(middles[(np.diff(reds) * (1 - 4 * middles)).argmax()]), 0)
 
-    def _whole_eyeball(self, centre: Floats, radius: float) -> Floats:
-        """The eyeball, carried on under the lids: the iris ring by ring, the white by diffusion."""
-        depth = np.minimum(self._down - self._upper, self._upper + self._gap - self._down)
+    @cached_property
+    def _ball(self) -> Eyeball:
+        under_upper = self._down - self._upper
+        over_lower = self._gap - under_upper
+        depth = np.minimum(under_upper, over_lower)
         seen = ramp(depth, 0.005, 0.005 + 1.5 * self._soft) * ramp(self._inner, 0.3, 0.8)
-        distance = np.hypot(*(self._pixels - centre).transpose(2, 0, 1)) / radius
-        white = seen * (distance > 1.15)
-        if white.sum() < 1 or (seen * (distance < 1)).sum() < 1:
-            return self._patch
-        light = self._patch.sum(axis=2)
-        white *= light >= np.median(light[white > 0])
-        rings = np.minimum(distance * 6, 6).astype(int)
-        colours = np.array([np.median(self._patch[(seen > 0) & (distance < 1)], axis=0)] * 7)
-        for ring in range(6):
-            if (members := (rings == ring) & (seen > 0.5)).any():
-                colours[ring] = np.median(self._patch[members], axis=0)
-        colours[6] = colours[5]
-        iris = cv2.GaussianBlur(colours[rings], (0, 0), radius / 12)
-        edge = max(0.08, 0.7 / radius)
-        shade = 0.8 + 0.16 * ramp(depth, -0.08, 0.08)
-        guess = mix(
-            shade[..., None] * diffuse(self._patch, white), iris, ramp(distance, 1 + edge, 1 - edge)
+        # A ball that the upper lid shades, with a wet rim along the lower one.
+        light = (0.68 + 0.32 * ramp(under_upper, -0.04, 0.15)) * (
+            1 - 0.1 * ramp(over_lower, 0.07, 0)
         )
-        return mix(guess, self._patch, seen).astype(np.float32)
+        light *= 1.04 - 0.9 * np.minimum((self._across - 0.5) ** 2, 0.25)
+        return Eyeball(self._patch, seen, light, *self._iris, self._palette)
 
-    def _skin_colour(self, across: Floats) -> Floats:
-        """The skin around the eye without its creases, for the lid that a blink unfolds."""
+    @cached_property
+    def _shut_lid(self) -> _ShutLid:
+        across, light = self._across, cv2.transform(self._patch, LUMA[None])
         above = self._upper - self._down
-        below = self._down - self._upper - self._gap
+        below = -above - self._gap
+        near = np.abs(across - 0.5) < 0.55
         skin = ((above > _LASHES) & (above < _LASHES + self._span)) | (np.abs(below - 0.2) < 0.08)
-        skin &= np.abs(across - 0.5) < 0.55
-        if not skin.any():
-            return self._patch
-        light = self._patch.sum(axis=2)
-        skin &= light >= np.percentile(light[skin], 30)
-        return cv2.GaussianBlur(diffuse(self._patch, skin), (0, 0), 0.08 * self._width)
+        colour = self._patch
+        if (skin := skin & near).any():
+            skin &= light >= np.percentile(light[skin], 30)
+            colour = cv2.GaussianBlur(diffuse(self._patch, skin), (0, 0), 0.08 * self._width)
 
-    def draw(self, change: float, gaze: Floats, out: Image) -> None:
+        # The lid lies on a ball, is creased where it was folded, and has fine lines along it.
+        height = (-above / np.maximum(self._gap, 0.1)).clip(-2, 2)
+        dome = np.exp(-(((across - 0.5) / 0.3) ** 2) - ((height - 0.2) / 0.45) ** 2)
+        crease = np.exp(-(((above - 0.07) / (0.03 + self._soft)) ** 2))
+        wave = above * 70 + 1.5 * np.sin(7 * across + 25 * above)
+        lines = np.sin(wave) * np.sin(0.37 * wave + 5 * across) * float(ramp(self._width, 25, 60))
+        shade = 0.9 + 0.17 * dome - 0.09 * crease + 0.025 * lines
+        colour = colour * (shade * self._palette.grain_for(*shade.shape) ** 1.7)[..., None]
+
+        rim = near & (np.abs(above) < 0.06)
+        darkest = rim & (light <= np.percentile(light[rim], 20)) if rim.any() else light >= 0
+        lash_colour = 0.85 * self._patch[darkest].mean(axis=0)
+        outward = across if self._side else 1 - across
+        slanted = outward - 0.7 * (outward - 0.3) * (below + 0.06)
+        hairs = np.sin(95 * slanted + 2 * np.sin(31 * slanted)) * float(ramp(self._width, 25, 70))
+        lashes = (0.035 + 0.05 * ramp(outward, 0.1, 0.7)) * (1 + 0.3 * hairs)
+
+        corners = 0.075 * ramp(outward, 0.55, 1) + 0.025 * ramp(outward, 0.4, 0)
+        sag = (
+            corners * ramp(np.abs(across - 0.5), 0.74, 0.52) * ramp(np.abs(self._down), 0.42, 0.08)
+        )
+        sag *= min(float(self._gap.max()) / 0.33, 1.2)
+        return _ShutLid(colour.astype(np.float32), lash_colour, lashes, sag)
+
+    def draw(self, change: float, gaze: Floats, smile: float, out: Image) -> None:
         """`change` is that of the opening, as a share of it; `gaze` is in eye widths."""
         if not self.visible or (abs(change) < 1e-3 and np.abs(gaze).max() < 1e-3):
             return
-        closing = (
-            min(-float(change), 1.0) if change < 0 else -float(soft_limit(change, WIDEST, 0.5))
-        )
-        drop, rise = (
-            self._gap * (closing * _UPPER_SHARE),
-            self._gap * (closing * (1 - _UPPER_SHARE)),
-        )
-        above = self._upper + drop - self._down
-        below = self._down - (self._upper + self._gap - rise)
+        closing = min(-float(change), 1) if change < 0 else -float(soft_limit(change, WIDEST, 0.5))
+        squint = min(max(closing, 0), _SQUINT * smile)
+        lower_part = squint + _LOWER_SHARE * (closing - squint)
+        drop, rise = self._gap * (closing - lower_part), self._gap * lower_part
+        shut = float(ramp(closing, 0.4, 1))
+        sag = self._shut_lid.sag * shut if shut else 0
+        under_upper = self._down - self._upper - sag
+        above, below = drop - under_upper, under_upper - self._gap + rise
 
         # The lashes keep their thickness; the skin beyond them stretches.
         unfolded = np.clip((above - _LASHES) / np.maximum(self._span + drop, 0.05), 0, 1)
         pulled = np.clip(1 - below / _LOWER_SPAN, 0, 1)
-        # Shut lids also swallow a rim of eyeball that the landmarks may have missed.
-        tucked = 0.04 * float(ramp(closing, 0.4, 1)) * ramp(self._gap, 0, 0.2)
-        way = np.where(above > below, -drop * (1 - unfolded), (rise + tucked) * pulled)
-        lids = self._sample(self._patch, way[..., None] * self._axes[1])
-        if closing > 0:
+        if shut:  # shut lids also swallow a rim of eyeball that the landmarks may have missed
+            rise = rise + 0.04 * shut * ramp(self._gap, 0, 0.2)
+        way = np.where(above > below, drop * (unfolded - 1), rise * pulled) - sag
+        (right, down), border = self._axes[1].tolist(), cv2.BORDER_REPLICATE
+        x, y = self._x + right * way, self._y + down * way
+        picture = cv2.remap(self._patch, x, y, cv2.INTER_CUBIC, borderMode=border)
+        if closing - lower_part > 0.05:
             fresh = ramp(unfolded, 0, 0.12) * ramp(unfolded, 1.0, 0.7) * ramp(drop, 0.02, 0.25)
-            lids = mix(lids, self._lid_colour, 0.85 * fresh)
+            picture = _blend(picture, self._shut_lid.skin, 0.85 * fresh)
 
         opening = ramp(above, self._soft, -self._soft) - ramp(below, -self._soft, self._soft)
-        opening = np.maximum(opening, 0)
-        share = float(ramp(np.hypot(*gaze) + max(-closing, 0) / 3, 0, 0.03)) * self._inner
-        rim = ramp(self._down - self._upper - np.minimum(drop, 0), -0.01, 0.06)
-        ball = mix(lids if closing < 0 else self._patch, self._eyeball(gaze), share * rim)
-        shadow = 1 - 0.3 * min(abs(closing) * 3, 1) * ramp(above, -0.12, 0)
-        picture = mix(lids, ball * shadow[..., None], opening)
-        if closing > 0.5:
-            line = ramp(np.abs(above), 0.04 + self._soft, 0.005) * ramp(self._gap, 0, 0.1)
-            picture *= (1 - 0.5 * float(ramp(closing, 0.5, 1)) * line)[..., None]
-        out[self._area][..., :3] = np.clip(picture + 0.5, 0, 255)
+        ball = picture if closing < 0 else self._patch
+        if share := float(ramp(np.hypot(*gaze) + max(-closing, 0) / 3, 0, 0.03)):
+            rim = ramp(under_upper - np.minimum(drop, 0), -0.01, 0.06)
+            ball = _blend(ball, self._ball.turned(self._way(gaze)), share * self._inner * rim)
+        shadow = 0.3 * min(abs(closing - squint) * 3, 1) * ramp(above, -0.12, 0)
+        picture = _blend(picture, ball * cv2.merge([1 - shadow] * 3), np.maximum(opening, 0))
+        if shut:
+            picture = self._with_lashes(picture, above, shut)
+        out[self._area][..., :3] = cv2.convertScaleAbs(cv2.max(picture, 0))
 
-    def _eyeball(self, gaze: Floats) -> Floats:
-        # An iris that the source already shows in a corner goes no further into it.
+    def _with_lashes(self, picture: Floats, above: Floats, shut: float) -> Floats:
+        """As the lid comes down, its lashes turn from above its edge to below it."""
+        lid = self._shut_lid
+        reach = lid.lashes * shut + self._soft
+        cover = ramp(above, 0.015 + self._soft, 0) * np.clip(1 + above / reach, 0, 1)
+        cover *= 0.85 * shut * ramp(self._gap, 0, 0.12)
+        return np.minimum(picture, mix(picture, lid.lash_colour, cover))
+
+    def _way(self, gaze: Floats) -> Floats:
+        """In pixels. An iris that the source already shows in a corner goes no further into it."""
         room = max(_FARTHEST_GAZE - self._look[0] * np.sign(gaze[0]), 0.03)
         gaze = shorten(np.array([soft_limit(gaze[0], room), soft_limit(gaze[1], 0.1)]), 0.33)
-        return self._sample(self._ball, -(gaze @ self._axes).astype(np.float32))
+        return gaze @ self._axes
 
-    def _sample(self, picture: Floats, way: Floats) -> Floats:
-        places = (self._pixels + way).astype(np.float32, copy=False)
-        return cv2.remap(picture, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+def _blend(below: Floats, above: Floats, share: Floats) -> Floats:
+    return cv2.blendLinear(above, below, share, 1 - share)
 
 
 def _lid(points: Floats, across: Floats) -> Floats:
     """The height of a smooth lid through the points, which is 0 at and beyond the corners."""
 
-    def terms(x: Floats) -> Floats:
+    def terms(x: Floats) -> list[Floats]:
         x = np.clip(x, 0, 1)
         arch, odd = x * (1 - x), 2 * x - 1
-        return np.stack([arch, arch * odd, arch * odd**2], axis=-1)
+        return [arch, arch * odd, arch * odd**2]
 
-    weights = np.linalg.lstsq(terms(points[:, 0]), points[:, 1], rcond=1e-3)[0]
-    return (terms(across) * weights).sum(axis=-1).astype(np.float32)
+    weights = np.linalg.lstsq(np.transpose(terms(points[:, 0])), points[:, 1], rcond=1e-3)[0]
+    first, second, third = (w * t for w, t in zip(weights.tolist(), terms(across), strict=True))
+    return first + second + third

@@ -35,7 +35,8 @@ _LIPS = anatomy.UPPER_LIP + anatomy.LOWER_LIP[::-1]
 
 def skin_matrix(points: Floats) -> Matrix:
     """From the driver's frame to its `grey` picture."""
-    low, high = points[:, :2].min(axis=0), points[:, :2].max(axis=0)
+    planes = np.ascontiguousarray(points[:, :2].T)
+    low, high = planes.min(axis=1), planes.max(axis=1)
     scale = SKIN_FACE / max(float((high - low).max()), 1e-3)
     return np.column_stack([scale * np.eye(2), SKIN_SIDE / 2 - scale * (low + high) / 2])
 
@@ -63,6 +64,14 @@ class DriversMouth(NamedTuple):
     def pixels(self) -> float:
         """How many of the picture's make a face size."""
         return float(self.picture.shape[1] / _MOUTH_AREA[0])
+
+    def toothiness(self) -> float:
+        """How much tooth most of the opening shows, from 0 to about 1."""
+        outline = np.rint(np.concatenate([self.lips[0], self.lips[1, ::-1]])).astype(np.int32)
+        if not len(self.picture):
+            return 0
+        between = cv2.fillPoly(np.zeros(self.picture.shape[:2], np.uint8), [outline], 1) > 0
+        return float(np.percentile(self.picture[between, 0], 60)) / FULL if between.any() else 0
 
 
 class _Denoiser:
@@ -127,7 +136,10 @@ class PixelReader:
         """A running mean of the teeth's brightness, to which wide smiles add the most."""
         weight = min(len(greys) / (0.02 * int(self._mouth_size.prod())), 1) ** 2
         if weight > 0.01:
-            level = np.clip(np.percentile(greys, 90) / self._expected, 0.65, 1.4) * self._expected
+            level = (
+                np.clip(np.sort(greys)[len(greys) * 9 // 10] / self._expected, 0.65, 1.4)
+                * self._expected
+            )
             self._teeth_seen = min(self._teeth_seen + weight, 30)
             change = (float(level) - self._teeth) * weight / (self._teeth_seen + 0.05)
             self._teeth += change if abs(level - self._teeth) > 3 else 0
@@ -138,7 +150,7 @@ def _redness(red: Floats, green: Floats) -> Floats:
 
 
 def _cut(image: Image, matrix: Matrix, width: int, height: int) -> Image:
-    samples = 2 if np.hypot(*matrix[0, :2]) < 0.65 else 1
+    samples = 2 if np.hypot(*matrix[0, :2]) < 0.55 else 1
     finer = samples * matrix + [0, 0, (samples - 1) / 2]
     size = samples * width, samples * height
     large = cv2.warpAffine(image, finer, size, borderMode=cv2.BORDER_REPLICATE)

@@ -40,6 +40,7 @@ _TRIALS = np.array(
 """One trial's angles are off by about half a degree, too much to tell the nod from a pair."""
 _USUAL_RESPONSE = np.array([0.83, 0.96])
 _PARTED_BY_HAND = 0.01
+_CLEAR_SMILE, _FEW_TEETH = 0.015, 0.6
 _CARRIED = 0.55
 """A driver's own creases take the place of this share of the painted ones."""
 
@@ -94,7 +95,6 @@ class MeshPortrait:
         self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
         first_eyes = video_state.first_eyes if video_state else None
         self._retargeter = Retargeter(tracked, topology, options, first_eyes)
-        self._eyes = [Eye(self._layer, head.points[:, :2], side) for side in (0, 1)]
         self._skin = Skin(head, topology)
         if video_state and video_state.palette and video_state.creases:
             palette, self._creases = video_state.palette.relit(picture, head), video_state.creases
@@ -103,6 +103,7 @@ class MeshPortrait:
             self._creases = Creases(head, topology.triangles, palette)
             if video_state:
                 video_state.palette, video_state.creases = palette, self._creases
+        self._eyes = [Eye(self._layer, head.points[:, :2], side, palette) for side in (0, 1)]
         self._mouth = Mouth(self._layer, head, palette)
         edges = _edges(view.crop, corner[:2])
         self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
@@ -123,7 +124,7 @@ class MeshPortrait:
             seen.append(rest.moved_to(turned.points).angles - rest.angles)
         (pitch, yaw, _), (seen_pitch, seen_yaw, _) = np.transpose(shown), np.transpose(seen)
         responses = [pitch @ seen_pitch / (pitch @ pitch), yaw @ seen_yaw / (yaw @ yaw)]
-        gains = np.clip(_USUAL_RESPONSE / np.maximum(responses, 0.1), 0.85, 1.25)
+        gains = np.clip(_USUAL_RESPONSE / np.maximum(responses, 0.1), 0.85, 1.32)
         # A relief that turns to either side seems to look down, and seldom equally on both.
         level = pitch == 0
         nod = np.polyfit(yaw[level], seen_pitch[level], 2)[:2]
@@ -140,7 +141,9 @@ class MeshPortrait:
         ratio, share = np.zeros((0, 0), np.float32), 0.0
         if reference and "grey" in reference and options.relative and not options.retargets:
             # A head that has turned far from its neutral frame is lit too differently.
-            turn = Face(reference["points"]).rotation[:, 2] @ driver.rotation[:, 2]
+            turn = (
+                self._retargeter.neutral(reference["points"]).rotation[:, 2] @ driver.rotation[:, 2]
+            )
             share = float(ramp(turn, np.cos(np.radians(28)), np.cos(np.radians(10))))
             if share:
                 ratio = self._creases.ratio(motion, reference, target["skin"])
@@ -148,6 +151,10 @@ class MeshPortrait:
         carried = _CARRIED * share * strengths(target["skin"])
         lips = lips_in_picture(driver, motion["mouth"].shape[1])
         pixels = {"raw_ratio": ratio, "raw_mouth": motion["mouth"], "raw_lips": lips}
+        # In a single picture, a smile that shows few teeth would be taken for a gape.
+        smiling = reference is None and driver.seeming_smile > _CLEAR_SMILE
+        if smiling and DriversMouth(motion["mouth"], lips).toothiness() < _FEW_TEETH:
+            return target
         return target | pixels | {"carried": carried}
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
@@ -171,11 +178,11 @@ class MeshPortrait:
     def draw(self, target: Target, canvas: Image) -> None:
         face = self._layer.copy()
         amounts = strengths(target["skin"])
-        for eye, change in zip(self._eyes, target["lids"], strict=True):
-            eye.draw(change, target["gaze"], face)
+        for eye, change, smile in zip(self._eyes, target["lids"], amounts[0].tolist(), strict=True):
+            eye.draw(change, target["gaze"], smile, face)
         if target["skin"].any():
             ways = self._skin.move(target["skin"])
-            self._skin.draw(face.copy(), ways, face)
+            self._skin.draw(ways, face)
             amounts = np.maximum(amounts - target.get("carried", 0), 0)
             points = self._head.points[: len(ways), :2] + ways
             self._creases.draw(amounts, target.get("raw_ratio"), points, face)

@@ -22,8 +22,10 @@ _RIM = [*range(len(anatomy.OUTLINE)), 0]
 _SKIRT = strip(_RIM, [len(anatomy.OUTLINE) + i for i in _RIM])
 _DEPTH = 1.2
 """Shading does not change with the pose, so a turn looks right only if the relief is deepened."""
-_STEEPEST = 2.3
+_STEEPEST = 1.9
 """Steeper flanks would fold over on one side and smear on the other."""
+_OUTWARD = 0.85
+"""This share of a flank's easing falls on the ears and the hair, where a stretch shows least."""
 _TURNS = np.array([15.0, 20.0, 20.0])
 """The pitch, yaw and roll, in degrees, that are approached and never reached."""
 _DEEPEST_NOD = 3.5
@@ -79,8 +81,10 @@ class Relief:
         # The slices run from just before the tip of the nose to just behind the ears.
         self._heights = np.linspace(height.max() + 1, -1, _SLICES, dtype=np.float32)
         self._volume = (self._heights[:, None, None] - height)[None, None]
-        self._weight = self._following(away)[None, None].astype(np.float32)
-        self._bounds = Bounds(self._pixels, crop_edges, figure, self._weight[0, 0] > 0.8)
+        raised = self._pixels[height >= min(0.002 * head.size, height.max())]
+        self._raised = np.array([raised.min(axis=0), raised.max(axis=0)])
+        self._weight = self._following(away).astype(np.float32)
+        self._bounds = Bounds(self._pixels, crop_edges, figure, self._weight > 0.8)
 
     def _following(self, away: Floats) -> Floats:
         """1 on the head and its hair, falling to 0 down the neck and far to the sides."""
@@ -135,17 +139,28 @@ class Relief:
         offset = pivot - linear @ (pivot + slide * head.size)
         foot = cv2.transform(self._pixels, np.column_stack([linear, offset]))
         slant = (inverse @ rotation[:2, 2]).astype(np.float32)
-        heights = cv2.GaussianBlur(self._first_hit(foot, slant), (5, 5), 0.8)
-        places = foot + heights[..., None] * slant
+        heights = np.zeros(foot.shape[:2], np.float32)
+        if (near := self._near_head(foot, slant)) is not None:
+            heights[near] = self._first_hit(foot[near], slant)
+        heights = cv2.GaussianBlur(heights, (5, 5), 0.8)
+        places = foot + cv2.merge([heights * part for part in slant])
 
-        grid = (places * (2 / self._extent) - 1)[None]
-        weight = grid_sample(self._weight, grid, padding_mode="border", align_corners=True)[0, 0]
-        return self._bounds.hold((places - self._pixels) * weight[..., None])
+        cells = cv2.transform(places, np.diag(1 / self._pixels[1, 1]))
+        border = cv2.BORDER_REPLICATE
+        weight = cv2.remap(self._weight, cells, None, cv2.INTER_LINEAR, borderMode=border)
+        return self._bounds.hold((places - self._pixels) * cv2.merge([weight, weight]))
+
+    def _near_head(self, foot: Floats, slant: Floats) -> tuple[slice, slice] | None:
+        """The rows and columns whose lines of sight can meet anything above the ground."""
+        lean = np.sort([np.zeros(2), 0.25 * self._heights[0] * slant], axis=0)
+        low, high = self._raised - lean[::-1]
+        left, top, width, height = cv2.boundingRect(cv2.inRange(foot, low, high))
+        return np.s_[top : top + height, left : left + width] if width else None
 
     def _first_hit(self, foot: Floats, slant: Floats) -> Floats:
         """The height at which each line of sight enters the relief."""
         scale = 2 / self._extent
-        start = np.dstack([foot * scale - 1, np.zeros(foot.shape[:2], np.float32)])
+        start = cv2.transform(foot, np.array([[scale[0], 0, -1], [0, scale[1], -1], [0, 0, 0]]))
         steps = np.column_stack(
             [np.outer(self._heights, slant * scale), np.linspace(-1, 1, _SLICES)]
         )
@@ -169,5 +184,5 @@ def _round_off(height: Floats, away: Floats, cell: float, size: float) -> Floats
     for _ in range(12):
         high = np.maximum(high, cv2.dilate(high, neighbours) - _STEEPEST * cell)
         low = np.minimum(low, cv2.erode(low, neighbours) + _STEEPEST * cell)
-    height = (high + low) / 2
+    height = low + _OUTWARD * (high - low)
     return cv2.GaussianBlur(height, (0, 0), max(0.016 * size / cell, 0.3))

@@ -65,7 +65,7 @@ class Retargeter:
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         options, source = self._options, self._source
         if options.relative and reference is not None:
-            neutral = self._neutral(reference["points"])
+            neutral = self.neutral(reference["points"])
             driver = neutral.moved_to(motion["points"])
             target = self._relative(driver, neutral)
             if origin is not None:
@@ -90,7 +90,7 @@ class Retargeter:
             target["skin"] = target["skin"] - source.lip_gap * self._topology.opening
         return {name: change * options.multiplier for name, change in target.items()}
 
-    def _neutral(self, points: Floats) -> Head:
+    def neutral(self, points: Floats) -> Head:
         known = self._reference
         if known is None or not np.array_equal(known[0], points):
             known = self._reference = points.copy(), Head.of(points)
@@ -123,8 +123,13 @@ class Retargeter:
         smile = _FULL_SMILE * strengths(change)[0].mean()
         shown = np.clip(source.seeming_smile - _FAINT_SMILE, 0, 0.8 * smile)
         bared = np.clip(min(source.lip_gap, lip_gap(change)), 0, 0.07) * ramp(smile, 0.005, 0.03)
-        change = change + (_SMILE_BOOST * smile - 1.2 * shown) * topology.smiling
+        change = change + (self._smile_boost(smile) - 1.2 * shown) * topology.smiling
         return change + _CHEEK_BOOST * (smile - shown) * topology.cheeks - bared * topology.baring
+
+    def _smile_boost(self, smile: float) -> float:
+        """A faint smile needs the most help to be seen, above all on lips that turn down."""
+        glum = np.clip(0.004 - self._source.seeming_smile, 0, 0.015)
+        return float(_SMILE_BOOST * smile + (0.004 + 0.8 * glum) * ramp(smile, 0.004, 0.022))
 
     def _outer_lips(self, driver: Head, neutral: Head) -> Floats:
         """How far down their edges go, if full and thin lips alike change by the same share."""
@@ -144,6 +149,7 @@ class Retargeter:
         # A source that smiles already has gone part of the way.
         theirs, own = driver.seeming_smile, source.seeming_smile
         smile = theirs - (np.clip(own - _FAINT_SMILE, 0, max(theirs, 0)) if relative else own)
+        smile += self._smile_boost(smile) * ramp(smile, 0.045, 0.02)
         target["skin"] = np.clip(smile, -0.03, 0.05) * self._topology.smiling
         gap = max(driver.lip_gap, source.lip_gap) if relative else driver.lip_gap
         grin = np.clip(gap - source.lip_gap, 0, 0.075) * ramp(theirs, 0.003, 0.02)
@@ -161,7 +167,7 @@ class Retargeter:
         target["lids"] = self._lids_for(openness * _OPEN_EYE)
         target["turn"] = _between(source.angles, driver.angles)
         if reference is not None:
-            target["shift"] = self._shift(driver, self._neutral(reference["points"]))
+            target["shift"] = self._shift(driver, self.neutral(reference["points"]))
         return target
 
     def _shift(self, driver: Head, neutral: Head) -> Floats:

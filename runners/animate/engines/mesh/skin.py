@@ -19,6 +19,8 @@ _SHORTEST = 0.45
 """No edge shrinks below this share of its length."""
 _BORDER = 0.3
 """The picture around the face gives way over this many face sizes."""
+_UNSEEN_WAY = 0.02
+"""In pixels. The picture around the face is left alone where its outline moves less."""
 _UPPER, _LOWER = anatomy.UPPER_LIP[1:-1], anatomy.LOWER_LIP[1:-1]
 _OUTER_UPPER, _OUTER_LOWER = anatomy.OUTER_UPPER_LIP[5], anatomy.OUTER_LOWER_LIP[5]
 _USUAL_LIPS = 0.036, 0.056
@@ -46,15 +48,16 @@ class Skin:
                 topology.triangles[order],
             ]
         ).astype(np.int32)
+        self._on_face = self._triangles.max(axis=1) < _COUNT
 
         heights = head.shape[:, 1]
         thickness = heights[[_UPPER[4], _OUTER_LOWER]] - heights[[_OUTER_UPPER, _LOWER[4]]]
         self._fullness = 0.4 * np.clip(thickness - _USUAL_LIPS, 0, 0.04)
 
-        self._starts, self._ends = topology.edges.T
-        spans = self._points[self._ends] - self._points[self._starts]
-        lengths = np.hypot(*spans.T)
-        self._directions = spans / np.maximum(lengths, 1e-6)[:, None]
+        self._starts, self._ends = topology.edges.T.copy()
+        spans = (self._points[self._ends] - self._points[self._starts]) @ (1, 1j)
+        lengths = np.abs(spans)
+        self._directions = spans / np.maximum(lengths, 1e-6)
         self._spare = (1 - _SHORTEST) * lengths + 0.002 * head.size
 
     def _border_points(self) -> Floats:
@@ -70,8 +73,8 @@ class Skin:
         change[:, 1] += self._thinning(change)
         overlap = -(max(head.lip_gap, 0) + lip_gap(change))
         change = change + max(overlap, 0) * self._topology.opening
-        ways = head.size * change @ head.rotation[:2].T
-        self._relax(ways)
+        ways = np.ascontiguousarray(head.size * change @ head.rotation[:2].T, np.float64)
+        self._relax(ways.view(np.complex128)[:, 0])
 
         gaps = np.maximum((self._points[_LOWER] - self._points[_UPPER]) @ self._down, 0)
         left = gaps + (ways[_LOWER] - ways[_UPPER]) @ self._down
@@ -101,17 +104,23 @@ class Skin:
         return float(min(shares, default=1))
 
     def _relax(self, ways: Floats) -> None:
-        free = 0.3 * ~self._topology.pinned
+        """The ways are complex numbers, x + iy."""
+        free, along = 0.3 * ~self._topology.pinned, self._directions.conj()
         for _ in range(12):
-            stretch = np.einsum("ij,ij->i", ways[self._ends] - ways[self._starts], self._directions)
-            short = np.flatnonzero(stretch < -self._spare)
-            if not len(short):
+            lack = ((ways[self._starts] - ways[self._ends]) * along).real - self._spare
+            if not len(short := np.flatnonzero(lack > 0)):
                 return
-            pushes = self._directions[short] * -(stretch + self._spare)[short, None]
+            pushes = self._directions[short] * lack[short]
             for ends, sign in ((self._ends[short], 1), (self._starts[short], -1)):
-                np.add.at(ways, ends, pushes * (sign * free[ends, None]))
+                np.add.at(ways, ends, pushes * (sign * free[ends]))
 
-    def draw(self, image: Image, ways: Floats, out: Image) -> None:
+    def draw(self, ways: Floats, face: Image) -> None:
+        """Moves the skin within `face`."""
         before = np.concatenate([self._points, self.border])
         after = np.concatenate([self._points + ways, self.border])
-        draw_mesh(image, before, after, self._triangles, out)
+        moves = np.append(np.abs(ways).sum(axis=1) > _UNSEEN_WAY, np.zeros(len(self.border), bool))
+        triangles = self._triangles[moves[self._triangles].any(axis=1) | self._on_face]
+        left, top = np.maximum(self.border.min(axis=0) - 3, 0).astype(int)
+        right, bottom = np.maximum(self.border.max(axis=0) + 4, 0).astype(int)
+        if (part := face[top:bottom, left:right].copy()).size:
+            draw_mesh(part, before - (left, top), after, triangles, face)

@@ -1,0 +1,118 @@
+"""Has an independent judge measure the mesh engine's smiles, teeth and eyes.
+
+    python -m venv judge && judge/bin/pip install mediapipe==0.10.21
+    python -m benchmarks.mesh_expressions --python judge/bin/python [--model FILE] [--media FOLDER]
+
+Prints the second table of docs/mesh-engine.md, and exits with 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from benchmarks.face_judge import judging
+from benchmarks.mesh_quality import Report, read_clip
+from voxwarp.runners import Animator
+from voxwarp.runners.animate.engines.mesh import anatomy
+
+SMILING = 0.5
+"""A driver that scores less hardly smiles."""
+TEETH_SHOW = 0.08
+"""The lips' gap over the span of the eyes."""
+EYE_CLIPS = ("d0", "d6", "d13")
+EYE_PORTRAITS = ("s9", "london/025_neutral", "london/036_neutral")
+
+
+def distance(verdict, first, second):
+    return np.linalg.norm(verdict.points[first] - verdict.points[second])
+
+
+def shows_teeth(verdict):
+    return distance(verdict, 13, 14) > TEETH_SHOW * distance(verdict, 33, 263)
+
+
+def teeth(picture, verdict):
+    """The 60th percentile of grey inside the lips."""
+    lips = np.rint(verdict.points[anatomy.UPPER_LIP + anatomy.LOWER_LIP[::-1]]).astype(np.int32)
+    inside = cv2.fillPoly(np.zeros(picture.shape[:2], np.uint8), [lips], 1) > 0
+    return np.percentile(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)[inside], 60)
+
+
+def eyes(verdict):
+    """Their gap over their width."""
+    left = distance(verdict, 159, 145) / distance(verdict, 33, 133)
+    return (left + distance(verdict, 386, 374) / distance(verdict, 362, 263)) / 2
+
+
+def driver_for(person, real):
+    """The next other person who smiles, with teeth if this one's smile shows them."""
+    people = sorted(real, key=lambda other: (other <= person, other))
+    return next(
+        other
+        for other in people
+        if real[other].smile > SMILING and shows_teeth(real[other]) >= shows_teeth(real[person])
+    )
+
+
+def measure_smiles(report, animator, judge, folder):
+    def picture(person, kind):
+        return np.array(Image.open(folder / f"{person}_{kind}.jpg"))
+
+    people = [path.name[:3] for path in sorted(folder.glob("*_neutral.jpg"))]
+    real = {person: judge(picture(person, "smiling")) for person in people}
+    for person in people:
+        other, portrait = driver_for(person, real), picture(person, "neutral")
+        clip, case = [picture(other, "neutral"), picture(other, "smiling")], f"{person} by {other}"
+        with tempfile.TemporaryDirectory() as scratch:
+            motion = Path(scratch, "smile.motion")
+            small = cv2.resize(portrait, (180, 180), interpolation=cv2.INTER_AREA)
+            animator.animate(small, clip, Path(scratch, "unused.mp4"), fps=1, save_motion=motion)
+            results = {"clip": list(animator.frames(portrait, clip, fps=1, reference=0))[-1]}
+            results["motion file"] = list(animator.frames(portrait, motion, reference=0))[-1]
+        results["still"] = next(animator.frames(portrait, clip[1]))
+        for way, result in results.items():
+            seen = judge(result)
+            ratio = seen.smile / real[other].smile
+            report.add(f"smile over the driver's, by a {way}", case, ratio, median=(0.85, np.inf))
+            if shows_teeth(real[person]):
+                ratio = teeth(result, seen) / teeth(picture(person, "smiling"), real[person])
+                measure = f"teeth over the real ones, by a {way}"
+                report.add(measure, case, ratio, low=0.7, median=(0.85, 1.2))
+
+
+def measure_eyes(report, animator, judge, media):
+    for clip in EYE_CLIPS:
+        frames, rate = read_clip(media / f"{clip}.mp4", 1 if clip == "d0" else 3)
+        wanted = [eyes(judge(frame)) for frame in frames]
+        for name in EYE_PORTRAITS:
+            results = animator.frames(media / f"{name}.jpg", frames, fps=rate)
+            r = np.corrcoef(wanted, [eyes(judge(result)) for result in results])[0, 1]
+            report.add("eyes: correlation", f"{name} by {clip}", r, low=0.9)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    shared = Path(__file__).absolute().parents[2] / "shared"
+    parser.add_argument("--python", required=True, help="a Python that has MediaPipe")
+    parser.add_argument("--model", default=shared / "weights/face-judge/face_landmarker.task")
+    parser.add_argument("--media", type=Path, default=shared / "portraits")
+    parser.add_argument("--only", choices=("smiles", "eyes"))
+    arguments = parser.parse_args()
+    animator, report = Animator("mesh"), Report()
+    with judging(arguments.python, arguments.model) as judge:
+        if arguments.only != "eyes":
+            measure_smiles(report, animator, judge, arguments.media / "london")
+        if arguments.only != "smiles":
+            measure_eyes(report, animator, judge, arguments.media)
+    return 1 if report.show() else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

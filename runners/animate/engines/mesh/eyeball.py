@@ -1,0 +1,94 @@
+"""An eyeball in two layers: a white that stays, with its shading, and an iris that moves."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from .curves import Floats, mix, ramp
+from .filling import diffuse
+from .palette import LUMA, Palette
+
+_RADII = np.linspace(0.86, 1.5, 9)
+"""As shares of the tracker's, which is too small in drawn eyes."""
+_UNDER_TEETH = 0.86
+"""The middle of the white is this bright against teeth in the same light."""
+
+
+class Eyeball:
+    """`seen` is 1 where `patch` shows the eyeball, and `light` is how a plain white would be lit.
+
+    The iris's `centre` and `radius` are the tracker's, in the patch's pixels.
+    """
+
+    def __init__(
+        self,
+        patch: Floats,
+        seen: Floats,
+        light: Floats,
+        centre: Floats,
+        radius: float,
+        palette: Palette,
+    ) -> None:
+        grey = cv2.transform(patch, LUMA[None])
+        centre, radius = _fitted_iris(grey, seen, centre, radius)
+        y, x = np.indices(grey.shape, np.float32)
+        distance = np.hypot(x - float(centre[0]), y - float(centre[1])) / radius
+        self._white = self._iris = patch
+        self._cover = np.ones_like(grey)
+        white = seen * (distance > 1.15)
+        if white.sum() < 1 or (seen * (distance < 1)).sum() < 1:
+            return
+
+        # The white that shows is in the corners' shade. What the iris hides is in full light.
+        white *= grey >= np.percentile(grey[white > 0], 65)
+        guess = diffuse(patch, white)
+        level = max(float(np.average(grey, weights=white)), 1)
+        gain = float(np.clip(_UNDER_TEETH * palette.white @ LUMA / level, 1.03, 1.22))
+        guess = np.minimum(guess * (gain * light * palette.grain_for(*grey.shape))[..., None], 250)
+        blur = max(0.08, 0.7 / radius)
+        self._white = mix(guess, patch, seen * ramp(distance, 1.1 + blur, 1.5 + blur))
+
+        rings = np.minimum(distance * 6, 6).astype(int)
+        colours = np.array([np.median(patch[(seen > 0) & (distance < 1)], axis=0)] * 7)
+        for ring in range(6):
+            if (members := (rings == ring) & (seen > 0.5)).any():
+                colours[ring] = np.median(patch[members], axis=0)
+        colours[6] = colours[5]
+        hidden = cv2.GaussianBlur(colours[rings], (0, 0), radius / 12)
+        self._iris = mix(hidden, patch, seen)
+        # Where the iris's rim shows, a little of the white goes along, in case the fit is off.
+        rim = 1 + 0.14 * seen
+        self._cover = ramp(distance - rim, blur, -blur)
+
+    def turned(self, way: Floats) -> Floats:
+        """With the iris `way` pixels from its place."""
+        matrix, size = np.column_stack([np.eye(2), way]), self._cover.shape[::-1]
+        iris, cover = (
+            cv2.warpAffine(layer, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+            for layer, flags in ((self._iris, cv2.INTER_CUBIC), (self._cover, cv2.INTER_LINEAR))
+        )
+        return cv2.blendLinear(iris, self._white, cover, 1 - cover)
+
+
+def _fitted_iris(grey: Floats, seen: Floats, centre: Floats, radius: float) -> tuple[Floats, float]:
+    """The circle near the tracker's across which the picture brightens the most."""
+    angles = np.radians(np.r_[-40:61:10, 120:221:10])
+    rays = np.column_stack([np.cos(angles), np.sin(angles)])
+    steps = np.linspace(-0.24, 0.24, 7)
+    trials = np.array([(x, y, r) for x in steps for y in steps[1:-1] for r in _RADII])
+
+    def sample(picture: Floats, beyond: float) -> Floats:
+        places = centre + radius * (
+            trials[:, None, :2] + (trials[:, 2, None, None] + beyond) * rays
+        )
+        return cv2.remap(picture, places.astype(np.float32), None, cv2.INTER_LINEAR)
+
+    weights = sample(seen, 0.05)
+    rise = (weights * (sample(grey, 0.12) - sample(grey, -0.12))).sum(axis=1)
+    doubt = 1 + np.square(trials - (0, 0, 1)) @ (2, 2, 0.7)
+    scores = np.maximum(rise, 0) / (weights.sum(axis=1) + 4) / doubt
+    # A mean of the best trials changes smoothly from one frame of a video to the next.
+    best = np.maximum(scores - 0.85 * scores.max(), 0)
+    x, y, scale = (best @ trials + 1e-3 * np.array([0, 0, 1])) / (best.sum() + 1e-3)
+    return centre + radius * np.array([x, y]), float(radius * scale)
