@@ -83,8 +83,18 @@ def strengths(skin: Floats) -> Floats:
     lifted = -skin[[anatomy.UPPER_LIP[3], anatomy.UPPER_LIP[-4]], 1]
     snarl = ramp(lifted, 0.008, 0.04) * ramp(smile, 0.9, 0.2) * ramp(inward, 0.02, 0)
     brows = skin[anatomy.INNER_BROWS, 1]
+    knitted = brows + skin[anatomy.INNER_BROWS, 0] * (1, -1)
     pout = ramp(inward, 0.008, 0.045)
-    return np.array([smile, snarl, ramp(brows, 0.004, 0.026), pout, ramp(-brows, 0.012, 0.045)])
+    return np.array([smile, snarl, ramp(knitted, 0.004, 0.028), pout, ramp(-brows, 0.012, 0.045)])
+
+
+class _NeutralFace(NamedTuple):
+    picture: Image
+    plain: Floats
+    darker: Floats
+    lighter: Floats
+    """The least and the most that a slip of the landmarks could add to each pixel."""
+    trust: Floats
 
 
 class Creases:
@@ -94,12 +104,14 @@ class Creases:
         shape = head.shape[: anatomy.SKIN_POINTS]
         self._places = cv2.transform(shape[None, :, :2], skin_matrix(shape))[0]
         self._triangles = triangles
-        self._neutral: tuple[Image, Floats, Floats] | None = None
+        self._neutral: _NeutralFace | None = None
         # Light that scatters in the skin keeps its shadows a little more saturated.
         blood = 0.6 * palette.skin + 0.4 * palette.lip + 1
         powers = np.append(np.clip(blood @ LUMA / blood, 0.84, 1.12) ** 1.3, 0)
         # Skin that is nearly white in the picture has little contrast left.
         powers *= 1 - 0.45 * ramp(palette.skin @ LUMA, 170, 240)
+        # Another's pores and stubble would look like dirt on smooth skin.
+        self._smoothness = ramp(palette.grain.std(), 0.008, 0.004)
         # Folds that the source has already do not come a second time.
         self._room = 1 - 0.7 * float(ramp(head.seeming_smile, 0.012, 0.04))
         logarithms = (np.arange(256)[:, None, None] - _MIDDLE) / _LEVELS
@@ -108,23 +120,25 @@ class Creases:
     def ratio(self, motion: Motion, neutral: Motion, change: Floats) -> Floats:
         """The driver's change of shading, wherever the `change` of its shape can explain one."""
         known = self._neutral
-        if known is None or known[0] is not neutral["grey"]:
-            plain = self._charted(neutral)
-            known = self._neutral = neutral["grey"], plain, self._trust(plain)
-        _, plain, trust = known
+        if known is None or known.picture is not neutral["grey"]:
+            known = self._neutral = self._neutral_face(neutral)
         lower = float(ramp(np.abs(change[anatomy.OUTER_LIPS, :2]).max(), 0.006, 0.03))
-        upper = float(ramp(np.abs(change[anatomy.BROWS, :2]).max(), 0.005, 0.02))
+        upper = float(ramp(np.abs(change[anatomy.BROWS, :2]).max(), 0.003, 0.014))
         if not (lower or upper):
             return np.zeros((0, 0), np.float32)
-        ratio = self._charted(motion) - plain
+        ratio, trust = self._charted(motion) - known.plain, known.trust
         # A change over a wide area is one of exposure, or of the head's angle to the light.
         sums = cv2.resize(cv2.merge([ratio * trust, trust]), (20, 20), interpolation=cv2.INTER_AREA)
         sums = cv2.GaussianBlur(sums, (0, 0), 2.0)
         ratio -= cv2.resize(sums[..., 0] / (sums[..., 1] + 1e-3), ratio.shape)
         # What differs very much is a hand, hair or the tongue.
         trust = trust * np.clip(2.2 - 5 * cv2.blur(np.abs(ratio), (13, 13)), 0, 1)
-        ratio = np.maximum(ratio - 0.012, 0) * 0.7 + np.minimum(ratio + 0.012, 0) * 1.15
-        return ratio * trust * (upper + (lower - upper) * self._lower_face)
+        # Creases are dark lines. A light one is where something dark has left, such as a rim.
+        light = cv2.erode(np.maximum(ratio - known.lighter, 0) * trust, np.ones((5, 5), np.uint8))
+        dark = np.minimum(ratio - known.darker, 0) * trust
+        dark = cv2.GaussianBlur(dark, (5, 5), 0.5 + 0.8 * self._smoothness)
+        ratio = cv2.blur(light, (7, 7)) + (1.2 - 0.7 * self._smoothness) * dark
+        return ratio * (upper + (lower - upper) * self._lower_face)
 
     def draw(self, amounts: Floats, ratio: Floats | None, points: Floats, out: Image) -> None:
         """Shades the face that `out` shows at `points`. `amounts` are as from `strengths`."""
@@ -153,11 +167,15 @@ class Creases:
         draw_mesh(_spread(motion["grey"]), places, self._places, self._triangles, chart)
         return cv2.GaussianBlur(cv2.LUT(cv2.extractChannel(chart, 0), _LOGARITHMS), (3, 3), 0.6)
 
-    def _trust(self, plain: Floats) -> Floats:
-        """Bare skin. At the driver's own edges, such as glasses, the least slip would show."""
+    def _neutral_face(self, motion: Motion) -> _NeutralFace:
+        """Trusts bare skin. At the driver's own edges, such as glasses, any slip would show."""
+        plain, near = self._charted(motion), np.ones((3, 3), np.uint8)
         detail = np.abs(plain - cv2.GaussianBlur(plain, (0, 0), 2.5))
-        busy = cv2.GaussianBlur(cv2.dilate(detail, np.ones((5, 5))), (0, 0), 1.5)
-        return self._bare * ramp(busy, 0.26, 0.1)
+        busy = cv2.GaussianBlur(cv2.dilate(detail, near, iterations=3), (0, 0), 1.5)
+        darker = 0.7 * (cv2.erode(plain, near) - plain) - 0.008
+        lighter = 0.7 * (cv2.dilate(plain, near) - plain) + 0.008
+        trust = self._bare * ramp(busy, 0.28, 0.11)
+        return _NeutralFace(motion["grey"], plain, darker, lighter, trust)
 
     @cached_property
     def _bare(self) -> Floats:

@@ -45,6 +45,9 @@ class Eyeball:
         guess = diffuse(patch, white)
         level = max(float(np.average(grey, weights=white)), 1)
         gain = float(np.clip(_UNDER_TEETH * palette.white @ LUMA / level, 1.03, 1.22))
+        # A statue's eye has neither iris nor white.
+        iris_level = float(np.average(grey, weights=seen * (distance < 1)))
+        gain = 1 + (gain - 1) * ramp(iris_level / level, 0.85, 0.65)
         guess = np.minimum(guess * (gain * light * palette.grain_for(*grey.shape))[..., None], 250)
         blur = max(0.08, 0.7 / radius)
         self._white = mix(guess, patch, seen * ramp(distance, 1.1 + blur, 1.5 + blur))

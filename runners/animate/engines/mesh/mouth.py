@@ -186,7 +186,7 @@ class Mouth:
         tooth, flesh = cv2.split(carried)
         flesh *= float(np.clip(0.8 * palette.white @ LUMA / (palette.flesh @ LUMA + 1), 1, 1.6))
         flesh *= 1 - 0.5 * ramp(lips.gap, 0.08, 0.16) * ramp(lips.y - lips.upper, 0.1, 0)
-        return np.clip([tooth, flesh], 0, 1.1) * self._rim_shadow(lips, 0.35)
+        return np.clip([tooth, flesh], 0, 1.05) * self._rim_shadow(lips, 0.35)
 
     def _paint(self, lips: _Opening, own: _OwnTeeth | None) -> Floats:
         """The upper teeth are fixed to the skull. Lips that stretch wide bare the lower ones."""

@@ -90,7 +90,7 @@ def _white(image: Image, head: Head, skin: Floats) -> Floats:
     level = by_scene + 0.45 * seen * (by_eyes - by_scene)
     # A face in shadow before a bright window must not get glowing teeth.
     level = min(level, (2.2 - 0.6 * seen) * max(eyes @ LUMA, skin @ LUMA))
-    level = np.clip(level, 1.06 * skin @ LUMA, 240)
+    level = np.clip(level, 1.06 * skin @ LUMA, 228)
 
     # A cast that the highlights share is the light's, or the varnish's.
     cast = _tint(eyes)

@@ -99,9 +99,11 @@ class PixelReader:
         palette = Palette.of(image, head)
         self._expected = self._teeth = max(float(palette.white @ LUMA), 1)
         self._teeth_seen = 0.0
-        lip, skin = (_redness(*colour[:2]) for colour in (palette.lip, palette.skin))
-        self._flesh_redness = float(np.clip(lip, skin + 0.03, skin + 0.1))
-        self._in_colour = max(lip, skin) > 0.04
+        lip, skin, white = (_redness(*c[:2]) for c in (palette.lip, palette.skin, palette.white))
+        flesh = float(np.clip(lip, skin + 0.03, skin + 0.1))
+        tooth = max(0.35 * flesh, min(float(white) + 0.04, 0.65 * flesh))
+        self._rednesses = tooth, 1.15 * flesh
+        self._in_colour = flesh > 0.045
         self._mouth_size = (_MOUTH_AREA * np.clip(head.size, 32, _FINEST_MOUTH)).astype(int)
         self._skin = _Denoiser(grain * min(1.5 * SKIN_FACE / head.size, 1))
         self._mouth = _Denoiser(grain)
@@ -124,7 +126,7 @@ class PixelReader:
         grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32)
         if self._in_colour:
             red, green, _ = cv2.split(cv2.blur(picture, (3, 3)).astype(np.float32))
-            flesh = ramp(_redness(red, green) / self._flesh_redness, 0.35, 1.15)
+            flesh = ramp(_redness(red, green), *self._rednesses)
         else:
             flesh = ramp(grey / self._expected, 0.7, 0.4)
         between = cv2.fillPoly(np.zeros(grey.shape, np.uint8), [np.rint(lips).astype(np.int32)], 1)

@@ -144,7 +144,7 @@ class MeshPortrait:
             turn = (
                 self._retargeter.neutral(reference["points"]).rotation[:, 2] @ driver.rotation[:, 2]
             )
-            share = float(ramp(turn, np.cos(np.radians(28)), np.cos(np.radians(10))))
+            share = float(ramp(turn, np.cos(np.radians(36)), np.cos(np.radians(15))))
             if share:
                 ratio = self._creases.ratio(motion, reference, target["skin"])
                 ratio *= share * np.clip(options.multiplier, 0, 1.3)

@@ -32,6 +32,7 @@ _FULL_SMILE, _FAINT_SMILE = 0.04, 0.012
 """How far the mouth's corners rise in them."""
 _SMILE_BOOST, _CHEEK_BOOST = 0.12, 0.5
 """The tracker falls short of a smile's corners, and more so of its cheeks."""
+_BROW_GAIN = 1.2
 _SMILE_SQUINT = 0.12
 _PARTED_LIPS = 0.008
 
@@ -107,6 +108,7 @@ class Retargeter:
         # In profile the tracker guesses half of the face.
         seen = ramp(np.abs(driver.angles[:2]).max(), 65, 35)
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
+        change[anatomy.WHOLE_BROWS] *= _BROW_GAIN
         change[anatomy.OUTER_LIPS, 1] = self._outer_lips(driver, neutral)
         seen *= ramp(np.abs(change).max(), 0.8, 0.5)  # no face changes that much
         return {
