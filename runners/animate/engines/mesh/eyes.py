@@ -112,7 +112,7 @@ class Eye:
         below = -above - self._gap
         near = np.abs(across - 0.5) < 0.55
         skin = ((above > _LASHES) & (above < _LASHES + self._span)) | (np.abs(below - 0.2) < 0.08)
-        colour = self._patch
+        colour: Floats = self._patch
         if (skin := skin & near).any():
             skin &= light >= np.percentile(light[skin], 30)
             colour = cv2.GaussianBlur(diffuse(self._patch, skin), (0, 0), 0.08 * self._width)

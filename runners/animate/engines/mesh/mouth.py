@@ -156,7 +156,7 @@ class Mouth:
     def _carried_share(self, lips: _Opening, driver: DriversMouth) -> float:
         """None of a coarse driver's mouth, or of one that is far less open than the drawn one."""
         needed = min(self._size, 0.9 / self._blur, 400)
-        if not len(driver.picture) or driver.pixels < _COARSEST_DRIVER * needed:
+        if driver.pixels < _COARSEST_DRIVER * needed:
             return 0
         gap = np.diff(driver.lips[..., 1], axis=0).max() / driver.pixels
         return float(ramp(lips.gap - 1.45 * gap, 0.022, 0.012) * ramp(gap, 0.004, 0.012))

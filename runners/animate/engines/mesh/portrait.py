@@ -41,6 +41,7 @@ _TRIALS = np.array(
 _USUAL_RESPONSE = np.array([0.83, 0.96])
 _PARTED_BY_HAND = 0.01
 _CLEAR_SMILE, _FEW_TEETH = 0.015, 0.6
+_NO_MOUTH = np.zeros((0, 0, 2), np.uint8)
 _CARRIED = 0.55
 """A driver's own creases take the place of this share of the painted ones."""
 
@@ -96,7 +97,7 @@ class MeshPortrait:
         first_eyes = video_state.first_eyes if video_state else None
         self._retargeter = Retargeter(tracked, topology, options, first_eyes)
         self._skin = Skin(head, topology)
-        if video_state and video_state.palette and video_state.creases:
+        if video_state and video_state.palette and video_state.creases and not view.restarted:
             palette, self._creases = video_state.palette.relit(picture, head), video_state.creases
         else:
             palette = Palette.of(picture, head)
@@ -135,6 +136,7 @@ class MeshPortrait:
         return self._with_pixels(self._retargeter.aim(motion, reference, origin), motion, reference)
 
     def _with_pixels(self, target: Target, motion: Motion, reference: Motion | None) -> Target:
+        """Adds what the driver's pixels show: see `pixels.py`."""
         if "mouth" not in motion:
             return target
         options, driver = self._options, Head.of(motion["points"])
@@ -154,13 +156,14 @@ class MeshPortrait:
         # In a single picture, a smile that shows few teeth would be taken for a gape.
         smiling = reference is None and driver.seeming_smile > _CLEAR_SMILE
         if smiling and DriversMouth(motion["mouth"], lips).toothiness() < _FEW_TEETH:
-            return target
+            pixels["raw_mouth"] = _NO_MOUTH
         return target | pixels | {"carried": carried}
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
         target = by_hand(controls, self._tracked, self._topology, driven or at_rest())
-        if driven and lip_gap(target["skin"] - driven["skin"]) > _PARTED_BY_HAND:
-            target.pop("raw_mouth", None)  # the driver's mouth shows too little to fill this one
+        parted = lip_gap(target["skin"] - driven["skin"]) if driven else 0
+        if parted > _PARTED_BY_HAND and "raw_mouth" in target:
+            target["raw_mouth"] = _NO_MOUTH  # the driver's shows too little to fill this one
         return target
 
     def shortfalls(self, controls: Controls) -> list[str]:
@@ -187,7 +190,7 @@ class MeshPortrait:
             points = self._head.points[: len(ways), :2] + ways
             self._creases.draw(amounts, target.get("raw_ratio"), points, face)
             driver = None
-            if "raw_mouth" in target:
+            if len(target.get("raw_mouth", _NO_MOUTH)):
                 driver = DriversMouth(target["raw_mouth"], target["raw_lips"])
             self._mouth.draw(ways, driver, face)
         if self._outside is not None:
