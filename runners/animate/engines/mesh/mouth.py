@@ -110,7 +110,10 @@ class Mouth:
         else:
             painting = self._paint(lips, own)
 
-        colours = np.stack([own.colour if own else palette.white, palette.flesh]) - palette.cavity
+        white = own.colour if own else palette.white
+        if not own and self._own_teeth:
+            white = 0.6 * white + 0.4 * np.minimum(1.2 * self._own_teeth.colour, white)
+        colours = np.stack([white, palette.flesh]) - palette.cavity
         matrix = np.column_stack([*colours, palette.cavity])
         inside: Floats = cv2.transform(cv2.merge(list(painting)), matrix)
         if (blur := (self._blur / self._pixel) ** 2 - 0.8) > 0.1:
@@ -186,7 +189,10 @@ class Mouth:
         tooth, flesh = cv2.split(carried)
         flesh *= float(np.clip(0.8 * palette.white @ LUMA / (palette.flesh @ LUMA + 1), 1, 1.6))
         flesh *= 1 - 0.5 * ramp(lips.gap, 0.08, 0.16) * ramp(lips.y - lips.upper, 0.1, 0)
-        return np.clip([tooth, flesh], 0, 1.05) * self._rim_shadow(lips, 0.35)
+        warmth = 0.8 * tooth * np.maximum(1 - tooth, 0)  # grey shadows would look like stains
+        return np.clip([tooth - 0.45 * warmth, flesh + warmth], 0, 1.05) * self._rim_shadow(
+            lips, 0.35
+        )
 
     def _paint(self, lips: _Opening, own: _OwnTeeth | None) -> Floats:
         """The upper teeth are fixed to the skull. Lips that stretch wide bare the lower ones."""

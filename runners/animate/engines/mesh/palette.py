@@ -13,11 +13,13 @@ from .curves import Floats, ramp, soft_limit
 from .head import Head
 
 LUMA = np.array([0.3, 0.59, 0.11], np.float32)
-_IVORY = np.array([0.025, 0, -0.05])
+_IVORY = np.array([0.028, 0, -0.065])
 _PINK = np.array([0.74, 0.38, 0.39])
 """A tongue's colour as a share of the teeth's."""
 _OVER_EYES, _UNDER_SCENE = 1.27, 0.9
 """Teeth are this bright against the whites of the eyes, and against the picture's highlights."""
+_LAMP = 228
+"""What is brighter is likely to be a lamp or a window, and says no more of the light on a face."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _white(image: Image, head: Head, skin: Floats) -> Floats:
     scene = _ranked(image[::step, ::step, :3].astype(np.float32), 97, 99.7)
 
     seen = float(ramp(head.eyes.max(), 0.1, 0.18))
-    by_eyes, by_scene = _OVER_EYES * eyes @ LUMA, _UNDER_SCENE * scene @ LUMA
+    by_eyes, by_scene = _OVER_EYES * eyes @ LUMA, _UNDER_SCENE * min(scene @ LUMA, _LAMP)
     level = by_scene + 0.45 * seen * (by_eyes - by_scene)
     # A face in shadow before a bright window must not get glowing teeth.
     level = min(level, (2.2 - 0.6 * seen) * max(eyes @ LUMA, skin @ LUMA))
