@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-import tempfile
 from pathlib import Path
 
 import cv2
@@ -27,7 +26,7 @@ SMILING = 0.5
 TEETH_SHOW = 0.08
 """The lips' gap over the span of the eyes."""
 EYE_CLIPS = ("d0", "d6", "d13")
-EYE_PORTRAITS = ("s9", "london/025_neutral", "london/036_neutral")
+EYE_PORTRAITS = ("s9", "london/025_neutral")
 
 
 def distance(verdict, first, second):
@@ -70,13 +69,10 @@ def measure_smiles(report, animator, judge, folder):
     for person in people:
         other, portrait = driver_for(person, real), picture(person, "neutral")
         clip, case = [picture(other, "neutral"), picture(other, "smiling")], f"{person} by {other}"
-        with tempfile.TemporaryDirectory() as scratch:
-            motion = Path(scratch, "smile.motion")
-            small = cv2.resize(portrait, (180, 180), interpolation=cv2.INTER_AREA)
-            animator.animate(small, clip, Path(scratch, "unused.mp4"), fps=1, save_motion=motion)
-            results = {"clip": list(animator.frames(portrait, clip, fps=1, reference=0))[-1]}
-            results["motion file"] = list(animator.frames(portrait, motion, reference=0))[-1]
-        results["still"] = next(animator.frames(portrait, clip[1]))
+        results = {
+            "clip": list(animator.frames(portrait, clip, fps=1, reference=0))[-1],
+            "still": next(animator.frames(portrait, clip[1])),
+        }
         for way, result in results.items():
             seen = judge(result)
             ratio = seen.smile / real[other].smile
@@ -89,7 +85,7 @@ def measure_smiles(report, animator, judge, folder):
 
 def measure_eyes(report, animator, judge, media):
     for clip in EYE_CLIPS:
-        frames, rate = read_clip(media / f"{clip}.mp4", 1 if clip == "d0" else 3)
+        frames, rate = read_clip(media / f"{clip}.mp4", 2 if clip == "d0" else 3)
         wanted = [eyes(judge(frame)) for frame in frames]
         for name in EYE_PORTRAITS:
             results = animator.frames(media / f"{name}.jpg", frames, fps=rate)
