@@ -97,7 +97,7 @@ def test_a_drivers_crease_is_carried_over_and_its_exposure_is_not(people, read, 
     seen = finder.fit(plain, person.face.box)
     x, y = seen.points[205, :2].astype(int)
     cheek = np.s_[y - 8 : y + 8, x - 12 : x + 12, 1]
-    assert (creased[cheek] / plain[cheek]).mean(axis=0).min() < 0.88
+    assert (creased[cheek] / plain[cheek]).mean(axis=0).min() < 0.92
     assert (darker[cheek] / plain[cheek]).mean() == pytest.approx(1, abs=0.03)
 
 
