@@ -191,12 +191,6 @@ def _fetch(config: ModelConfig, weights: str | None, monitor: Monitor, name: str
     """A file that `[files]` does not list lies beside the config."""
     if name not in config.files:
         config = replace(config, files={**config.files, name: FileSpec()})
-    if config.built_in and config.files[name].origin is None:
-        if location(config, name).exists():  # part of the package
-            weights = None
-        elif weights is None:
-            raise ModelError(
-                f"{config.name}: {name} can't be downloaded; get it from {config.homepage} "
-                "and give its folder as --weights"
-            )
+    if config.built_in and config.files[name].origin is None and location(config, name).exists():
+        weights = None  # it is part of the package
     return fetch(config, [name], weights=weights, monitor=monitor)[name]
