@@ -15,7 +15,7 @@ SCRIPT = {
     "yaw": {0.3: 0, 1.0: -12, 1.6: -12, 2.5: 5, 3.5: 5, 4.2: 0},
     "pitch": {0.3: 0, 1.0: -3, 1.6: -3, 2.1: 3, 2.5: 0},
     "roll": {1.6: 0, 2.5: 5, 3.5: 5, 4.2: 0},
-    "lips": {2.5: 0, 2.7: 0.18, 2.9: 0.05, 3.1: 0.22, 3.4: 0},
+    "smile": {2.3: 0, 2.8: 1, 3.5: 1, 4.1: 0},
     "eyes": {1.6: 1, 1.75: 0, 1.82: 0, 2.0: 1, 3.75: 1, 3.9: 0, 3.97: 0, 4.15: 1},
     "gaze_x": {0.15: 0, 0.3: 0.2, 1.0: 0.2, 1.15: -0.8, 1.75: -0.8, 1.85: 0},
 }
@@ -37,7 +37,7 @@ def main(path):
     frames = []
     for time in np.arange(0, SECONDS, STEP):
         controls = {name: at(name, time) for name in SCRIPT}
-        controls["eyes"] *= np.mean(face.eye_openness)
+        controls["eyes"] *= np.mean(face.eye_openness) * (1 - 0.15 * controls["smile"])
         small = np.array(
             Image.fromarray(puppet.draw(**controls)).resize((SIDE, SIDE), Image.BILINEAR)
         )
