@@ -13,7 +13,7 @@ from voxwarp.ops import Session
 from . import float64
 from .networks import write_reference_unet
 from .report import Row
-from .runtimes import OPENVINO, ORT, OURS, load, peak_memory, race
+from .runtimes import OPENVINO, OPENVINO_DEFAULT, ORT, OURS, load, peak_memory, race
 from .segment_process import VOLUMES
 
 _LIMIT = 1e-4
@@ -23,22 +23,30 @@ def _noise(size):
     return {"x": np.random.default_rng(0).standard_normal((1, 1, size, size, size), np.float32)}
 
 
-def _errors(*runs):
-    """Of ours and of stock ONNX Runtime, each the worst over these (graph, inputs)."""
-    exact = [float64.evaluate(*run) for run in runs]
-    ours, stock = (
-        max(float64.error(load(name, path)(x), y) for (path, x), y in zip(runs, exact, strict=True))
-        for name in (OURS, ORT)
+def _errors(*runs, default_too=False):
+    """Of ours and of the peers, each the worst over these (graph, inputs)."""
+    exact = list(zip(runs, [float64.evaluate(*run) for run in runs], strict=True))
+
+    def error(name):
+        return max(float64.error(load(name, path)(x), y) for (path, x), y in exact)
+
+    ours = error(OURS)
+    text = f"{ours:.0e} ({error(ORT):.0e})" + " MISSED" * bool(ours > _LIMIT)
+    default = (
+        {f"error, {OPENVINO_DEFAULT}": f"{error(OPENVINO_DEFAULT):.0e}"} if default_too else {}
     )
-    return {"error, ours (stock)": f"{ours:.0e} ({stock:.0e})" + " MISSED" * bool(ours > _LIMIT)}
+    return {"error, ours (stock)": text} | default
 
 
-def _unet(work, path, size, target, **limits):
-    feeds = _noise(size)
-    calls = {name: partial(load(name, path), feeds) for name in (OURS, ORT, OPENVINO)}
+def _unet(work, path, size, target, with_errors=True, **limits):
+    (noise,) = _noise(size).values()
+    feeds = {Session(path).inputs[0].name: noise}
+    names = (OURS, ORT, OPENVINO, OPENVINO_DEFAULT)
+    calls = {name: partial(load(name, path), feeds) for name in names}
     times = race(calls, rounds=9, **limits)
     del calls
-    return Row(work, times, OPENVINO, target, notes=_errors((path, feeds)))
+    notes = _errors((path, feeds), default_too=True) if with_errors else {}
+    return Row(work, times, OPENVINO, target, notes=notes)
 
 
 def _published(name, file):
@@ -79,4 +87,7 @@ def rows(folder):
     yield _unet("deepbet's main network", _published("deepbet", "model.pt"), 256, 1, tolerance=5e-3)
     head = _published("hippodeep-head", "params_head_00075_00000.pt")
     yield _unet("hippodeep's head", head, 64, 2)
+    if (meshnet := VOLUMES.parent / "weights/meshnet/meshnet.onnx").exists():
+        # In float64 it would take 12 GB, so it is only held to the other runtimes.
+        yield _unet("MeshNet", meshnet, 256, 2.5, with_errors=False)
     yield _liveportrait()

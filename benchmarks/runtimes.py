@@ -19,10 +19,12 @@ import numpy as np
 from voxwarp.ops.core.system import cpu_threads
 
 OURS, ORT, OPENVINO, TORCH = "voxwarp", "ONNX Runtime", "OpenVINO", "torch"
+OPENVINO_DEFAULT = "OpenVINO, default precision"
+"""bfloat16 on processors that have it. Its error is reported, not limited."""
 
 
 def load(name, path):
-    """A function from a dict of inputs to a list of outputs. All compute in float32."""
+    """A function from a dict of inputs to a list of outputs. All but one compute in float32."""
     if name == OURS:
         from voxwarp.ops import Session
 
@@ -39,6 +41,8 @@ def load(name, path):
     import openvino
 
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": cpu_threads()}
+    if name == OPENVINO_DEFAULT:
+        del settings["INFERENCE_PRECISION_HINT"]
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda feeds: list(request.infer(feeds, True, True).values())
 
@@ -53,7 +57,8 @@ def race(calls, rounds, tolerance=1e-3):
         outputs = [np.array(output) for output in call()]
         for found, wanted in zip(outputs, expected := expected or outputs, strict=True):
             error = np.abs(found - wanted).max() / np.abs(wanted).max()
-            assert found.shape == wanted.shape and error <= tolerance, f"{name} is off by {error}"
+            close = error <= tolerance or name == OPENVINO_DEFAULT
+            assert found.shape == wanted.shape and close, f"{name} is off by {error}"
     times = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():

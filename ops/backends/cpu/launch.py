@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from ...._common.errors import ModelError
+from ...._common.errors import DeviceError, ModelError
 from ...core.arrays import triple
 from ...core.device import Slot
 from ...core.program import Step
@@ -107,6 +107,8 @@ class Kernel:
         self.description = step.attributes.get("description", "")
         try:
             self.native = module.kernel(name, arguments, threads)
+        except IndexError as error:
+            raise DeviceError(f"the built kernels lack {name!r}; rebuild or reinstall") from error
         except (RuntimeError, TypeError, ValueError) as error:
             raise ModelError(f"the model's {step.op} has invalid attributes: {error}") from error
         self._alone = module.Sequence([self.native], threads)

@@ -14,12 +14,14 @@ from ...core.program import LEADS, Array, Step
 from ...graph.editor import Editor
 from ...operators.schema import Attributes
 from . import launch
-from .conv import winograd
+from .conv import rowwise, winograd
 from .conv.direct import Direct
 from .conv.layer import Layer, Machine
 from .conv.parts import Output, Part
 from .conv.waves import Waves
 from .launch import Arguments, buffer
+
+Method = Direct | rowwise.Rowwise | winograd.Winograd
 
 
 def _tensors(value: Any) -> Iterator[str]:
@@ -38,8 +40,10 @@ def step(op: str, kernel: str, arguments: Arguments, output: str | None, **detai
 
 
 @functools.lru_cache(256)
-def choose(layer: Layer, machine: Machine, mode: str) -> Direct | winograd.Winograd:
-    best: Direct | winograd.Winograd = Direct(layer, machine, mode)
+def choose(layer: Layer, machine: Machine, mode: str) -> Method:
+    best: Method = Direct(layer, machine, mode)
+    if mode == "dense" and rowwise.takes(layer):
+        best = min(best, rowwise.Rowwise(layer, machine), key=lambda method: method.cycles)
     for candidate in winograd.candidates(layer, machine) if mode == "dense" else ():
         if candidate.least_cycles < best.cycles and candidate.cycles < best.cycles:
             best = candidate

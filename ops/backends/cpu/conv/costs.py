@@ -1,4 +1,4 @@
-"""The constants of the cost models in direct.py and winograd.py, fitted by hand on AVX-512.
+"""The constants of the cost models of the convolution kernels, fitted by hand.
 
 A model estimates the cycles that one core takes for a layer: its multiply-adds, plus reading and
 writing each block, plus fetching the weights. Estimates are only compared with each other. Nothing
@@ -32,6 +32,13 @@ class WinogradCosts:
     CACHE_BYTES, SPILL = 600_000, 0.3  # Beyond that a block slows, by this for each doubling.
     IDLE_TASKS = 0.15
     SET_UP_RATE = 1.5  # Bytes a cycle: transformed weights cost memory, and time to make.
+
+
+class RowwiseCosts:
+    ROW_CYCLES = 100
+    TURN_CYCLES, MOVE_CYCLES = 1.5, 7  # For each vector: to transpose it; to copy and transform it.
+    PRODUCT_FACTOR = 1.35  # Most loads are not aligned.
+    LEAST_OUTPUTS = 4  # A register tile with fewer is held up by its sums' latency.
 
 
 def fetching(nbytes: float, rates: tuple[tuple[float, int], ...]) -> float:

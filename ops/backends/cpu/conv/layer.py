@@ -1,4 +1,4 @@
-"""A convolution or pool as the CPU's two algorithms see it, and what they make of it."""
+"""A convolution or pool as the CPU's algorithms see it, and what they make of it."""
 
 from __future__ import annotations
 

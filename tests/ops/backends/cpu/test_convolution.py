@@ -1,4 +1,4 @@
-"""Both convolution algorithms, whatever the cost model would choose, with all that they fuse."""
+"""All convolution algorithms, whatever the cost model would choose, with all that they fuse."""
 
 import numpy as np
 import pytest
@@ -7,19 +7,25 @@ from tests.ops.cases import CHANNELS, pick, sizes
 from tests.ops.graphs import Graph, assert_same, stock
 from voxwarp.ops import Session
 from voxwarp.ops.backends.cpu import steps
-from voxwarp.ops.backends.cpu.conv import waves, winograd
+from voxwarp.ops.backends.cpu.conv import rowwise, waves, winograd
 from voxwarp.ops.backends.cpu.conv.direct import Direct
 from voxwarp.ops.backends.cpu.conv.layer import Layer, Machine
 from voxwarp.ops.backends.cpu.conv.parts import Part
 from voxwarp.ops.execute import arena
 
 
-@pytest.fixture(params=["direct", "winograd"])
+@pytest.fixture(params=["direct", "winograd", "rowwise"])
 def algorithm(request, monkeypatch):
     """Any of the candidates, in blocks small enough that there are several."""
     rng = np.random.default_rng(0)
 
+    monkeypatch.setattr(rowwise, "_SLAB_PLANES", 3)
+    monkeypatch.setattr(rowwise, "_LEAST_PLANES", 2)
+    monkeypatch.setattr(rowwise, "_LINE_FLOATS", 1)
+
     def choose(layer, machine, mode):
+        if request.param == "rowwise" and mode == "dense" and rowwise.takes(layer):
+            return rowwise.Rowwise(layer, machine)
         found = winograd.candidates(layer, machine) if request.param == "winograd" else []
         plan = pick(rng, found) if found else Direct(layer, machine, mode)
         plan.block = tuple(sizes(rng, 3, high=5))
@@ -61,6 +67,32 @@ def test_fused_layers(isa, algorithm):
         g, y = random_layer(seed)
         plan = g.check(y)
         assert plan["Conv"] + plan["Spade"] == 1, seed
+
+
+@pytest.mark.parametrize("algorithm", ["rowwise"], indirect=True)
+def test_dilated_layers(isa, algorithm, monkeypatch):
+    monkeypatch.setattr(waves, "_WORTH_BYTES", 0)
+    monkeypatch.setattr(waves, "_LEAST_BLOCKS", 1)
+    for seed in range(16):
+        g = Graph(seed)
+        rng, rank = g.rng, 3 - (seed % 4 == 0)
+        size = [*sizes(rng, rank - 1, low=5, high=30), pick(rng, [3, 16, 41, 75])]
+        x = g.input(1 + (seed % 3 == 0), channels := pick(rng, [1, 5, 9]), *size)
+        for outputs in rng.choice([1, 3, 5, 8, 10, 21], 3).tolist():
+            kernel = [pick(rng, [1, 3, 3, 5]), 3, pick(rng, [1, 2, 3, 3])][-rank:]
+            dilations = rng.choice([1, 2, 3, 8], rank)
+            reach = (np.array(kernel) - 1) * dilations
+            before = rng.integers(reach + 1)
+            window = {"dilations": dilations.tolist(), "pads": [*before, *(reach - before)]}
+            x, channels = g.Elu(g.conv(x, channels, outputs, kernel, **window)), outputs
+        assert g.check(x)["Conv"] == 3, seed
+
+
+def test_narrow_dilated_layers_run_along_the_rows():
+    geometry = (256,) * 3, (3, 3, 3), (1, 1, 1), (8, 8, 8), (8, 8, 8)
+    for machine in (Machine(4, 16), Machine(8, 16), Machine(16, 32)):
+        chosen = steps.choose(Layer(1, (5,), ((1, 1, 1),), 5, *geometry), machine, "dense")
+        assert chosen.kernel == "rowwise"
 
 
 def random_chain(seed):
