@@ -33,7 +33,7 @@ LAYERS = {
         "core",
     ],
     "runners/segment": [
-        "__init__ segmenter",
+        "__init__ segmenter comparison",
         "cohort",
         "runner",
         "results",
