@@ -3,6 +3,7 @@
 A model estimates the cycles that one core takes for a layer: its multiply-adds, plus reading and
 writing each block, plus fetching the weights. Estimates are only compared with each other. Nothing
 is timed at run time, so the choice, and with it the rounding, is the same in every run.
+`python -m benchmarks.fit_costs` fits them to a machine's times.
 """
 
 PRODUCTS_A_CYCLE = 2  # Multiply-adds of whole vectors.
