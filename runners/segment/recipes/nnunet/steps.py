@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .....ops.arrays import volume
-from ...geometry.fields import Field, Floats, Mapped, Ramp, Ramped, Stored, Voxelwise
+from ...geometry.fields import CHUNK_VOXELS, Field, Floats, Mapped, Ramp, Ramped, Stored, Voxelwise
 from ...geometry.image import WorkingImage
 from ...geometry.taps import AxisTaps, Interpolation
 from ...steps.geometry import AxisChange, Order, regrid
@@ -146,12 +146,16 @@ def _vote(labels: Field, shape: Sequence[int], order: Interpolation, coarse: int
     changes = list(map(AxisChange, labels.shape, shape))
     taps = [c.forward("nearest" if axis == coarse else order) for axis, c in enumerate(changes)]
     result = np.empty(shape, np.int16)
-    for planes, nearest in Mapped(labels, [c.forward("nearest") for c in changes]).chunks():
-        used, rows = taps[0][planes].compact()
-        source = labels.pick([used, *map(np.arange, labels.shape[1:])])
+    closest = Mapped(labels, [change.forward("nearest") for change in changes])
+    widest = max(math.prod(labels.shape[1:]), math.prod(shape[1:]))
+    step = max(CHUNK_VOXELS // (widest * taps[0].index.shape[1]), 1)
+    for start in range(0, shape[0], step):
+        planes = slice(start, start + step)
+        used, rows = zip(*(axis.compact() for axis in (taps[0][planes], *taps[1:])), strict=True)
+        source, nearest = labels.pick(used), closest.read((planes, slice(None), slice(None)))
         best = np.zeros_like(nearest)
         for label in np.unique(source):
-            share = volume.resample(_is_label(label, source), [rows, *taps[1:]])
+            share = volume.resample(_is_label(label, source), rows)
             share[nearest == label] += _TIE
             result[planes][share > best] = label
             np.maximum(best, share + _TIE / 4, out=best, where=share > best)
