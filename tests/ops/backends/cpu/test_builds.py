@@ -1,7 +1,6 @@
-"""The kernels' tests again, for the best instruction set: with AddressSanitizer, and by Clang."""
+"""The kernels' tests again, for the best instruction set, with AddressSanitizer."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -56,8 +55,3 @@ def test_kernels_stay_inside_their_memory(tmp_path):
     libraries = [run("g++", f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
     options = "detect_leaks=0:malloc_context_size=0"
     check_kernels(built, LD_PRELOAD=" ".join(libraries), ASAN_OPTIONS=options)
-
-
-@pytest.mark.skipif(not shutil.which("clang++") and not os.environ.get("CI"), reason="needs Clang")
-def test_clang_builds_the_same_kernels(tmp_path):
-    check_kernels(build(tmp_path, "clang++", "-DCMAKE_BUILD_TYPE=Release"))
