@@ -88,11 +88,12 @@ def _white(image: Image, head: Head, skin: Floats) -> Floats:
     scene = _ranked(image[::step, ::step, :3].astype(np.float32), 97, 99.7)
 
     seen = float(ramp(head.eyes.max(), 0.1, 0.18))
-    by_eyes, by_scene = _OVER_EYES * eyes @ LUMA, _UNDER_SCENE * min(scene @ LUMA, _LAMP)
+    of_eyes, of_scene, of_skin = (float(colour @ LUMA) for colour in (eyes, scene, skin))
+    by_eyes, by_scene = _OVER_EYES * of_eyes, _UNDER_SCENE * min(of_scene, _LAMP)
     level = by_scene + 0.45 * seen * (by_eyes - by_scene)
     # A face in shadow before a bright window must not get glowing teeth.
-    level = min(level, (2.2 - 0.6 * seen) * max(eyes @ LUMA, skin @ LUMA))
-    level = np.clip(level, 1.06 * skin @ LUMA, 228)
+    level = min(level, (2.2 - 0.6 * seen) * max(of_eyes, of_skin))
+    level = min(max(level, 1.06 * of_skin), 228)
 
     # A cast that the highlights share is the light's, or the varnish's.
     cast = _tint(eyes)
