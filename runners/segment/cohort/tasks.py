@@ -87,7 +87,8 @@ def add_slices(runner: ScanRunner, task: Task, kept: ScanOutcome, monitor: Monit
         for part, values in stored.channels[0].chunks():
             labels[part] = values
         head = _is_for_heads(runner, record)
-        slices.write_slices(task.slices, scan, labels, stored.affine, record, head=head)
+        cut = slices.cut_slices(scan, labels, stored.affine, record, head=head)
+        slices.write_slices(task.slices, cut, record)
         return kept
 
     return _guarded(task, add)
@@ -147,11 +148,11 @@ def _save(runner: ScanRunner, task: Task, result: Segmentation | ScanOutcome) ->
         return result
 
     def save() -> ScanOutcome:
-        scan, record = result._scan, result.summary()
-        head = _is_for_heads(runner, record)
+        scan, head, record = result._scan, result._of_head, result.summary()
         with index.saving(task.folder, task.labels):
             result.save(task.result.labels, preview=True)
-            slices.write_slices(task.slices, scan, result.labels, result.affine, record, head=head)
+            cut = slices.cut_slices(scan, result.labels, result.affine, record, head=head)
+            slices.write_slices(task.slices, cut, record)
         return ScanOutcome(record)
 
     return _guarded(task, save)

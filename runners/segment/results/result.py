@@ -50,6 +50,7 @@ class Segmentation:
         self._record, self._findings, chosen = record, labelled.findings, recipe.spec.colours
         self._extras = recipe.options.extras
         self._like = scan.header if recipe.options.grid == "input" else None
+        self._of_head = recipe.spec.region == "head"
         self._colours = {n: colours.label_colour(n, chosen.get(n)) for n in self.names}
         counts = volume.count_labels(self.labels)
         self._voxels = {label: int(counts[label]) for label in self.names}

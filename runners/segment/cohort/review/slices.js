@@ -9,12 +9,15 @@ globalThis.voxwarpSlices = (stored) => (document.currentScript.stored = stored);
 
 /** Planes for the viewer, each with `richest(label)`: the level that has most of it, if any. */
 export function loadPlanes(url) {
-  const planes = kept.get(url) ?? loadScript(url).then((s) => Promise.all(s.planes.map(unpack)));
+  const planes = kept.get(url) ?? loadScript(url).then(unpackPlanes);
   kept.delete(url);
   kept.set(url, planes);
   if (kept.size > KEPT) kept.delete(kept.keys().next().value);
   return planes;
 }
+
+/** The same, from what `cut_slices` returns. */
+export const unpackPlanes = (stored) => Promise.all(stored.planes.map(unpack));
 
 function loadScript(url) {
   return new Promise((resolve, reject) => {

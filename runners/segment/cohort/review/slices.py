@@ -26,7 +26,6 @@ from .planes import linear_planes, nearest_planes
 
 FOLDER = "review"
 _VERSION = 1
-_LEVELS = 19
 _PIXELS = (128, 256)  # along the longest side: at least and at most
 _MARGIN_MM = 25
 _POINTS = 50_000  # labelled voxels that are enough to find their extent
@@ -71,16 +70,21 @@ def are_current(path: Path, record: dict[str, Any]) -> bool:
         return False
 
 
-def write_slices(
-    path: Path,
+def write_slices(path: Path, slices: dict[str, Any], record: dict[str, Any]) -> None:
+    call = f"voxwarpSlices({json.dumps(slices)});\n"
+    records.write_bytes(path, _first_line(record) + call.encode())
+
+
+def cut_slices(
     scan: Scan,
     labels: NDArray[Any],
     affine: Matrix,
     record: dict[str, Any],
     *,
     head: bool,
-) -> None:
-    """`head` says that the model is one for heads."""
+    levels: int = 19,
+) -> dict[str, Any]:
+    """What slices.js unpacks. `head` says that the model is one for heads."""
     points = _labelled_points(labels, affine, sum(item["voxels"] for item in record["volumes"]))
     is_brain = head and sum(item["ml"] for item in record["volumes"]) > _LEAST_BRAIN_ML
     turn = _levelling(points) if is_brain else np.eye(4)
@@ -97,10 +101,10 @@ def write_slices(
     grey, grey_affine = _grey(source, view, window)
     planes = []
     for name, (through, across, up, sides) in _PLANES.items():
-        step, origin = (high - low)[through] / _LEVELS, start + size
+        step, origin = (high - low)[through] / levels, start + size
         origin[through] = low[through] + step / 2
         axes = np.eye(3)[:, [through, up, across]] * (step, -pixel, -pixel)
-        grid = Grid((_LEVELS, view.shape[up], view.shape[across]), placed(axes, origin))
+        grid = Grid((levels, view.shape[up], view.shape[across]), placed(axes, origin))
         marks = nearest_planes(labels, affine, grid)
         planes.append(
             {
@@ -112,8 +116,7 @@ def write_slices(
                 "labels": base64.b64encode(zlib.compress(marks.tobytes(), 4)).decode(),
             }
         )
-    call = f"voxwarpSlices({json.dumps({'version': _VERSION, 'planes': planes})});\n"
-    records.write_bytes(path, _first_line(record) + call.encode())
+    return {"version": _VERSION, "planes": planes}
 
 
 def _labelled_points(labels: NDArray[Any], affine: Matrix, count: int) -> Matrix:

@@ -25,7 +25,7 @@ const STYLE = `
     background: #000; border: 1px solid #333a45 }
   figure.active { border-color: #8ab8ff }
   div { position: relative; flex: 1; min-height: 0 }
-  canvas { position: absolute; width: 100%; height: 100%; cursor: crosshair; touch-action: none }
+  canvas { position: absolute; width: 100%; height: 100%; cursor: crosshair }
   b { position: absolute; padding: 2px 5px; color: #ffe650; background: #000a; font-size: 14px;
     pointer-events: none }
   b:nth-of-type(1) { left: 0; top: 48% } b:nth-of-type(2) { right: 0; top: 48% }
@@ -45,7 +45,8 @@ export class Viewer {
 
   constructor(element) {
     this.#root = element.attachShadow({ mode: "open" });
-    this.#root.appendChild(document.createElement("style")).textContent = STYLE;
+    this.#root.adoptedStyleSheets = [new CSSStyleSheet()]; // a page may forbid <style>
+    this.#root.adoptedStyleSheets[0].replaceSync(STYLE);
     new ResizeObserver(() => this.#draw()).observe(element);
   }
 
@@ -182,6 +183,7 @@ class Pane {
 
   draw() {
     const canvas = this.#part("canvas");
+    canvas.style.touchAction = this.#look.zoom > 1 ? "none" : "pan-y"; // else a finger scrolls
     canvas.width = canvas.clientWidth * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
     if (!this.#slice || !canvas.width || !canvas.height) return;

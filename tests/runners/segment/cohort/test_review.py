@@ -13,6 +13,7 @@ from voxwarp.runners import Segmenter
 from voxwarp.runners.segment.cohort import outliers
 from voxwarp.runners.segment.cohort.review.page import page as page_bytes
 
+from ...browser import chromium
 from .. import phantoms
 from .made_up import people
 
@@ -44,13 +45,8 @@ def cohort(tmp_path_factory, bands):
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=program, args=["--disable-gpu", "--disable-quic"]
-        )
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

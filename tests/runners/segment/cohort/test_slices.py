@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from voxwarp.runners.segment.cohort.review.planes import linear_planes, nearest_planes
-from voxwarp.runners.segment.cohort.review.slices import write_slices
+from voxwarp.runners.segment.cohort.review.slices import cut_slices, write_slices
 from voxwarp.runners.segment.files import read_scan
 from voxwarp.runners.segment.geometry.affines import Grid, placed
 
@@ -39,7 +39,7 @@ def axial_labels(path, size, nod_degrees):
     labels[np.linalg.norm(own - (0, 60, 10), axis=-1) < 12] = 2
     scan, count = read_scan(phantoms.image(labels, (3, 3, 3))), int(np.count_nonzero(labels))
     record = {"input": {"hounsfield": False}, "volumes": [{"voxels": count, "ml": count * 0.027}]}
-    write_slices(path, scan, labels, scan.affine, record, head=True)
+    write_slices(path, cut_slices(scan, labels, scan.affine, record, head=True), record)
     plane = json.loads(path.read_text().partition("(")[2].rpartition(")")[0])["planes"][0]
     numbers = np.frombuffer(zlib.decompress(base64.b64decode(plane["labels"])), "<u2")
     return numbers.reshape(len(plane["greys"]), -1)
