@@ -13,6 +13,7 @@ from pathlib import Path
 import av
 import nibabel
 import numpy as np
+import requests
 
 from voxwarp.ops.backends.cuda import sources
 
@@ -53,6 +54,23 @@ def check_animate() -> None:
     assert max(np.abs(frame - frames[0]).mean() for frame in frames) > 1  # the face moves
 
 
+def check_studio() -> None:
+    """Its page is in the wheel, and it draws a pose."""
+    program = shutil.which("voxwarp", path=sysconfig.get_path("scripts"))
+    command = [program, "studio", "--port", "0", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as studio:
+        try:
+            address, client = studio.stdout.readline().strip(), requests.Session()
+            client.trust_env = False  # no proxy
+            for path in ("", "page/main.js", "page/studio.css", "review/viewer.js", "openapi.json"):
+                client.get(address + path).raise_for_status()
+            source = client.post(f"{address}api/samples/portrait.png").json()["id"]
+            pose = {"source": source, "engine": "mesh", "options": {"smile": 1}}
+            assert client.post(f"{address}api/pose", json=pose).content.startswith(b"\xff\xd8")
+        finally:
+            studio.terminate()
+
+
 def main() -> None:
     assert not importlib.util.find_spec("torch"), "torch came along"
     assert all(sources.source(file) for file, _ in sources.VARIANTS.values())
@@ -63,6 +81,8 @@ def main() -> None:
             run("voxwarp", "models", "pull", "samples", "--to", ".")
             check_segment()
             check_animate()
+            if importlib.util.find_spec("fastapi"):
+                check_studio()
             assert not list(Path().rglob("*.voxwarp-lock"))
         finally:
             os.chdir(Path(folder).parent)  # Windows can't remove a folder that is in use

@@ -38,3 +38,13 @@ class OutputError(VoxwarpError):
 
 class Cancelled(VoxwarpError):
     """The caller stopped a long call."""
+
+
+def describe(error: Exception) -> str:
+    """Any failure, expected or not, as users are told of it."""
+    if isinstance(error, VoxwarpError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}"
+    cause = ": ".join(filter(None, [type(error).__name__, str(error)[:400]]))
+    return f"unexpected {cause} (set VOXWARP_DEBUG=1 and run it again for the traceback)"

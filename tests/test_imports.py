@@ -32,6 +32,17 @@ LAYERS = {
         "operators",
         "core",
     ],
+    "runners": ["cli", "studio", "__init__", "animate segment"],
+    "runners/studio": [
+        "__init__ server",
+        "routes",
+        "live guard",
+        "animation segmentation",
+        "jobs",
+        "messages",
+        "files",
+        "schemas commands",
+    ],
     "runners/segment": [
         "__init__ segmenter comparison",
         "cohort",
@@ -57,6 +68,7 @@ LAYERS = {
 HOMES = {
     **dict.fromkeys(["onnxruntime", "cupy"], "ops/"),
     **dict.fromkeys(["typer", "rich", "print"], "runners/cli/"),
+    **dict.fromkeys(["fastapi", "pydantic", "starlette", "uvicorn"], "runners/studio/"),
 }
 
 

@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 from pathlib import Path
 
+import pytest
 import typer
 
 from voxwarp import ops, runners
@@ -47,13 +48,32 @@ def flags(command, name):
         yield from flags(subcommand, f"{name} {child}")
 
 
+def routes():
+    from voxwarp.runners.studio.routes import api, create_app
+
+    for route in api.routes:
+        yield f"studio {' '.join(getattr(route, 'methods', ['SOCKET']))} {route.path}"
+    for name, schema in create_app(None, None).openapi()["components"]["schemas"].items():
+        yield f"studio {name}: {' '.join(schema['properties'])}"
+
+
 def surface():
     return [*python_names(), *flags(typer.main.get_command(application()), "voxwarp")]
 
 
+def pinned(*, of_studio):
+    lines = Path(__file__).with_name("public.txt").read_text().splitlines()
+    return [line for line in lines if line.startswith("studio ") == of_studio]
+
+
 def test_the_public_surface_is_as_pinned():
-    assert surface() == Path(__file__).with_name("public.txt").read_text().splitlines()
+    assert surface() == pinned(of_studio=False)
+
+
+def test_the_studios_routes_are_as_pinned():
+    pytest.importorskip("fastapi")
+    assert list(routes()) == pinned(of_studio=True)
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    print(*surface(), *routes(), sep="\n")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import queue
 import threading
 import time
@@ -36,7 +37,8 @@ def ahead(items: Generator[T], depth: int = 2) -> Generator[T]:
         else:
             ready.put(None)
 
-    thread = threading.Thread(target=work, name="voxwarp-stage", daemon=True)
+    context = contextvars.copy_context()  # so that a log handler can tell whose work this is
+    thread = threading.Thread(target=context.run, args=[work], name="voxwarp-stage", daemon=True)
     thread.start()
     try:
         while (entry := ready.get()) is not None:

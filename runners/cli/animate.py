@@ -142,7 +142,7 @@ def animate(
     if several and save_motion:
         raise UsageError("--save-motion takes one source and one driver")
 
-    _suit_process_to_frames()
+    suit_process_to_frames()
     with console.progress(quiet) as options["progress"]:
         animator = Animator(
             engine, device=device, precision=precision, weights=weights, animal=animal
@@ -165,7 +165,7 @@ def animate(
         raise typer.Exit(1)
 
 
-def _suit_process_to_frames() -> None:
+def suit_process_to_frames() -> None:
     """These hold for the whole process, so the library leaves them to its caller."""
     import cv2
 

@@ -12,12 +12,12 @@ from typing import Annotated
 import typer
 
 from ..._common import system
-from ..._common.errors import Cancelled, UsageError, VoxwarpError
+from ..._common.errors import Cancelled, UsageError, describe
 from . import console, streams
 
 # Each name is a module here with a function of that name. They import their libraries only
 # when called, which keeps `--help` quick.
-_COMMANDS = ("animate", "segment", "compare", "optimize", "bench", "doctor")
+_COMMANDS = ("animate", "segment", "studio", "compare", "optimize", "bench", "doctor")
 
 
 def application() -> typer.Typer:
@@ -88,18 +88,9 @@ def _run(app: typer.Typer, program: str, argv: Sequence[str] | None) -> int:
     except Exception as error:
         if os.environ.get("VOXWARP_DEBUG"):
             raise
-        console.print_message(f"error: {_describe(error)}")
+        console.print_message(f"error: {describe(error)}")
         return 2 if isinstance(error, UsageError) else 1
     return 0
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, VoxwarpError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return f"out of memory. {error}"
-    cause = ": ".join(filter(None, [type(error).__name__, str(error)[:400]]))
-    return f"unexpected {cause} (set VOXWARP_DEBUG=1 and run it again for the traceback)"
 
 
 def _unwind_on_signals() -> None:

@@ -26,7 +26,7 @@ _YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
 def open_for_reading(file: Any, **settings: str) -> Any:
     """A container on an FFmpeg address or a binary file, with FFmpeg's `settings`."""
     # A playlist that poses as a clip must not reach the network.
-    settings["protocol_whitelist"] = "file"
+    settings.setdefault("protocol_whitelist", "file")
     # PyAV 18 fails on tags that are not UTF-8 unless told otherwise. 19 dropped the argument.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
     return av.open(file, "r", container_options=settings, **lenient)

@@ -91,9 +91,14 @@ class VideoFile(Footage):
             log.warning("%s: %d damaged frames were skipped", self.name, decoder.damaged)
 
 
-def open_container(file: InputFile, wanted: str = "a picture or a video") -> Any:
+def open_container(
+    file: InputFile, wanted: str = "a picture or a video", *, alone: bool = False
+) -> Any:
+    """With `alone`, FFmpeg may open no other file, so a playlist fails."""
     on_disk = isinstance(file.content, Path) and f"file:{file.content.absolute()}"
     try:
+        if alone:
+            return open_for_reading(file.open(), protocol_whitelist="none")
         return open_for_reading(on_disk or file.open())
     except (av.FFmpegError, ValueError) as error:
         if file.head[4:8] == b"ftyp":

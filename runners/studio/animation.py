@@ -1,0 +1,185 @@
+"""From the studio's requests to calls of `Animator`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import io
+from pathlib import Path
+from typing import Any
+
+from PIL import Image as Pillow
+
+from ..._common.errors import InputError
+from ..._common.progress import Monitor
+from ..animate import Animator, Puppet, Stream
+from ..animate.assembly import result_name
+from ..animate.driving.motion_file import open_recording
+from ..animate.images import Image, flatten
+from ..animate.media.file import InputFile
+from ..animate.media.frame import DEFAULT_RATE, SYNTHETIC, TimeSpan
+from ..animate.media.inputs import moves, open_footage, open_input
+from ..animate.media.picture import open_picture
+from ..animate.media.video_file import open_container
+from ..animate.options import Controls, Options, parse_choices
+from ..animate.tracking import FaceFinder
+from ..animate.tracking.selection import FaceSelector
+from .commands import command_line, file_argument
+from .files import FileStore, StoredFile, plain_name
+from .jobs import JobOrder, JobOutputs
+from .schemas import AnimateRequest, FoundFaces, PortraitRequest
+
+PREVIEW_SIDE = 1024
+_KEPT_PUPPETS = 4
+_JPEG_QUALITY = 90
+
+
+class AnimationService:
+    """Keeps the engines loaded, and the latest portraits prepared."""
+
+    def __init__(self, files: FileStore) -> None:
+        self._files = files
+        self._animator = functools.cache(Animator)
+        self._finder = functools.cache(FaceFinder)
+        self._puppet = functools.lru_cache(_KEPT_PUPPETS)(self._new_puppet)
+        self.faces = functools.cache(self._find_faces)
+
+    def order(self, request: AnimateRequest) -> JobOrder:
+        source = self._files[request.source]
+        driving = None if request.driving is None else self._files[request.driving]
+        inputs = {"source": source} | ({"driving": driving} if driving else {})
+        given = request.options.model_dump(exclude_unset=True)
+        options, controls = parse_choices(given)
+        animator, driver = self._animator(request.engine), driving.name if driving else None
+        still = not any(moves(str(file.path)) for file in inputs.values())
+        name = _output_name(source, driver, options.format or ("png" if still else "mp4"))
+
+        def work(folder: Path, monitor: Monitor) -> JobOutputs:
+            result = animator.animate(
+                _checked(source),
+                _checked(driving) if driving else None,
+                folder / name,
+                progress=monitor.progress,
+                cancel=monitor.cancel,
+                **given,
+            )
+            summary = dataclasses.asdict(result) | {"output": name}
+            return JobOutputs({"animation": folder / name}, summary)
+
+        command = _command(source, driver, name, request.engine, options, controls)
+        return JobOrder("animate", request, command, inputs, work)
+
+    def pose(self, request: PortraitRequest) -> tuple[bytes, str]:
+        """A preview, and the command that draws it at full size."""
+        source = self._files[request.source]
+        options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
+        side = min(options.max_size or PREVIEW_SIDE, PREVIEW_SIDE)
+        small = self._on_same_face(source, dataclasses.replace(options, max_size=side))
+        picture = self._puppet(source, request.engine, small).draw(**vars(controls))
+        name = _output_name(source, None, "png")
+        return jpeg(picture), _command(source, None, name, request.engine, options, controls)
+
+    def stream(self, request: PortraitRequest) -> tuple[Stream, str]:
+        """A stream, and the command that records the same from the first camera."""
+        source = self._files[request.source]
+        options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
+        options = self._on_same_face(source, options)
+        animator = self._animator(request.engine)
+        stream = animator.stream(_checked(source), **vars(options), **vars(controls))
+        name = _output_name(source, "camera", "mp4")
+        return stream, _command(source, "camera:0", name, request.engine, options, controls)
+
+    def _new_puppet(self, source: StoredFile, engine: str, options: Options) -> Puppet:
+        return self._animator(engine).puppet(_checked(source), **vars(options))
+
+    def _find_faces(self, file: StoredFile) -> FoundFaces:
+        image, still = _first_frame(file)
+        selector = FaceSelector(
+            self._finder(), "all", file.name, "--face", optional=False, still=still, way_out=""
+        )
+        selector.track(image)
+        if still:
+            selector.check_found()
+        sizes = [face.size for face in selector.chosen]
+        boxes: Any = [tuple(map(round, face.box)) for face in selector.chosen]
+        largest = sizes.index(max(sizes)) + 1 if sizes else None
+        height, width = image.shape[:2]
+        return FoundFaces(width=width, height=height, still=still, boxes=boxes, largest=largest)
+
+    def _on_same_face(self, source: StoredFile, options: Options) -> Options:
+        """In a shrunken picture small faces get lost, and the numbers shift. A box holds."""
+        number = options.face
+        if not (options.max_size and options.crop and isinstance(number, int | str)):
+            return options
+        found = self.faces(source)
+        boxes: dict[object, Any] = dict(enumerate(found.boxes, 1))
+        box = boxes.get(found.largest if number == "largest" else number)
+        if box is None or max(found.width, found.height) <= options.max_size:
+            return options
+        return dataclasses.replace(options, face=box)
+
+
+def jpeg(image: Image) -> bytes:
+    """Of a picture that we drew."""
+    return _encoded(Pillow.fromarray(flatten(image)), comment=SYNTHETIC)
+
+
+def thumbnail(file: StoredFile) -> bytes:
+    """The first frame as the runner sees it, in a format that any browser shows."""
+    picture = Pillow.fromarray(flatten(_first_frame(file)[0]))
+    picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    return _encoded(picture)
+
+
+def _encoded(picture: Pillow.Image, **settings: str) -> bytes:
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=_JPEG_QUALITY, **settings)
+    return buffer.getvalue()
+
+
+def _checked(stored: StoredFile) -> InputFile:
+    """A playlist would have FFmpeg read the files that it names."""
+    file = open_input(stored.path, stored.name)
+    if not (open_recording(file) or open_picture(file)):
+        open_container(file, alone=True).close()
+    return file
+
+
+def _first_frame(stored: StoredFile) -> tuple[Image, bool]:
+    """With whether it is the only one."""
+    file = _checked(stored)
+    if open_recording(file):
+        raise InputError(f"{file.name}: is a motion file, and holds no picture")
+    footage = open_footage(file, "source", DEFAULT_RATE, exact=True)
+    with contextlib.closing(footage.frames(TimeSpan())) as frames:
+        return next(frames).image, footage.still
+
+
+def _output_name(source: StoredFile, driver: str | None, format: str) -> str:
+    return plain_name(f"{result_name(source.name, driver)}.{format}")
+
+
+def _command(
+    source: StoredFile,
+    driver: str | None,
+    output: str,
+    engine: str,
+    options: Options,
+    controls: Controls,
+) -> str:
+    words = ["animate", *map(file_argument, filter(None, [source.name, driver]))]
+    words += ["--engine", engine] * (engine != "auto")
+    for group in (options, controls):
+        for name in (name for name in group.changed() if name != "format"):
+            value = getattr(group, name)
+            words += [group.flag(name), *([] if isinstance(value, bool) else [_typed(value)])]
+    if not driver and not controls.changed():
+        words += ["--yaw", "0"]  # the command wants a driver or a pose
+    return command_line([*words, "-o", file_argument(output)])
+
+
+def _typed(value: object) -> str:
+    return (
+        ",".join(map(_typed, value)) if isinstance(value, tuple) else str(value).removesuffix(".0")
+    )

@@ -1,0 +1,85 @@
+"""The files that the studio holds. Requests know them only by random ids."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._common.errors import OutputError, VoxwarpError, describe
+from .schemas import FileInfo
+
+_NAME_BYTES = 120
+
+
+class UnknownId(VoxwarpError):
+    """A request names a file or a job that the studio does not hold."""
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    id: str
+    name: str
+    """As the user knows it. It is only ever shown."""
+    path: Path
+    size: int
+
+    @property
+    def info(self) -> FileInfo:
+        return FileInfo(id=self.id, name=self.name, bytes=self.size)
+
+
+class FileStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._files: dict[str, StoredFile] = {}
+
+    def __getitem__(self, id: str) -> StoredFile:
+        try:
+            return self._files[id]
+        except KeyError:
+            raise UnknownId("the studio does not hold that file; add it again") from None
+
+    def add(self, path: Path, name: str | None = None) -> StoredFile:
+        file = StoredFile(new_id(), name or path.name, path, path.stat().st_size)
+        self._files[file.id] = file
+        return file
+
+    def forget(self, id: str) -> None:
+        self._files.pop(id, None)
+
+    async def receive(self, name: str, pieces: AsyncIterator[bytes]) -> StoredFile:
+        name = "".join(c if c.isprintable() else " " for c in re.split(r"[/\\]", name)[-1])
+        name = name.strip() or "upload"
+        path = self.folder / f"{new_id()}-{plain_name(name)}"  # scans are told by their suffix
+        try:
+            with path.open("xb") as file:
+                async for piece in pieces:
+                    file.write(piece)
+        except BaseException as error:
+            path.unlink(missing_ok=True)
+            if isinstance(error, OSError):
+                raise OutputError(f"{name}: can't be stored: {error.strerror}") from error
+            raise
+        return self.add(path, name)
+
+    def reworded(self, message: str) -> str:
+        """With the user's names in place of our paths, as the command would say it."""
+        for file in list(self._files.values()):
+            message = message.replace(str(file.path), file.name)
+        return re.sub(re.escape(str(self.folder)) + r"[/\\]\w+[/\\]", "", message)
+
+    def explain(self, error: Exception) -> str:
+        return self.reworded(describe(error))
+
+
+def new_id() -> str:
+    return secrets.token_hex(12)
+
+
+def plain_name(name: str) -> str:
+    """The end of a name, with nothing that means more than itself to a file system or FFmpeg."""
+    plain = re.sub(r"[^\w .+-]", "_", name).encode()[-_NAME_BYTES:].decode(errors="ignore")
+    return plain.strip(" .") or "file"

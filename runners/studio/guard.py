@@ -1,0 +1,78 @@
+"""Keeps other web sites out, and limits what a request may send.
+
+Any page that the user opens can send requests to loopback. Its browser then says so in `Origin` or
+`Sec-Fetch-Site`, or, if the site has pointed its own name at loopback, in `Host`.
+"""
+
+from __future__ import annotations
+
+import re
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+UPLOAD_PATH = "/api/files"
+MAX_UPLOAD_BYTES = 2_000_000_000
+MAX_MESSAGE_BYTES = 8_000_000
+"""Of any other request, and of a message on the live socket."""
+
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # a tunnel changes the port
+_RESPONSE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",  # faces and scans must not outlast the studio in a browser's cache
+}
+
+
+class RequestGuard:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
+            await send(message)
+
+        objection = _objection(scope)
+        if scope["type"] == "websocket" and objection:
+            await send({"type": "websocket.close"})  # before it is accepted, this answers 403
+        elif objection:
+            await JSONResponse({"error": objection}, 403)(scope, receive, send_with_headers)
+        else:
+            await self._app(scope, _limited(scope, receive), send_with_headers)
+
+
+def _objection(scope: Scope) -> str | None:
+    headers = Headers(scope=scope)
+    host = headers.get("host", "").lower()
+    if not _LOOPBACK.fullmatch(host):
+        return "the studio answers only as 127.0.0.1 or localhost"
+    follows_link = scope["path"] == "/" and headers.get("sec-fetch-dest") == "document"
+    foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+    if headers.get("origin", f"http://{host}") != f"http://{host}" or (
+        foreign and not follows_link
+    ):
+        return "the studio takes no requests from other sites"
+    return None
+
+
+def _limited(scope: Scope, receive: Receive) -> Receive:
+    """A body that is announced as too long fails before any of it is read."""
+    limit = MAX_UPLOAD_BYTES if scope["path"] == UPLOAD_PATH else MAX_MESSAGE_BYTES
+    announced, received = int(Headers(scope=scope).get("content-length", 0)), 0
+
+    async def counting() -> Message:
+        nonlocal received
+        if announced <= limit:
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received <= limit:
+                return message
+        raise HTTPException(413, f"the request is larger than the limit of {limit // 10**6:,} MB")
+
+    return counting

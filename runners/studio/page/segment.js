@@ -1,0 +1,57 @@
+// The Segment view. A scan is labelled as soon as it arrives, and again on request.
+
+import { byId, make } from "../review/dom.js";
+import { studio } from "./api.js";
+import { Jobs } from "./jobs.js";
+import { showSegmentation } from "./segmentation.js";
+import { DropZone, remember, reporting } from "./widgets.js";
+
+const AUTO = "Goes by the scan's values: brain for an MRI, totalseg-fast for a CT.";
+
+const form = byId("segment-options");
+const { model, format, series, masks, masked, probabilities } = form.elements;
+const auto = make("option", { value: "auto" }, "auto");
+let scan = null;
+
+const jobs = new Jobs("segment", {
+  title: ({ inputs, summary }) => [inputs.scan.name, summary?.model.name].filter(Boolean).join(" · "),
+  outcome: showSegmentation,
+  changed(job) {
+    byId("no-scan").hidden = Boolean(job);
+    const chosen = job?.request.model === "auto" && job.summary?.model.name;
+    const text = chosen ? `auto, which chose ${chosen}` : "auto";
+    if (auto.text !== text) auto.text = text;
+  },
+});
+
+function start() {
+  const extras = Object.fromEntries([masks, masked, probabilities].map((box) => [box.name, box.checked]));
+  const choices = { model: model.value, format: format.value, series: series.value.trim() || null };
+  return reporting(byId("segment-error"), () => jobs.start({ scan: scan.id, ...choices, ...extras }));
+}
+
+async function takeScan(file, { restored }) {
+  scan = file;
+  byId("run-segment").disabled = false;
+  if (restored) return;
+  series.value = ""; // it was one of the scan before
+  await start();
+}
+
+function describeModel() {
+  const { title, licence, state } = studio.models.find(({ name }) => name === model.value) ?? {};
+  const download = state === "not fetched" ? " It is downloaded on first use." : "";
+  byId("model-about").textContent = title ? `${title}. Licence: ${licence}.${download}` : AUTO;
+}
+
+const zone = new DropZone(byId("scan"), takeScan);
+zone.listenOn(document.querySelector("#segment-view .stage"));
+model.append(auto, ...studio.models.map(({ name }) => make("option", {}, name)));
+remember(form);
+describeModel();
+model.addEventListener("change", describeModel);
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  start();
+});
+export const ready = Promise.all([jobs.restore(), zone.restore()]);

@@ -1,0 +1,110 @@
+// A finished segmentation: three planes, what was found, and the files.
+
+import { figure, make } from "../review/dom.js";
+import { unpackPlanes } from "../review/slices.js";
+import { OVERLAYS, Viewer } from "../review/viewer.js";
+import { fileUrl, get, size } from "./api.js";
+import { button } from "./widgets.js";
+
+const ZOOM_STEP = 1.4;
+const KEYS_HINT = "Scroll, or use ← → for slices, V for the next plane, + − to zoom and O for the overlay";
+const DOWNLOADS = {
+  labels: "Labels",
+  volumes: "Volumes, CSV",
+  record: "Record, JSON",
+  preview: "Preview, PNG",
+  masks: "Masks, zip",
+  masked: "Masked scan",
+  probabilities: "Probability maps",
+  slicer: "Colours for 3D Slicer",
+  itksnap: "Colours for ITK-SNAP",
+};
+
+export async function showSegmentation({ files, summary }) {
+  const slices = await get(`files/${files.slices.id}`);
+  const planes = await unpackPlanes(slices);
+  const labels = new Map(slices.labels.map((label) => [label.number, label]));
+  const screen = make("div", { className: "viewer", tabIndex: 0, role: "application" });
+  screen.ariaLabel = `The scan with its labels. ${KEYS_HINT}`;
+  const viewer = new Viewer(screen);
+  await viewer.show(planes, labels);
+  const highlight = (label) => {
+    viewer.highlight(label);
+    if (label !== null) viewer.levels = planes.map((plane) => plane.richest(label));
+  };
+  const columns = [volumes(summary.volumes, labels, highlight), downloads(files)];
+  return [findings(summary), screen, tools(viewer, screen), make("div", { className: "columns" }, ...columns)];
+}
+
+function findings({ model, volumes, contrast, quality, intracranial_ml: ml, intracranial_absent: absent }) {
+  const entries = [
+    ["Model", model.name],
+    ["Structures found", `${volumes.filter((row) => row.voxels).length} of ${volumes.length}`],
+    ["Contrast", contrast],
+    ["Quality, 0 to 1", quality?.toFixed(2)],
+    ["Intracranial volume", ml && `${figure(ml)} ml`],
+    ["Intracranial volume", absent && `Not measured: ${absent}`, "absent"],
+  ];
+  const tiles = entries
+    .filter(([, value]) => value)
+    .map(([name, value, className = ""]) => make("div", {}, make("dt", {}, name), make("dd", { className }, value)));
+  return make("dl", { className: "findings" }, ...tiles);
+}
+
+function tools(viewer, screen) {
+  const radios = OVERLAYS.map((value) => make("input", { type: "radio", name: "overlay", value }));
+  const overlay = make("div", { className: "switch", role: "radiogroup", ariaLabel: "Overlay" });
+  overlay.append(...radios.map((radio) => make("label", {}, radio, radio.value)));
+  overlay.onchange = ({ target }) => (viewer.overlay = target.value);
+  radios[0].checked = true;
+  const zoom = (factor) => () => (viewer.zoom *= factor);
+  const keys = {
+    arrowright: () => viewer.step(1),
+    arrowleft: () => viewer.step(-1),
+    v: () => viewer.nextPlane(),
+    o: () => radios[(OVERLAYS.indexOf(viewer.overlay) + 1) % radios.length].click(),
+    "+": zoom(ZOOM_STEP),
+    "=": zoom(ZOOM_STEP),
+    "-": zoom(1 / ZOOM_STEP),
+  };
+  screen.onkeydown = (event) => {
+    const key = event.key.toLowerCase();
+    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(keys, key)) return;
+    event.preventDefault();
+    keys[key]();
+  };
+  const zooms = [button("−", keys["-"], { ariaLabel: "Zoom out" }), button("+", keys["+"], { ariaLabel: "Zoom in" })];
+  const hint = make("span", { className: "hint keys" }, KEYS_HINT);
+  return make("div", { className: "actions tools" }, overlay, hint, make("div", { className: "actions" }, ...zooms));
+}
+
+/** A click on a structure shows it in the viewer. */
+function volumes(all, labels, highlight) {
+  const body = make("tbody");
+  for (const { label, name, ml, cut_off: cutOff } of all.filter((row) => row.voxels)) {
+    const swatch = make("span", { className: "swatch" });
+    swatch.style.background = labels.get(label).colour;
+    const choice = button(swatch, () => {
+      const chosen = choice.ariaPressed !== "true";
+      for (const other of body.querySelectorAll("button")) other.ariaPressed = chosen && other === choice;
+      highlight(chosen ? label : null);
+    }, { ariaPressed: false });
+    choice.append(name, cutOff ? make("small", { title: "It touches the scan's edge" }, "cut off") : "");
+    body.append(make("tr", {}, make("td", {}, choice), make("td", {}, ml.toFixed(2))));
+  }
+  const head = make("thead", {}, make("tr", {}, make("th", {}, "Structure"), make("th", {}, "ml")));
+  return card("Volumes", make("div", { className: "volumes" }, make("table", {}, head, body)));
+}
+
+function downloads(files) {
+  const items = Object.entries(DOWNLOADS)
+    .filter(([kind]) => files[kind])
+    .map(([kind, title]) => {
+      const { name, bytes } = files[kind];
+      const link = make("a", { href: fileUrl(files[kind]), download: name, title: name }, title);
+      return make("li", {}, link, make("span", { className: "hint" }, size(bytes)));
+    });
+  return card("Downloads", make("ul", { className: "downloads" }, ...items));
+}
+
+const card = (title, content) => make("section", { className: "card" }, make("h3", {}, title), content);

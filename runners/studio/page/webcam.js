@@ -1,0 +1,155 @@
+// A camera's frames go to the live socket, and the portrait's come back.
+
+import { UNREACHABLE } from "./api.js";
+
+const CAMERA = { width: { ideal: 640 }, height: { ideal: 480 }, frameRate: { ideal: 30 } };
+const LONGEST_SIDE = 640; // the tracker sees a face at a third of that
+const JPEG_QUALITY = 0.85;
+const ON_THE_WAY = 2; // one is drawn while the next travels; frames beyond those are dropped
+const MEAN_OVER_MS = 1000;
+
+export class Webcam {
+  #video;
+  #on;
+  #media;
+  #socket;
+  #recorder;
+  #callback;
+  #canvas = document.createElement("canvas");
+  #sent = []; // when the unanswered frames were taken
+  #shown = []; // the latest: when, and how long after they were taken
+
+  /** `on` has `ready(command)`, `said(messages)`, `picture(bitmap)`, `failed(error)` and
+   * `measured({ rate, delay, faceFound })`, in frames a second and milliseconds. */
+  constructor(video, on) {
+    [this.#video, this.#on] = [video, on];
+  }
+
+  get running() {
+    return Boolean(this.#media);
+  }
+
+  get recording() {
+    return Boolean(this.#recorder);
+  }
+
+  async start() {
+    this.#video.srcObject = this.#media = await openDevice({ video: CAMERA }, "camera");
+    this.#media.getVideoTracks()[0].onended = () => this.#on.failed(new Error("The camera has stopped."));
+    await this.#video.play();
+    this.#awaitFrame();
+  }
+
+  /** Animates the portrait of this request from now on. */
+  connect(portrait) {
+    this.#disconnect();
+    const socket = (this.#socket = new WebSocket(`ws://${location.host}/api/live`));
+    let about;
+    socket.onopen = () => socket.send(JSON.stringify(portrait));
+    socket.onclose = () => this.#on.failed(new Error(UNREACHABLE));
+    socket.onmessage = ({ data }) => {
+      if (data instanceof Blob) return this.#show(socket, data, about);
+      about = JSON.parse(data);
+      if (about.error) return this.#on.failed(new Error(about.error));
+      this.#on.said(about.messages);
+      if (!about.command) return;
+      socket.ready = true;
+      this.#on.ready(about.command);
+    };
+  }
+
+  stop() {
+    this.#disconnect();
+    this.stopRecording();
+    this.#video.cancelVideoFrameCallback(this.#callback);
+    this.#media?.getTracks().forEach((track) => track.stop());
+    this.#video.srcObject = this.#media = null;
+  }
+
+  setNeutral() {
+    if (this.#socket?.ready) this.#socket.send("neutral");
+  }
+
+  /** Records the camera until `stopRecording`, and then calls `done(file, seconds)`. */
+  async record(withSound, done) {
+    const sound = withSound ? (await openDevice({ audio: true }, "microphone")).getTracks() : [];
+    const tracks = new MediaStream([...this.#media.getVideoTracks(), ...sound]);
+    const recorder = (this.#recorder = new MediaRecorder(tracks));
+    const began = performance.now();
+    recorder.ondataavailable = ({ data }) => {
+      sound.forEach((track) => track.stop());
+      const name = `recording.${data.type.includes("mp4") ? "mp4" : "webm"}`;
+      done(new File([data], name), (performance.now() - began) / 1000);
+    };
+    recorder.start();
+    this.setNeutral(); // as the render of the recording will
+  }
+
+  stopRecording() {
+    this.#recorder?.stop();
+    this.#recorder = null;
+  }
+
+  #disconnect() {
+    if (this.#socket) this.#socket.onclose = this.#socket.onmessage = null;
+    this.#socket?.close();
+    [this.#socket, this.#sent, this.#shown] = [null, [], []];
+  }
+
+  #awaitFrame() {
+    this.#callback = this.#video.requestVideoFrameCallback((now, { captureTime = now }) => {
+      this.#awaitFrame();
+      const time = captureTime / 1000;
+      const later = time > (this.#socket?.latest ?? -Infinity);
+      if (this.#socket?.ready && later && this.#sent.length < ON_THE_WAY) this.#send(time);
+    });
+  }
+
+  #send(time) {
+    const { videoWidth: width, videoHeight: height } = this.#video;
+    const [canvas, scale] = [this.#canvas, Math.min(1, LONGEST_SIDE / Math.max(width, height))];
+    resize(canvas, Math.round(width * scale), Math.round(height * scale));
+    const context = canvas.getContext("2d", { alpha: false, willReadFrequently: true });
+    context.drawImage(this.#video, 0, 0, canvas.width, canvas.height);
+    // `toBlob` waits until the page is idle, which can take longer than a frame.
+    const jpeg = atob(canvas.toDataURL("image/jpeg", JPEG_QUALITY).split(",")[1]);
+    const message = new Uint8Array(8 + jpeg.length);
+    new DataView(message.buffer).setFloat64(0, time, true);
+    for (let at = 0; at < jpeg.length; at++) message[8 + at] = jpeg.charCodeAt(at);
+    this.#socket.send(message);
+    this.#sent.push((this.#socket.latest = time));
+  }
+
+  async #show(socket, jpeg, { time, face_found: faceFound }) {
+    this.#sent = this.#sent.filter((other) => other > time);
+    const bitmap = await createImageBitmap(jpeg);
+    if (socket !== this.#socket) return;
+    this.#on.picture(bitmap);
+    const now = performance.now();
+    const shown = this.#shown;
+    shown.push({ at: now, delay: now - 1000 * time });
+    while (shown.length > 2 && shown[0].at < now - MEAN_OVER_MS) shown.shift();
+    if (shown.length < 2) return;
+    const rate = (1000 * (shown.length - 1)) / (now - shown[0].at);
+    const delay = shown.reduce((sum, frame) => sum + frame.delay, 0) / shown.length;
+    this.#on.measured({ rate, delay, faceFound });
+  }
+}
+
+/** Setting a canvas's size clears it and takes time, even if it stays the same. */
+export function resize(canvas, width, height) {
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+}
+
+async function openDevice(wanted, name) {
+  try {
+    return await navigator.mediaDevices.getUserMedia(wanted);
+  } catch (error) {
+    const cause = {
+      NotAllowedError: "this page may not use it; allow it in the browser's address bar",
+      NotFoundError: "none was found",
+      NotReadableError: "another program may be using it",
+    };
+    throw new Error(`The ${name} can't be opened: ${cause[error.name] ?? error.message}.`, { cause: error });
+  }
+}

@@ -1,0 +1,152 @@
+// Parts that both runners use.
+
+import { make } from "../review/dom.js";
+import { fileUrl, get, request, upload } from "./api.js";
+
+/** What outlasts a reload. Each tab has its own. */
+export const memory = {
+  get: (key) => JSON.parse(sessionStorage.getItem(key)),
+  set: (key, value) => sessionStorage.setItem(key, JSON.stringify(value ?? null)),
+};
+
+export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export function button(text, onclick, properties = {}) {
+  return make("button", { type: "button", onclick, ...properties }, text);
+}
+
+/** Runs `work`, and shows its failure in `element`. */
+export async function reporting(element, work) {
+  element.textContent = "";
+  try {
+    await work();
+  } catch (error) {
+    if (error.name !== "AbortError") element.textContent = error.message;
+  }
+}
+
+export function showCommand(element, command) {
+  element.hidden = !command;
+  if (!element.firstChild) {
+    const copy = button("Copy", async () => {
+      await navigator.clipboard.writeText(element.firstChild.textContent);
+      copy.textContent = "Copied";
+      setTimeout(() => (copy.textContent = "Copy"), 1500);
+    });
+    element.append(make("code", { title: "The command that does the same" }), copy);
+  }
+  if (!command || element.firstChild.textContent === command) return;
+  const words = command.split(" ").flatMap((word) => [" ", make("span", {}, word)]);
+  element.firstChild.replaceChildren(...words.slice(1));
+}
+
+/** Leaves equal text alone, so that it stays selected and is not read out again. */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+export function addMessages(list, messages) {
+  for (const { level, text } of messages) {
+    if ([...list.children].some((item) => item.textContent === text)) continue;
+    list.append(make("li", { className: level }, text));
+  }
+}
+
+/** Has a form keep its values over a reload. */
+export function remember(form) {
+  const property = (field) => (field.type === "checkbox" ? "checked" : "value");
+  for (const field of [...form.elements].filter(({ name }) => name)) {
+    const key = `${form.id} ${field.name}`;
+    field[property(field)] = memory.get(key) ?? field[property(field)];
+    field.addEventListener("change", () => memory.set(key, field[property(field)]));
+  }
+}
+
+/** A place to drop or choose a file, or take the sample.
+ *
+ * `accept(file, { restored })` gets each stored file, and may refuse it by throwing. The file before
+ * it then stays. `restored` says that it was chosen before a reload.
+ */
+export class DropZone {
+  file = null;
+  #element;
+  #accept;
+  #latest = new AbortController();
+  #name = make("p", { className: "name", role: "status" });
+  #error = make("p", { className: "error", role: "alert" });
+  #picture;
+
+  constructor(element, accept, { pictured = false } = {}) {
+    [this.#element, this.#accept] = [element, accept];
+    const input = make("input", { type: "file", hidden: true });
+    const sample = () => get(`samples/${element.dataset.sample}`, { method: "POST" });
+    const actions = make(
+      "div",
+      { className: "actions" },
+      button("Choose a file", () => input.click()),
+      button("Use the sample", () => this.#take("Fetching the sample…", sample)),
+    );
+    const zone = make("div", { className: "zone" }, this.#name, actions);
+    if (pictured) {
+      this.#picture = make("img", { alt: "", hidden: true });
+      this.#picture.onload = this.#picture.onerror = ({ type, target }) => {
+        target.hidden = type === "error";
+      };
+      zone.prepend(this.#picture);
+    }
+    element.append(zone, input, this.#error);
+    input.addEventListener("change", () => {
+      this.upload(input.files[0]);
+      input.value = "";
+    });
+    this.listenOn(element);
+    this.#name.textContent = element.dataset.hint;
+  }
+
+  /** Takes the files that are dropped on `target`. */
+  listenOn(target) {
+    for (const type of ["dragover", "dragleave", "drop"]) {
+      target.addEventListener(type, (event) => {
+        event.preventDefault();
+        event.stopPropagation();
+        this.#element.classList.toggle("over", type === "dragover");
+        if (type === "drop") this.#drop(event.dataTransfer);
+      });
+    }
+  }
+
+  upload(file) {
+    if (file) this.#take(`Reading ${file.name}…`, (signal) => upload(file, signal));
+  }
+
+  /** Takes up the file from before a reload, if the studio still holds it. */
+  async restore() {
+    const file = memory.get(this.#element.id);
+    const held = file && (await request(`files/${file.id}`).catch(() => null));
+    if (!held) return;
+    held.body.cancel();
+    await this.#take(file.name, () => file, { restored: true });
+  }
+
+  #drop({ files, items }) {
+    if (files.length > 1 || items[0]?.webkitGetAsEntry()?.isDirectory) {
+      this.#error.textContent = "Drop one file, not several or a folder. A DICOM series goes in a zip.";
+    } else this.upload(files[0]);
+  }
+
+  async #take(doing, store, how = {}) {
+    this.#latest.abort();
+    const { signal } = (this.#latest = new AbortController());
+    [this.#name.textContent, this.#element.ariaBusy] = [doing, "true"];
+    await reporting(this.#error, async () => {
+      const file = await store(signal);
+      signal.throwIfAborted();
+      await this.#accept(file, { ...how, signal });
+      memory.set(this.#element.id, (this.file = file));
+      if (this.#picture) this.#picture.src = `${fileUrl(file)}/picture`;
+    });
+    if (signal.aborted) return;
+    this.#name.textContent = this.#name.title = this.file?.name ?? this.#element.dataset.hint;
+    this.#element.ariaBusy = "false";
+  }
+}

@@ -1,0 +1,129 @@
+"""The JSON of the routes. It is public: fields may be added, but none may go or change."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, Literal, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from ..animate.options import Controls, Options
+
+
+class StrictRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+def _option_fields() -> dict[str, Any]:
+    found = {
+        option.name: (
+            get_type_hints(group)[option.name],
+            Field(option.default, description=option.metadata["help"]),
+        )
+        for group in (Options, Controls)
+        for option in dataclasses.fields(group)
+    }
+    # The command also takes a path here, which a request must not name.
+    sound = Field("driving", description="Whose sound to take if both have any.")
+    return found | {"audio": (Literal["driving", "source", "none"], sound)}
+
+
+if TYPE_CHECKING:
+    AnimationOptions = StrictRequest
+else:
+    AnimationOptions = create_model("AnimationOptions", __base__=StrictRequest, **_option_fields())
+
+
+class PortraitRequest(StrictRequest):
+    source: str = Field(description="The id of a portrait.")
+    engine: str = Field("auto", description="As `animate --engine` takes it.")
+    options: AnimationOptions = Field(
+        default_factory=AnimationOptions, description="The flags of `animate`, with underscores."
+    )
+
+
+class AnimateRequest(PortraitRequest):
+    driving: str | None = Field(
+        None, description="The id of a clip, a picture or a motion file. Without it, pose by hand."
+    )
+
+
+class SegmentRequest(StrictRequest):
+    scan: str = Field(description="The id of a scan or of a zipped DICOM series.")
+    model: str = Field("auto", description="`auto` or a built-in name, never a path.")
+    series: str | None = Field(None, description="As `segment --series` takes it.")
+    format: Literal["nii.gz", "nii", "mgz", "seg.nrrd", "nrrd", "mha", "dcm"] = "nii.gz"
+    masks: bool = False
+    masked: bool = False
+    probabilities: bool = False
+
+
+class Refusal(BaseModel):
+    error: str = Field(description="One line that names the input and the cause.")
+
+
+class FileInfo(BaseModel):
+    id: str
+    name: str
+    bytes: int
+
+
+class FoundFaces(BaseModel):
+    width: int
+    height: int
+    still: bool = Field(description="False for a video, whose first frame is described.")
+    boxes: list[tuple[int, int, int, int]] = Field(
+        description="Left, top, right and bottom of faces 1, 2 and so on, from the left."
+    )
+    largest: int | None = Field(description="The number of the face that is taken by default.")
+
+
+class JobMessage(BaseModel):
+    level: Literal["note", "warning"]
+    text: str
+
+
+class JobProgress(BaseModel):
+    stage: str
+    done: int
+    total: int | None
+    seconds_left: float | None = Field(description="Of this stage, once it can be estimated.")
+
+
+class JobInfo(BaseModel):
+    id: str
+    kind: Literal["animate", "segment"]
+    request: dict[str, Any] = Field(description="The body that started it, as it was given.")
+    command: str = Field(description="The command line that does the same.")
+    inputs: dict[str, FileInfo] = Field(description="`source` and `driving`, or `scan`.")
+    state: Literal["queued", "running", "done", "failed"] = "queued"
+    progress: JobProgress | None = None
+    messages: list[JobMessage] = []
+    error: str | None = None
+    files: dict[str, FileInfo] = Field(
+        default={}, description="The outputs by kind, once it is done."
+    )
+    summary: dict[str, Any] | None = Field(
+        default=None, description="As the command's `--json` has it."
+    )
+
+
+class ControlInfo(BaseModel):
+    name: str
+    help: str
+    least: float
+    most: float
+    default: float | None
+
+
+class SegmentModelInfo(BaseModel):
+    name: str
+    title: str
+    licence: str
+    state: str = Field(description="Whether its weights are there, as `voxwarp models` says it.")
+
+
+class StudioInfo(BaseModel):
+    version: str
+    max_upload_bytes: int
+    engines: list[str]
+    controls: list[ControlInfo]
+    models: list[SegmentModelInfo]

@@ -1,0 +1,101 @@
+"""From the studio's requests to calls of `Segmenter`."""
+
+from __future__ import annotations
+
+import functools
+import json
+import mmap
+import re
+import shutil
+from pathlib import Path
+
+from ..._common.errors import InputError, UsageError
+from ..._common.progress import Monitor
+from ...configs import config_names
+from ...configs.schema import suggestion
+from ..segment import Segmentation, Segmenter
+from ..segment.cohort.review.colours import viewer_labels
+from ..segment.cohort.review.slices import cut_slices
+from ..segment.files import names
+from ..segment.files.write import check_format
+from .commands import command_line, file_argument
+from .files import FileStore, StoredFile, plain_name
+from .jobs import JobOrder, JobOutputs
+from .schemas import SegmentRequest
+
+_EXTRAS = ("masks", "masked", "probabilities")
+_LEVELS = 61  # of each plane
+
+
+class SegmentationService:
+    """Keeps the latest model loaded."""
+
+    def __init__(self, files: FileStore) -> None:
+        self._files = files
+        self._segmenter = functools.lru_cache(1)(Segmenter)
+
+    def order(self, request: SegmentRequest) -> JobOrder:
+        scan, known = self._files[request.scan], ["auto", *config_names("segment")]
+        if request.model not in known:
+            raise UsageError(f"unknown model {request.model!r}; {suggestion(request.model, known)}")
+        extras = {name: getattr(request, name) for name in _EXTRAS}
+
+        def output(model: str) -> str:
+            stem = plain_name(names.stem_of(Path(scan.name)))
+            return f"{stem}_{model}.{request.format}"
+
+        def command(model: str) -> str:
+            words = ["segment", file_argument(scan.name), *["--model", model] * (model != "auto")]
+            words += ["--series", request.series] if request.series else []
+            words += [f"--{name}" for name, wanted in extras.items() if wanted]
+            return command_line([*words, "--preview", "-o", file_argument(output(model))])
+
+        def work(folder: Path, monitor: Monitor) -> JobOutputs:
+            _check_stands_alone(scan)
+            check_format(Path(output(request.model)), from_dicom=names.is_read_as_dicom(scan.path))
+            segmenter = self._segmenter(request.model, **extras)
+            monitor.step("reading the scan", 0, None)
+            result = segmenter.segment(
+                scan.path,
+                series=request.series or None,
+                progress=monitor.progress,
+                cancel=monitor.cancel,
+            )
+            monitor.step("saving", 0, None)
+            files = result.save(folder / output(result.model), preview=True)
+            if masks := files.get("masks"):
+                files["masks"] = Path(shutil.make_archive(str(masks), "zip", masks))
+                shutil.rmtree(masks)
+            files["slices"] = folder / "slices.json"
+            files["slices"].write_text(_slices(result))
+            return JobOutputs(files, result.summary(), command(result.model))
+
+        return JobOrder("segment", request, command(request.model), {"scan": scan}, work)
+
+
+def _slices(result: Segmentation) -> str:
+    """For the page's viewer."""
+    record = result.summary()
+    slices = cut_slices(
+        result._scan, result.labels, result.affine, record, head=result._of_head, levels=_LEVELS
+    )
+    return json.dumps(slices | {"labels": viewer_labels(record["volumes"])})
+
+
+def _check_stands_alone(scan: StoredFile) -> None:
+    """A NRRD or MetaImage header can name any file as its voxels, and ITK would read that."""
+    if names.suffix_of(scan.path) not in names.ITK or not scan.size:
+        return
+    with scan.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if names.suffix_of(scan.path) in (".mha", ".mhd"):
+            detached = bool(
+                re.search(rb"ElementDataFile(?! *= *(?:LOCAL|Local|local) *\r?\n)", data)
+            )
+        else:
+            end = re.search(rb"\n\r?\n|\Z", data)
+            detached = bool(end and re.search(rb"(?i)[\r\n]\s*data ?file *:", data[: end.start()]))
+    if detached:
+        raise InputError(
+            f"{scan.name}: keeps its voxels in another file, and the studio reads only what is "
+            "uploaded; save it as one .nrrd or .mha file, or use the segment command"
+        )
