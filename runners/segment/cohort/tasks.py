@@ -76,7 +76,7 @@ def up_to_date(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome 
 
 
 def add_slices(runner: ScanRunner, task: Task, kept: ScanOutcome, monitor: Monitor) -> ScanOutcome:
-    """To a result that is up to date but lacks them, as those of release 0.1.0 do."""
+    """To a result that is up to date but has lost them, or has older ones."""
     if (record := kept.record) is None or slices.are_current(task.slices, record):
         return kept
 
