@@ -64,7 +64,7 @@ async def _workshop(connection: HTTPConnection) -> Workshop:
 
 
 Shop = Annotated[Workshop, Depends(_workshop)]
-api = APIRouter(responses={"4XX": {"model": schemas.Refusal, "description": "What is wrong"}})
+api = APIRouter(responses={"4XX": {"model": schemas.ErrorLine, "description": "What is wrong"}})
 
 
 def _gives(media_type: str, **more: Any) -> dict[str, Any]:

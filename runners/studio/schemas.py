@@ -56,7 +56,7 @@ class SegmentRequest(StrictRequest):
     probabilities: bool = False
 
 
-class Refusal(BaseModel):
+class ErrorLine(BaseModel):
     error: str = Field(description="One line that names the input and the cause.")
 
 
