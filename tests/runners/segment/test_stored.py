@@ -13,6 +13,7 @@ import pytest
 
 from voxwarp.configs import load_config
 from voxwarp.runners import Segmenter
+from voxwarp.runners.segment import runner
 
 from . import phantoms, toys
 from .parity import seeded
@@ -29,6 +30,12 @@ def stored(tmp_path):
 
         path.write_text('"'.join(map(placed, text.split('"'))))
     return tmp_path
+
+
+@pytest.fixture
+def version(monkeypatch):
+    """Sets ours. A cohort keeps only the results of its own version."""
+    return lambda text: monkeypatch.setattr(runner, "voxwarp_version", lambda: text)
 
 
 def table(path):
@@ -71,10 +78,11 @@ def test_a_released_results_side_files_go_with_it(stored, segment):
     assert not (stored / "single/out_probabilities.nii.gz").exists()
 
 
-def test_a_cohort_is_resumed(stored):
+def test_a_cohort_is_resumed(stored, version):
     def results():
         return {path: path.read_bytes() for path in stored.glob("cohort/sub-0[12]/T1_bands*")}
 
+    version("0.1.0")
     before, rows = results(), table(stored / "cohort/volumes.csv")
     phantoms.saved(stored / "study/sub-03/T1.nii.gz", phantoms.mri((14, 12, 10), (2, 2, 2)))
     cohort = Segmenter(stored / "bands").segment_many(stored / "study", stored / "cohort")
@@ -88,8 +96,17 @@ def test_a_cohort_is_resumed(stored):
     assert holds(table(cohort.table)[:2], rows)
 
 
-def test_a_cohort_keeps_the_name_that_the_release_cut_short(stored):
+def test_a_later_version_labels_a_cohort_again_under_its_paths(stored, version):
+    version("9.0.0")
+    before = sorted(stored.glob("cohort/**/*.nii.gz"))
+    cohort = Segmenter(stored / "bands").segment_many(stored / "study", stored / "cohort")
+    assert not cohort.kept and not cohort.failed
+    assert sorted(stored.glob("cohort/**/*.nii.gz")) == sorted(cohort.results.values()) == before
+
+
+def test_a_cohort_keeps_the_name_that_the_release_cut_short(stored, version):
     """It called the folders bands.0 and bands.1 both "bands"."""
+    version("0.1.0")
     (stored / "bands").rename(stored / "bands.0")
     toys.model_folder(stored / "bands.1", graph=toys.band_graph((100, 200)))
     other, same = (
