@@ -88,7 +88,7 @@ def test_memory_is_flat_in_the_slices_and_within_a_limit(tmp_path):
     for name, repeats, limit in (
         ("short", 3, []),
         ("long", 10, []),
-        ("tight", 3, ["--max-memory", "400M"]),
+        ("tight", 3, ["--max-memory", "480M"]),
     ):
         long = np.tile(values, repeats)
         scan = phantoms.saved(tmp_path / f"{name}.nii", phantoms.image(long))
@@ -96,7 +96,7 @@ def test_memory_is_flat_in_the_slices_and_within_a_limit(tmp_path):
         peaks[name] = peak - 3 * long.size
         np.testing.assert_array_equal(phantoms.voxels(tmp_path / "out.nii"), toys.bands(long, cuts))
     assert peaks["long"] < peaks["short"] + 30e6
-    assert peaks["tight"] < 390e6
+    assert peaks["tight"] < min(390e6, peaks["short"] - 10e6)
 
 
 @pytest.mark.parametrize("ours", [False, True], ids=["wholly", "partly"])
