@@ -77,6 +77,8 @@ class _Handler(BaseHTTPRequestHandler):
             headers["Content-Length"] = len(body) - start
         if server.sends_etag:
             headers["ETag"] = f'"{hashlib.sha256(body).hexdigest()[:8]}"'
+        if "/resolve/" in self.path:  # as the hub serves a small file
+            headers["X-Repo-Commit"] = self.path.split("/")[4]
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
         self._start(206 if start else 200, headers)

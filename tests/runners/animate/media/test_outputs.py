@@ -158,12 +158,11 @@ def test_pictures_and_motion_go_through_memory(animator, turning, gaping, tmp_pa
         animator.edit(gaping[0], file, yaw=5)
     assert (tmp_path / "out.jpg").read_bytes()[:2] == b"\xff\xd8"
 
-    animator.animate(
-        png.getvalue(), turning[:3], io.BytesIO(), save_motion=(motion := io.BytesIO())
-    )
+    for target in (tmp_path / "motion.npz", motion := io.BytesIO()):
+        animator.animate(png.getvalue(), turning[:3], io.BytesIO(), save_motion=target)
     np.testing.assert_array_equal(
         list(animator.frames(picture, motion.getvalue())),
-        list(animator.frames(picture, turning[:3])),
+        list(animator.frames(picture, tmp_path / "motion.npz")),
     )
     pushed = [animator.stream(picture).push(frame) for frame in (png.getvalue(), picture)]
     np.testing.assert_array_equal(*pushed)

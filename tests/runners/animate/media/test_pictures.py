@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from voxwarp._common.errors import InputError, ModelError
-from voxwarp.runners.animate.engines.liveportrait.networks import Networks
+from voxwarp.ops.arrays import placement
 from voxwarp.runners.animate.geometry import Framing
 from voxwarp.runners.animate.media.frame import SYNTHETIC
 from voxwarp.runners.animate.tracking import FaceFinder
@@ -157,13 +157,8 @@ def test_a_gif_loops_at_the_drivers_pace(mesh, portrait, turning, tmp_path, fps,
 def test_a_network_that_gives_nan_is_an_error_not_a_black_face(
     animators, toys, portrait, turning, tmp_path, monkeypatch
 ):
-    real = Networks._run
-
-    def broken(self, name, **inputs):
-        results = real(self, name, **inputs)
-        return {"image": results["image"] * np.nan} if name == "generator_folded" else results
-
-    monkeypatch.setattr(Networks, "_run", broken)
+    real = placement.to_pixels
+    monkeypatch.setattr(placement, "to_pixels", lambda planes: real(planes * np.nan))
     with pytest.raises(ModelError, match="not finite"):
         animators["liveportrait"].animate(portrait, turning, tmp_path / "out.mp4")
     assert not list(tmp_path.iterdir())

@@ -1,8 +1,10 @@
 """The whole engine: on seeded checkpoints, from a stand-in hub, and on the published weights."""
 
+import hashlib
 import json
 import os
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from PIL import Image
 from tests.liveportrait import REFERENCE, assert_matches, errors, seeded_cache, seeded_weights
 from tests.models.server import Server
 from voxwarp._common.progress import Monitor
+from voxwarp.configs import load_config
 from voxwarp.models import liveportrait
 from voxwarp.runners import Animator
 from voxwarp.runners.animate.engines.liveportrait import keypoints, networks
@@ -36,10 +39,10 @@ def test_the_command_gives_the_originals_frames(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Image.fromarray(REFERENCE["e2e/source"]).save("source.png")
     clips.write("driving.mov", REFERENCE["e2e/driving"], 25, codec="png", pixels="rgb24")
-    frames = spy(monkeypatch, networks.Networks, "frame")
+    frames = spy(monkeypatch, networks.Networks, "start_frame")
     sources = spy(monkeypatch, networks.Networks, "source")
     motions = spy(monkeypatch, networks.Networks, "motion")
-    floats = spy(monkeypatch, networks, "_pixels")
+    floats = spy(monkeypatch, networks.placement, "to_pixels")
     arguments = ["--weights", str(seeded_weights()), "--no-crop", "--device", "cpu", "--json"]
     with seeded_cache():
         assert main(["animate", "source.png", "driving.mov", "-o", "out/", *arguments]) == 0
@@ -88,8 +91,24 @@ def test_first_use_fetches_only_the_files_needed_and_only_once(
     # The small checkpoint is real. The others only have to arrive, so toys are built from them.
     files = {f"{base}/{name}.pth": name.encode() for name in large}
     files[stitching] = (seeded_weights() / stitching).read_bytes()
-    needed = {f"/KlingTeam/LivePortrait/resolve/main/{name}": data for name, data in files.items()}
-    hub.files = needed | {"/KlingTeam/LivePortrait/resolve/main/liveportrait/landmark.onnx": b"x"}
+    configs = {name: load_config(name) for name in ("liveportrait", "liveportrait-animals")}
+    specs = configs["liveportrait-animals"].files | configs["liveportrait"].files
+    hub.files = {
+        f"/{spec.hub}/resolve/{spec.revision or 'main'}/{name}": files.get(name, b"x")
+        for name, spec in specs.items()
+    }
+    needed = [path for path, data in hub.files.items() if data != b"x"]
+    assert len(needed) == len(files)
+
+    def pinned_to_ours(name):
+        ours = {
+            file: replace(spec, sha256=hashlib.sha256(data).hexdigest(), size=len(data))
+            for file, spec in configs[name].files.items()
+            for data in [files.get(file, b"x")]
+        }
+        return replace(configs[name], files=ours)
+
+    monkeypatch.setattr("voxwarp.models.liveportrait.files.load_config", pinned_to_ours)
     real = liveportrait._graph
     monkeypatch.setattr(
         liveportrait,
@@ -97,11 +116,12 @@ def test_first_use_fetches_only_the_files_needed_and_only_once(
         lambda name, *rest: real(name, *rest) if name == "stitching" else toy_graphs[name],
     )
 
-    for _ in range(2):
+    for wanted in (needed, []):
+        hub.requests.clear()
         animator = Animator("liveportrait", device="cpu", animal=animal)
         frames = animator.frames(REFERENCE["e2e/source"], REFERENCE["e2e/driving"], crop=False)
         assert len(list(frames)) == 3
-        assert sorted(path for path, _ in hub.requests) == sorted(needed)
+        assert {path for path, _ in hub.requests} == set(wanted)
 
 
 def test_the_landmark_model_is_loaded_only_for_ratios(toys):
