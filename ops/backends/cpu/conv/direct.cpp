@@ -10,6 +10,8 @@
 namespace voxwarp {
 namespace {
 
+constexpr i64 kNearBytes = 4 << 20;  // An input this small is still in a cache.
+
 // For every position of a block: `width` neighbouring sums, from `taps` inputs. A long sum is
 // split over several passes, of which all but the first accumulate.
 struct Pass {
@@ -60,6 +62,7 @@ class Direct : public Kernel {
                 fits(sources_.first().size(), staged_[0], pitch_);
     writes_tensor_ = volume(output_step_) == 1 && output_.has_short_ending() &&
                      fits(output_.size(), summed_[0], 1);
+    is_far_ = volume(sources_.first().size()) * sources_.channels() * 4 > kNearBytes;
     whole_table_.resize(2 * volume(blocks_.block));
     tabulate(blocks_.block, whole_table_.data());
   }
@@ -77,7 +80,9 @@ class Direct : public Kernel {
     std::vector<Pass> passes;
   };
 
-  void stage(const Blocks::Box& box, float* input) const {
+  // Calls visit(row, its pixel in the staged block) for each row of input that the box reads.
+  template <class Visit>
+  void each_row(const Blocks::Box& box, Visit visit) const {
     Triple origin, size;
     for (int axis = 0; axis < 3; ++axis) {
       origin[axis] = box.origin[axis] * input_step_[axis] - pad_[axis];
@@ -86,11 +91,16 @@ class Direct : public Kernel {
     for (i64 z = 0; z < size[0]; ++z) {
       for (i64 y = 0; y < size[1]; ++y) {
         if (z % input_step_[0] >= span_[0] || y % input_step_[1] >= span_[1]) continue;
-        sources_.read({box.n, origin[0] + z, origin[1] + y, origin[2], size[2]},
-                      input + (z * staged_[1] + y) * staged_[2] * pitch_, pitch_,
-                      maximum_ ? -__builtin_inff() : 0);
+        visit(Row{box.n, origin[0] + z, origin[1] + y, origin[2], size[2]},
+              (z * staged_[1] + y) * staged_[2]);
       }
     }
+  }
+
+  void stage(const Blocks::Box& box, float* input) const {
+    each_row(box, [&](const Row& row, i64 pixel) {
+      sources_.read(row, input + pixel * pitch_, pitch_, maximum_ ? -__builtin_inff() : 0);
+    });
   }
 
   // For each position of a block: where its input begins, and after those, its first output pixel.
@@ -145,7 +155,16 @@ class Direct : public Kernel {
     const auto [staging, sums, own_table, writer_scratch] =
         scratch(volume(staged_) * pitch_, volume(summed_) * widest_, 2 * volume(box.size),
                 output_.scratch_size(summed_[2]));
+    Lookahead lookahead;
+    if (is_far_ && last_slice == i64(slices_.size()) && block + 1 < blocks_.total) {
+      each_row(blocks_.box(block + 1),
+               [&](const Row& row, i64) { sources_.look_ahead(row, lookahead); });
+      i64 passes = 0;
+      for (i64 s = first_slice; s < last_slice; ++s) passes += slices_[s].passes.size();
+      lookahead.pace_bursts(passes * volume(box.size));
+    }
     Work work{};
+    work.lookahead = &lookahead;
     if (in_place_) {
       work.input = sources_.first().place({box.n, box.origin[0] * input_step_[0],
                                            box.origin[1] * input_step_[1],
@@ -176,6 +195,7 @@ class Direct : public Kernel {
   Triple staged_, summed_;  // A block's input and output, in pixels.
   i64 pitch_, widest_ = 0;
   bool dense_, maximum_;
+  bool is_far_;  // Whether the input is fetched ahead.
   int sliding_width_;
   bool in_place_, writes_tensor_;  // Whether the copy into the cache, and the one out, are spared.
   const float* weights_;

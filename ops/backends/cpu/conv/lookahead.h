@@ -14,29 +14,52 @@ class Lookahead {
     i64 floats;
   };
 
+  // Fetch at `next`, and add `step` to it. At `end` or a little past it, call `turn`.
+  struct Cursor {
+    std::uintptr_t next, end, step;
+  };
+
   // What doesn't fit in the list is not fetched.
   void add(Span span) {
     if (span.floats > 0 && count_ < kMost) spans_[count_++] = span, floats_ += span.floats;
   }
 
-  // Divides what was added over this many calls of `fetch`.
-  void pace(i64 calls) { lines_ = std::min(ceil_div(floats_ / kLine + count_, calls), kBurst); }
+  // Divides what was added over this many fetches, of at most a cache line each.
+  void pace(i64 fetches) {
+    step_ = std::min(ceil_div(4 * (floats_ + count_ * kSlack), fetches), kLineBytes);
+  }
 
-  void fetch() {
-    for (i64 i = 0; i < lines_ && next_ < count_; ++i) {
-      Span& span = spans_[next_];
-      __builtin_prefetch(span.first, 0, 2);
-      span.first += kLine;
-      if ((span.floats -= kLine) <= 0) ++next_;
+  // Or, for loops with no room for a cursor: divides what was added over this many units of work.
+  // `fetch` then takes the share of some units.
+  void pace_bursts(i64 units) { step_ = ceil_div(4 * floats_ + count_ * kLineBytes, units); }
+  void fetch(i64 units) {
+    for (due_ = std::min(due_ + units * step_, kBurst); due_ >= kLineBytes; due_ -= kLineBytes) {
+      if (cursor.next >= cursor.end) {
+        if (next_ == count_) return void(step_ = due_ = 0);
+        cursor = turn();
+      }
+      __builtin_prefetch(reinterpret_cast<const void*>(cursor.next), 0, 2);
+      cursor.next += kLineBytes;
     }
   }
 
- private:
-  // More lines at once would wait for each other.
-  static constexpr i64 kLine = 16, kMost = 512, kBurst = 48;
+  // To the next span. After the last, the cursor rests on memory that is at hand.
+  VOXWARP_INLINE Cursor turn() {
+    if (next_ == count_) return {reinterpret_cast<std::uintptr_t>(this), UINTPTR_MAX, 0};
+    const Span span = spans_[next_++];
+    const auto first = reinterpret_cast<std::uintptr_t>(span.first);
+    return {first, first + 4 * span.floats, static_cast<std::uintptr_t>(step_)};
+  }
 
+  Cursor cursor = {};
+
+ private:
+  static constexpr i64 kLineBytes = 64, kMost = 512;
+  static constexpr i64 kBurst = 48 * kLineBytes;  // More at once would wait for each other.
+  static constexpr i64 kSlack = 32;               // Floats by which a cursor overshoots a span.
+
+  i64 count_ = 0, next_ = 0, floats_ = 0, step_ = 0, due_ = 0;
   Span spans_[kMost];
-  i64 count_ = 0, next_ = 0, floats_ = 0, lines_ = 0;
 };
 
 }  // namespace voxwarp

@@ -7,6 +7,8 @@
 
 namespace voxwarp {
 
+constexpr i64 kLineFloats = 16;  // In a cache line.
+
 Blocks::Blocks(const Arguments& a, const Triple& extent)
     : extent(extent), block(a.triple("block")) {
   for (int axis = 0; axis < 3; ++axis) counts[axis] = ceil_div(extent[axis], block[axis]);
@@ -57,13 +59,15 @@ Output::Output(const Arguments& a, const Blocks& blocks)
       pointwise_(a, channels_),
       has_offsets_(a.has("has_offsets") && a.integer("has_offsets")),
       streamed_(y_ && images_ * volume(size_) * channels_ * 4 >= kStreamBytes),
-      repeats_(kLanes / std::gcd<i64>(channels_, kLanes)) {
+      repeats_(kLineFloats / std::gcd(channels_, kLineFloats)) {
   if (a.has("other")) other_.emplace(a.child("other"));
   if (a.has("gain_bias")) {
     gain_bias_ = a.reals("gain_bias");
     gain_bias_.resize(channels_ + kLanes);
   }
-  if (moments_) block_sums_.resize(blocks.total * 2 * channels_);
+  if (!moments_) return;
+  block_sums_.resize(blocks.total * 2 * channels_);
+  repeated_bias_.resize(repeats_ * channels_);
 }
 
 i64 Output::scratch_size(i64 pixels) const {
@@ -84,6 +88,9 @@ ShortEnding Output::short_ending(const Row& row, i64 channel) const {
 void Output::prepare() {
   pointwise_.prepare();
   if (other_) other_->prepare();
+  if (const float* bias = pointwise_.short_ending(0).bias; bias && moments_) {
+    for (i64 i = 0; i < repeats_; ++i) std::copy_n(bias, channels_, &repeated_bias_[i * channels_]);
+  }
 }
 
 void Output::finish() {
@@ -149,10 +156,57 @@ void Output::Writer::add_moments(const float* values, i64 stride, i64 count, i64
   }
 }
 
+// The usual ending before a norm, in one pass: bias, moments and store. `width` is whole lines.
+template <bool Streamed>
+void Output::Writer::write_with_moments(const float* sums, float* y, i64 count, i64 channel,
+                                        i64 width) {
+  constexpr int kVectors = kLineFloats / kLanes;
+  const i64 stride = output_.repeats_ * output_.channels_;
+  for (i64 c = 0; c < width; c += kLineFloats) {
+    Vec bias[kVectors], pivot[kVectors], sum[kVectors] = {}, squares[kVectors] = {};
+    for (i64 v = 0, at = channel + c; v < kVectors; ++v, at += kLanes) {
+      bias[v] = load(&output_.repeated_bias_[at]);
+      pivot[v] = load(count_ + at) == 0 ? load(sums + c + v * kLanes) + bias[v] : load(pivot_ + at);
+    }
+    for (i64 i = 0; i < count; ++i) {
+      VOXWARP_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Vec x = load(sums + i * width + c + v * kLanes) + bias[v], distance = x - pivot[v];
+        sum[v] += distance, squares[v] += distance * distance;
+        float* to = y + i * stride + c + v * kLanes;
+        Streamed ? stream(to, x) : store(to, x);
+      }
+    }
+    for (i64 v = 0, at = channel + c; v < kVectors; ++v, at += kLanes) {
+      store(count_ + at, load(count_ + at) + static_cast<float>(count));
+      store(pivot_ + at, pivot[v]);
+      store(sum_ + at, load(sum_ + at) + sum[v]);
+      store(squares_ + at, load(squares_ + at) + squares[v]);
+    }
+  }
+}
+
 void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
   const Output& o = output_;
   row.count = std::min(row.count, o.size_[2] - row.x);
   if (row.z >= o.size_[0] || row.y >= o.size_[1] || row.count <= 0) return;
+
+  const bool whole = width == o.channels_;
+  const bool lines = (o.channels_ | channel | width) % kLineFloats == 0;
+  if ((lines || whole) && o.moments_ && o.y_ && !o.other_ && o.pointwise_.is_linear()) {
+    const i64 count = row.count / o.repeats_, merged = o.repeats_ * width;
+    float* y = o.place(row) + channel;
+    const bool streamed = o.streamed_ && reinterpret_cast<std::uintptr_t>(y) % 64 == 0;
+    // A few pixels at a time, so that each one's lines reach memory together.
+    for (i64 i = 0, step = merged > 32 ? 8 : count; i < count; i += step) {
+      const auto write =
+          streamed ? &Writer::write_with_moments<true> : &Writer::write_with_moments<false>;
+      (this->*write)(sums + i * merged, y + i * o.repeats_ * o.channels_, std::min(step, count - i),
+                     channel, merged);
+    }
+    sums += count * merged, row.x += count * o.repeats_, row.count -= count * o.repeats_;
+    if (row.count == 0) return;
+  }
 
   const float* addend = nullptr;
   if (o.other_ && o.other_->is_plain() && width == o.channels_ && o.gain_bias_.empty()) {
@@ -176,8 +230,7 @@ void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
   }
 
   float* y = o.y_ ? o.place(row) + channel : nullptr;
-  const bool whole = width == o.channels_;
-  const bool streamed = o.streamed_ && (whole || (o.channels_ % 16 == 0 && width % 16 == 0));
+  const bool streamed = o.streamed_ && (whole || lines);
   float* result = y && !streamed ? y : sums;
   const i64 stride = result == y ? o.channels_ : width;
   o.pointwise_.apply(row.n, channel, {sums, width, result, stride, row.count, width, addend});

@@ -63,6 +63,8 @@ class Output {
     void write(Row row, i64 channel, i64 width, float* sums);
 
    private:
+    template <bool Streamed>
+    void write_with_moments(const float* sums, float* y, i64 count, i64 channel, i64 width);
     void add_moments(const float* values, i64 stride, i64 count, i64 column, i64 width);
 
     Output& output_;
@@ -81,7 +83,8 @@ class Output {
   std::optional<Source> other_;
   std::vector<float> gain_bias_;  // If there is one, the sums multiply `other_`; else it is added.
   bool has_offsets_, streamed_;
-  i64 repeats_;  // Pixels that together fill whole vectors.
+  i64 repeats_;  // Pixels that together fill whole cache lines.
+  std::vector<float> repeated_bias_;
   std::vector<double> block_sums_;
 };
 

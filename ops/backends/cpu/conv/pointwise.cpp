@@ -80,9 +80,10 @@ Pointwise::Pointwise(const Arguments& a, i64 channels)
       images_(affine_ ? a.integer("affine_images") : 0),
       alpha_(a.real("alpha")),
       beta_(a.real("beta")),
-      is_identity_(!affine_ && a.text("activation").empty()),
+      is_linear_(a.text("activation").empty()),
+      is_identity_(!affine_ && is_linear_),
       map_(map_for(a.text("activation"))) {
-  repeats_ *= ceil_div(4 * kLanes, repeats_ * channels);
+  repeats_ *= ceil_div(16 * kLanes, repeats_ * channels);
   is_short_ = map_ == map<Kind::kNone> || map_ == map<Kind::kLeaky> || map_ == map<Kind::kClip>;
   pitch_ = repeats_ * channels + kLanes;
   repeated_affine_.resize(images_ * 2 * pitch_);
@@ -101,6 +102,15 @@ ShortEnding Pointwise::short_ending(i64 channel) const {
   return ending;
 }
 
+std::optional<ShortBeginning> Pointwise::short_beginning(i64 n) const {
+  if (is_identity_) return ShortBeginning{};
+  const bool leaky = map_ == map<Kind::kLeaky> && alpha_ > 0 && alpha_ <= 1;
+  const bool relu = map_ == map<Kind::kClip> && alpha_ == 0 && beta_ == __builtin_inff();
+  if (!affine_ || !(leaky || relu || map_ == map<Kind::kNone>)) return std::nullopt;
+  const float* scale = repeated_affine_.data() + (images_ > 1 ? n : 0) * 2 * pitch_;
+  return ShortBeginning{scale, scale + pitch_, leaky || relu ? alpha_ : 1};
+}
+
 void Pointwise::prepare() {
   for (i64 row = 0; row < images_ * 2; ++row) {
     for (i64 i = 0; i < repeats_; ++i) {
@@ -111,6 +121,9 @@ void Pointwise::prepare() {
 }
 
 void Pointwise::apply(i64 n, i64 channel, const Pixels& pixels) const {
+  if (is_identity_ && pixels.from == pixels.to && pixels.from_stride == pixels.to_stride &&
+      !pixels.addend)
+    return;
   Parameters p{nullptr, nullptr, nullptr, alpha_, beta_};
   if (affine_) {
     p.scale = repeated_affine_.data() + (images_ > 1 ? n : 0) * 2 * pitch_ + channel;
@@ -122,7 +135,7 @@ void Pointwise::apply(i64 n, i64 channel, const Pixels& pixels) const {
     return map_(p, pixels);
   }
   const i64 width = repeats_ * channels_, count = pixels.count / repeats_, done = count * width;
-  map_(p, {pixels.from, width, pixels.to, width, count, width, pixels.addend});
+  if (count) map_(p, {pixels.from, width, pixels.to, width, count, width, pixels.addend});
   if (const i64 rest = pixels.count * channels_ - done) {
     map_(p, {pixels.from + done, rest, pixels.to + done, rest, 1, rest,
              pixels.addend ? pixels.addend + done : nullptr});

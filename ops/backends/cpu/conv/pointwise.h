@@ -1,6 +1,8 @@
 // What is done to each value of a channels-last tensor as a kernel reads or writes it.
 #pragma once
 
+#include <optional>
+
 #include "core/kernel.h"
 
 namespace voxwarp {
@@ -13,6 +15,13 @@ struct Pixels {
   i64 to_stride;
   i64 count, width;
   const float* addend = nullptr;  // Laid out like `from`.
+};
+
+// max(y, y * slope) of y = x * scale + shift: most convolutions begin with no more than this, which
+// a transform can do as it loads.
+struct ShortBeginning {
+  const float *scale = nullptr, *shift = nullptr;  // By channel. Null if nothing is to be done.
+  float slope = 1;
 };
 
 // clamp(leaky(x + bias + addend)): most convolutions end with no more than this, which a register
@@ -34,9 +43,14 @@ class Pointwise {
 
   bool is_identity() const { return is_identity_; }
 
+  bool is_linear() const { return is_linear_; }
+
   // Whether `short_ending` does the same, given that the scale is 1.
   bool is_short() const { return is_short_; }
   ShortEnding short_ending(i64 channel) const;
+
+  // What does the same for image `n`, if anything does.
+  std::optional<ShortBeginning> short_beginning(i64 n) const;
 
   // Takes in the scale and shift, which an earlier kernel may have computed. Call once per run.
   void prepare();
@@ -53,7 +67,7 @@ class Pointwise {
   i64 images_;
   std::vector<float> repeated_affine_, repeated_slope_;
   float alpha_, beta_;
-  bool is_identity_, is_short_;
+  bool is_linear_, is_identity_, is_short_;
   void (*map_)(const Parameters&, const Pixels&);
 };
 

@@ -1,55 +1,76 @@
 #include "conv/product.h"
 
-#include "conv/register_tile.h"
-
 namespace voxwarp {
 namespace {
 
 constexpr int kRowLimit = 12;
 
-// Inputs and weights come from far away and are used few times, so while it computes each register
-// tile fetches its share of the next product's: `lines` of weights for each chunk, from `ahead` on.
+// In a fetching period a tile fetches this many times from the next product's weights: half as
+// often as it reads a line of its own.
+constexpr int weight_fetches(int vectors) { return ceil_div(kFetchPeriod * vectors * kLanes, 32); }
+
+// `count` register tiles, one below the other. Weights come from far away and are used few times,
+// so meanwhile each tile fetches its share of the next product's, from `ahead` on.
 template <int Rows, int Vectors>
-struct Tile {
-  static const float* run(const Product& p, i64 row, const float* ahead, i64 lines) {
-    RegisterTile<Rows, Vectors> tile;
-    const float* weights = p.weights;
-    for (const ChannelRun* run = p.runs; run < p.runs_end; ++run) {
-      const float* chunk = p.input + run->first_chunk * p.chunk_stride + row * kLanes;
-      for (int left = run->channels; left > 0; left -= kLanes, chunk += p.chunk_stride) {
-        for (i64 i = 0; i < lines; ++i, ahead += 16) __builtin_prefetch(ahead, 0, 2);
-        if (p.input_ahead) {
-          VOXWARP_UNROLL
-          for (int i = 0; i < Rows * kLanes; i += 16) {
-            __builtin_prefetch(chunk + p.input_ahead + i, 0, 2);
-          }
-        }
-        const float *x = chunk, *end = x + std::min(left, kLanes);
-        // Unrolled, GCC reorders the steps and runs out of registers.
+struct Tiles {
+  static constexpr int kFetches = weight_fetches(Vectors);
+
+  static void run(const Product& p, i64 row, i64 count, const char*& weights_ahead, i64 step) {
+    Lookahead::Cursor cursor = p.lookahead->cursor;
+    const char* ahead = weights_ahead;
+    for (; count > 0; --count, row += Rows) {
+      RegisterTile<Rows, Vectors> tile;
+      const float* weights = p.weights;
+      const auto add = [&](const float* x) __attribute__((always_inline)) {
+        tile.add(weights, [&](int i) { return splat(x[i * kChunk]); }, InPlace{});
+        weights += Vectors * kLanes;
+      };
+      const float* const input = p.input + row * kChunk;
+      for (const Chunk* chunk = p.chunks; chunk < p.chunks_end; ++chunk) {
+        if (__builtin_expect(cursor.next >= cursor.end, 0)) cursor = p.lookahead->turn();
+        const float* x = input + chunk->offset;
+        const float* next = input + (chunk + 1 < p.chunks_end ? chunk[1].offset : Rows * kChunk);
+        VOXWARP_UNROLL
+        for (int i = 0; i < Rows; ++i) __builtin_prefetch(next + i * kChunk);
+        const float* const end = x + chunk->channels;
 #pragma GCC unroll 1
-        for (; x < end; ++x) {
-          tile.add(weights, [&](int i) { return splat(x[i * kLanes]); });
-          weights += Vectors * kLanes;
+        for (; x + kFetchPeriod <= end; x += kFetchPeriod) {
+          __builtin_prefetch(reinterpret_cast<const void*>(cursor.next), 0, 2);
+          cursor.next += cursor.step;
+          VOXWARP_UNROLL
+          for (int i = 0; i < kFetches; ++i, ahead += step) __builtin_prefetch(ahead, 0, 2);
+          VOXWARP_UNROLL_STEPS
+          for (int i = 0; i < kFetchPeriod; ++i) add(x + i);
         }
+#pragma GCC unroll 1
+        for (; x < end; ++x) add(x);
       }
+      const i64 stride = p.output_stride;
+      float* output = p.output + row * stride;
+      tile.each([&](int, int v, Vec sum) {
+        store(output + v * kLanes, sum);
+        if (v == Vectors - 1) output = opaque(output + stride);
+      });
     }
-    const i64 stride = p.output_stride;
-    float* output = p.output + row * stride;
-    tile.each([&](int i, int v, Vec sum) { store(output + i * stride + v * kLanes, sum); });
-    return ahead;
+    p.lookahead->cursor = cursor, weights_ahead = ahead;
   }
 };
 
 }  // namespace
 
-void multiply(const Product& product, int rows, int vectors) {
-  const RowGroups groups(rows, max_rows(vectors, kRowLimit));
-  const int lines = (vectors * kLanes * kLanes / 16 + groups.count - 1) / groups.count;
-  const float* ahead = product.weights + product.channels * vectors * kLanes;
-  for (int group = 0, row = 0; group < groups.count; row += groups.size(group++)) {
-    const auto tile = TileTable<Tile, kRowLimit>::table[vectors - 1][groups.size(group) - 1];
-    ahead = tile(product, row, ahead, lines);
-  }
+Multiplier::Multiplier(int rows, int vectors)
+    : groups_(rows, max_rows(vectors, kRowLimit)),
+      vectors_(vectors),
+      step_(
+          ceil_div(kFetchPeriod * vectors * sizeof(Vec), weight_fetches(vectors) * groups_.count)) {
+  const auto& by_rows = TileTable<Tiles, kRowLimit>::table[vectors - 1];
+  larger_ = by_rows[groups_.size(0) - 1], smaller_ = by_rows[groups_.least - 1];
+}
+
+void Multiplier::operator()(const Product& p) const {
+  auto* ahead = reinterpret_cast<const char*>(p.weights + p.channels * vectors_ * kLanes);
+  if (groups_.larger) larger_(p, 0, groups_.larger, ahead, step_);
+  smaller_(p, groups_.larger * (groups_.least + 1), groups_.count - groups_.larger, ahead, step_);
 }
 
 int panel_vectors(int left) {

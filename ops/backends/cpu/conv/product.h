@@ -4,27 +4,44 @@
 
 #include <vector>
 
-#include "core/simd.h"
+#include "conv/lookahead.h"
+#include "conv/register_tile.h"
 
 namespace voxwarp {
 
-// Input channels that take part: the parts of a concatenation each begin at a whole chunk.
-struct ChannelRun {
-  int first_chunk, channels;
+constexpr int kChunk = 16;       // Input channels that lie together: a cache line.
+constexpr int kFetchPeriod = 4;  // A register tile fetches ahead once for this many channels.
+
+// Up to kChunk input channels that take part, as (rows, kChunk) floats at `offset` in the input.
+// The parts of a concatenation each begin a new chunk.
+struct Chunk {
+  int offset, channels;
 };
 
 struct Product {
-  const float* input;  // (chunks, rows, kLanes), with chunks `chunk_stride` apart.
-  i64 chunk_stride;
-  i64 input_ahead;  // From `input` to that of the next product; 0 if that is in the cache.
-  const ChannelRun *runs, *runs_end;
-  const float* weights;  // (channels of all runs, vectors * kLanes). What follows is needed next.
+  const float* input;
+  const Chunk *chunks, *chunks_end;
+  const float* weights;  // (channels of all chunks, vectors * kLanes). What follows is needed next.
   i64 channels;
   float* output;
   i64 output_stride;
+  Lookahead* lookahead;
 };
 
-void multiply(const Product& product, int rows, int vectors);
+// Products of one shape, cut into register tiles.
+class Multiplier {
+ public:
+  Multiplier(int rows, int vectors);
+  void operator()(const Product& product) const;
+  int tiles() const { return groups_.count; }
+
+ private:
+  using Code = void (*)(const Product&, i64 first_row, i64 count, const char*& ahead, i64 step);
+
+  RowGroups groups_;
+  i64 vectors_, step_;
+  Code larger_, smaller_;
+};
 
 // How many of the `left` vectors of output channels the next product should take.
 int panel_vectors(int left);

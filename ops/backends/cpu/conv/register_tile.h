@@ -15,13 +15,33 @@ constexpr int max_rows(int vectors, int limit) {
   return std::min((kRegisters - vectors - 1) / vectors, limit);
 }
 
+struct MultiplyAdd {
+  VOXWARP_INLINE Vec operator()(Vec a, Vec b, Vec sum) const { return sum + a * b; }
+};
+
+// For a loop over `RegisterTile::add` that is marked VOXWARP_UNROLL_STEPS. Unrolled, GCC moves the
+// sums from register to register and spills some. So with AVX2, where the loop's own instructions
+// count most, the multiply-add is spelled out. Elsewhere the loop stays one.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+#define VOXWARP_UNROLL_STEPS VOXWARP_UNROLL
+struct InPlace {
+  VOXWARP_INLINE Vec operator()(Vec a, Vec b, Vec sum) const {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+};
+#else
+#define VOXWARP_UNROLL_STEPS _Pragma("GCC unroll 1")
+using InPlace = MultiplyAdd;
+#endif
+
 template <int Rows, int Vectors>
 struct RegisterTile {
   Vec sum[Rows][Vectors] = {};
 
   // sum[row] += input(row) * weights
-  template <class Input>
-  VOXWARP_INLINE void add(const float* weights, Input input) {
+  template <class Input, class Step = MultiplyAdd>
+  VOXWARP_INLINE void add(const float* weights, Input input, Step step = {}) {
     Vec w[Vectors];
     VOXWARP_UNROLL
     for (int v = 0; v < Vectors; ++v) w[v] = load(weights + v * kLanes);
@@ -29,7 +49,7 @@ struct RegisterTile {
     for (int row = 0; row < Rows; ++row) {
       const Vec x = input(row);
       VOXWARP_UNROLL
-      for (int v = 0; v < Vectors; ++v) sum[row][v] += x * w[v];
+      for (int v = 0; v < Vectors; ++v) sum[row][v] = step(x, w[v], sum[row][v]);
     }
   }
 

@@ -28,6 +28,14 @@ class Source {
   bool is_plain() const { return pointwise_.is_identity() && volume(factors_) == 1; }
   const float* place(const Row& row) const { return stored_row(row) + row.x * channels_; }
 
+  // Where the row's pixel 0 is stored, or null if the row is padding.
+  const float* stored_row(const Row& row) const;
+  // What turns stored pixels into those that `read` gives, if a transform can do it as it loads.
+  std::optional<ShortBeginning> short_beginning(i64 n) const {
+    if (factors_[2] > 1 || channels_ % kLanes) return std::nullopt;
+    return pointwise_.short_beginning(n);
+  }
+
   // The memory that `read` touches for all channels.
   Lookahead::Span span(const Row& row) const;
 
@@ -35,8 +43,6 @@ class Source {
   void prefetch(const Row& row, i64 first, i64 width) const;
 
  private:
-  const float* stored_row(const Row& row) const;
-
   BufferRef x_;
   i64 channels_;
   Triple size_, factors_;
@@ -51,6 +57,9 @@ class Sources {
   i64 channels() const { return channels_; }
   void prepare();
   void read(const Row& row, float* to, i64 stride, float fill = 0) const;
+  void look_ahead(const Row& row, Lookahead& lookahead) const {
+    for (const Source& part : parts_) lookahead.add(part.span(row));
+  }
   const Source& first() const { return parts_[0]; }
   bool is_plain() const { return parts_.size() == 1 && first().is_plain(); }
 

@@ -40,16 +40,18 @@ struct Input4 {
   }
 };
 
-template <int A, int B>
+// With the same points, a longer kernel has a shorter tile.
+template <int A, int B, int Tile = 4>
 struct Output4 {
-  static constexpr int kIn = 6, kOut = 4;
+  static constexpr int kIn = 6, kOut = Tile;
   static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
     constexpr float a = A / 8.0f, b = B / 8.0f;
     const Vec even[] = {m[1] + m[2], m[3] + m[4]}, odd[] = {m[1] - m[2], m[3] - m[4]};
     r[0] = m[0] + even[0] + even[1];
     r[1] = a * odd[0] + b * odd[1];
-    r[2] = a * a * even[0] + b * b * even[1];
-    r[3] = m[5] + a * a * a * odd[0] + b * b * b * odd[1];
+    if constexpr (Tile > 2) r[2] = a * a * even[0] + b * b * even[1];
+    if constexpr (Tile > 3) r[3] = a * a * a * odd[0] + b * b * b * odd[1];
+    r[Tile - 1] += m[5];
   }
 };
 
@@ -68,8 +70,9 @@ struct Input6 {
   }
 };
 
+template <int Tile>
 struct Output6 {
-  static constexpr int kIn = 8, kOut = 6;
+  static constexpr int kIn = 8, kOut = Tile;
   static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
     const Vec even[] = {m[1] + m[2], m[3] + m[4], m[5] + m[6]};
     const Vec odd[] = {m[1] - m[2], m[3] - m[4], m[5] - m[6]};
@@ -77,38 +80,63 @@ struct Output6 {
     r[1] = odd[0] + 0.5f * odd[1] + 2 * odd[2];
     r[2] = even[0] + 0.25f * even[1] + 4 * even[2];
     r[3] = odd[0] + 0.125f * odd[1] + 8 * odd[2];
-    r[4] = even[0] + 0.0625f * even[1] + 16 * even[2];
-    r[5] = (odd[0] + m[7]) + 0.03125f * odd[1] + 32 * odd[2];
+    if constexpr (Tile > 4) r[4] = even[0] + 0.0625f * even[1] + 16 * even[2];
+    if constexpr (Tile > 5) r[5] = odd[0] + 0.03125f * odd[1] + 32 * odd[2];
+    r[Tile - 1] += m[7];
   }
 };
 
+// Calls body(from, to, place in the run) for each vector.
 template <class Body>
 VOXWARP_INLINE void each_turn(const Sweep& sweep, Body body) {
   const Sweep::Loop outer = sweep.outer, inner = sweep.inner;
   const float* const first_from = sweep.from;
   float* const first_to = sweep.to;
+  const i64 floats = sweep.floats;
   for (i64 i = 0; i < outer.count; ++i) {
     const float* from = first_from + i * outer.from_step;
     float* to = first_to + i * outer.to_step;
-    for (i64 j = 0; j < inner.count; ++j, from += inner.from_step, to += inner.to_step) {
-      body(from, to);
+    for (i64 j = inner.count; j > 0; --j, from += inner.from_step, to += inner.to_step) {
+      for (i64 at = 0; at < floats; at += kLanes) {
+        body(opaque(from + at), opaque(to + at), at);
+      }
     }
   }
 }
 
-template <class Code>
-void unrolled(const Sweep& sweep) {
+// `begin(at)` gives what is done to the inputs at that place of a run.
+template <class Code, class Begin>
+VOXWARP_INLINE void apply_all(const Sweep& sweep, Begin begin) {
   i64 from_at[Code::kIn];
   for (int i = 0; i < Code::kIn; ++i) from_at[i] = sweep.from_at[i];
   const i64 to_stride = sweep.to_stride;
-  each_turn(sweep, [&](const float* from, float* to) __attribute__((always_inline)) {
+  each_turn(sweep, [&](const float* from, float* to, i64 at) __attribute__((always_inline)) {
     Vec in[Code::kIn], out[Code::kOut];
+    const auto first = begin(at);
     VOXWARP_UNROLL
-    for (int i = 0; i < Code::kIn; ++i) in[i] = load(from + from_at[i]);
+    for (int i = 0; i < Code::kIn; ++i) in[i] = first(load(from + from_at[i]));
     Code::apply(in, out);
     VOXWARP_UNROLL
-    for (int j = 0; j < Code::kOut; ++j) store(to + j * to_stride, out[j]);
+    for (int j = 0; j < Code::kOut; ++j, to = opaque(to + to_stride)) store(to, out[j]);
   });
+}
+
+template <class Code>
+void unrolled(const Sweep& sweep) {
+  apply_all<Code>(sweep, [](i64) { return [](Vec x) { return x; }; });
+}
+
+template <class Code>
+void unrolled_begun(const Sweep& sweep, const ShortBeginning& beginning) {
+  const auto with = [&, b = beginning](auto activate) __attribute__((always_inline)) {
+    apply_all<Code>(sweep, [&](i64 at) {
+      const Vec scale = load(b.scale + at), shift = load(b.shift + at);
+      return [=](Vec x) { return activate(x * scale + shift); };
+    });
+  };
+  const Vec slope = splat(beginning.slope);
+  if (beginning.slope == 0) return with([](Vec y) { return vmax(Vec{}, y); });
+  with([slope](Vec y) { return vmax(y * slope, y); });
 }
 
 template <class Code>
@@ -127,8 +155,14 @@ bool computes(const std::vector<float>& matrix, int outputs) {
 
 template <class... Code>
 auto find_unrolled(const std::vector<float>& matrix, int outputs) {
-  void (*found)(const Sweep&) = nullptr;
-  ((found = computes<Code>(matrix, outputs) ? unrolled<Code> : found), ...);
+  Transform::Unrolled found;
+  const auto offer = [&](auto code) {
+    using Each = decltype(code);
+    if (!computes<Each>(matrix, outputs)) return;
+    found.plain = unrolled<Each>;
+    if constexpr (Each::kIn == Each::kOut) found.begun = unrolled_begun<Each>;
+  };
+  (offer(Code{}), ...);
   return found;
 }
 
@@ -140,7 +174,8 @@ Transform::Transform(const std::vector<float>& matrix, int outputs)
       block_(round_up(outputs, 10) <= round_up(outputs, 8) ? 10 : 8),
       blocks_(round_up(outputs, block_) * inputs_),
       unrolled_(find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
-                              Output4<8, 16>, Input6, Output6>(matrix, outputs)) {
+                              Output4<8, 16>, Output4<5, 12, 3>, Output4<5, 12, 2>, Input6,
+                              Output6<6>, Output6<5>, Output6<4>>(matrix, outputs)) {
   if (inputs_ > kMaxPoints || outputs_ > kMaxPoints) throw std::length_error("too many points");
   for (int j = 0; j < outputs_; ++j) {
     for (int i = 0; i < inputs_; ++i) {
@@ -157,7 +192,7 @@ template <int Block>
 void Transform::general(const Sweep& sweep) const {
   const int inputs = inputs_, outputs = outputs_;
   const i64 *from_at = sweep.from_at.data(), to_stride = sweep.to_stride;
-  each_turn(sweep, [&](const float* from, float* to) __attribute__((always_inline)) {
+  each_turn(sweep, [&](const float* from, float* to, i64) __attribute__((always_inline)) {
     const float* factor = blocks_.data();
     for (int first = 0; first < outputs; first += Block) {
       Vec sum[Block] = {};

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/kernel.h"
+#include "conv/pointwise.h"
 
 namespace voxwarp {
 
@@ -16,22 +16,19 @@ inline Offsets evenly(i64 stride) {
   return offsets;
 }
 
-// Two nested loops. At each turn, input i is at from + from_at[i] and output j at to + j *
-// to_stride.
+// Two nested loops over runs of neighbouring vectors. For each vector, input i is at from +
+// from_at[i] and output j at to + j * to_stride.
 struct Sweep {
   struct Loop {
     i64 count, from_step, to_step;
   };
 
-  // Along `floats` neighbouring floats, rounded up to whole vectors.
-  static Loop along(i64 floats) { return {ceil_div(floats, kLanes), kLanes, kLanes}; }
-
   const float* from;
   const Offsets& from_at;
   float* to;
   i64 to_stride;
-  Loop inner;
-  Loop outer = {1, 0, 0};
+  i64 floats;  // In a run. They are rounded up to whole vectors.
+  Loop inner = {1, 0, 0}, outer = {1, 0, 0};
 };
 
 class Transform {
@@ -41,7 +38,20 @@ class Transform {
 
   int inputs() const { return inputs_; }
   int outputs() const { return outputs_; }
-  void operator()(const Sweep& sweep) const { unrolled_ ? unrolled_(sweep) : general(sweep); }
+  void operator()(const Sweep& sweep) const {
+    unrolled_.plain ? unrolled_.plain(sweep) : general(sweep);
+  }
+
+  // The same of inputs that go through `beginning` first. Only unrolled code can do that.
+  bool is_unrolled() const { return unrolled_.plain; }
+  void operator()(const Sweep& sweep, const ShortBeginning& beginning) const {
+    beginning.scale ? unrolled_.begun(sweep, beginning) : unrolled_.plain(sweep);
+  }
+
+  struct Unrolled {
+    void (*plain)(const Sweep&) = nullptr;
+    void (*begun)(const Sweep&, const ShortBeginning&) = nullptr;
+  };
 
  private:
   void general(const Sweep& sweep) const;
@@ -50,7 +60,7 @@ class Transform {
 
   int inputs_, outputs_, block_;
   std::vector<float> blocks_;  // (blocks of outputs, inputs, block_)
-  void (*unrolled_)(const Sweep&) = nullptr;
+  Unrolled unrolled_;
 };
 
 }  // namespace voxwarp

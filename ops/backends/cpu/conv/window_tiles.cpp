@@ -8,7 +8,10 @@ namespace {
 // One pointer for each row has to fit in the general registers.
 constexpr int kRowLimit = 10;
 
-void advance(Work& w, int positions) { w.input_at += positions, w.output_at += positions; }
+void advance(Work& w, int positions) {
+  w.input_at += positions, w.output_at += positions;
+  w.lookahead->fetch(positions);
+}
 
 // Not inlined, so that one copy serves tiles of every height.
 template <int Vectors, bool Whole>

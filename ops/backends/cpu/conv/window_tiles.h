@@ -13,8 +13,9 @@ struct Work {
   int tap_count;
   const float* weights;
   float* output;
-  int columns;  // From one pixel of `output` to the next.
-  int width;    // Sums for each position.
+  int columns;           // From one pixel of `output` to the next.
+  int width;             // Sums for each position.
+  Lookahead* lookahead;  // Paced by positions.
   bool accumulate;
   const ShortEnding* ending;  // Or null. Its pointers are at the place of `output`.
 };

@@ -1,18 +1,21 @@
-// A block of tiles goes through these forms, all of which stay in the caches:
+// A block of tiles goes through these forms. a, b and c number the frequencies along z, y and x.
 //
-//   staged    (a, tile z, y, x, channel)     transformed along z; a, b, c number the frequencies
-//   input     (b, c, chunk, tile, lane)      for one a, also transformed along y and x
-//   products  (c, tile, column)              for one a and b, and one slice of the output channels
-//   half      (b, tile, x, column)           back along x
-//   planes    (a, y, tile, x, column)        back along y; `write` goes back along z
+//   plane a   (part, tile z, y, x, channel)        transformed along z
+//   line b    (part, tile z, tile y, x, channel)   of one plane, transformed along y too
+//   input     (c, chunk, tile, channel)            of one line, transformed along x too
+//   products  (c, tile, column)                    for one slice of the output channels
+//   line b    (slice, tile, x, column)             back along x
+//   plane a   (y, slice, tile, x, column)          back along y; `write` goes back along z
+//
+// Each step takes only what the next needs at once, and sums overwrite the inputs that they came
+// from, so most of the work stays in the nearest caches. A flat kernel has no planes. If it has
+// far more sums than inputs, it keeps the input of all lines, and finishes one slice after the
+// other.
 #include "conv/winograd.h"
 
 #include <algorithm>
 
 namespace voxwarp {
-
-// What can be counted on to stay in the second-level cache while weights stream through it.
-constexpr i64 kCacheBytes = 200'000;
 
 Winograd::Axis::Axis(const Arguments& a)
     : input(a.reals("input"), a.integer("points")),
@@ -20,20 +23,45 @@ Winograd::Axis::Axis(const Arguments& a)
       output(a.reals("output"), a.integer("tile")) {}
 
 Winograd::Part::Part(const Arguments& a, const Triple& block)
-    : source(a), step(a.triple("step")), start(a.triple("start")) {
+    : source(a),
+      phases(a.triple("phases")),
+      pad(a.triple("pad")),
+      channels(source.channels() * volume(phases)),
+      step(a.triple("step")),
+      start(a.triple("start")) {
   const std::vector<Arguments> axes = a.children("axes");
   for (int axis = 0; axis < 3; ++axis) {
     cells[axis] = axes[axis].integers("cells"), live[axis] = axes[axis].integers("live");
   }
-  row_stride = spread(extent(2, block[2]) * source.channels());
-  plane_stride = extent(1, block[1]) * row_stride;
-  frequency_stride = spread(block[0] * plane_stride);
-  const i64 strides[] = {row_stride, row_stride, source.channels()};
+  row_stride = spread(extent(2, block[2]) * channels);
+  const i64 strides[] = {row_stride, row_stride, channels};
   for (int axis = 0; axis < 3; ++axis) {
     for (std::size_t i = 0; i < cells[axis].size(); ++i) {
       at[axis].at(i) = cells[axis][i] * strides[axis];
     }
   }
+}
+
+// It may write up to a vector past the row. `scratch` is as long as the row.
+void Winograd::Part::read(const Row& row, float* to, float* scratch) const {
+  const i64 own = source.channels(), rows = phases[0] * phases[1], piece = phases[2] * own;
+  if (channels == own) return source.read(row, 0, own, to, own);
+  const i64 length = row.count * piece;
+  for (i64 i = 0; i < rows; ++i) {
+    Row phase = in_source(row);
+    phase.z += i / phases[1], phase.y += i % phases[1];
+    source.read(phase, 0, own, scratch + i * length, own);
+  }
+  // What a last copy of four floats spills is overwritten by the next piece.
+  const auto interleave = [&](auto count, auto floats) __attribute__((always_inline)) {
+    for (const float *from = scratch, *end = from + length; from < end; from += piece) {
+      for (i64 i = 0; i < count; ++i, to += piece) {
+        for (i64 c = 0; c < floats; c += 4) std::memcpy(to + c, from + i * length + c, 16);
+      }
+    }
+  };
+  using Four = std::integral_constant<i64, 4>;
+  rows == 4 && piece <= 4 ? interleave(Four{}, Four{}) : interleave(rows, piece);
 }
 
 Winograd::Winograd(const Arguments& a)
@@ -42,22 +70,27 @@ Winograd::Winograd(const Arguments& a)
       slice_width_(a.integer("slice_width")),
       slices_(ceil_div(output_.channels(), slice_width_)) {
   for (const Arguments& axis : a.children("axes")) axes_.emplace_back(axis);
+  const Triple& block = blocks_.block;
   i64 chunks = 0;
   for (const Arguments& source : a.children("sources")) {
-    Part& part = parts_.emplace_back(source, blocks_.block);
-    part.first_channel = input_channels_, part.first_chunk = chunks, part.offset = staged_size_;
-    input_channels_ += part.source.channels();
-    chunks += ceil_div(part.source.channels(), kLanes);
-    staged_size_ += axes_[0].points() * part.frequency_stride;
+    Part& part = parts_.emplace_back(source, block);
+    part.first_channel = input_channels_, part.first_chunk = chunks;
+    part.in_plane = plane_inputs_, part.in_line = line_inputs_;
+    input_channels_ += part.channels;
+    chunks += ceil_div(part.channels, kChunk);
+    plane_inputs_ += block[0] * part.extent(1, block[1]) * part.row_stride;
+    line_inputs_ += block[0] * block[1] * part.row_stride;
     row_stride_ = std::max(row_stride_, part.row_stride);
   }
-  const i64 tiles = volume(blocks_.block);
-  columns_ = slice_vectors(0) * kLanes;
-  chunk_stride_ = spread(tiles * kLanes);
+  const i64 tiles = volume(block), columns = slice_vectors(0) * kLanes;
+  chunk_stride_ = spread(tiles * kChunk);
   input_stride_ = spread(chunks * chunk_stride_);
-  product_stride_ = spread(tiles * columns_);
-  half_stride_ = spread(tiles * axes_[2].tile() * columns_ + kLanes);
-  row_stride_ = std::max(row_stride_, spread(blocks_.block[2] * axes_[2].tile() * columns_));
+  product_stride_ = spread(tiles * columns);
+  product_at_ = evenly(product_stride_);
+  const i64 pixels = tiles * axes_[2].tile();
+  line_sums_ = round_up(pixels * output_.columns(slice_channels(0)) + kLanes, kChunk);
+  row_stride_ = std::max(row_stride_, spread(block[2] * axes_[2].tile() * columns));
+  by_slice_ = is_flat() && slices_ > 1 && output_.columns(output_.channels()) > 2 * input_channels_;
   list_frequencies();
   plain_weights_ = a.borrowed_reals("weights");
 }
@@ -70,149 +103,237 @@ void Winograd::run() {
 }
 
 void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
-  const Blocks::Box box = blocks_.box(block);
   const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2];
-  // With one frequency in depth a slice is written at once. Otherwise all wait for the last one.
-  const i64 slice_size = z.points() * y.tile() * half_stride_;
-  const i64 slice_stride = z.points() > 1 ? slice_size : 0;
-  const auto [staged, rows, input, products, half, planes, writer_scratch] =
-      scratch(staged_size_, std::max(z.points(), y.points()) * row_stride_,
-              y.points() * x.points() * input_stride_, x.points() * product_stride_,
-              y.points() * half_stride_, slice_size + (last_slice - first_slice - 1) * slice_stride,
-              output_.scratch_size(blocks_.block[2] * x.tile()));
-  Lookahead lookahead;
-  if (last_slice == slices_ && block + 1 < blocks_.total) look_ahead(block + 1, lookahead);
-  lookahead.pace(frequencies_.size() * (last_slice - first_slice));
-  const Areas areas{staged, rows, input, products, half, planes, writer_scratch, &lookahead};
-  Output::Writer writer(output_, block, first_slice * slice_width_,
-                        std::min(last_slice * slice_width_, output_.channels()), areas.writer);
+  const i64 sums = (by_slice_ ? 1 : last_slice - first_slice) * line_sums_;
+  const i64 plane_stride = is_flat() ? 0 : spread(std::max(plane_inputs_, y.tile() * sums));
+  const i64 line_stride = spread(std::max(line_inputs_, sums));
+  const auto [planes, lines, rows, phases, input, products, writer_scratch] = scratch(
+      z.points() * plane_stride, y.points() * line_stride, axes_[is_flat()].points() * row_stride_,
+      row_stride_, (by_slice_ ? y.points() : 1) * x.points() * input_stride_,
+      x.points() * product_stride_, output_.scratch_size(blocks_.block[2] * x.tile()));
+  const Task task{block,        blocks_.box(block),
+                  first_slice,  last_slice,
+                  plane_stride, line_stride,
+                  planes,       lines,
+                  rows,         phases,
+                  input,        products};
 
-  for (const Part& part : parts_) transform_depth(part, box, areas);
+  for (const Part& part : parts_) read(part, task);
+  if (by_slice_) {
+    for (i64 b = 0; b < y.points(); ++b) to_input(task, 0, b);
+    for (Task one = task; one.first < task.last; ++one.first) {
+      one.last = one.first + 1;
+      Lookahead lookahead;
+      look_ahead(task, one.first - task.first, task.last - task.first, lookahead);
+      multiply_plane(one, 0, lookahead);
+      write(one, writer_scratch);
+    }
+    return;
+  }
   for (i64 a = 0; a < z.points(); ++a) {
-    for (const Part& part : parts_) {
-      if (part.live[0][a]) transform_plane(part, box, a, areas);
-    }
-    for (i64 slice = first_slice; slice < last_slice; ++slice) {
-      float* own = planes + (slice - first_slice) * slice_stride;
-      multiply_plane(volume(box.size), a, slice, own + a * y.tile() * half_stride_, areas);
-      if (a == z.points() - 1) write(box, slice, own, areas, writer);
-    }
+    Lookahead lookahead;
+    if (a + 1 < z.points()) lookahead.add({planes + (a + 1) * plane_stride, plane_inputs_});
+    look_ahead(task, a, z.points(), lookahead);
+    if (!is_flat()) to_lines(task, a);
+    multiply_plane(task, a, lookahead);
+    if (is_flat()) break;
+    y.output({lines,
+              evenly(line_stride),
+              planes + a * plane_stride,
+              sums,
+              volume(task.box.size) * x.tile() * output_.columns(slice_channels(first_slice)),
+              {last_slice - first_slice, line_sums_, line_sums_}});
   }
+  write(task, writer_scratch);
 }
 
-// The pool hands out neighbouring tasks, so the next block is most likely this thread's.
-void Winograd::look_ahead(i64 block, Lookahead& lookahead) const {
-  const Blocks::Box box = blocks_.box(block);
-  for (const Part& part : parts_) {
-    for (i64 y = 0; y < part.extent(1, box.size[1]); ++y) {
-      for (i64 z = 0; z < part.extent(0, box.size[0]); ++z) {
-        lookahead.add(part.source.span({box.n, part.first(0, box) + z, part.first(1, box) + y,
-                                        part.first(2, box), part.extent(2, box.size[2])}));
-      }
-    }
-  }
-}
-
-void Winograd::transform_depth(const Part& part, const Blocks::Box& box, const Areas& areas) const {
-  const i64 channels = part.source.channels(), width = part.extent(2, box.size[2]);
-  const i64 height = part.extent(1, box.size[1]), depth = part.extent(0, 1);
-
-  for (i64 tile = 0; tile < box.size[0]; ++tile) {
-    for (i64 y = 0; y < height; ++y) {
-      float* to = areas.staged + part.offset + tile * part.plane_stride + y * part.row_stride;
-      Row row{box.n, part.first(0, box) + tile * part.step[0], part.first(1, box) + y,
-              part.first(2, box), width};
-      if (axes_[0].points() == 1) {
-        part.source.read(row, 0, channels, to, channels);
-        continue;
-      }
-      for (i64 z = 0; z < depth; ++z, ++row.z) {
-        part.source.read(row, 0, channels, areas.rows + z * part.row_stride, channels);
-      }
-      axes_[0].input(
-          {areas.rows, part.at[0], to, part.frequency_stride, Sweep::along(width * channels)});
-    }
-  }
-}
-
-void Winograd::transform_plane(const Part& part, const Blocks::Box& box, i64 a,
-                               const Areas& areas) const {
-  const i64 channels = part.source.channels(), width = part.extent(2, box.size[2]);
-  const Sweep::Loop tiles{box.size[2], part.step[2] * channels, kLanes};
-  const Sweep::Loop chunks{ceil_div(channels, kLanes), kLanes, chunk_stride_};
-  float* to = areas.input + part.first_chunk * chunk_stride_;
+// Into the planes, or the lines if the kernel is flat.
+void Winograd::read(const Part& part, const Task& task) const {
+  const Blocks::Box& box = task.box;
+  const i64 height = is_flat() ? box.size[1] : part.extent(1, box.size[1]);
+  float* to = is_flat() ? task.lines + part.in_line : task.planes + part.in_plane;
   for (i64 z = 0; z < box.size[0]; ++z) {
-    for (i64 y = 0; y < box.size[1]; ++y, to += box.size[2] * kLanes) {
-      const float* from = areas.staged + part.offset + a * part.frequency_stride +
-                          z * part.plane_stride + y * part.step[1] * part.row_stride;
-      axes_[1].input(
-          {from, part.at[1], areas.rows, part.row_stride, Sweep::along(width * channels)});
-      for (i64 b = 0; b < axes_[1].points(); ++b) {
-        if (!part.live[1][b]) continue;
-        axes_[2].input({areas.rows + b * part.row_stride, part.at[2],
-                        to + b * axes_[2].points() * input_stride_, input_stride_, tiles, chunks});
+    for (i64 y = 0; y < height; ++y, to += part.row_stride) {
+      const Row row{box.n, part.first(0, box) + z * part.step[0],
+                    part.first(1, box) + y * (is_flat() ? part.step[1] : 1), part.first(2, box),
+                    part.extent(2, box.size[2])};
+      read_row(part, row, to, is_flat() ? task.line_stride : task.plane_stride, task);
+    }
+  }
+}
+
+// Transforms `row` and those that follow it along the first axis that has a transform.
+void Winograd::read_row(const Part& part, Row row, float* to, i64 to_stride,
+                        const Task& task) const {
+  const Source& source = part.source;
+  const int axis = is_flat();
+  const Transform& transform = axes_[axis].input;
+  const auto cell = [&](i64 i) {
+    Row moved = row;
+    (axis ? moved.y : moved.z) += i;
+    return moved;
+  };
+  const i64 channels = part.channels, cells = part.extent(axis, 1);
+  const i64 begin = std::max<i64>(row.x, 0), end = std::min(row.x + row.count, source.size()[2]);
+  const auto beginning = source.short_beginning(row.n);
+  const float* first = source.stored_row(row);
+  const bool inside = first && source.stored_row(cell(cells - 1)) && begin < end;
+  if (!inside || !beginning || channels > source.channels() || !transform.is_unrolled()) {
+    for (i64 i = 0; i < cells; ++i) {
+      part.read(cell(i), task.rows + i * part.row_stride, task.phases);
+    }
+    return transform({task.rows, part.at[axis], to, to_stride, row.count * channels});
+  }
+  Offsets at;
+  for (int i = 0; i < transform.inputs(); ++i) {
+    at[i] = source.stored_row(cell(part.cells[axis][i])) - first;
+  }
+  const i64 before = (begin - row.x) * channels, after = (end - row.x) * channels;
+  for (int j = 0; end - begin < row.count && j < transform.outputs(); ++j) {
+    std::fill_n(to + j * to_stride, before, 0.0f);
+    std::fill(to + j * to_stride + after, to + j * to_stride + row.count * channels, 0.0f);
+  }
+  transform({first + begin * channels,
+             at,
+             to + before,
+             to_stride,
+             channels,
+             {end - begin, channels, channels}},
+            *beginning);
+}
+
+void Winograd::to_lines(const Task& task, i64 a) const {
+  const Triple& size = task.box.size;
+  for (const Part& part : parts_) {
+    if (!part.live[0][a]) continue;
+    const i64 row = part.row_stride, floats = part.extent(2, size[2]) * part.channels;
+    const Sweep::Loop along_y{size[1], part.step[1] * row, row};
+    const Sweep::Loop along_z{size[0], part.extent(1, size[1]) * row, size[1] * row};
+    axes_[1].input({task.planes + a * task.plane_stride + part.in_plane, part.at[1],
+                    task.lines + part.in_line, task.line_stride, floats, along_y, along_z});
+  }
+}
+
+void Winograd::to_input(const Task& task, i64 a, i64 b) const {
+  const Triple& size = task.box.size;
+  for (const Part& part : parts_) {
+    if (!part.live[0][a] || !part.live[1][b]) continue;
+    const i64 whole = part.channels / kChunk, rest = part.channels % kChunk;
+    const Sweep::Loop tiles{size[2], part.step[2] * part.channels, kChunk};
+    const Sweep::Loop chunks{whole, kChunk, chunk_stride_};
+    const Sweep::Loop rows{size[0] * size[1], part.row_stride, size[2] * kChunk};
+    const float* from = task.lines + b * task.line_stride + part.in_line;
+    float* to = input_of(task, b) + part.first_chunk * chunk_stride_;
+    for (i64 row = 0; whole && row < rows.count; ++row) {
+      axes_[2].input({from + row * rows.from_step, part.at[2], to + row * rows.to_step,
+                      input_stride_, kChunk, whole > 2 ? chunks : tiles,
+                      whole > 2 ? tiles : chunks});
+    }
+    if (!rest) continue;
+    axes_[2].input({from + whole * kChunk, part.at[2], to + whole * chunk_stride_, input_stride_,
+                    rest, tiles, rows});
+  }
+}
+
+// One of `shares` equal shares of the next block's input. The pool hands out neighbouring tasks, so
+// that block is most likely this thread's.
+void Winograd::look_ahead(const Task& task, i64 share, i64 shares, Lookahead& lookahead) const {
+  if (task.last < slices_ || task.block + 1 == blocks_.total) return;
+  const Blocks::Box box = blocks_.box(task.block + 1);
+  for (const Part& part : parts_) {
+    const i64 depth = part.extent(0, box.size[0]) * part.phases[0];
+    const i64 height = part.extent(1, box.size[1]) * part.phases[1];
+    const Row first = part.in_source({box.n, part.first(0, box), part.first(1, box),
+                                      part.first(2, box), part.extent(2, box.size[2])});
+    for (i64 y = height * share / shares; y < height * (share + 1) / shares; ++y) {
+      for (i64 z = 0; z < depth; ++z) {
+        lookahead.add(part.source.span({box.n, first.z + z, first.y + y, first.x, first.count}));
       }
     }
   }
 }
 
-void Winograd::multiply_plane(i64 tiles, i64 a, i64 slice, float* planes,
-                              const Areas& areas) const {
+// Turns each line's inputs into its sums.
+void Winograd::multiply_plane(const Task& task, i64 a, Lookahead& lookahead) const {
   const Axis &y = axes_[1], &x = axes_[2];
-  const i64 columns = output_.columns(slice_channels(slice)), vectors = slice_vectors(slice);
-  const Offsets product_at = evenly(product_stride_);
-  const Frequency* frequency = &frequencies_[a * y.points() * x.points()];
-  Product product{};
-  product.input = areas.input, product.chunk_stride = chunk_stride_;
-  product.weights = weights_.data() + weight_offsets_[a * slices_ + slice];
-  const bool far = y.points() * x.points() * input_stride_ * 4 > kCacheBytes;
-  product.output_stride = vectors * kLanes;
-  for (i64 b = 0; b < y.points(); ++b) {
-    for (i64 c = 0; c < x.points(); ++c, ++frequency, product.input += input_stride_) {
-      product.runs = frequency->runs.data(),
-      product.runs_end = product.runs + frequency->runs.size();
-      product.channels = frequency->channels;
-      areas.lookahead->fetch();
-      for (int done = 0, panel; done < vectors; done += panel) {
-        panel = panel_vectors(vectors - done);
-        product.output = areas.products + c * product_stride_ + done * kLanes;
-        product.input_ahead = far && done == 0 ? input_stride_ : 0;
-        multiply(product, tiles, panel);
-        product.weights += product.channels * panel * kLanes;
-      }
+  std::optional<Multiplier> multipliers[kMaxVectors + 1];
+  i64 register_tiles = 0, channels = 0;
+  for (i64 slice = task.first; slice < task.last; ++slice) {
+    for (int left = slice_vectors(slice), panel; left > 0; left -= panel) {
+      panel = panel_vectors(left);
+      if (!multipliers[panel]) multipliers[panel].emplace(volume(task.box.size), panel);
+      register_tiles += multipliers[panel]->tiles();
     }
-    // Pixels are packed without gaps, so a last vector that is not full spills into the next pixel.
-    // Going through the vectors backwards overwrites what spilled.
-    const i64 last = (vectors - 1) * kLanes;
-    x.output({areas.products + last,
-              product_at,
-              areas.half + b * half_stride_ + last,
-              columns,
-              {vectors, -kLanes, -kLanes},
-              {tiles, vectors * kLanes, x.tile() * columns}});
   }
-  y.output({areas.half, evenly(half_stride_), planes, half_stride_,
-            Sweep::along(tiles * x.tile() * columns)});
+  const Frequency* frequencies = &frequencies_[a * y.points() * x.points()];
+  for (i64 i = 0; i < y.points() * x.points(); ++i) channels += frequencies[i].channels;
+  lookahead.pace(register_tiles * channels / kFetchPeriod + 1);
+
+  Product product{};
+  product.lookahead = &lookahead;
+  for (i64 b = 0; b < y.points(); ++b, frequencies += x.points()) {
+    float* line = task.lines + b * task.line_stride;
+    if (!by_slice_) to_input(task, a, b);
+    const float* input = input_of(task, b);
+    for (i64 slice = task.first; slice < task.last; ++slice) {
+      const int vectors = slice_vectors(slice);
+      product.weights = weights_.data() + weight_offsets_[(a * y.points() + b) * slices_ + slice];
+      product.output_stride = vectors * kLanes;
+      for (i64 c = 0; c < x.points(); ++c) {
+        const Frequency& frequency = frequencies[c];
+        product.input = input + c * input_stride_, product.channels = frequency.channels;
+        product.chunks = frequency.chunks.data();
+        product.chunks_end = product.chunks + frequency.chunks.size();
+        for (int done = 0, panel; done < vectors; done += panel) {
+          panel = panel_vectors(vectors - done);
+          product.output = task.products + c * product_stride_ + done * kLanes;
+          (*multipliers[panel])(product);
+          product.weights += product.channels * panel * kLanes;
+        }
+      }
+      to_sums(task, slice, line + (slice - task.first) * line_sums_);
+    }
+  }
 }
 
-void Winograd::write(const Blocks::Box& box, i64 slice, float* planes, const Areas& areas,
-                     Output::Writer& writer) const {
-  const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2];
-  const i64 channel = slice * slice_width_, channels = slice_channels(slice);
-  const i64 width = box.size[2] * x.tile(), floats = width * output_.columns(channels);
-  const Offsets plane_at = evenly(y.tile() * half_stride_);
-  for (i64 tile_z = 0; tile_z < box.size[0]; ++tile_z) {
-    for (i64 tile_y = 0; tile_y < box.size[1]; ++tile_y, planes += floats) {
-      for (i64 j = 0; j < y.tile(); ++j) {
-        Row row{box.n, (box.origin[0] + tile_z) * z.tile(), (box.origin[1] + tile_y) * y.tile() + j,
-                box.origin[2] * x.tile(), width};
-        float* sums = planes + j * half_stride_;
-        if (z.points() > 1) {
-          z.output({sums, plane_at, areas.rows, row_stride_, Sweep::along(floats)});
-          sums = areas.rows;
-        }
-        for (i64 i = 0; i < z.tile(); ++i, ++row.z) {
-          writer.write(row, channel, channels, sums + i * row_stride_);
+void Winograd::to_sums(const Task& task, i64 slice, float* line) const {
+  const Axis& x = axes_[2];
+  const i64 columns = output_.columns(slice_channels(slice)), vectors = slice_vectors(slice);
+  const Sweep::Loop tiles{volume(task.box.size), vectors * kLanes, x.tile() * columns};
+  if (columns % kLanes == 0) {
+    return x.output({task.products, product_at_, line, columns, columns, tiles});
+  }
+  // Pixels are packed without gaps, so a last vector that is not full spills into the next pixel.
+  // Going through the vectors backwards overwrites what spilled.
+  const i64 last = (vectors - 1) * kLanes;
+  x.output({task.products + last,
+            product_at_,
+            line + last,
+            columns,
+            kLanes,
+            tiles,
+            {vectors, -kLanes, -kLanes}});
+}
+
+// Goes back along the first axis that has a transform.
+void Winograd::write(const Task& task, float* scratch) {
+  const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2], &last = axes_[is_flat()];
+  const Blocks::Box& box = task.box;
+  Output::Writer writer(output_, task.block, task.first * slice_width_,
+                        std::min(task.last * slice_width_, output_.channels()), scratch);
+  const i64 width = box.size[2] * x.tile(), sums = (task.last - task.first) * line_sums_;
+  const Offsets at = evenly(is_flat() ? task.line_stride : task.plane_stride);
+  for (i64 tile_row = 0; tile_row < box.size[0] * box.size[1]; ++tile_row) {
+    const i64 top = (box.origin[1] + tile_row % box.size[1]) * y.tile();
+    const i64 front = (box.origin[0] + tile_row / box.size[1]) * z.tile();
+    for (i64 j = 0; j < (is_flat() ? 1 : y.tile()); ++j) {
+      const float* from = is_flat() ? task.lines : task.planes + j * sums;
+      for (i64 slice = task.first; slice < task.last; ++slice, from += line_sums_) {
+        const i64 channels = slice_channels(slice), floats = width * output_.columns(channels);
+        last.output({from + tile_row * floats, at, task.rows, row_stride_, floats});
+        Row row{box.n, front, top + j, box.origin[2] * x.tile(), width};
+        for (i64 i = 0; i < last.tile(); ++i, ++(is_flat() ? row.y : row.z)) {
+          writer.write(row, slice * slice_width_, channels, task.rows + i * row_stride_);
         }
       }
     }

@@ -25,21 +25,32 @@ class Winograd : public Kernel {
   };
 
   // A part of the input. If it is upsampled, its tiles are read at low resolution with pixels
-  // repeated; some frequencies of such tiles are always zero, and are skipped.
+  // repeated; some frequencies of such tiles are always zero, and are skipped. If the convolution
+  // is strided, a pixel is a box of `phases` pixels of the source, with their channels side by
+  // side.
   struct Part {
     Part(const Arguments& arguments, const Triple& block);
 
     Source source;
-    Triple step, start;         // Tile t begins at t * step + start, in the source's pixels.
+    Triple phases, pad;  // Pixel 0 begins `pad` of the source's pixels before the source.
+    i64 channels;
+    Triple step, start;         // Tile t begins at pixel t * step + start.
     std::vector<i64> cells[3];  // Where each input of a tile lies, from its beginning.
     std::vector<i64> live[3];   // By frequency: whether it can be other than zero.
     i64 first_channel, first_chunk;
-    i64 row_stride, plane_stride, frequency_stride, offset;  // In the staged block.
-    Offsets at[3];                                           // `cells` as distances in memory.
+    i64 row_stride;
+    i64 in_plane, in_line;  // Where it begins in each.
+    Offsets at[3];          // `cells` as distances in memory.
 
     i64 first(int axis, const Blocks::Box& box) const {
       return box.origin[axis] * step[axis] + start[axis];
     }
+    // The first of the source's rows that make up `row`.
+    Row in_source(const Row& row) const {
+      return {row.n, row.z * phases[0] - pad[0], row.y * phases[1] - pad[1],
+              row.x * phases[2] - pad[2], row.count * phases[2]};
+    }
+    void read(const Row& row, float* to, float* scratch) const;
     i64 extent(int axis, i64 tiles) const {
       return (tiles - 1) * step[axis] + cells[axis].back() + 1;
     }
@@ -47,16 +58,24 @@ class Winograd : public Kernel {
 
   // A frequency of all three axes.
   struct Frequency {
-    std::vector<ChannelRun> runs;
+    std::vector<Chunk> chunks;
     i64 channels = 0;
-    i64 channels_before = 0;  // Of the earlier ones with the same frequency in depth.
+    i64 channels_before = 0;  // Of the earlier ones with the same frequencies along z and y.
   };
 
-  struct Areas {
-    float *staged, *rows, *input, *products, *half, *planes, *writer;
-    Lookahead* lookahead;
+  // One block, and the slices [first, last) of its output channels.
+  struct Task {
+    i64 block;
+    Blocks::Box box;
+    i64 first, last;
+    i64 plane_stride, line_stride;
+    float *planes, *lines, *rows, *phases, *input, *products;
   };
 
+  bool is_flat() const { return axes_[0].points() == 1; }
+  float* input_of(const Task& task, i64 b) const {
+    return task.input + (by_slice_ ? b * axes_[2].points() * input_stride_ : 0);
+  }
   bool is_live(const Part& part, i64 a, i64 b, i64 c) const {
     return part.live[0][a] && part.live[1][b] && part.live[2][c];
   }
@@ -71,22 +90,28 @@ class Winograd : public Kernel {
   void pack_rows(i64 slice, const Part& part, i64 first, i64 count);
 
   void run_block(i64 block, i64 first_slice, i64 last_slice);
-  void look_ahead(i64 block, Lookahead& lookahead) const;
-  void transform_depth(const Part& part, const Blocks::Box& box, const Areas& areas) const;
-  void transform_plane(const Part& part, const Blocks::Box& box, i64 a, const Areas& areas) const;
-  void multiply_plane(i64 tiles, i64 a, i64 slice, float* planes, const Areas& areas) const;
-  void write(const Blocks::Box& box, i64 slice, float* planes, const Areas& areas,
-             Output::Writer& writer) const;
+  void read(const Part& part, const Task& task) const;
+  void read_row(const Part& part, Row row, float* to, i64 to_stride, const Task& task) const;
+  void to_lines(const Task& task, i64 a) const;
+  void to_input(const Task& task, i64 a, i64 b) const;
+  void look_ahead(const Task& task, i64 share, i64 shares, Lookahead& lookahead) const;
+  void multiply_plane(const Task& task, i64 a, Lookahead& lookahead) const;
+  void to_sums(const Task& task, i64 slice, float* line) const;
+  void write(const Task& task, float* scratch);
 
   std::vector<Axis> axes_;
   Blocks blocks_;  // Of tiles.
   Output output_;
   std::vector<Part> parts_;
   i64 slice_width_, slices_;  // Output channels are computed a slice at a time.
-  i64 input_channels_ = 0, staged_size_ = 0, row_stride_ = 0;
-  i64 columns_, chunk_stride_, input_stride_, product_stride_, half_stride_;
+  bool by_slice_;
+  i64 input_channels_ = 0, row_stride_ = 0;
+  i64 plane_inputs_ = 0, line_inputs_ = 0;  // Floats of all parts, in a plane and in a line.
+  i64 line_sums_;                           // Floats of one slice in a line.
+  i64 chunk_stride_, input_stride_, product_stride_;
+  Offsets product_at_;
   std::vector<Frequency> frequencies_;
-  std::vector<i64> weight_offsets_;  // (depth frequencies, slices)
+  std::vector<i64> weight_offsets_;  // (frequencies along z, along y, slices)
   const float* plain_weights_;       // Valid until `set_up` returns.
   Floats weights_;
 };

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from .winograd_matrices import Algorithm, algorithms
 # The most that rounding errors may grow: enough for F(4) along three axes. With 21, which allows
 # F(6) along two, the reference U-Net came too near to its limit of 1e-4.
 _ERROR_GROWTH = 14
+# SPADE's gains and offsets are a side branch, where no layer amplifies the error of another.
+_SIDE_ERROR_GROWTH = 21
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,37 @@ def _turn_cycles(algorithm: Algorithm, inputs: int, outputs: int) -> float:
     return Costs.MATRIX_CYCLES * inputs * max(outputs, Costs.MATRIX_ROWS)
 
 
+def _unstrided(layer: Layer) -> Layer:
+    """The same convolution at stride 1, with each box of a stride's pixels taken as one pixel."""
+    if max(layer.strides) == 1:
+        return layer
+    return replace(
+        layer,
+        channels=tuple(n * math.prod(layer.strides) for n in layer.channels),
+        kernel=tuple(map(ceil_div, layer.kernel, layer.strides)),
+        strides=(1, 1, 1),
+        pads=(0, 0, 0),
+    )
+
+
+def _unstrided_weight(layer: Layer, weight: Array) -> Array:
+    """For `_unstrided(layer)`. Each part's channels become (z, y, x within the box, channel)."""
+    if max(layer.strides) == 1:
+        return weight
+    kernel = _unstrided(layer).kernel
+    sizes = list(zip(kernel, layer.strides, strict=True))
+    missing = [(0, k * stride - n) for (k, stride), n in zip(sizes, layer.kernel, strict=True)]
+    split = np.pad(weight, [*missing, (0, 0), (0, 0)]).reshape(*np.ravel(sizes), *weight.shape[3:])
+    parts = np.split(split.transpose(0, 2, 4, 1, 3, 5, 6, 7), np.cumsum(layer.channels[:-1]), 6)
+    return np.concatenate([part.reshape(*kernel, -1, weight.shape[4]) for part in parts], 3)
+
+
 class Winograd:
     kernel = "winograd"
 
     def __init__(self, layer: Layer, machine: Machine, axes: tuple[Algorithm, ...]) -> None:
-        self._layer, self._machine, self._axes = layer, machine, axes
+        self._given, self._machine, self._axes = layer, machine, axes
+        self._layer = layer = _unstrided(layer)
         self._readings = [
             list(map(_reading, axes, factors, layer.pads)) for factors in layer.factors
         ]
@@ -147,7 +175,7 @@ class Winograd:
             "tiles": self.extent,
             "block": list(self.block),
             "slice_width": self._layer.slice_width(),
-            "weights": store(self._layer.columns_by_slice(weight)),
+            "weights": store(self._layer.columns_by_slice(_unstrided_weight(self._given, weight))),
             "axes": [
                 {"points": axis.points, "tile": axis.tile}
                 | {name: getattr(axis, name).ravel().tolist() for name in names}
@@ -156,6 +184,8 @@ class Winograd:
             "sources": [
                 {
                     "factors": [f // r.folded for f, r in zip(factors, readings, strict=True)],
+                    "phases": list(self._given.strides),
+                    "pad": list(self._given.pads) if max(self._given.strides) > 1 else [0, 0, 0],
                     "step": [reading.step for reading in readings],
                     "start": [reading.start for reading in readings],
                     "axes": [{"cells": r.cells, "live": r.live} for r in readings],
@@ -167,11 +197,13 @@ class Winograd:
 
 def candidates(layer: Layer, machine: Machine) -> list[Winograd]:
     """Every way that is precise enough, from the least arithmetic and the least error up."""
-    plain = max(layer.strides + layer.dilations) == 1 and layer.group == 1 and not layer.transposed
-    if not plain or max(layer.kernel) == 1:
+    plain = max(layer.dilations) == 1 and layer.group == 1 and not layer.transposed
+    kernel = _unstrided(layer).kernel
+    # At a stride, a short kernel saves too little for transforms of so many more channels.
+    fits = max(layer.strides) == 1 or (max(kernel) > 2 and max(map(max, layer.factors)) == 1)
+    if not plain or not fits or max(kernel) == 1:
         return []
-    found = [
-        Winograd(layer, machine, axes) for axes in itertools.product(*map(algorithms, layer.kernel))
-    ]
-    found = [candidate for candidate in found if candidate.error_growth <= _ERROR_GROWTH]
+    found = [Winograd(layer, machine, axes) for axes in itertools.product(*map(algorithms, kernel))]
+    limit = _SIDE_ERROR_GROWTH if layer.sums > 1 else _ERROR_GROWTH
+    found = [candidate for candidate in found if candidate.error_growth <= limit]
     return sorted(found, key=lambda candidate: (candidate.least_cycles, candidate.error_growth))

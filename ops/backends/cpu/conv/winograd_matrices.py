@@ -11,8 +11,9 @@ from ....core.program import Array
 
 MAX_POINTS = 32
 
-# With infinity, for tiles of 2, 4, 4 and 6. transform.cpp has unrolled code for these. The first
-# set for 4 loses the least precision. In the others an upsampled signal vanishes at some points.
+# With infinity, for tiles of 2, 4, 4 and 6 at three taps. transform.cpp has unrolled code for them.
+# The first set for 4 loses the least precision. In the others an upsampled signal vanishes at
+# some points.
 _POINTS = [
     (0, 1, -1),
     (0, 0.625, -0.625, 1.5, -1.5),
@@ -53,8 +54,8 @@ def _completed(inputs: Array, output: Array, unrolled: bool) -> Algorithm:
     return Algorithm(inputs, weight.round(12), output, unrolled)
 
 
-def _toom_cook(points: tuple[float, ...]) -> Algorithm:
-    tile = len(points) - 1
+def _toom_cook(points: tuple[float, ...], taps: int) -> Algorithm:
+    tile = len(points) + 2 - taps
     roots = [points[:i] + points[i + 1 :] for i in range(len(points))] + [points]
     inputs = np.array([np.pad(np.poly(r)[::-1], (0, len(points) - len(r))) for r in roots])
     output = np.column_stack([np.vander(points, tile, increasing=True).T, np.eye(tile)[-1]])
@@ -79,6 +80,7 @@ def algorithms(taps: int) -> tuple[Algorithm, ...]:
     if taps == 1:
         return (Algorithm(np.eye(1), np.eye(1), np.eye(1), unrolled=True),)
     if taps == 3:
-        return tuple(map(_toom_cook, _POINTS))
+        return tuple(_toom_cook(points, taps) for points in _POINTS)
     tiles = [tile for tile in (2, 4, 8, 16) if 3 * (tile + taps - 1) // 2 - 1 <= MAX_POINTS]
-    return tuple(_fourier(tile, taps) for tile in tiles if tile >= taps // 2)
+    short = [_toom_cook(points, taps) for points in _POINTS[1::2] if taps in (4, 5)]
+    return (*short, *(_fourier(tile, taps) for tile in tiles if tile >= taps // 2))

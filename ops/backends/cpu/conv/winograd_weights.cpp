@@ -1,5 +1,5 @@
 // Transforms a convolution's weights and lays them out in the order in which a block reads them:
-// (a, slice, b, c, panel, live input channel, column).
+// (a, b, slice, c, panel, live input channel, column), or with the slice before a.
 #include <algorithm>
 
 #include "conv/winograd.h"
@@ -8,25 +8,30 @@
 namespace voxwarp {
 
 void Winograd::list_frequencies() {
-  i64 size = 0;
-  for (i64 a = 0; a < axes_[0].points(); ++a) {
-    i64 channels = 0;
-    for (i64 b = 0; b < axes_[1].points(); ++b) {
-      for (i64 c = 0; c < axes_[2].points(); ++c) {
-        Frequency& frequency = frequencies_.emplace_back();
-        frequency.channels_before = channels;
-        for (const Part& part : parts_) {
-          if (!is_live(part, a, b, c)) continue;
-          frequency.runs.push_back({int(part.first_chunk), int(part.source.channels())});
-          frequency.channels += part.source.channels();
+  const i64 height = axes_[1].points(), lines = axes_[0].points() * height;
+  std::vector<i64> line_channels(lines);
+  for (i64 line = 0; line < lines; ++line) {
+    for (i64 c = 0; c < axes_[2].points(); ++c) {
+      Frequency& frequency = frequencies_.emplace_back();
+      frequency.channels_before = line_channels[line];
+      for (const Part& part : parts_) {
+        if (!is_live(part, line / height, line % height, c)) continue;
+        for (int done = 0, channels = part.channels; done < channels; done += kChunk) {
+          const int offset = (part.first_chunk + done / kChunk) * chunk_stride_;
+          frequency.chunks.push_back({offset, std::min(channels - done, kChunk)});
         }
-        channels += frequency.channels;
+        frequency.channels += part.channels;
       }
+      line_channels[line] += frequency.channels;
     }
-    for (i64 slice = 0; slice < slices_; ++slice) {
-      weight_offsets_.push_back(size);
-      size += channels * slice_vectors(slice) * kLanes;
-    }
+  }
+  i64 size = 0;
+  weight_offsets_.resize(lines * slices_);
+  for (i64 i = 0; i < lines * slices_; ++i) {
+    const i64 line = by_slice_ ? i % lines : i / slices_,
+              slice = by_slice_ ? i / lines : i % slices_;
+    weight_offsets_[line * slices_ + slice] = size;
+    size += line_channels[line] * slice_vectors(slice) * kLanes;
   }
   weights_ = Floats(size);
 }
@@ -36,7 +41,7 @@ void Winograd::list_frequencies() {
 void Winograd::set_up() {
   constexpr i64 kRows = 16;
   for (const Part& part : parts_) {
-    const i64 channels = part.source.channels(), groups = ceil_div(channels, kRows);
+    const i64 channels = part.channels, groups = ceil_div(channels, kRows);
     parallel_for(slices_ * groups, [&](i64 task) {
       const i64 first = task % groups * kRows;
       pack_rows(task / groups, part, first, std::min(kRows, channels - first));
@@ -63,19 +68,19 @@ void Winograd::pack_rows(i64 slice, const Part& part, i64 first, i64 count) {
     }
   }
 
-  z.weight({taps, evenly(plane), along_z, plane, Sweep::along(plane)});
+  z.weight({taps, evenly(plane), along_z, plane, plane});
   const Frequency* frequency = frequencies_.data();
   for (i64 a = 0; a < z.points(); ++a) {
-    y.weight({along_z + a * plane, evenly(line), along_y, line, Sweep::along(line)});
+    y.weight({along_z + a * plane, evenly(line), along_y, line, line});
     for (i64 b = 0; b < y.points(); ++b) {
-      x.weight({along_y + b * line, evenly(size), along_x, size, Sweep::along(size)});
+      x.weight({along_y + b * line, evenly(size), along_x, size, size});
       for (i64 c = 0; c < x.points(); ++c, ++frequency) {
         if (!is_live(part, a, b, c)) continue;
         i64 first_row = first;
-        for (const ChannelRun& run : frequency->runs) {
-          if (run.first_chunk < part.first_chunk) first_row += run.channels;
+        for (const Chunk& chunk : frequency->chunks) {
+          if (chunk.offset < part.first_chunk * chunk_stride_) first_row += chunk.channels;
         }
-        float* to = weights_.data() + weight_offsets_[a * slices_ + slice] +
+        float* to = weights_.data() + weight_offsets_[(a * y.points() + b) * slices_ + slice] +
                     frequency->channels_before * width;
         for (int done = 0, panel; done < vectors; done += panel) {
           panel = panel_vectors(vectors - done);

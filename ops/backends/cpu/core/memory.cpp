@@ -1,5 +1,6 @@
 #include "core/memory.h"
 
+#include <algorithm>
 #include <new>
 
 #include "core/system.h"
@@ -15,12 +16,13 @@ namespace voxwarp {
 namespace {
 
 constexpr std::align_val_t kCacheLine{64};
+constexpr i64 kMappedFloats = 1 << 18;  // From here on, huge pages.
 
 bool is_mapped([[maybe_unused]] i64 count) {
 #if defined(__SANITIZE_ADDRESS__)
   return false;
 #else
-  return count >= (1 << 18);
+  return count >= kMappedFloats;
 #endif
 }
 
@@ -51,7 +53,7 @@ void divide_scratch(const i64* counts, float** parts, int n) {
   const auto extent = [](i64 count) { return spread(count + 2 * kLanes); };
   i64 total = 0;
   for (int i = 0; i < n; ++i) total += extent(counts[i]);
-  if (total > memory.size()) memory = Floats(total);
+  if (total > memory.size()) memory = Floats(std::max(total, kMappedFloats));
   ASAN_POISON_MEMORY_REGION(memory.data(), memory.size() * 4);
   float* next = memory.data();
   for (int i = 0; i < n; ++i) {

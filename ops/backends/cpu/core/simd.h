@@ -34,6 +34,14 @@ using Lanes = std::make_integer_sequence<int, kLanes>;
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
 
+// The same pointer, but the compiler can't tell. That keeps it from reordering what is done through
+// it, or from keeping a register for each address that it could derive.
+template <class T>
+VOXWARP_INLINE T* opaque(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
 VOXWARP_INLINE Vec splat(float x) { return x - Vec{}; }
 VOXWARP_INLINE Vec to_float(Ints x) { return __builtin_convertvector(x, Vec); }
 VOXWARP_INLINE Ints to_int(Vec x) { return __builtin_convertvector(x, Ints); }

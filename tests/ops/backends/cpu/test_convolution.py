@@ -88,6 +88,40 @@ def test_dilated_layers(isa, algorithm, monkeypatch):
         assert g.check(x)["Conv"] == 3, seed
 
 
+@pytest.mark.parametrize("algorithm", ["winograd"], indirect=True)
+def test_long_kernels_at_a_stride(isa, algorithm):
+    for seed in range(16):
+        g = Graph(seed)
+        rng, rank = g.rng, 2 + seed % 2
+        kernel = rng.permutation([pick(rng, [7, 8, 9]), *rng.integers(1, 9, rank - 1)])
+        strides = np.where(kernel > 6, rng.integers(2, 4, rank), rng.integers(1, 3, rank))
+        shape = [1 + (seed % 3 == 0), *(kernel + rng.integers(0, 24, rank)).tolist()]
+        widths = rng.choice([1, 1, 2, 3, 8], rng.integers(1, 3)).tolist()
+        parts = [g.input(shape[0], n, *shape[1:]) for n in widths]
+        parts[0] = g.Relu(g.instance_norm(parts[0], widths[0]))
+        window = {"strides": strides.tolist(), "pads": rng.integers([*kernel, *kernel]).tolist()}
+        outputs = pick(rng, [3, 8, 16, 24])
+        y = g.conv(g.Concat(*parts, axis=1), sum(widths), outputs, kernel.tolist(), **window)
+        session = Session(model := g.model(y))
+        assert_same(session.run(g.feeds), stock(model, g.feeds))
+        assert "Winograd" in str(session.explain(g.feeds)), seed
+
+
+@pytest.mark.parametrize("algorithm", ["winograd"], indirect=True)
+def test_what_is_done_while_loading_and_storing(isa, algorithm):
+    """Norms and activations inside the first transform, and moments inside the last pass."""
+    for seed in range(16):
+        g = Graph(seed)
+        rng, rank = g.rng, 2 + seed // 8
+        inputs, outputs = pick(rng, [16, 32, 48]), pick(rng, [1, 8, 12, 40, 48, 144])
+        x = g.instance_norm(g.input(2, inputs, *sizes(rng, rank, low=9, high=20)), inputs)
+        slope = [None, 0.0, 0.2, 1.5, -0.5][seed % 5]
+        x = x if slope is None else g.LeakyRelu(x, alpha=slope) if slope else g.Relu(x)
+        kernel = [pick(rng, [3, 3, 4, 5]) for _ in range(rank)]
+        y = g.conv(x, inputs, outputs, kernel, pads=[1] * 2 * rank)
+        assert g.check(g.instance_norm(y, outputs))["Conv"] == 1, seed
+
+
 def test_narrow_dilated_layers_run_along_the_rows():
     geometry = (256,) * 3, (3, 3, 3), (1, 1, 1), (8, 8, 8), (8, 8, 8)
     for machine in (Machine(4, 16), Machine(8, 16), Machine(16, 32)):
