@@ -92,6 +92,7 @@ def window(
     inputs = "+".join(f"{p.channels}{' upsampled' * (max(p.factors) > 1)}" for p in parts)
     kernel = "x".join(map(str, weight.shape[:ndim]))
     details: dict[str, Any] = {"description": f"{kernel} of {inputs}, {plan.description}"}
+    details["multiply_adds"] = plan.multiply_adds
     if waves := Waves.of(layer, list(map(ceil_div, plan.extent, plan.block)), plan.block_planes):
         arguments["wave"], details[LEADS] = waves.blocks, waves.leads(parts, output.other)
     if isinstance(plan, winograd.Winograd):

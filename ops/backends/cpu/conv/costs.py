@@ -17,6 +17,7 @@ class DirectCosts:
     IN_PLACE_FACTOR = 0.5  # On reading, where the input is not copied first.
     WEIGHT_RATES = ((3e5, 30), (8e6, 10), (float("inf"), 4))
     LEAST_VECTORS = 1.25  # A register tile of one vector is held up by its loads.
+    STORE_TAPS = 8  # To start and store a register tile takes as long as this many taps.
     WASTED_POSITIONS = 2  # In the short register tile that ends a block.
     IDLE_TASKS = 0.3  # Lost where threads finish unevenly.
     FOLD_GAIN = 0.9  # Neighbouring pixels are joined if that costs less than this share.

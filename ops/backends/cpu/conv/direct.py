@@ -67,6 +67,7 @@ class Direct:
     def __init__(self, layer: Layer, machine: Machine, mode: str) -> None:
         self._layer, self._machine, self._mode = layer, machine, mode
         self._inputs = sum(layer.channels)
+        self.multiply_adds = 0 if mode == "maximum" else layer.multiply_adds
         # Pixels a multiple of 1 KB apart would crowd into a few cache sets.
         self._pitch = self._inputs + (0 if self._inputs % 256 or layer.pointwise else 16)
         self._axes = [_axis(layer, axis) for axis in range(3)]
@@ -104,13 +105,19 @@ class Direct:
         Returns the multiply-adds for a position and one row of the kernel.
         """
         layer, plain = self._layer, self._axes[2]
-        columns, depth = layer.outputs * layer.sums, self._inputs / layer.group
-        best = depth * sum(map(len, plain.phases)) * self._product_cost(columns)
+        columns, depth = layer.columns, self._inputs / layer.group
+        passes_a_row = math.prod(
+            len(axis.phases) / sum(map(len, axis.phases)) for axis in self._axes[:2]
+        )
+        storing = Costs.STORE_TAPS * passes_a_row
+        taps = depth * sum(map(len, plain.phases)) + storing * len(plain.phases)
+        best = taps * self._product_cost(columns)
         per_output = best / len(plain.phases)
         for count in (1, 2, 4, 8, 16) if layer.group == 1 and len(self._slices) == 1 else ():
             axis = plain.folded(count)
             width = len(axis.phases) * columns
-            cost = depth * len(set[int]().union(*axis.phases)) * self._product_cost(width)
+            taps = depth * len(set[int]().union(*axis.phases)) + storing
+            cost = taps * self._product_cost(width)
             each = cost / len(axis.phases)
             if width <= 2 * self._machine.lanes and each < Costs.FOLD_GAIN * per_output:
                 self._axes[2], self._joined, best, per_output = axis, True, cost, each
@@ -126,7 +133,7 @@ class Direct:
         """The layer's estimated time with this block, given that of its multiply-adds alone."""
         layer, lanes, slices = self._layer, self._machine.lanes, len(self._slices)
         (z, y, x), summed = self._staged(block), self._summed(block)
-        columns, blocks = layer.outputs * layer.sums, count_blocks(self.extent, block)
+        columns, blocks = layer.columns, count_blocks(self.extent, block)
         read = Costs.ROW_CYCLES * len(layer.channels) + costs.READ_CYCLES * x * self._inputs / lanes
         read *= Costs.IN_PLACE_FACTOR if self._in_place else 1
         write = Costs.ROW_CYCLES * slices + costs.WRITE_CYCLES * summed[2] * columns / lanes

@@ -53,6 +53,17 @@ class Layer:
     pointwise: bool = False  # Each output pixel reads one input pixel, never padding.
     sums: int = 1  # For each output: 2 for SPADE's gain and offset.
 
+    @property
+    def columns(self) -> int:
+        return self.outputs * self.sums
+
+    @property
+    def multiply_adds(self) -> int:
+        """Of the plain sum."""
+        taps = math.prod(self.kernel) * sum(self.channels) // self.group
+        skipped = math.prod(self.strides) if self.transposed else 1
+        return self.images * math.prod(self.size) * self.columns * taps // skipped
+
     def slice_width(self) -> int:
         """Outputs are computed this many at a time: few enough for the cache, in whole lines."""
         most = 64 // self.sums

@@ -45,6 +45,7 @@ class Rowwise:
         tiles = dz * dy * ceil_div(height, _TILE * dy)
         self.extent = [ceil_div(depth, self.block_planes), tiles, ceil_div(width, self._width)]
         self._groups = np.array_split(np.arange(layer.outputs), ceil_div(layer.outputs, _GROUP))
+        self.multiply_adds = layer.multiply_adds * _POINTS // (3 * _TILE)
         self.description = f"along rows, block {self._planes}x{_TILE}x{self._width}"
 
     @property

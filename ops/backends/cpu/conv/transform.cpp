@@ -1,5 +1,7 @@
 #include "conv/transform.h"
 
+#include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 namespace voxwarp {
@@ -86,6 +88,47 @@ struct Output6 {
   }
 };
 
+// cos(2 pi turns / n), where std::cos is not constexpr.
+constexpr float cosine(int turns, int n) {
+  const double x = 6.283185307179586 * std::min(turns % n, n - turns % n) / n;
+  double sum = 1, term = 1;
+  for (int i = 2; i < 40; i += 2) sum += term *= -x * x / (i * (i - 1));
+  return sum;
+}
+
+// The real DFT of winograd_matrices.py, for an even `N`. Inputs j and N - j share their factors,
+// and so do the frequencies k and N / 2 - k, which leaves under a third of the matrix's work.
+template <int N>
+struct InputFourier {
+  static constexpr int kIn = N, kOut = 3 * N / 2 - 1, kHalf = N / 2;
+  static constexpr auto kCosines = [] {  // In steps of a quarter of the DFT's.
+    std::array<float, 4 * N> all{};
+    for (int i = 0; i < 4 * N; ++i) all[i] = cosine(i, 4 * N);
+    return all;
+  }();
+
+  static VOXWARP_INLINE void put(int k, Vec real, Vec imaginary, Vec* r) {
+    if (k == 0 || k == kHalf) return void(r[k ? kOut - 1 : 0] = real);
+    const Vec turned = -0.8660254f * imaginary;
+    r[3 * k - 2] = real, r[3 * k - 1] = turned + 0.5f * real, r[3 * k] = turned - 0.5f * real;
+  }
+
+  static VOXWARP_INLINE void apply(const Vec* d, Vec* r) {
+    VOXWARP_UNROLL
+    for (int k = 0; k <= kHalf / 2; ++k) {
+      Vec real[2] = {d[0], -Vec{}}, imaginary[2] = {-Vec{}, -Vec{}};  // Of even and of odd j.
+      real[kHalf % 2] += k % 2 ? -d[kHalf] : d[kHalf];
+      VOXWARP_UNROLL
+      for (int j = 1; j < kHalf; ++j) {
+        real[j % 2] += kCosines[4 * j * k % (4 * N)] * (d[j] + d[N - j]);
+        imaginary[j % 2] += kCosines[(4 * j * k + 3 * N) % (4 * N)] * (d[j] - d[N - j]);
+      }
+      put(k, real[0] + real[1], imaginary[1] + imaginary[0], r);
+      if (2 * k < kHalf) put(kHalf - k, real[0] - real[1], imaginary[1] - imaginary[0], r);
+    }
+  }
+};
+
 // Calls body(from, to, place in the run) for each vector.
 template <class Body>
 VOXWARP_INLINE void each_turn(const Sweep& sweep, Body body) {
@@ -147,7 +190,7 @@ bool computes(const std::vector<float>& matrix, int outputs) {
     unit[i] = splat(1);
     Code::apply(unit, column);
     for (int j = 0; j < Code::kOut; ++j) {
-      if (column[j][0] != matrix[j * Code::kIn + i]) return false;
+      if (std::abs(column[j][0] - matrix[j * Code::kIn + i]) > 1e-6f) return false;
     }
   }
   return true;
@@ -173,9 +216,11 @@ Transform::Transform(const std::vector<float>& matrix, int outputs)
       outputs_(outputs),
       block_(round_up(outputs, 10) <= round_up(outputs, 8) ? 10 : 8),
       blocks_(round_up(outputs, block_) * inputs_),
-      unrolled_(find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
-                              Output4<8, 16>, Output4<5, 12, 3>, Output4<5, 12, 2>, Input6,
-                              Output6<6>, Output6<5>, Output6<4>>(matrix, outputs)) {
+      unrolled_(
+          find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
+                        Output4<8, 16>, Output4<5, 12, 3>, Output4<5, 12, 2>, Input6, Output6<6>,
+                        Output6<5>, Output6<4>, InputFourier<10>, InputFourier<12>,
+                        InputFourier<14>, InputFourier<22>>(matrix, outputs)) {
   if (inputs_ > kMaxPoints || outputs_ > kMaxPoints) throw std::length_error("too many points");
   for (int j = 0; j < outputs_; ++j) {
     for (int i = 0; i < inputs_; ++i) {

@@ -33,7 +33,7 @@ struct Sweep {
 
 class Transform {
  public:
-  // `matrix` is (outputs, inputs). The matrices of winograd_matrices.py have unrolled code.
+  // `matrix` is (outputs, inputs). The usual ones of winograd_matrices.py have unrolled code.
   Transform(const std::vector<float>& matrix, int outputs);
 
   int inputs() const { return inputs_; }
@@ -42,8 +42,8 @@ class Transform {
     unrolled_.plain ? unrolled_.plain(sweep) : general(sweep);
   }
 
-  // The same of inputs that go through `beginning` first. Only unrolled code can do that.
-  bool is_unrolled() const { return unrolled_.plain; }
+  // The same of inputs that go through `beginning` first. Only some can do that.
+  bool can_begin() const { return unrolled_.begun; }
   void operator()(const Sweep& sweep, const ShortBeginning& beginning) const {
     beginning.scale ? unrolled_.begun(sweep, beginning) : unrolled_.plain(sweep);
   }

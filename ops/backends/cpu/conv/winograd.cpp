@@ -178,7 +178,7 @@ void Winograd::read_row(const Part& part, Row row, float* to, i64 to_stride,
   const auto beginning = source.short_beginning(row.n);
   const float* first = source.stored_row(row);
   const bool inside = first && source.stored_row(cell(cells - 1)) && begin < end;
-  if (!inside || !beginning || channels > source.channels() || !transform.is_unrolled()) {
+  if (!inside || !beginning || channels > source.channels() || !transform.can_begin()) {
     for (i64 i = 0; i < cells; ++i) {
       part.read(cell(i), task.rows + i * part.row_stride, task.phases);
     }

@@ -50,9 +50,9 @@ def _reading(algorithm: Algorithm, factor: int, pad: int) -> _Reading:
     )
 
 
-def _turn_cycles(algorithm: Algorithm, inputs: int, outputs: int) -> float:
+def _turn_cycles(unrolled: bool, inputs: int, outputs: int) -> float:
     """For one turn: the transform along one axis, of one line of vectors."""
-    if algorithm.unrolled:
+    if unrolled:
         return Costs.STORE_CYCLES * outputs + Costs.LOAD_CYCLES * inputs
     return Costs.MATRIX_CYCLES * inputs * max(outputs, Costs.MATRIX_ROWS)
 
@@ -100,6 +100,7 @@ class Winograd:
         self.error_growth = math.prod(axis.error_growth for axis in axes)
         self.packed_bytes = 4 * self._rows * self._vectors * machine.lanes
         self._tile_cycles = self._rows * self._vectors / costs.PRODUCTS_A_CYCLE
+        self.multiply_adds = layer.images * math.prod(self.extent) * self._rows * layer.columns
         self.least_cycles = layer.images * math.prod(self.extent) * self._tile_cycles
 
     def _blocks(self) -> Iterator[tuple[int, ...]]:
@@ -147,7 +148,9 @@ class Winograd:
 
     def _input_cycles(self, block: tuple[int, ...]) -> float:
         """To read a block's input and transform it along z, y and x."""
-        turn_z, turn_y, turn_x = (_turn_cycles(a, *a.input.shape[::-1]) for a in self._axes)
+        turn_z, turn_y, turn_x = (
+            _turn_cycles(a.input_unrolled, *a.input.shape[::-1]) for a in self._axes
+        )
         turn_z *= self._axes[0].points > 1
         total = 0.0
         for channels, (z, y, x) in zip(self._layer.channels, self._readings, strict=True):
@@ -162,8 +165,8 @@ class Winograd:
     def _output_cycles(self, block: tuple[int, ...]) -> float:
         """To transform one tile's sums along x, y and z, and write them."""
         layer, (z, y, x) = self._layer, self._axes
-        turn_z, turn_y, turn_x = (_turn_cycles(a, a.points, a.tile) for a in self._axes)
-        row = x.tile * layer.outputs * layer.sums / self._machine.lanes
+        turn_z, turn_y, turn_x = (_turn_cycles(a.unrolled, a.points, a.tile) for a in self._axes)
+        row = x.tile * layer.columns / self._machine.lanes
         total = z.points * (y.points * self._vectors * turn_x + row * turn_y)
         total += y.tile * row * (turn_z * (z.points > 1) + costs.WRITE_CYCLES * z.tile)
         return total + z.tile * y.tile * len(layer.slices()) * Costs.ROW_CYCLES / block[2]

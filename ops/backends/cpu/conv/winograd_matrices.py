@@ -10,6 +10,7 @@ import numpy as np
 from ....core.program import Array
 
 MAX_POINTS = 32
+_UNROLLED_SPANS = (10, 12, 14, 22)  # Of the DFTs whose input transform has unrolled code.
 
 # With infinity, for tiles of 2, 4, 4 and 6 at three taps. transform.cpp has unrolled code for them.
 # The first set for 4 loses the least precision. In the others an upsampled signal vanishes at
@@ -36,6 +37,10 @@ class Algorithm:
     @property
     def points(self) -> int:
         return len(self.input)
+
+    @property
+    def input_unrolled(self) -> bool:
+        return self.unrolled or self.input.shape[1] in _UNROLLED_SPANS
 
     @functools.cached_property
     def error_growth(self) -> float:
