@@ -15,10 +15,13 @@ from ..geometry.affines import Box
 from ..geometry.fields import Floats
 from ..geometry.image import WorkingImage
 from ..geometry.orientation import reorientation
+from ..geometry.taps import AxisTaps
+from .coarse import CoarseMean
 from .prediction import Prediction
 from .windows import BlockExtent, Blocks, WindowSchedule, cut_axis, window_starts, window_weights
 
 _BLOCK_SIDE, _FLAT_BLOCK_SIDE = 64, 512  # the longest, in 3D and in a slice
+_COARSE = 0.5  # with this few of the scan's voxels for one of the network's, sums are kept in those
 _SLACK = 1.1  # for what the allocator can't hand out again
 
 
@@ -46,6 +49,8 @@ class SlidingWindows:
             order.sort(key=lambda other: other != axis)
         sides = [_BLOCK_SIDE if axis is None else _FLAT_BLOCK_SIDE] * 3
         extents = list(map(cut_axis, image.back, starts, window, sides))
+        voxels = math.prod(len(axis.taps) for axis in image.back) / math.prod(image.shape)
+        self._is_coarse = voxels <= _COARSE and prediction.context.sessions.device == "cpu"
         self._schedule = WindowSchedule(extents, starts, window, order)
         self._unfinished = np.ones(self._schedule.shape, np.bool_)
 
@@ -85,7 +90,8 @@ class SlidingWindows:
             + prediction.decision_bytes(int(self._schedule.voxels.max()), math.prod(widths))
             + 4 * math.prod(self._window) * (1 + 2 * channels)
         )
-        sum_bytes = math.ceil(4 * (prediction.network.outputs + 1) * _SLACK)
+        kept = self._schedule.largest_ratio if self._is_coarse else 1
+        sum_bytes = math.ceil(4 * (prediction.network.outputs * kept + 1) * _SLACK)
         passes, peak = self._schedule.passes(
             blocks, context.room(taken), sum_bytes, 4 * channels + 4
         )
@@ -96,15 +102,13 @@ class SlidingWindows:
         """Add each window to the sums of `blocks`, and label those for which it is the last."""
         prediction, runs = self._prediction, self._prediction.runs_per_input
         results = prediction.scores(self._inputs(blocks, windows), self._image, same_size=True)
-        sums: dict[tuple[int, ...], WeightedMean] = {}
+        sums: dict[tuple[int, ...], WeightedMean | CoarseMean] = {}
         for window in windows:
             touched, start = self._touched(window, blocks), self._start(window)
             for scores, order in itertools.islice(results, runs):
                 for key, block in touched.items():
                     if key not in sums:
-                        sums[key] = weighted_mean(
-                            scores, [s.source.stop - s.source.start for s in block]
-                        )
+                        sums[key] = self._new_mean(scores, block)
                     in_block, inside = zip(*map(_overlap, block, start, self._window), strict=True)
                     sums[key].add(in_block, scores[:, *inside], self._weights[inside], order)
                 del scores  # or the next run's would exist beside them
@@ -112,10 +116,25 @@ class SlidingWindows:
                 if tuple(s.last for s in block) == window:
                     mean = sums.pop(key).finish(prediction.network.projection)
                     target = tuple(s.target for s in block)
-                    prediction.decide(mean, self._image, [s.taps for s in block], target)
+                    taps = [
+                        AxisTaps.identity(len(s.taps)) if self._is_coarse else s.taps for s in block
+                    ]
+                    prediction.decide(mean, self._image, taps, target)
                     del mean
         next(results, None)  # It then reports the last run as done.
         prediction.collect_labels()
+
+    def _new_mean(self, scores: Floats, block: list[BlockExtent]) -> WeightedMean | CoarseMean:
+        shape = [s.source.stop - s.source.start for s in block]
+        if not self._is_coarse:
+            return weighted_mean(scores, shape)
+        totals = np.zeros(shape, np.float32)
+        for window in itertools.product(*(range(s.first, s.last + 1) for s in block)):
+            overlaps = map(_overlap, block, self._start(window), self._window)
+            in_block, inside = zip(*overlaps, strict=True)
+            totals[in_block] += self._weights[inside]
+        totals *= self._prediction.runs_per_input
+        return CoarseMean(len(scores), totals, [s.taps for s in block])
 
     def _inputs(self, blocks: Blocks, windows: list[tuple[int, ...]]) -> Iterator[Floats]:
         """The input is prepared once for each layer of windows along the outermost axis."""

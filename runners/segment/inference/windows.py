@@ -116,6 +116,14 @@ class WindowSchedule:
         self.voxels = z * y * x
         self._opened, self._closed = (self._time(end) for end in ("first", "last"))
 
+    @property
+    def largest_ratio(self) -> float:
+        """Of a block's voxels on the label grid to those on the network's."""
+        return math.prod(
+            max(len(s.taps) / (s.source.stop - s.source.start) for s in axis)
+            for axis in self.extents
+        )
+
     def _time(self, end: str) -> Indices:
         """For each block, the time of its "first" or "last" window."""
         z, y, x = np.ix_(

@@ -46,7 +46,12 @@ def windowed(folder, window, spacing=1, more=""):
 
 @pytest.mark.parametrize(
     ("window", "spacing", "mirror"),
-    [((16, 12, 10), 1, ()), ((8, 9, 7), 2, (1,)), ((70, 20, 24), 0.5, ())],
+    [
+        ((16, 12, 10), 1, ()),
+        ((8, 9, 7), 2, (1,)),
+        ((70, 20, 24), 0.5, ()),
+        ((40, 36, 30), 0.5, (1,)),
+    ],
 )
 def test_labels_and_probabilities_are_those_of_the_plain_way(tmp_path, window, spacing, mirror):
     scan = phantoms.mri()
