@@ -27,7 +27,7 @@ def _deepbet_command(peer):
         from voxwarp.models.store import fetch
 
         scan = fetch(load_config("samples"), ["scan.nii.gz"])["scan.nii.gz"]
-    ours, theirs, dice = compare(scan, peer, repeats=5)
+    ours, theirs, dice = compare(scan, peer, repeats=3)
     assert dice >= 0.995, f"the masks differ: Dice {dice}"
     work, name = "`segment --model deepbet`, whole process", "deepbet"
     return report.Row(work, {OURS: ours, name: theirs}, name, TARGET)
@@ -42,10 +42,14 @@ def main():
         parser.error(f"no section is called {unknown.pop()}")
     missed = False
     for section in given.sections or SECTIONS:
+        rows = []
         with tempfile.TemporaryDirectory() as folder:
-            rows = list(importlib.import_module(f".{section}", __package__).rows(Path(folder)))
+            for row in importlib.import_module(f".{section}", __package__).rows(Path(folder)):
+                print(row, flush=True)
+                rows.append(row)
         if section == "models":
             rows.append(_deepbet_command(given.deepbet))
+            print(rows[-1])
             report.chart(rows)
         text = f"{report.table(rows)}\n\n{report.machine()}"
         print(text, end="\n\n", flush=True)

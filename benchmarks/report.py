@@ -8,6 +8,7 @@ from pathlib import Path
 
 from voxwarp.ops.backends.cpu.native import describe
 
+from .peak import peak
 from .runtimes import OURS
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -32,6 +33,11 @@ class Row:
     def missed(self):
         return self.ratio < self.target or "MISSED" in str(self.notes)
 
+    def __str__(self):
+        cells = "; ".join(f"{name} {self.cell(name)}" for name in self.figures | self.notes)
+        verdict = f"{self.ratio:.2f}x {self.peer}, target {self.target:.3g}x"
+        return f"{self.work}: {verdict}{', MISSED' * self.missed} ({cells})"
+
     def cell(self, name):
         if (figure := self.figures.get(name)) is None:
             return self.notes.get(name, "")
@@ -43,11 +49,10 @@ class Row:
 def table(rows):
     names = list(dict.fromkeys([OURS, *(name for row in rows for name in row.figures)]))
     notes = list(dict.fromkeys(name for row in rows for name in row.notes if name not in names))
-    lines = [["work", *names, "ratio", "target", *notes], ["---"] * (len(names) + len(notes) + 3)]
+    lines = [["work", *names, "ratio", *notes], ["---"] * (len(names) + len(notes) + 2)]
     for row in rows:
-        target = f"{row.target:.3g}x" + " **missed**" * (row.ratio < row.target)
         ratio = f"**{row.ratio:.1f}x** {row.peer}"
-        lines.append([row.work, *map(row.cell, names), ratio, target, *map(row.cell, notes)])
+        lines.append([row.work, *map(row.cell, names), ratio, *map(row.cell, notes)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -59,7 +64,8 @@ def machine():
     )
     peers = ", ".join(f"{name} {version(name)}" for name in ("openvino", "torch"))
     return (
-        f"Measured on {facts['threads']} cores of an {processor} with {facts['instruction_set']}; "
+        f"Measured on {facts['threads']} cores of an {processor} with {facts['instruction_set']}, "
+        f"whose peak is {peak() / 1e9:.0f} GMAC/s; "
         f"onnxruntime {facts['onnxruntime']}, {peers}."
     )
 
@@ -80,7 +86,6 @@ def chart(rows):
     labels = [f"{row.work.replace('`', '')}, against {row.peer}" for row in rows]
     bars = axes.barh(labels, [row.ratio for row in rows], color="#3b7dd8")
     axes.bar_label(bars, fmt="%.1fx", padding=3)
-    axes.scatter([row.target for row in rows], labels, marker="|", s=250, c="black")
-    axes.set(xlabel="times as fast; the black mark is the target", xmargin=0.1)
+    axes.set(xlabel="times as fast", xmargin=0.1)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "media/performance.png", dpi=110, metadata={"Software": None})

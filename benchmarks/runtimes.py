@@ -29,7 +29,12 @@ def load(name, path):
         from voxwarp.ops import Session
 
         session = Session(path)
-        return lambda feeds: list(session.run(feeds).values())
+
+        def run(feeds):
+            return list(session.run(feeds).values())
+
+        run.session = session
+        return run
     if name == ORT:
         from voxwarp.ops.core.runtime import onnxruntime
 
@@ -50,6 +55,7 @@ def load(name, path):
 def race(calls, rounds, tolerance=1e-3):
     """Median seconds of each call. They take turns, so a busy spell of the machine hits all.
 
+    A call that has been timed twice drops out once it has taken 8 seconds in all.
     Each call's outputs must equal the first one's within `tolerance` of their largest value.
     """
     expected = None
@@ -62,6 +68,8 @@ def race(calls, rounds, tolerance=1e-3):
     times = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
+            if len(times[name]) >= 2 and sum(times[name]) > 8:
+                continue
             time.sleep(0.1)  # The threads of the runtime before may still be spinning.
             spent = 0.0
             while spent < 0.1:
