@@ -73,8 +73,9 @@ class Square:
 
     def inverse(self, pixels: int) -> Matrix:
         """From the crop's pixels back to the picture's."""
-        linear = _axes(self.angle).T * (self.side / pixels)
-        return np.column_stack([linear, (self.x, self.y) - linear.sum(axis=1) * (pixels / 2)])
+        cos, sin = (self.side / pixels * f(self.angle) for f in (math.cos, math.sin))
+        x, y = self.x - (cos - sin) * pixels / 2, self.y - (sin + cos) * pixels / 2
+        return np.array([[cos, -sin, x], [sin, cos, y]])
 
     def distance(self, other: Square) -> float:
         """How far the two are apart, as a share of the side."""
@@ -188,18 +189,16 @@ def rotation_matrix(angles: NDArray[np.float64]) -> NDArray[np.float64]:
     Positive pitch looks down, positive yaw turns the nose to the picture's left, and positive
     roll is clockwise on the screen.
     """
-    (cp, cy, cr), (sp, sy, sr) = np.cos(np.radians(angles)), np.sin(np.radians(angles))
-    pitch = np.array([[1, 0, 0], [0, cp, -sp], [0, sp, cp]])
-    yaw = np.array([[cy, 0, sy], [0, 1, 0], [-sy, 0, cy]])
-    roll = np.array([[cr, -sr, 0], [sr, cr, 0], [0, 0, 1]])
-    return roll @ yaw @ pitch
+    radians = np.radians(angles)
+    (cp, cy, cr), (sp, sy, sr) = np.cos(radians).tolist(), np.sin(radians).tolist()
+    turned = np.array([[cy, sy * sp, sy * cp], [0, cp, -sp], [-sy, cy * sp, cy * cp]])
+    return np.array([[cr, -sr, 0], [sr, cr, 0], [0, 0, 1]]) @ turned
 
 
 def rotation_angles(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
     """The inverse of `rotation_matrix`."""
-    pitch = np.arctan2(matrix[2, 1], matrix[2, 2])
-    yaw = np.arctan2(-matrix[2, 0], np.hypot(matrix[0, 0], matrix[1, 0]))
-    return np.degrees([pitch, yaw, np.arctan2(matrix[1, 0], matrix[0, 0])])
+    (xx, _, _), (yx, _, _), (zx, zy, zz) = matrix.tolist()
+    return np.degrees([math.atan2(zy, zz), math.atan2(-zx, math.hypot(xx, yx)), math.atan2(yx, xx)])
 
 
 def _axes(angle: float) -> NDArray[np.float64]:

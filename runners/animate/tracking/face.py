@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,10 +27,11 @@ _EYES = [33, 133, 159, 145, 362, 263, 386, 374]
 _MOUTH = [61, 291]
 
 # Points that mirror each other across the face and that no expression moves much.
-_LEFT = [33, 133, 234, 127, 162, 21, 54]
-_RIGHT = [263, 362, 454, 356, 389, 251, 284]
-# On an upright head the line from the forehead to the nose's base leans forward by this much.
-_PROFILE_LEAN = np.radians(3.0)
+_LEFT = np.array([33, 133, 234, 127, 162, 21, 54])
+_RIGHT = np.array([263, 362, 454, 356, 389, 251, 284])
+# On an upright head the line from the forehead to the nose's base leans forward by 3 degrees.
+_COS, _SIN = math.cos(math.radians(3)), math.sin(math.radians(3))
+_UPRIGHT = np.array([[1, 0, 0], [0, _COS, -_SIN], [0, _SIN, _COS]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,8 @@ class Face:
 
     @property
     def center(self) -> NDArray[np.float64]:
-        return np.reshape(self.box, (2, 2)).mean(axis=0)
+        left, top, right, bottom = self.box
+        return np.array([(left + right) / 2, (top + bottom) / 2])
 
     @property
     def size(self) -> float:
@@ -71,9 +74,7 @@ class Face:
         points = self.points.astype(np.float64)
         right = _unit((points[_RIGHT] - points[_LEFT]).sum(axis=0))
         back = _unit(_cross(right, points[NOSE_BASE] - points[FOREHEAD]))
-        down = _cross(back, right)
-        cos, sin = np.cos(_PROFILE_LEAN), np.sin(_PROFILE_LEAN)
-        return np.stack([right, cos * down + sin * back, cos * back - sin * down], axis=1)
+        return np.array([right, _cross(back, right), back]).T @ _UPRIGHT
 
     @property
     def angles(self) -> tuple[float, float, float]:
@@ -97,7 +98,7 @@ class Face:
         return self._distance(*LIP_MIDDLES) / max(span, 1e-6)
 
     def _distance(self, first: int, second: int) -> float:
-        return float(np.hypot(*(self.points[first, :2] - self.points[second, :2])))
+        return math.dist(self.points[first, :2].tolist(), self.points[second, :2].tolist())
 
 
 def _cross(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -107,4 +108,4 @@ def _cross(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64
 
 
 def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:
-    return vector / max(float(np.linalg.norm(vector)), 1e-12)
+    return vector / max(math.hypot(*vector.tolist()), 1e-12)

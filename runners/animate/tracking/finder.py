@@ -92,9 +92,7 @@ class FaceFinder:
 
     def detect(self, image: Image, view: Square) -> list[Square]:
         """Mesh windows around what the detector takes for faces in `view`, the surest first."""
-        result = self._detector.run(
-            {"image": window_planes(image, view, cv2.BORDER_CONSTANT) * 2 - 1}
-        )
+        result = self._detector.run({"image": window_planes(image, view, repeat=False) * 2 - 1})
         logits = result["logits"].ravel()
         kept = np.flatnonzero(logits > 0)
         kept = kept[np.argsort(-logits[kept])]
@@ -118,7 +116,7 @@ class FaceFinder:
 
     def landmarks(self, image: Image, window: Square, doubt: float = 0) -> Face | None:
         """One run of the mesh network. `doubt` is the presence logit that a face must exceed."""
-        result = self._mesh.run({"image": window_planes(image, window, cv2.BORDER_REPLICATE)})
+        result = self._mesh.run({"image": window_planes(image, window, repeat=True)})
         points = result["points"]
         if not (result["presence"][0] > doubt and np.isfinite(points).all()):
             return None

@@ -97,8 +97,8 @@ class FaceTracker:
         previous, self._thumbnail = self._thumbnail, small.astype(np.float32)
         if previous is None:
             return False
-        changes = np.abs(self._thumbnail - previous).mean(axis=2)
-        change = float(changes.mean())
+        changes = np.abs(self._thumbnail - previous)
+        change = float(changes.sum()) / changes.size
         slight = change <= max(_CUT_LEVELS, 3 * self._usual_change)
         if slight or _same_colours(previous, self._thumbnail):
             self._usual_change += 0.3 * (change - self._usual_change)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ....ops.arrays.raster import cut_planes
 from ..geometry import Framing, Square
 from ..images import Image
 
@@ -22,14 +22,10 @@ def to_picture(points: NDArray[np.float32], window: Square) -> NDArray[np.float3
     return (points @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
 
 
-def window_planes(image: Image, window: Square, border: int) -> NDArray[np.float32]:
-    """A (1, 3, SIDE, SIDE) network input in [0, 1]."""
+def window_planes(image: Image, window: Square, *, repeat: bool) -> NDArray[np.float32]:
+    """A (1, 3, SIDE, SIDE) network input in [0, 1]. Beyond the picture is its edge, or black."""
     # Averaging four samples a pixel keeps sensor noise and aliasing out of the landmarks.
-    pixels = 2 * SIDE if window.side > 1.5 * SIDE else SIDE
-    matrix = window.inverse(pixels)
+    samples = 2 if window.side > 1.5 * SIDE else 1
+    matrix = window.inverse(SIDE)
     matrix[:, 2] += matrix[:, :2].sum(axis=1) / 2
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    crop = cv2.warpAffine(image, matrix, (pixels, pixels), flags=flags, borderMode=border)
-    crop = cv2.resize(crop, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-    planes = np.stack(cv2.split(crop)[:3])[None]
-    return np.multiply(planes, np.float32(1 / 255), dtype=np.float32)
+    return cut_planes(image, matrix, SIDE, samples, repeat)[None]

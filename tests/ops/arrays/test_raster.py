@@ -4,13 +4,23 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import map_coordinates
 
-from voxwarp.ops.arrays.raster import draw_mesh, rasterize, update_yuv, warp_image
+from voxwarp.ops.arrays.raster import (
+    cut_picture,
+    cut_planes,
+    diffuse,
+    draw_mesh,
+    match_patch,
+    rasterize,
+    update_yuv,
+    warp_image,
+)
 from voxwarp.ops.backends.cpu.native import instruction_sets
 
 QUAD = np.array([[0, 1, 2], [0, 3, 2]])
 PLACE_ERROR = 1 / 2048 + 2 * np.spacing(np.float32(300))  # The table's half step, and float32's.
-ROUNDING = 0.5 + 1e-3  # To a level, and float32's on a sum of 16 taps.
+ROUNDING = 0.5 + 0.03  # To a level, and of weights that have 14 bits.
 
 
 @pytest.fixture(autouse=True, params=instruction_sets())
@@ -97,16 +107,70 @@ def test_wild_coordinates_draw_nothing(wild):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_mesh_moved_as_one_is_an_affine_warp_without_cracks(seed):
+@pytest.mark.parametrize("grey", [False, True])
+def test_a_mesh_moved_as_one_is_an_affine_warp_without_cracks(seed, grey):
     rng = np.random.default_rng(seed)
-    image, out = noise(60, 70), np.zeros((150, 40, 4), np.uint8)
-    corners = np.array([[-1, -1], [40, -1], [40, 150], [-1, 150]])
+    image, out = noise(60, 70), np.zeros((280, 40, 4), np.uint8)
+    if grey:
+        image, out = image[..., 0].copy(), out[..., 0].copy()
+    corners = np.array([[-1, -1], [40, -1], [40, 280], [-1, 280]])
     target = np.vstack([corners, rng.integers(0, 40, 2) + rng.random(2) * (seed % 2)])
     matrix, offset = rng.normal(0, 0.5, (2, 2)), rng.uniform(0, 60, 2)
     fan = [[0, 1, 4], [2, 1, 4], [2, 3, 4], [0, 3, 4]]
     draw_mesh(image, target @ matrix + offset, target, fan, out)
     x, y = (np.dstack(np.indices(out.shape[:2])[::-1]) @ matrix + offset).transpose(2, 0, 1)
+    image, out = np.atleast_3d(image, out)
     assert_rounded(out, lambda dx, dy: catmull_rom(image, x + dx, y + dy).clip(0, 255))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (4, 2), (50, 61)])
+@pytest.mark.parametrize("view", [np.s_[..., :], np.s_[..., :3], np.s_[::-1, :-1]])
+@pytest.mark.parametrize(("samples", "repeat"), [(1, True), (2, True), (2, False)])
+def test_a_cut_is_the_mean_of_bilinear_samples(size, view, samples, repeat):
+    image, side = noise(size[0], size[1] + 1)[view], 70
+    matrix = np.array([[0.9, -0.3, 2.2], [0.3, 0.9, -14.6]])
+    y, x = (np.indices((side * samples,) * 2) + 0.5) / samples - 0.5
+    places = np.tensordot(matrix, [x, y, np.ones_like(x)], 1)[::-1]
+    mode = "nearest" if repeat else "grid-constant"
+    fine = [map_coordinates(image[..., c] / 1, places, order=1, mode=mode) for c in range(3)]
+    planes = np.reshape(fine, (3, side, samples, side, samples)).mean(axis=(2, 4))
+    assert np.allclose(255 * cut_planes(image, matrix, side, samples, repeat), planes, atol=0.04)
+    colours = planes.transpose(1, 2, 0)
+    for wanted in (colours, colours @ (0.299, 0.587, 0.114)):
+        found = cut_picture(image, matrix, wanted.shape, samples, repeat)
+        assert np.allclose(found, wanted, rtol=0, atol=0.54)
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, -1e30])
+def test_a_wild_cut_is_black(wild):
+    assert not cut_planes(noise(8, 8), np.full((2, 3), wild), 5, 2, repeat=False).any()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 9), (20, 20), (37, 70)])
+def test_diffuse_is_push_and_pull_on_opencvs_pyramid(size):
+    def filled(weighted, weight):
+        if weight.size == 1:
+            return weighted / weight
+        half = cv2.pyrDown(weight)
+        gain = 1 / np.maximum(half, 0.5)
+        coarse = filled(cv2.pyrDown(weighted) * gain, half * gain)
+        return weighted + cv2.pyrUp(coarse, dstsize=weight.shape[::-1]) * (1 - weight)
+
+    values = noise(*size)
+    known = (values[..., 3] < 40).astype(np.float32)
+    known[0, 0] = 1
+    wanted = np.dstack([filled(values[..., c] * known, known) for c in range(3)])
+    assert np.allclose(diffuse(values[..., :3], known), wanted, atol=1e-2)
+    assert np.allclose(diffuse(values[..., 0], known), wanted[..., 0], atol=1e-2)
+
+
+def test_a_patch_is_compared_at_the_wanted_places():
+    rng = np.random.default_rng(0)
+    area, patch, weight = rng.random((12, 50, 3)), rng.random((4, 5, 3)), rng.random((4, 5))
+    wanted = rng.random((9, 46)) < 0.3
+    windows = np.lib.stride_tricks.sliding_window_view(area, patch.shape)[:, :, 0]
+    costs = np.einsum("yxjic,ji->yx", np.square(windows - patch), weight)
+    assert np.allclose(match_patch(area, patch, weight, wanted), np.where(wanted, costs, np.inf))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -136,6 +200,12 @@ def test_wrong_arguments_are_refused():
         lambda: warp_image(image, flow, noise(4, 4)[..., :2]),
         lambda: warp_image(image, flow, noise(4, 4)[..., ::-1]),
         lambda: warp_image(image, flow[:0], noise(4, 4)),
+        lambda: cut_planes(image[:0], np.eye(2, 3), 4, 1),
+        lambda: cut_planes(image[..., :2], np.eye(2, 3), 4, 1),
+        lambda: cut_planes(image, np.eye(2, 3), 4, 3),
+        lambda: cut_picture(image, np.eye(2, 3), (4, 4, 2), 1),
+        lambda: diffuse(image, np.ones((4, 5))),
+        lambda: match_patch(image[..., :3], image[..., :3], image[..., 0], np.ones((2, 1), bool)),
     ):
         with pytest.raises(ValueError):
             call()

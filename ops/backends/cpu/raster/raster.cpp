@@ -7,17 +7,12 @@
 #include <stdexcept>
 #include <vector>
 
-#include "core/bindings.h"
 #include "core/pool.h"
-#include "raster/sampler.h"
+#include "raster/arrays.h"
 
 namespace voxwarp::raster {
 namespace {
 
-template <class T, int... Shape>
-using Packed = nb::ndarray<T, nb::shape<Shape...>, nb::c_contig, nb::device::cpu>;
-using Rgba = Packed<const u8, -1, -1, 4>;
-using Points = Packed<const double, -1, 2>;
 using Triangles = Packed<const std::int32_t, -1, 3>;
 
 void check_corners(const Triangles& triangles, std::size_t points) {
@@ -46,20 +41,30 @@ void scan(const Points& points, const std::int32_t* corners, i64 top, i64 bottom
   const double first = std::max<double>(top, std::ceil(std::min({a[1], b[1], c[1]}) - slack));
   const double last = std::min<double>(bottom - 1, std::max({a[1], b[1], c[1]}) + slack);
   if (first > last) return;
-  const double slopes[3] = {cy / area, -by / area, (by - cy) / area};
-  for (i64 y = i64(first); y <= last; ++y) {
-    const double dx = -a[0], dy = y - a[1];
-    double shares[3] = {(dx * cy - dy * cx) / area, (bx * dy - by * dx) / area, 0};
-    shares[2] = 1 - shares[0] - shares[1];
+  const double scale = 1 / area, slopes[3] = {cy * scale, -by * scale, (by - cy) * scale};
+  // The corners' shares at column 0 of the first row, and their change from row to row.
+  const double dx = -a[0], dy = first - a[1],
+               rises[3] = {-cx * scale, bx * scale, (cx - bx) * scale};
+  double shares[3] = {(dx * cy - dy * cx) * scale, (bx * dy - by * dx) * scale, 0};
+  shares[2] = 1 - shares[0] - shares[1];
+  // Each edge bounds the rows on the left or on the right, where its share falls to 0.
+  double lefts[3], rights[3], moves[3];
+  for (int k = 0; k < 3; ++k) {
+    const double run = slopes[k] ? -1 / slopes[k] : 0, column = (shares[k] + slack) * run;
+    lefts[k] = slopes[k] > 0 ? column : -HUGE_VAL, rights[k] = slopes[k] < 0 ? column : HUGE_VAL;
+    moves[k] = rises[k] * run;
+  }
+  for (i64 y = i64(first), end = i64(last); y <= end; ++y) {
+    const double row = y - first;
     double left = 0, right = width - 1;
     for (int k = 0; k < 3; ++k) {
-      if (slopes[k] > 0) left = std::max(left, -(shares[k] + slack) / slopes[k]);
-      if (slopes[k] < 0) right = std::min(right, -(shares[k] + slack) / slopes[k]);
+      left = std::max(left, lefts[k] + row * moves[k]);
+      right = std::min(right, rights[k] + row * moves[k]);
     }
     if (left > right) continue;
     const i64 x = i64(std::ceil(left));
-    visit(Span{x, y, i64(right) + 1 - x, shares[0] + x * slopes[0], shares[1] + x * slopes[1],
-               slopes[0], slopes[1]});
+    visit(Span{x, y, i64(right) + 1 - x, shares[0] + row * rises[0] + x * slopes[0],
+               shares[1] + row * rises[1] + x * slopes[1], slopes[0], slopes[1]});
   }
 }
 
@@ -78,17 +83,30 @@ void rasterize(Points points, Packed<const double, -1> values, Triangles triangl
   }
 }
 
-void draw_row(const Sampler sample, int count, const int* xs, const int* ys, u8* to) {
-  for (int i = 0; i < count; ++i, to += 4) write(to, sample(xs[i], ys[i]), 4);
+// `sample` comes by value: for all the compiler knows, a store of bytes could change it.
+template <int kChannels, class Sample>
+VOXWARP_INLINE void draw_row(const Sample sample, int count, float x, float y, float dx, float dy,
+                             u8* to) {
+  for (int first = 0; first < count; first += kLanes) {
+    const Vec steps = to_float(lane_numbers() + first);
+    const Ints xs = fixed(x + steps * dx), ys = fixed(y + steps * dy);
+    for (int i = 0, end = std::min(kLanes, count - first); i < end; ++i, to += kChannels) {
+      if constexpr (kChannels == 1) {
+        *to = sample(xs[i], ys[i]);
+      } else {
+        write(to, sample(xs[i], ys[i]), 4);
+      }
+    }
+  }
 }
 
-void draw_mesh(Rgba image, Points source, Points target, Triangles triangles,
-               Packed<u8, -1, -1, 4> out) {
+template <int kChannels, class Sample>
+void draw_mesh(Packed<const u8, -1, -1, kChannels> image, Points source, Points target,
+               Triangles triangles, Packed<u8, -1, -1, kChannels> out) {
   check_corners(triangles, std::min(source.shape(0), target.shape(0)));
-  const Sampler sample(image.data(), image.shape(0), image.shape(1));
+  const Sample sample(image.data(), image.shape(0), image.shape(1));
   const i64 width = out.shape(1);
-  parallel_ranges(out.shape(0), 128, [&](i64 top, i64 bottom) {
-    std::vector<int> xs(width), ys(width);
+  parallel_ranges(out.shape(0), 256, [&](i64 top, i64 bottom) {
     for (std::size_t t = 0; t < triangles.shape(0); ++t) {
       const std::int32_t* corners = &triangles(t, 0);
       const double *a = &source(corners[0], 0), *b = &source(corners[1], 0),
@@ -98,9 +116,7 @@ void draw_mesh(Rgba image, Points source, Points target, Triangles triangles,
       scan(target, corners, top, bottom, width, [&](const Span& span) {
         const float x = ax + span.b * bx + span.c * cx, dx = span.b_step * bx + span.c_step * cx;
         const float y = ay + span.b * by + span.c * cy, dy = span.b_step * by + span.c_step * cy;
-        const int count = span.count;
-        for (int i = 0; i < count; ++i) xs[i] = fixed(x + i * dx), ys[i] = fixed(y + i * dy);
-        draw_row(sample, count, xs.data(), ys.data(), &out(span.y, span.x, 0));
+        draw_row<kChannels>(sample, span.count, x, y, dx, dy, &out(span.y, span.x, 0));
       });
     }
   });
@@ -118,35 +134,59 @@ Place locate(i64 pixel, i64 size, i64 cells) {
 }
 
 // Everything comes by value: for all the compiler knows, a store of bytes could change the rest.
-template <int kChannels>
+// `xs`, `ys` and `to` are long enough for whole vectors.
 void warp_row(const Sampler sample, int y, int width, const int* xs, const int* ys, const u8* here,
-              const u8* back, u8* to, i64 step) {
-  for (int x = 0; x < width; ++x, here += 4, to += step) {
-    if (xs[x] == x * kFractions && ys[x] == y * kFractions && (!back || here[3] == 255)) {
-      copy(to, here, kChannels);
-    } else if (back && sample.is_clear(xs[x], ys[x])) {
-      copy(to, back + 4 * x, kChannels);
-    } else {
-      Colour colour = sample(xs[x], ys[x]);
+              const u8* back, std::uint32_t* to) {
+  for (int first = 0; first < width; first += kLanes) {
+    const int end = std::min(first + kLanes, width);
+    Ints across, down, own{};
+    std::memcpy(&across, xs + first, sizeof across);
+    std::memcpy(&down, ys + first, sizeof down);
+    const Ints still = (across == (lane_numbers() + first) * kFractions) & (down == y * kFractions);
+    if (end - first == kLanes && all(still)) {
+      std::memcpy(&own, here + 4 * first, sizeof own);
+      const bool opaque = !back || all(own >> 24 == -1);
+      if (opaque || all(own >> 24 == 0)) {
+        std::memcpy(to + first, (opaque ? here : back) + 4 * first, sizeof own);
+        continue;
+      }
+    }
+    const Ints taps = sample.first_taps(across, down);
+    for (int x = first; x < end; ++x) {
+      const int tap = taps[x - first];
+      if (back && tap >= 0 && sample.is_clear(sample.pixel(tap))) {
+        std::memcpy(to + x, back + 4 * x, 4);
+        continue;
+      }
+      const Colour colour =
+          tap < 0 ? sample(xs[x], ys[x]) : sample.from_tap(sample.pixel(tap), xs[x], ys[x]);
+      std::uint32_t levels = packed(colour);
       if (back && colour[3] < 254.99f) {
         const Colour under = read(back + 4 * x);
         const float opacity = std::max(colour[3], 0.0f) * (1 / 255.0f);
-        colour = under + opacity * (Colour{colour[0], colour[1], colour[2], 255} - under);
+        levels = packed(under + opacity * (Colour{colour[0], colour[1], colour[2], 255} - under));
       }
-      write(to, colour, kChannels);
+      to[x] = levels;
     }
   }
+}
+
+void store_row(const std::uint32_t* from, i64 width, i64 channels, i64 step, u8* to) {
+  i64 x = 0;
+#if defined(__SSSE3__)
+  const __m128i colours = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
+  for (; step == 3 && x + 6 <= width; x += 4) {
+    const __m128i four = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + x));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to + 3 * x), _mm_shuffle_epi8(four, colours));
+  }
+#endif
+  for (; x < width; ++x) copy(to + x * step, reinterpret_cast<const u8*>(from + x), channels);
 }
 
 void warp_image(Rgba image, Packed<const float, -1, -1, 2> flow,
                 nb::ndarray<u8, nb::ndim<3>, nb::device::cpu> out, std::optional<Rgba> behind) {
   const i64 height = image.shape(0), width = image.shape(1), channels = out.shape(2);
-  const auto fits = [&](const auto& other) {
-    return i64(other.shape(0)) == height && i64(other.shape(1)) == width;
-  };
-  if (!fits(out) || (behind && !fits(*behind))) {
-    throw std::invalid_argument("the pictures differ in size");
-  }
+  check_same_size(image, out, behind.value_or(image));
   if ((channels != 3 && channels != 4) || out.stride(2) != 1) {
     throw std::invalid_argument("out must have 3 or 4 channels, side by side");
   }
@@ -155,17 +195,19 @@ void warp_image(Rgba image, Packed<const float, -1, -1, 2> flow,
   // The flow's rows are stretched to the full width once; x and y lie apart, to be vectorised.
   const i64 rows = flow.shape(0);
   std::vector<float> stretched(rows * 2 * width);
-  for (i64 x = 0; x < width; ++x) {
-    const Place column = locate(x, width, flow.shape(1));
-    for (i64 i = 0; i < rows * 2; ++i) {
-      const float before = flow(i / 2, column.before, i % 2);
-      stretched[i * width + x] =
-          before + column.share * (flow(i / 2, column.after, i % 2) - before);
+  std::vector<Place> columns(width);
+  for (i64 x = 0; x < width; ++x) columns[x] = locate(x, width, flow.shape(1));
+  for (i64 i = 0; i < rows * 2; ++i) {
+    const float* ways = &flow(i / 2, 0, i % 2);
+    for (i64 x = 0; x < width; ++x) {
+      const float before = ways[2 * columns[x].before], after = ways[2 * columns[x].after];
+      stretched[i * width + x] = before + columns[x].share * (after - before);
     }
   }
   parallel_ranges(height, 65536 / width + 1, [&](i64 top, i64 bottom) {
     const int count = width;
-    std::vector<int> xs(count), ys(count);
+    std::vector<int> xs(count + kLanes), ys(count + kLanes);
+    std::vector<std::uint32_t> pixels(count + kLanes);
     for (i64 y = top; y < bottom; ++y) {
       const Place row = locate(y, height, rows);
       const float *upper = &stretched[row.before * 2 * width],
@@ -175,9 +217,8 @@ void warp_image(Rgba image, Packed<const float, -1, -1, 2> flow,
         ys[x] = fixed(y + (upper[count + x] + row.share * (lower[count + x] - upper[count + x])));
       }
       const u8* back = behind ? &(*behind)(y, 0, 0) : nullptr;
-      (channels == 3 ? warp_row<3> : warp_row<4>)(sample, y, count, xs.data(), ys.data(),
-                                                  &image(y, 0, 0), back,
-                                                  out.data() + y * out.stride(0), out.stride(1));
+      warp_row(sample, y, count, xs.data(), ys.data(), &image(y, 0, 0), back, pixels.data());
+      store_row(pixels.data(), width, channels, out.stride(1), out.data() + y * out.stride(0));
     }
   });
 }
@@ -187,8 +228,10 @@ const bool bound = on_import([](nb::module_& m) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   m.def("rasterize", rasterize, "points"_a, "values"_a, "triangles"_a, "out"_a.noconvert(),
         unlocked);
-  m.def("draw_mesh", draw_mesh, "image"_a, "source"_a, "target"_a, "triangles"_a,
+  m.def("draw_mesh", draw_mesh<4, Sampler>, "image"_a, "source"_a, "target"_a, "triangles"_a,
         "out"_a.noconvert(), unlocked);
+  m.def("draw_grey_mesh", draw_mesh<1, GreySampler>, "image"_a, "source"_a, "target"_a,
+        "triangles"_a, "out"_a.noconvert(), unlocked);
   m.def("warp_image", warp_image, "image"_a, "flow"_a, "out"_a.noconvert(), "behind"_a.none(),
         unlocked);
 });

@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .....ops.arrays.raster import diffuse
 from ...images import Image
 from . import anatomy
 from .bounds import Figure
 from .curves import Floats, ramp
-from .filling import diffuse, quilt
+from .filling import quilt
 from .head import Head
 
 Area = tuple[slice, slice]

@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from .curves import Floats, soft_limit
+from .....ops.arrays.faces import hold_flow
+from .curves import Floats
 
 _GIVE = 0.7
 """A way may be this share of the distance to what must stay put."""
@@ -36,43 +37,33 @@ class Bounds:
     ) -> None:
         cell = float(pixels[1, 1].max())
         insides = (pixels @ edges[:, :2].T + edges[:, 2] - 1.5 * cell).astype(np.float32)
-        self._inside = insides.min(axis=2) > 0
+        within = insides.min(axis=2) > 0
         size = pixels.shape[1::-1]
         shown = cv2.resize(figure.opacity, size, interpolation=cv2.INTER_NEAREST) > 0
 
         # What crosses the crop's edge is held there. Empty space need not be.
-        held = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~self._inside
+        held = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~within
         for centre, radius in figure.bystanders:
             held |= np.linalg.norm(pixels - centre, axis=2) < radius
         distances = cv2.distanceTransform((~held).astype(np.uint8), cv2.DIST_L2, 5)
-        self._room = np.clip(distances, 1e-6, 1e6) * np.float32(_GIVE * cell)
+        self._room = np.minimum(distances, 1e6) * np.float32(_GIVE * cell) * within
 
-        self._walls: list[tuple[Floats, Floats]] = []
+        walls: list[tuple[Floats, Floats]] = []
         # A head that would leave the crop is pressed against its edge.
         for edge, inside in zip(edges, np.moveaxis(insides, 2, 0), strict=True):
             gap = inside[shown & head].min(initial=1e6)
-            self._add_wall(edge[:2], np.maximum(inside, 0) + max(0.9 * gap, 0))
+            walls.append((edge[:2], np.maximum(inside, 0) + max(0.9 * gap, 0)))
         # Nothing is known beyond the picture, so a figure that it cuts off stretches to its edge.
         for axis in (0, 1):
             for sign, index in ((-1, 0), (1, -1)):
                 if (rim := figure.solid[index] if axis else figure.solid[:, index]).any():
                     depth = np.abs(pixels[..., axis] - pixels[index, index, axis])
                     aside = _distances(rim, pixels[..., 1 - axis])
-                    self._add_wall(sign * np.eye(2)[axis], 0.6 * depth + 0.15 * aside)
+                    walls.append((sign * np.eye(2)[axis], 0.6 * depth + 0.15 * aside))
+        self._directions, self._walls = (np.array(x, np.float32) for x in zip(*walls, strict=True))
 
-    def _add_wall(self, direction: Floats, most: Floats) -> None:
-        self._walls.append((direction.astype(np.float32), most + np.float32(1e-3)))
-
-    def hold(self, flow: Floats) -> Floats:
-        x, y = cv2.split(flow)
-        for (dx, dy), most in self._walls:
-            way = np.maximum(dx * x + dy * y, 0)
-            if (way > 0.7 * most).any():
-                excess = way - soft_limit(way, most, 0.7)
-                x, y = x - dx * excess, y - dy * excess
-        length = np.maximum(np.sqrt(x * x + y * y), 1e-6)
-        share = soft_limit(length, self._room, 0.6) / length * self._inside
-        return np.dstack([x * share, y * share])
+    def hold(self, flow: Floats) -> None:
+        hold_flow(flow, self._directions, self._walls, self._room)
 
 
 def _distances(marked: NDArray[np.bool_], places: Floats) -> Floats:

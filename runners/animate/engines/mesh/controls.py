@@ -18,7 +18,7 @@ from .topology import MeshTopology
 # What a control does at 1, in face sizes unless it says otherwise.
 _SMILE_LIFT, _SAD_DROP = 0.042, 0.028
 _GRIN_GAP = 0.06
-_SMILE_SQUINT = 0.15
+_SMILE_SQUINT = 0.2
 """As a share of the eyes' opening."""
 _WINK_LIFT = 0.012
 _GAZE = np.array([0.25, -0.1])

@@ -14,11 +14,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .....ops.arrays.faces import shade
 from .....ops.arrays.raster import draw_mesh
 from ...images import Image
 from ..protocol import Motion
 from . import anatomy
-from .curves import Floats, ramp
+from .curves import Floats, clamp, ramp
 from .head import Head
 from .palette import LUMA, Palette
 from .pixels import SKIN_FACE, SKIN_SIDE, skin_matrix
@@ -26,8 +27,6 @@ from .pixels import SKIN_FACE, SKIN_SIDE, skin_matrix
 _DARKEST, _LIGHTEST = 0.5, 0.14
 _LEVELS, _MIDDLE = 250, 180
 """A logarithm travels through `draw_mesh` as this many levels to 1, about this one."""
-_UNITY = 200
-"""The byte that stands for a gain of 1."""
 
 
 class _Stroke(NamedTuple):
@@ -69,6 +68,8 @@ _POUT = [
     _Stroke([147, 207, 216, 57], [376, 427, 436, 287], [0, -0.08, -0.06, -0.08], 0.03),
     _Stroke([182, 83, 18], [406, 313, 18], [0, -0.12, -0.08], 0.012),
 ]
+_TELLING = np.array([anatomy.OUTER_UPPER_LIP[::10], anatomy.UPPER_LIP[3::4], anatomy.INNER_BROWS])
+"""The mouth's corners, the sides of the upper lip and the brows' inner ends."""
 
 
 def strengths(skin: Floats) -> Floats:
@@ -76,16 +77,16 @@ def strengths(skin: Floats) -> Floats:
 
     The result is (5, 2): about 1 for the full expression, on the picture's left and its right.
     """
-    corners = skin[[anatomy.OUTER_UPPER_LIP[0], anatomy.OUTER_UPPER_LIP[-1]]]
-    inward = corners[:, 0] * (1, -1)
-    inward = (inward + inward.mean()) / 2
-    smile = np.clip(-inward / 0.075 - corners[:, 1] / 0.075, 0, 1.25)
-    lifted = -skin[[anatomy.UPPER_LIP[3], anatomy.UPPER_LIP[-4]], 1]
-    snarl = ramp(lifted, 0.008, 0.04) * ramp(smile, 0.9, 0.2) * ramp(inward, 0.02, 0)
-    brows = skin[anatomy.INNER_BROWS, 1]
-    knitted = brows + skin[anatomy.INNER_BROWS, 0] * (1, -1)
-    pout = ramp(inward, 0.008, 0.045)
-    return np.array([smile, snarl, ramp(knitted, 0.004, 0.028), pout, ramp(-brows, 0.012, 0.045)])
+    corners, lips, brows = skin.take(_TELLING, axis=0).tolist()
+    narrower = (corners[0][0] - corners[1][0]) / 2
+    sides = []
+    for sign, corner, lip, brow in zip((1, -1), corners, lips, brows, strict=True):
+        inward = (sign * corner[0] + narrower) / 2
+        smile = clamp(-(inward + corner[1]) / 0.075, 0, 1.25)
+        snarl = ramp(-lip[1], 0.008, 0.04) * ramp(smile, 0.9, 0.2) * ramp(inward, 0.02, 0)
+        frown, pout = ramp(brow[1] + sign * brow[0], 0.004, 0.028), ramp(inward, 0.008, 0.045)
+        sides.append([smile, snarl, frown, pout, ramp(-brow[1], 0.012, 0.045)])
+    return np.array(sides).T
 
 
 class _NeutralFace(NamedTuple):
@@ -114,8 +115,8 @@ class Creases:
         self._smoothness = ramp(palette.grain.std(), 0.008, 0.004)
         # Folds that the source has already do not come a second time.
         self._room = 1 - 0.7 * float(ramp(head.seeming_smile, 0.012, 0.04))
-        logarithms = (np.arange(256)[:, None, None] - _MIDDLE) / _LEVELS
-        self._gains = np.rint(_UNITY * np.exp(logarithms * powers)).clip(0, 255).astype(np.uint8)
+        logarithms = (np.arange(256)[:, None] - _MIDDLE) / _LEVELS
+        self._gains = np.exp(logarithms * powers).astype(np.float32)
 
     def ratio(self, motion: Motion, neutral: Motion, change: Floats) -> Floats:
         """The driver's change of shading, wherever the `change` of its shape can explain one."""
@@ -146,26 +147,24 @@ class Creases:
         for index, (left, right) in enumerate(amounts.tolist()):
             if max(left, right) > 0.01:
                 layers.append(self._stroked(index) * (left + (right - left) * self._right_side))
-        low = np.clip(points.min(axis=0), 0, out.shape[1::-1]).astype(int)
-        high = np.clip(points.max(axis=0) + 1, 0, out.shape[1::-1]).astype(int)
+        box = np.reshape(cv2.boundingRect(points.astype(np.float32)), (2, 2)).cumsum(axis=0)
+        low, high = box.clip(0, out.shape[1::-1])
         if not layers or (high - low).min() < 4:
             return
         shading = np.clip(self._room * sum(layers[1:], layers[0]), -_DARKEST, _LIGHTEST)
         chart = cv2.convertScaleAbs(shading, alpha=_LEVELS, beta=_MIDDLE)
         size = np.maximum((high - low) * min(SKIN_SIDE / (high - low).max(), 1), 2).astype(int)
-        laid = np.full((size[1], size[0], 4), _MIDDLE, np.uint8)
+        laid = np.full((size[1], size[0]), _MIDDLE, np.uint8)
         places = (points - low + 0.5) * size / (high - low) - 0.5
-        draw_mesh(_spread(chart), self._places, places, self._triangles, laid)
-        gains = cv2.resize(cv2.LUT(laid, self._gains), (high - low).tolist())
-        area = out[low[1] : high[1], low[0] : high[0]]
-        cv2.multiply(area, gains, dst=area, scale=1 / _UNITY)
+        draw_mesh(np.asarray(chart, np.uint8), self._places, places, self._triangles, laid)
+        shade(laid, self._gains, out[low[1] : high[1], low[0] : high[0]])
 
     def _charted(self, motion: Motion) -> Floats:
         points = motion["points"]
         places = cv2.transform(points[None, :, :2], skin_matrix(points))[0]
-        chart = np.zeros((SKIN_SIDE, SKIN_SIDE, 4), np.uint8)
-        draw_mesh(_spread(motion["grey"]), places, self._places, self._triangles, chart)
-        return cv2.GaussianBlur(cv2.LUT(cv2.extractChannel(chart, 0), _LOGARITHMS), (3, 3), 0.6)
+        chart = np.zeros((SKIN_SIDE, SKIN_SIDE), np.uint8)
+        draw_mesh(motion["grey"], places, self._places, self._triangles, chart)
+        return cv2.GaussianBlur(cv2.LUT(chart, _LOGARITHMS), (3, 3), 0.6)
 
     def _neutral_face(self, motion: Motion) -> _NeutralFace:
         """Trusts bare skin. At the driver's own edges, such as glasses, any slip would show."""
@@ -238,10 +237,6 @@ class Creases:
 
 _LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + 12)
 """The offset keeps the noise of dark pixels from counting for much."""
-
-
-def _spread(grey: Floats) -> Image:
-    return np.asarray(cv2.merge([grey] * 4), np.uint8)
 
 
 def _add_line(chart: Floats, points: Floats, stroke: _Stroke, nose: Floats) -> None:

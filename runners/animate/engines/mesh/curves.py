@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,19 +19,26 @@ def ramp(x: Any, start: Any, end: Any) -> Any:
     return t * t * (3 - 2 * t)
 
 
+def clamp(x: Any, low: Any, high: Any) -> float:
+    """For single numbers, on which `np.clip` takes twenty times as long."""
+    return float(min(max(x, low), high))
+
+
 def soft_limit(x: Any, limit: Any, knee: float = 0.7) -> Any:
     """`x` itself up to `knee` times the limit, then ever closer to plus or minus the limit."""
     size, straight = abs(x), knee * limit
     if isinstance(size, float) and isinstance(straight, float) and size <= straight:
         return x
     rest = limit - straight
+    if isinstance(size, float) and isinstance(rest, float):
+        return math.copysign(straight + rest * math.tanh((size - straight) / rest), x)
     bent = rest * np.tanh(np.maximum(size - straight, 0) / rest)
     return np.sign(x) * (np.minimum(size, straight) + bent)
 
 
 def shorten(vector: Floats, limit: float, knee: float = 0.7) -> Floats:
     """The vector with its length softly limited."""
-    length = float(np.linalg.norm(vector))
+    length = math.hypot(*vector.tolist())
     return vector * (soft_limit(length, limit, knee) / length) if length else vector
 
 

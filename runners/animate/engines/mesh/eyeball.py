@@ -5,8 +5,9 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from .....ops.arrays.raster import diffuse
+from ...images import Image
 from .curves import Floats, mix, ramp
-from .filling import diffuse
 from .palette import LUMA, Palette
 
 _RADII = np.linspace(0.86, 1.5, 9)
@@ -18,7 +19,8 @@ _UNDER_TEETH = 0.86
 class Eyeball:
     """`seen` is 1 where `patch` shows the eyeball, and `light` is how a plain white would be lit.
 
-    The iris's `centre` and `radius` are the tracker's, in the patch's pixels.
+    The iris's `centre` and `radius` are the tracker's, in the patch's pixels. `white` and `iris`
+    are RGBA, and the iris's alpha is what it covers.
     """
 
     def __init__(
@@ -31,11 +33,12 @@ class Eyeball:
         palette: Palette,
     ) -> None:
         grey = cv2.transform(patch, LUMA[None])
-        centre, radius = _fitted_iris(grey, seen, centre, radius)
+        # In grey, a blue iris would be as light as the white, and its pupil would be taken for it.
+        red, _, blue = cv2.split(patch)
+        centre, radius = _fitted_iris(red - np.maximum(blue - red, 0), seen, centre, radius)
         y, x = np.indices(grey.shape, np.float32)
         distance = np.hypot(x - float(centre[0]), y - float(centre[1])) / radius
-        self._white = self._iris = patch
-        self._cover = np.ones_like(grey)
+        self.white = self.iris = _layer(patch, np.ones_like(grey))
         white = seen * (distance > 1.15)
         if white.sum() < 1 or (seen * (distance < 1)).sum() < 1:
             return
@@ -50,7 +53,8 @@ class Eyeball:
         gain = 1 + (gain - 1) * ramp(iris_level / level, 0.85, 0.65)
         guess = np.minimum(guess * (gain * light * palette.grain_for(*grey.shape))[..., None], 250)
         blur = max(0.08, 0.7 / radius)
-        self._white = mix(guess, patch, seen * ramp(distance, 1.1 + blur, 1.5 + blur))
+        guess = mix(guess, patch, seen * ramp(distance, 1.1 + blur, 1.5 + blur))
+        self.white = _layer(guess, np.ones_like(grey))
 
         rings = np.minimum(distance * 6, 6).astype(int)
         colours = np.array([np.median(patch[(seen > 0) & (distance < 1)], axis=0)] * 7)
@@ -59,19 +63,13 @@ class Eyeball:
                 colours[ring] = np.median(patch[members], axis=0)
         colours[6] = colours[5]
         hidden = cv2.GaussianBlur(colours[rings], (0, 0), radius / 12)
-        self._iris = mix(hidden, patch, seen)
         # Where the iris's rim shows, a little of the white goes along, in case the fit is off.
         rim = 1 + 0.14 * seen
-        self._cover = ramp(distance - rim, blur, -blur)
+        self.iris = _layer(mix(hidden, patch, seen), ramp(distance - rim, blur, -blur))
 
-    def turned(self, way: Floats) -> Floats:
-        """With the iris `way` pixels from its place."""
-        matrix, size = np.column_stack([np.eye(2), way]), self._cover.shape[::-1]
-        iris, cover = (
-            cv2.warpAffine(layer, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-            for layer, flags in ((self._iris, cv2.INTER_CUBIC), (self._cover, cv2.INTER_LINEAR))
-        )
-        return cv2.blendLinear(iris, self._white, cover, 1 - cover)
+
+def _layer(colours: Floats, alpha: Floats) -> Image:
+    return np.asarray(cv2.convertScaleAbs(np.dstack([colours, 255 * alpha]).clip(0)), np.uint8)
 
 
 def _fitted_iris(grey: Floats, seen: Floats, centre: Floats, radius: float) -> tuple[Floats, float]:

@@ -9,16 +9,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .....ops.arrays.faces import Blink, EyeShape, Glance, draw_eye
+from .....ops.arrays.raster import diffuse
 from ...images import Image
 from . import anatomy
-from .curves import Floats, mix, ramp, shorten, soft_limit
+from .curves import Floats, ramp, shorten, soft_limit
 from .eyeball import Eyeball
-from .filling import diffuse
 from .palette import LUMA, Palette
 
 # Lengths are in eye widths.
 _LASHES = 0.06
-_LOWER_SPAN = 0.3
 _FARTHEST_GAZE = 0.27
 _LOWER_SHARE = 0.2
 """Of a blink, the lower lid does this much."""
@@ -32,12 +32,10 @@ WIDEST = 0.4
 class _ShutLid(NamedTuple):
     """What a blink brings into view."""
 
-    skin: Floats
-    lash_colour: Floats
-    lashes: Floats
-    """How far below the lid's edge they reach."""
-    sag: Floats
-    """How far down each pixel goes as the eye's corners relax."""
+    maps: Floats
+    """For each pixel: its skin's RGB, how far below the lid's edge the lashes reach, and how far
+    down it goes as the eye's corners relax."""
+    lash_colour: list[float]
 
 
 class Eye:
@@ -58,8 +56,8 @@ class Eye:
             np.clip(edge, 0, image.shape[1::-1]).astype(int)
             for edge in (reach.min(axis=0), reach.max(axis=0) + 1)
         )
-        self._area = np.s_[low[1] : high[1], low[0] : high[0]]
-        self._patch = image[self._area][..., :3].astype(np.float32)
+        self.area = np.s_[low[1] : high[1], low[0] : high[0]]
+        self._patch = image[self.area][..., :3].astype(np.float32)
         self.visible = min(self._patch.shape[:2]) >= 4
         if not self.visible:
             return
@@ -78,6 +76,9 @@ class Eye:
         under_iris = np.abs(across - 0.5 - self._look[0]) < 0.7 * self._iris[1] / width
         self._gap += self._missed_gap(under_iris)
         self._inner = ramp(np.minimum(across, 1 - across), 0.02, 0.2)
+        maps = np.dstack([self._down - self._upper, self._gap, self._inner]).astype(np.float32)
+        down = self._axes[1].tolist()
+        self._shape = EyeShape(image[self.area].copy(), maps, down, self._soft, self._span)
 
     def _missed_gap(self, under_iris: NDArray[np.bool_]) -> Floats:
         """How much lower the picture shows the lower lid, where it meets the iris."""
@@ -139,7 +140,7 @@ class Eye:
             corners * ramp(np.abs(across - 0.5), 0.74, 0.52) * ramp(np.abs(self._down), 0.42, 0.08)
         )
         sag *= min(float(self._gap.max()) / 0.33, 1.2)
-        return _ShutLid(colour.astype(np.float32), lash_colour, lashes, sag)
+        return _ShutLid(np.dstack([colour, lashes, sag]).astype(np.float32), lash_colour.tolist())
 
     def draw(self, change: float, gaze: Floats, smile: float, out: Image) -> None:
         """`change` is that of the opening, as a share of it; `gaze` is in eye widths."""
@@ -148,53 +149,19 @@ class Eye:
         closing = min(-float(change), 1) if change < 0 else -float(soft_limit(change, WIDEST, 0.5))
         squint = min(max(closing, 0), _SQUINT * smile)
         lower_part = squint + _LOWER_SHARE * (closing - squint)
-        drop, rise = self._gap * (closing - lower_part), self._gap * lower_part
-        shut = float(ramp(closing, 0.4, 1))
-        sag = self._shut_lid.sag * shut if shut else 0
-        under_upper = self._down - self._upper - sag
-        above, below = drop - under_upper, under_upper - self._gap + rise
-
-        # The lashes keep their thickness; the skin beyond them stretches.
-        unfolded = np.clip((above - _LASHES) / np.maximum(self._span + drop, 0.05), 0, 1)
-        pulled = np.clip(1 - below / _LOWER_SPAN, 0, 1)
-        if shut:  # shut lids also swallow a rim of eyeball that the landmarks may have missed
-            rise = rise + 0.04 * shut * ramp(self._gap, 0, 0.2)
-        way = np.where(above > below, drop * (unfolded - 1), rise * pulled) - sag
-        (right, down), border = self._axes[1].tolist(), cv2.BORDER_REPLICATE
-        x, y = self._x + right * way, self._y + down * way
-        picture = cv2.remap(self._patch, x, y, cv2.INTER_CUBIC, borderMode=border)
-        if closing - lower_part > 0.05:
-            fresh = ramp(unfolded, 0, 0.12) * ramp(unfolded, 1.0, 0.7) * ramp(drop, 0.02, 0.25)
-            picture = _blend(picture, self._shut_lid.skin, 0.85 * fresh)
-
-        opening = ramp(above, self._soft, -self._soft) - ramp(below, -self._soft, self._soft)
-        ball = picture if closing < 0 else self._patch
+        shadow = 0.3 * min(abs(closing - squint) * 3, 1)
+        shut = float(ramp(closing, 0.25, 1))
+        lid = self._shut_lid if closing - lower_part > 0.05 else ()
+        blink, glance = Blink(closing, lower_part, shadow, shut, *lid), Glance()
         if share := float(ramp(np.hypot(*gaze) + max(-closing, 0) / 3, 0, 0.03)):
-            rim = ramp(under_upper - np.minimum(drop, 0), -0.01, 0.06)
-            ball = _blend(ball, self._ball.turned(self._way(gaze)), share * self._inner * rim)
-        shadow = 0.3 * min(abs(closing - squint) * 3, 1) * ramp(above, -0.12, 0)
-        picture = _blend(picture, ball * cv2.merge([1 - shadow] * 3), np.maximum(opening, 0))
-        if shut:
-            picture = self._with_lashes(picture, above, shut)
-        out[self._area][..., :3] = cv2.convertScaleAbs(cv2.max(picture, 0))
-
-    def _with_lashes(self, picture: Floats, above: Floats, shut: float) -> Floats:
-        """As the lid comes down, its lashes turn from above its edge to below it."""
-        lid = self._shut_lid
-        reach = lid.lashes * shut + self._soft
-        cover = ramp(above, 0.015 + self._soft, 0) * np.clip(1 + above / reach, 0, 1)
-        cover *= 0.85 * shut * ramp(self._gap, 0, 0.12)
-        return np.minimum(picture, mix(picture, lid.lash_colour, cover))
+            glance = Glance(self._ball.white, self._ball.iris, self._way(gaze).tolist(), share)
+        draw_eye(self._shape, blink, glance, out[self.area])
 
     def _way(self, gaze: Floats) -> Floats:
         """In pixels. An iris that the source already shows in a corner goes no further into it."""
         room = max(_FARTHEST_GAZE - self._look[0] * np.sign(gaze[0]), 0.03)
         gaze = shorten(np.array([soft_limit(gaze[0], room), soft_limit(gaze[1], 0.1)]), 0.33)
         return gaze @ self._axes
-
-
-def _blend(below: Floats, above: Floats, share: Floats) -> Floats:
-    return cv2.blendLinear(above, below, share, 1 - share)
 
 
 def _lid(points: Floats, across: Floats) -> Floats:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .....ops.arrays.raster import diffuse, match_patch
 from ...images import Image
 from .curves import Floats
 
@@ -17,25 +18,6 @@ _WORKING_PATCH = 20
 
 _Patch = tuple[NDArray[np.int64], NDArray[np.int64] | None, Floats]
 """A corner, the corner that it is copied from if any fits, and a correction of its colour."""
-
-
-def diffuse(values: NDArray[Any], known: NDArray[Any]) -> Floats:
-    """Carries the (height, width[, channels]) values smoothly to where `known` is 0."""
-    weight = known.astype(np.float32)
-    layers = values.reshape(*weight.shape, -1).astype(np.float32) * weight[..., None]
-    return _push_pull(layers, weight).reshape(values.shape)
-
-
-def _push_pull(weighted: Floats, weight: Floats) -> Floats:
-    height, width, channels = weighted.shape
-    if max(height, width) == 1:
-        return weighted / max(float(weight[0, 0]), 1e-12)
-    half = cv2.pyrDown(weighted).reshape((height + 1) // 2, (width + 1) // 2, channels)
-    half_weight = cv2.pyrDown(weight)
-    gain = np.minimum(2, 1 / np.maximum(half_weight, 1e-6))
-    coarse = _push_pull(half * gain[..., None], half_weight * gain)
-    coarse = cv2.pyrUp(coarse, dstsize=(width, height)).reshape(weighted.shape)
-    return weighted + coarse * (1 - weight[..., None])
 
 
 def quilt(
@@ -98,8 +80,11 @@ def _match_patches(
     depth = cv2.distanceTransform((~known).astype(np.uint8), cv2.DIST_L2, 3)
     filled, known, todo = image.copy(), known.copy(), todo.copy()
     patches: list[_Patch] = []
-    while todo.any():
-        centre = np.array(np.unravel_index(np.where(todo, depth, np.inf).argmin(), todo.shape))
+    cells = np.flatnonzero(todo)
+    for cell in cells[np.argsort(depth.flat[cells], kind="stable")].tolist():
+        if not todo.flat[cell]:
+            continue
+        centre = np.array(divmod(cell, todo.shape[1]))
         todo[_square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)] = False
         place = np.clip(centre - side // 2, 0, last)
         here, first = _square(place, side), np.maximum(place - reach, 0)
@@ -110,10 +95,10 @@ def _match_patches(
         guess = diffuse(filled[here], known[here])
         weight = np.where(known[here], np.float32(1), np.float32(0.15))
         weight /= weight.sum()
-        costs = _mismatch(image[_square(first, 2 * reach + side)], guess, weight)
+        costs = match_patch(image[_square(first, 2 * reach + side)], guess, weight, usable)
         rows, columns = np.indices(costs.shape) + (first - place)[:, None, None]
         costs = (costs + 4) * (1 + np.hypot(rows, columns) / reach)
-        origin = first + np.unravel_index(np.where(usable, costs, np.inf).argmin(), costs.shape)
+        origin = first + np.unravel_index(costs.argmin(), costs.shape)
         found = image[_square(origin, side)]
         # With nothing alike nearby, a smooth fill is less wrong than the least bad patch.
         misfit = (np.square(found - guess).mean(axis=2) * weight).sum()
@@ -127,10 +112,3 @@ def _match_patches(
         known[_square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)] = True
         patches.append((place, origin, tint))
     return patches
-
-
-def _mismatch(area: Floats, patch: Floats, weight: Floats) -> Floats:
-    """The patch's weighted squared difference at every place in `area`."""
-    squares = cv2.matchTemplate(np.square(area).sum(axis=2), weight, cv2.TM_CCORR)
-    products = cv2.matchTemplate(area, patch * weight[..., None], cv2.TM_CCORR)
-    return np.maximum(squares - 2 * products + (np.square(patch) * weight[..., None]).sum(), 0)

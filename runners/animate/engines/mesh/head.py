@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from ...geometry import rotation_angles
@@ -16,8 +18,11 @@ _SPREAD = 0.345
 """The rigid points' distance from their middle (root mean square), in face sizes."""
 _USUAL_MOUTH = 0.255
 """The width of a mouth at rest, in face sizes."""
+_RIGID = np.array(anatomy.RIGID)
+_MEAN = np.full(len(_RIGID), 1 / len(_RIGID))
 _LIDS = np.array([anatomy.UPPER_LIDS, anatomy.LOWER_LIDS])
 _EYE_CORNERS = _LIDS[0][:, [0, -1]]
+_IRISES = np.array(anatomy.IRISES)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -34,26 +39,30 @@ class Head:
 
     @classmethod
     def of(cls, points: Floats) -> Head:
-        rigid = points[anatomy.RIGID].astype(np.float64)
-        size = max(float(np.sqrt(rigid.var(axis=0).sum())) / _SPREAD, 1e-3)
+        rigid = _centred(points)[1]
+        size = max(math.sqrt(np.vdot(rigid, rigid) / len(rigid)) / _SPREAD, 1e-3)
         rotation = Face(points.astype(np.float32)).rotation
-        pivot = points[anatomy.EARS].mean(axis=0, dtype=np.float64)
-        return cls(pivot, size, rotation, (points - pivot) @ rotation / size)
+        pivot = np.add(points[anatomy.EARS[0]], points[anatomy.EARS[1]], dtype=np.float64) / 2
+        return cls(pivot, size, rotation, (points - pivot) @ (rotation / size))
 
     def moved_to(self, points: Floats) -> Head:
         """The same head in another frame, placed by the best rigid fit."""
-        ours, theirs = self.shape[anatomy.RIGID], points[anatomy.RIGID].astype(np.float64)
-        our_middle, their_middle = ours.mean(axis=0), theirs.mean(axis=0)
-        left, weights, right = np.linalg.svd((theirs - their_middle).T @ (ours - our_middle))
-        flip = np.array([1, 1, np.sign(np.linalg.det(left @ right))])
-        rotation = left * flip @ right
-        size = max(float(weights @ flip / max(np.square(ours - our_middle).sum(), 1e-9)), 1e-3)
+        (our_middle, ours), (their_middle, theirs) = self._rigid, _centred(points)
+        weights, left, right = cv2.SVDecomp(theirs.T @ ours)
+        if cv2.determinant(left @ right) < 0:
+            left[:, 2], weights[2] = -left[:, 2], -weights[2]
+        rotation: Floats = left @ right
+        size = max(float(weights.sum() / max(np.vdot(ours, ours), 1e-9)), 1e-3)
         pivot = their_middle - size * rotation @ our_middle
-        return Head(pivot, size, rotation, (points - pivot) @ rotation / size)
+        return Head(pivot, size, rotation, (points - pivot) @ (rotation / size))
 
-    @property
+    @cached_property
+    def _rigid(self) -> tuple[Floats, Floats]:
+        return _centred(self.shape)
+
+    @cached_property
     def points(self) -> Floats:
-        return self.pivot + self.size * self.shape @ self.rotation.T
+        return self.pivot + self.shape @ (self.size * self.rotation.T)
 
     @cached_property
     def angles(self) -> Floats:
@@ -61,20 +70,18 @@ class Head:
 
     @cached_property
     def eye_widths(self) -> Floats:
-        spans = np.diff(self.shape[_EYE_CORNERS], axis=1)[:, 0]
-        return np.maximum(np.linalg.norm(spans, axis=1), 1e-3)
+        return np.array([max(math.dist(*eye), 1e-3) for eye in self.shape[_EYE_CORNERS].tolist()])
 
     @cached_property
     def eyes(self) -> Floats:
         """Each eye's gap over its width."""
-        upper, lower = self.shape[_LIDS[..., 3:6], 1].mean(axis=2)
+        upper, lower = self.shape[_LIDS[..., 3:6], 1].sum(axis=2) / 3
         return np.maximum(lower - upper, 0) / self.eye_widths
 
     @property
     def gaze(self) -> Floats:
         """How far right and down the irises lie, in eye widths. The wider eye counts for more."""
-        irises = self.shape[[iris[0] for iris in anatomy.IRISES]]
-        offsets = (irises - self.shape[_EYE_CORNERS].mean(axis=1))[:, :2]
+        offsets = (self.shape[_IRISES] - self.shape[_EYE_CORNERS].sum(axis=1) / 2)[:, :2]
         weights = ramp(self.eyes, 0.08, 0.2) + 1e-3
         return weights @ (offsets / self.eye_widths[:, None]) / weights.sum()
 
@@ -85,8 +92,8 @@ class Head:
 
     @property
     def mouth_width(self) -> float:
-        left, right = self.shape[[anatomy.UPPER_LIP[0], anatomy.UPPER_LIP[-1]]]
-        return max(float(np.linalg.norm(right - left)), 1e-3)
+        left, right = self.shape[anatomy.UPPER_LIP[0]], self.shape[anatomy.UPPER_LIP[-1]]
+        return max(math.dist(left.tolist(), right.tolist()), 1e-3)
 
     @property
     def smile(self) -> float:
@@ -94,13 +101,20 @@ class Head:
         heights = self.shape[anatomy.UPPER_LIP, 1]
         return float(heights[5] - (heights[0] + heights[-1]) / 2 + 0.45 * max(self.lip_gap, 0))
 
-    @property
+    @cached_property
     def seeming_smile(self) -> float:
         """How far the mouth's corners seem to have risen, with no neutral face to compare with."""
         wider = self.mouth_width - _USUAL_MOUTH
         # Parted lips that are not drawn wide are no smile, however they curve.
         curve = self.smile * (1 - ramp(self.lip_gap, 0.02, 0.08) * ramp(wider, 0.03, 0))
         return float(0.85 * curve + 0.3 * max(wider, 0) * ramp(self.smile, -0.015, 0.015))
+
+
+def _centred(points: Floats) -> tuple[Floats, Floats]:
+    """The middle of the rigid points, and their ways from it."""
+    rigid = points.take(_RIGID, axis=0)
+    middle = _MEAN @ rigid
+    return middle, rigid - middle
 
 
 def lip_gap(shape: Floats) -> float:

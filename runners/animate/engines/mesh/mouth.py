@@ -10,7 +10,7 @@ import numpy as np
 
 from ...images import Image
 from . import anatomy, teeth
-from .curves import Floats, ramp
+from .curves import Floats, clamp, ramp, soft_limit
 from .head import Head
 from .palette import LUMA, Palette, colours_at
 from .pixels import FULL, DriversMouth
@@ -22,14 +22,18 @@ _GRINNING = 0.285
 """A mouth this wide smiles already."""
 _FINEST = 560
 """A larger face's mouth is painted with this many pixels to a face size, and enlarged."""
-_COARSEST_DRIVER = 0.42
+_COARSEST_DRIVER = 0.5
 """A driver with less than this share of the detail that the portrait needs would blur it."""
 _LIPS = np.array([anatomy.UPPER_LIP, anatomy.LOWER_LIP])
+_LIGHTS = soft_limit(np.arange(256)[:, None, None] / FULL, np.array([1.05, 0.8]), 0.65).astype(
+    np.float32
+)
+"""For the levels of a driver's tooth and flesh. What is bright must not burn out and look flat."""
 
 
 def snap_lips(image: Image, head: Head) -> Floats:
     """The head's points, with shut lips moved onto the dark line that the picture shows."""
-    points = head.points
+    points = head.points.copy()
     if head.lip_gap > 0.012:
         return points
     upper, lower = anatomy.UPPER_LIP, anatomy.LOWER_LIP
@@ -73,10 +77,10 @@ class Mouth:
         self._lips = _smooth((self._points - self._origin) @ self._inverse)
         self._width = max(float(np.ptp(self._lips[0, 0])), 1e-3)
         self._gap = max(head.lip_gap, 0)
-        self._scale = float(np.clip(head.mouth_width / 0.24, 0.9, 1.15))
+        self._scale = clamp(head.mouth_width / 0.24, 0.9, 1.15)
         # Teeth lie behind the lips, so on a turned head they show off centre.
         self._middle = float((0.03 * head.size * head.rotation[:2, 2] @ self._inverse)[0])
-        self._pixel = 1 / float(np.clip(head.size, 16, _FINEST))
+        self._pixel = 1 / clamp(head.size, 16, _FINEST)
         self._blur = palette.blur / head.size
 
     def draw(self, ways: Floats, driver: DriversMouth | None, out: Image) -> None:
@@ -127,7 +131,7 @@ class Mouth:
         curves = _smooth((points - self._origin) @ self._inverse)
         # The grid stays where it is in the face, so that still teeth are drawn alike.
         low, high = (
-            np.rint(np.clip(edge, -1, 1) / self._pixel + sign * (2 + 0.012 / self._pixel))
+            np.rint(edge.clip(-1, 1) / self._pixel + sign * (2 + 0.012 / self._pixel))
             for edge, sign in ((curves.min(axis=(0, 2)), -1), (curves.max(axis=(0, 2)), 1))
         )
         x, y = (np.arange(low[i], high[i] + 1, dtype=np.float32) * self._pixel for i in (0, 1))
@@ -176,7 +180,7 @@ class Mouth:
             np.abs(lips.lower - lips.upper) + 0.004
         )
         y = upper + inset + (lips.y - lips.upper) * np.clip(steps, 0, 1.25 * driver.pixels)
-        picture: Floats = driver.picture.astype(np.float32) / FULL
+        picture: Floats = cv2.LUT(driver.picture, _LIGHTS)
         if (coarser := 1 / (driver.pixels * max(self._pixel, self._blur))) > 1:
             # Brightness only: the border between tooth and flesh is a guess.
             light = cv2.transform(picture, np.ones((1, 2))) + 0.05
@@ -187,7 +191,7 @@ class Mouth:
         across = np.broadcast_to(x, y.shape)
         carried = cv2.remap(picture, across, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
         tooth, flesh = cv2.split(carried)
-        flesh *= float(np.clip(0.8 * palette.white @ LUMA / (palette.flesh @ LUMA + 1), 1, 1.6))
+        flesh *= clamp(0.8 * palette.white @ LUMA / (palette.flesh @ LUMA + 1), 1, 1.6)
         flesh *= 1 - 0.5 * ramp(lips.gap, 0.08, 0.16) * ramp(lips.y - lips.upper, 0.1, 0)
         warmth = 0.8 * tooth * np.maximum(1 - tooth, 0)  # grey shadows would look like stains
         return np.clip([tooth - 0.45 * warmth, flesh + warmth], 0, 1.05) * self._rim_shadow(
@@ -201,19 +205,21 @@ class Mouth:
         top, bottom = float(lips.upper[middle].mean()), float(lips.lower[middle].max())
         bite = self._bite(top, own)
         stretch = float(ramp(lips.width / self._width, 0.95, 1.25))
-        # An upper lip that lifts while the mouth does not widen is a snarl.
-        bared = 0.008 + 0.028 * max(stretch, float(ramp(-top, 0.01, 0.035)))
-        lower_bite = max(bite - 0.006, bottom - bared)
+        # An upper lip that lifts far while the mouth does not widen is a snarl.
+        bared = max(stretch, float(ramp(-top, 0.022, 0.045)))
+        lower_bite = max(bite - 0.006, bottom - 0.008 - 0.028 * bared)
 
         painting = teeth.tongue(x, y, max(bite + 0.01, bottom - 0.6 * lips.gap), lips.gap)
         curve = teeth.CURVE * (0.55 + 0.45 * stretch) * x * x
-        spread = 1 + 3 * float(np.clip(lower_bite - bite, 0, 0.15))
+        spread = 1 + 3 * clamp(lower_bite - bite, 0, 0.15)
         teeth.lay_row(painting, x, y - (lower_bite - spread * curve), False, self._pixel)
+        painting[0] *= 0.65 + 0.35 * bared
         painting *= 1 - 0.55 * ramp(y - (bite - curve), 0.012, 0)
         if not own:
             teeth.lay_row(painting, x, bite - curve - y, True, self._pixel)
-        corners = ramp(np.minimum(lips.along, 1 - lips.along), -0.04, 0.2)
-        lit = (0.3 + 0.7 * float(ramp(lips.gap, 0, 0.045))) * corners
+        # In speech the lips shade the teeth. Fully lit, they would look like a grimace.
+        corners = ramp(np.minimum(lips.along, 1 - lips.along), -0.04, 0.36 - 0.16 * stretch)
+        lit = (0.3 + (0.56 + 0.14 * stretch) * float(ramp(lips.gap, 0, 0.045))) * corners
         painting[1] += 0.3 * (1 - lit) * painting[0] + 0.08 * (1 - painting[0])
         painting[0] *= lit
         return painting * self._rim_shadow(lips, 0.5)
@@ -221,8 +227,8 @@ class Mouth:
     def _bite(self, top: float, own: _OwnTeeth | None) -> float:
         """Where the upper teeth end, if the middle of the upper lip is at `top`."""
         if own:
-            return float(np.clip(own.bite, top + own.bite, top + max(own.bite, teeth.HEIGHT)))
-        return float(np.clip(_BITE + 0.3 * self._gap, top + 0.012, top + teeth.HEIGHT + 0.002))
+            return clamp(own.bite, top + own.bite, top + max(own.bite, teeth.HEIGHT))
+        return clamp(_BITE + 0.3 * self._gap, top + 0.012, top + teeth.HEIGHT + 0.002)
 
     def _rim_shadow(self, lips: _Opening, depth: float) -> Floats:
         """The lips shade what lies close behind them, the upper one most."""

@@ -9,17 +9,21 @@ A motion holds them beside its points, and motion files leave them out:
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from .....ops.arrays.faces import hold_still
+from .....ops.arrays.raster import cut_picture
 from ...geometry import Matrix
 from ...images import Image
+from ...tracking import Face
 from ..protocol import Motion
 from . import anatomy
-from .curves import Floats, ramp
+from .curves import Floats, clamp, ramp
 from .head import Head
 from .palette import LUMA, Palette
 
@@ -35,19 +39,20 @@ _LIPS = anatomy.UPPER_LIP + anatomy.LOWER_LIP[::-1]
 
 def skin_matrix(points: Floats) -> Matrix:
     """From the driver's frame to its `grey` picture."""
-    planes = np.ascontiguousarray(points[:, :2].T)
-    low, high = planes.min(axis=1), planes.max(axis=1)
-    scale = SKIN_FACE / max(float((high - low).max()), 1e-3)
-    return np.column_stack([scale * np.eye(2), SKIN_SIDE / 2 - scale * (low + high) / 2])
+    left, top, right, bottom = Face(points).box
+    scale = SKIN_FACE / max(right - left, bottom - top, 1e-3)
+    x, y = (SKIN_SIDE - scale * (left + right)) / 2, (SKIN_SIDE - scale * (top + bottom)) / 2
+    return np.array([[scale, 0, x], [0, scale, y]])
 
 
 def _mouth_matrix(head: Head, width: int) -> Matrix:
     """From the driver's frame to its `mouth` picture of this width, in which the head is level."""
-    right = head.rotation[:2, 0] / max(np.hypot(*head.rotation[:2, 0]), 1e-6)
-    linear = np.array([right, [-right[1], right[0]]]) * (width / _MOUTH_AREA[0] / head.size)
-    lips = head.points[anatomy.UPPER_LIP, :2] @ linear.T
-    anchor = (lips[0, 0] + lips[-1, 0]) / 2, lips[5, 1]
-    return np.column_stack([linear, np.array([0.5, 0.17]) * width - anchor])
+    x, y = head.rotation[:2, 0].tolist()
+    scale = width / _MOUTH_AREA[0] / head.size / max(math.hypot(x, y), 1e-6)
+    matrix = scale * np.array([[x, y, 0], [-y, x, 0]])
+    left, middle, right = (head.points[anatomy.UPPER_LIP[::5]] @ matrix.T).tolist()
+    matrix[:, 2] = (width - left[0] - right[0]) / 2, 0.17 * width - middle[1]
+    return matrix
 
 
 def lips_in_picture(head: Head, width: int) -> Floats:
@@ -75,19 +80,19 @@ class DriversMouth(NamedTuple):
 
 
 class _Denoiser:
-    """Holds each pixel still until its surroundings change by more than the sensor's noise."""
+    """Holds each pixel still until its surroundings change by more than the sensor's noise.
+
+    The pictures may differ in height.
+    """
 
     def __init__(self, noise: float) -> None:
-        levels = np.arange(256) / 8
-        self._shares = ramp(levels, 0.4 + 0.7 * noise, 1.5 + 2 * noise).astype(np.float32)
+        self._levels = 0.4 + 0.7 * noise, 1.5 + 2 * noise
         self._held: Image | None = None
 
     def __call__(self, picture: Image) -> Image:
         if self._held is not None:
-            change = cv2.absdiff(picture, self._held)
-            change = cv2.cvtColor(change, cv2.COLOR_RGB2GRAY) if change.ndim == 3 else change
-            share = cv2.LUT(cv2.blur(cv2.convertScaleAbs(change, alpha=8), (5, 5)), self._shares)
-            picture = np.asarray(cv2.blendLinear(picture, self._held, share, 1 - share), np.uint8)
+            held = np.concatenate([self._held[: len(picture)], picture[len(self._held) :]])
+            picture = hold_still(picture, held, *self._levels)
         self._held = picture
         return picture
 
@@ -109,20 +114,17 @@ class PixelReader:
         self._mouth = _Denoiser(grain)
 
     def read(self, image: Image, head: Head) -> Motion:
-        skin = _cut(image, skin_matrix(head.points), SKIN_SIDE, SKIN_SIDE)
-        return {
-            "grey": self._skin(np.asarray(cv2.cvtColor(skin, cv2.COLOR_RGB2GRAY), np.uint8)),
-            "mouth": self._inside(image, head),
-        }
+        skin = _cut(image, skin_matrix(head.points), (SKIN_SIDE, SKIN_SIDE))
+        return {"grey": self._skin(skin), "mouth": self._inside(image, head)}
 
     def _inside(self, image: Image, head: Head) -> Image:
         width, height = self._mouth_size.tolist()
-        matrix = _mouth_matrix(head, width)
-        lips = cv2.transform(head.points[None, _LIPS, :2], matrix)[0]
         if head.lip_gap < 0.003:
             return np.zeros((0, width, 2), np.uint8)
-        picture = self._mouth(_cut(image, matrix, width, height))
-        picture = picture[: int(np.clip(lips[:, 1].max() + 0.04 * width, 4, height))]
+        matrix = _mouth_matrix(head, width)
+        lips = cv2.transform(head.points[None, _LIPS, :2], matrix)[0]
+        rows = int(clamp(lips[:, 1].max() + 0.04 * width, 4, height))
+        picture = self._mouth(_cut(image, matrix, (rows, width, 3)))
         grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32)
         if self._in_colour:
             red, green, _ = cv2.split(cv2.blur(picture, (3, 3)).astype(np.float32))
@@ -139,7 +141,7 @@ class PixelReader:
         weight = min(len(greys) / (0.02 * int(self._mouth_size.prod())), 1) ** 2
         if weight > 0.01:
             level = (
-                np.clip(np.sort(greys)[len(greys) * 9 // 10] / self._expected, 0.65, 1.4)
+                clamp(np.sort(greys)[len(greys) * 9 // 10] / self._expected, 0.65, 1.4)
                 * self._expected
             )
             self._teeth_seen = min(self._teeth_seen + weight, 30)
@@ -151,10 +153,6 @@ def _redness(red: Floats, green: Floats) -> Floats:
     return (red - green) / (red + green + 20)
 
 
-def _cut(image: Image, matrix: Matrix, width: int, height: int) -> Image:
+def _cut(image: Image, matrix: Matrix, shape: tuple[int, ...]) -> Image:
     samples = 2 if np.hypot(*matrix[0, :2]) < 0.55 else 1
-    finer = samples * matrix + [0, 0, (samples - 1) / 2]
-    size = samples * width, samples * height
-    large = cv2.warpAffine(image, finer, size, borderMode=cv2.BORDER_REPLICATE)
-    small = cv2.resize(large, (width, height), interpolation=cv2.INTER_AREA)
-    return np.asarray(small[..., :3], np.uint8)
+    return cut_picture(image, cv2.invertAffineTransform(matrix), shape, samples)

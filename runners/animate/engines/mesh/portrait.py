@@ -20,7 +20,7 @@ from . import backdrop
 from .bounds import Figure
 from .controls import by_hand
 from .creases import Creases, strengths
-from .curves import Floats, ramp
+from .curves import Floats, clamp, ramp
 from .eyes import WIDEST, Eye
 from .head import Head, lip_gap
 from .mouth import Mouth, snap_lips
@@ -56,6 +56,15 @@ class VideoState:
     creases: Creases | None = None
 
 
+@dataclass
+class _Sheets:
+    """Copies of the picture to draw on. Used again, only what has `changed` needs restoring."""
+
+    eyes: Image
+    face: Image
+    changed: backdrop.Area
+
+
 class MeshPortrait:
     """Works at the picture's own resolution, on the upright rectangle around the crop.
 
@@ -72,7 +81,7 @@ class MeshPortrait:
     ) -> None:
         assert view.face is not None
         self.video_state, self._options = video_state, options
-        self._area = area = _area(view.crop, view.image)
+        self.area = area = _area(view.crop, view.image)
         corner = np.array([area[1].start, area[0].start, 0])
         picture = view.image[area]
         if min(picture.shape[:2]) < 2:
@@ -109,6 +118,7 @@ class MeshPortrait:
         edges = _edges(view.crop, corner[:2])
         self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
         self._outside = _outside(edges, picture, self._skin.border)
+        self._spare_sheets: list[_Sheets] = []
 
     def calibrate(self, source: Image, face: Face, finder: FaceFinder) -> None:
         """Steers pitch and yaw so that this face seems to turn as others do.
@@ -149,7 +159,7 @@ class MeshPortrait:
             share = float(ramp(turn, np.cos(np.radians(36)), np.cos(np.radians(15))))
             if share:
                 ratio = self._creases.ratio(motion, reference, target["skin"])
-                ratio *= share * np.clip(options.multiplier, 0, 1.3)
+                ratio *= share * clamp(options.multiplier, 0, 1.3)
         carried = _CARRIED * share * strengths(target["skin"])
         lips = lips_in_picture(driver, motion["mouth"].shape[1])
         pixels = {"raw_ratio": ratio, "raw_mouth": motion["mouth"], "raw_lips": lips}
@@ -179,24 +189,48 @@ class MeshPortrait:
         return found
 
     def draw(self, target: Target, canvas: Image) -> None:
-        face = self._layer.copy()
-        amounts = strengths(target["skin"])
-        for eye, change, smile in zip(self._eyes, target["lids"], amounts[0].tolist(), strict=True):
-            eye.draw(change, target["gaze"], smile, face)
-        if target["skin"].any():
-            ways = self._skin.move(target["skin"])
-            self._skin.draw(ways, face)
-            amounts = np.maximum(amounts - target.get("carried", 0), 0)
-            points = self._head.points[: len(ways), :2] + ways
-            self._creases.draw(amounts, target.get("raw_ratio"), points, face)
-            driver = None
-            if len(target.get("raw_mouth", _NO_MOUTH)):
-                driver = DriversMouth(target["raw_mouth"], target["raw_lips"])
-            self._mouth.draw(ways, driver, face)
+        try:
+            sheets = self._spare_sheets.pop()
+        except IndexError:  # the first call, or other threads are drawing
+            sheets = _Sheets(self._layer.copy(), self._layer.copy(), np.s_[:0, :0])
+        self._draw_expression(target, sheets)
         if self._outside is not None:
-            cv2.copyTo(self._layer, self._outside, face)
+            cv2.copyTo(self._layer, self._outside, sheets.face)
         flow = self._relief.flow(target["turn"], target["shift"])
-        warp_image(face, flow, canvas[self._area], behind=self._behind)
+        warp_image(sheets.face, flow, canvas[self.area], behind=self._behind)
+        if self.video_state is None:
+            self._spare_sheets.append(sheets)
+
+    def _draw_expression(self, target: Target, sheets: _Sheets) -> None:
+        eyes, face, amounts = sheets.eyes, sheets.face, strengths(target["skin"])
+        face[sheets.changed] = self._layer[sheets.changed]
+        for eye in self._eyes:
+            eyes[eye.area] = self._layer[eye.area]
+        for eye, change, smile in zip(self._eyes, target["lids"], amounts[0].tolist(), strict=True):
+            eye.draw(change, target["gaze"], smile, eyes)
+            face[eye.area] = eyes[eye.area]
+        if not target["skin"].any():
+            return
+        ways = self._skin.move(target["skin"])
+        points = self._head.points[: len(ways), :2] + ways
+        sheets.changed = _around(np.concatenate([points, self._skin.border]), self._head.size)
+        self._skin.draw(ways, eyes, face)
+        amounts = np.maximum(amounts - target.get("carried", 0), 0)
+        self._creases.draw(amounts, target.get("raw_ratio"), points, face)
+        driver = None
+        if len(target.get("raw_mouth", _NO_MOUTH)):
+            driver = DriversMouth(target["raw_mouth"], target["raw_lips"])
+        self._mouth.draw(ways, driver, face)
+
+
+def _around(points: Floats, size: float) -> backdrop.Area:
+    """The points' box, with room for the soft edges of what is drawn between them."""
+    left, top, width, height = cv2.boundingRect(points.astype(np.float32))
+    margin = 4 + int(0.02 * size)
+    return (
+        slice(max(top - margin, 0), max(top + height + margin, 0)),
+        slice(max(left - margin, 0), max(left + width + margin, 0)),
+    )
 
 
 def _bystanders(image: Image, face: Face, finder: FaceFinder) -> Iterator[tuple[Floats, float]]:

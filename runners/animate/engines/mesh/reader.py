@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,19 +32,20 @@ class _Steady:
     A low-pass filter that opens with distance is followed by a little slack, as in a loose gear.
     """
 
-    def __init__(self, points: Floats, watched: slice | list[int] | Floats = slice(None)) -> None:
+    def __init__(self, points: Floats, watched: slice | Floats = slice(None)) -> None:
         self._smooth, self._held, self._watched = points, points, watched
 
     def __call__(self, points: Floats, noise: float, seconds: float) -> Floats:
         rate = (1 + (self._distance(points - self._smooth) / noise) ** 2) / _SETTLE_SECONDS
-        self._smooth = self._smooth + (points - self._smooth) * -np.expm1(-rate * seconds)
+        self._smooth = self._smooth + (points - self._smooth) * -math.expm1(-rate * seconds)
         gap = self._smooth - self._held
         slack = 0.6 * noise
         self._held = self._held + gap * (1 - slack / max(self._distance(gap), slack))
         return self._held
 
     def _distance(self, change: Floats) -> float:
-        return float(np.sqrt(np.square(change[self._watched]).sum(axis=1).mean()))
+        watched = change[self._watched]
+        return math.sqrt(np.vdot(watched, watched) / len(watched))
 
 
 class SteadyReader:
@@ -62,7 +65,7 @@ class SteadyReader:
             self._first = Head.of(points)
             self._grain = _grain(view.image, view.face)
             self._aligner = Aligner(view.image, view.face, self._triangles)
-            self._place = _Steady(self._first.points, anatomy.RIGID)
+            self._place = _Steady(self._first.points, np.array(anatomy.RIGID))
             self._face = _Steady(self._first.shape, np.concatenate([_LIPS, _SKIN[::12]]))
             self._eyes = _Steady(self._first.shape[_EYES])
             self._pixels = None
@@ -89,6 +92,6 @@ class SteadyReader:
 def _grain(image: Image, face: Face) -> float:
     """The standard deviation of the face's noise, in grey levels, from its finest detail."""
     left, top, right, bottom = np.maximum(face.box, 0).astype(int)
-    grey = image[top:bottom, left:right, :3].mean(axis=2, dtype=np.float32)
+    grey = image[top:bottom, left:right, :3] @ np.full(3, 1 / 3, np.float32)
     finest = np.diff(np.diff(grey, 2, axis=0), 2, axis=1)
     return float(np.median(np.abs(finest))) / (6 * 0.6745) if finest.size else 0.0

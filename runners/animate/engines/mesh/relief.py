@@ -7,17 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .....ops import grid_sample
-from .....ops.arrays.raster import rasterize
+from .....ops.arrays.faces import relief_flow
+from .....ops.arrays.raster import diffuse, rasterize
 from ...geometry import rotation_matrix
 from . import anatomy
 from .bounds import Bounds, Figure
-from .curves import Floats, ramp, shorten, soft_limit
-from .filling import diffuse
+from .curves import Floats, clamp, ramp, shorten, soft_limit
 from .head import Head
 from .topology import strip
 
 _CELLS = 104
 _SLICES = 8
+_DEPTHS = np.linspace(-1, 1, _SLICES)
 _RIM = [*range(len(anatomy.OUTLINE)), 0]
 _SKIRT = strip(_RIM, [len(anatomy.OUTLINE) + i for i in _RIM])
 _DEPTH = 1.2
@@ -116,11 +117,12 @@ class Relief:
         seeming = self.shown(turn)
         turn = self.gains * seeming
         turn[0] -= soft_limit(self.nod @ (turn[1] ** 2, turn[1]), _DEEPEST_NOD)
-        rotation = rotation_matrix(head.angles + turn) @ rotation_matrix(head.angles).T
-        slide, zoom = shift[:2], float(np.clip(shift[2], -1, 1))
+        unturned = rotation_matrix(head.angles).T
+        rotation = rotation_matrix(head.angles + turn) @ unturned
+        slide, zoom = shift[:2], clamp(shift[2], -1, 1)
         # The deepened relief must not carry the face further than the driver's went.
         front = head.rotation @ _FRONT
-        true = rotation_matrix(head.angles + seeming) @ rotation_matrix(head.angles).T
+        true = rotation_matrix(head.angles + seeming) @ unturned
         slide = slide + ((true @ front - front) - _DEPTH * (rotation @ front - front))[:2]
         if self._stitching:
             reach = _SHIFT * (1 if self._alone else 0.6)
@@ -133,45 +135,38 @@ class Relief:
 
         # A pixel's line of sight crosses the slice at `height` at `foot + height * slant`.
         # A flat relief would narrow as it turns, where a round head brings its sides into view.
-        left, widths, right = np.linalg.svd(rotation[:2, :2])
-        inverse = np.linalg.inv(left * widths**0.7 @ right)
+        widths, left, right = cv2.SVDecomp(rotation[:2, :2])
+        inverse = right.T / widths.T**0.7 @ left.T
         pivot, linear = head.pivot[:2], inverse * np.exp(-zoom)
         offset = pivot - linear @ (pivot + slide * head.size)
         foot = cv2.transform(self._pixels, np.column_stack([linear, offset]))
         slant = (inverse @ rotation[:2, 2]).astype(np.float32)
-        heights = np.zeros(foot.shape[:2], np.float32)
-        if (near := self._near_head(foot, slant)) is not None:
-            heights[near] = self._first_hit(foot[near], slant)
-        heights = cv2.GaussianBlur(heights, (5, 5), 0.8)
-        places = foot + cv2.merge([heights * part for part in slant])
+        rows, columns = near = self._near_head(foot, slant)
+        above, corner = self._clearances(foot[near], slant), (rows.start, columns.start)
+        cell = self._pixels[1, 1]
+        flow = relief_flow(foot, slant, self._heights, above, corner, self._weight, cell)
+        self._bounds.hold(flow)
+        return flow
 
-        cells = cv2.transform(places, np.diag(1 / self._pixels[1, 1]))
-        border = cv2.BORDER_REPLICATE
-        weight = cv2.remap(self._weight, cells, None, cv2.INTER_LINEAR, borderMode=border)
-        return self._bounds.hold((places - self._pixels) * cv2.merge([weight, weight]))
-
-    def _near_head(self, foot: Floats, slant: Floats) -> tuple[slice, slice] | None:
+    def _near_head(self, foot: Floats, slant: Floats) -> tuple[slice, slice]:
         """The rows and columns whose lines of sight can meet anything above the ground."""
-        lean = np.sort([np.zeros(2), 0.25 * self._heights[0] * slant], axis=0)
-        low, high = self._raised - lean[::-1]
-        left, top, width, height = cv2.boundingRect(cv2.inRange(foot, low, high))
-        return np.s_[top : top + height, left : left + width] if width else None
+        lean = 0.25 * self._heights[0] * slant
+        low, high = self._raised[0] - np.maximum(lean, 0), self._raised[1] - np.minimum(lean, 0)
+        left, top, width, height = cv2.boundingRect(
+            cv2.inRange(foot, low.astype(float), high.astype(float))
+        )
+        return np.s_[top : top + max(height, 1), left : left + max(width, 1)]
 
-    def _first_hit(self, foot: Floats, slant: Floats) -> Floats:
-        """The height at which each line of sight enters the relief."""
+    def _clearances(self, foot: Floats, slant: Floats) -> Floats:
+        """(slices, rows, columns): how far above the relief each line of sight crosses a slice."""
         scale = 2 / self._extent
         start = cv2.transform(foot, np.array([[scale[0], 0, -1], [0, scale[1], -1], [0, 0, 0]]))
-        steps = np.column_stack(
-            [np.outer(self._heights, slant * scale), np.linspace(-1, 1, _SLICES)]
-        )
+        steps = np.empty((_SLICES, 3), np.float32)
+        steps[:, :2], steps[:, 2] = self._heights[:, None] * (slant * scale), _DEPTHS
         rows, columns = foot.shape[:2]
-        grid = start.reshape(rows, -1) + np.tile(steps.astype(np.float32), columns)[:, None]
+        grid = start.reshape(rows, -1) + cv2.repeat(steps, 1, columns)[:, None]
         grid = grid.reshape(1, _SLICES, rows, columns, 3)
-        above = grid_sample(self._volume, grid, padding_mode="border", align_corners=True)[0, 0]
-        after = np.maximum((above < 0).argmax(axis=0), 1)[None]
-        outside, inside = (np.take_along_axis(above, index, 0)[0] for index in (after - 1, after))
-        share = outside / np.maximum(outside - inside, 1e-6)
-        return self._heights[after[0] - 1] + share * (self._heights[1] - self._heights[0])
+        return grid_sample(self._volume, grid, padding_mode="border", align_corners=True)[0, 0]
 
 
 def _round_off(height: Floats, away: Floats, cell: float, size: float) -> Floats:

@@ -22,7 +22,7 @@ from ...options import Options
 from ..protocol import Motion, Target
 from . import anatomy
 from .creases import strengths
-from .curves import Floats, ramp
+from .curves import Floats, clamp, ramp
 from .head import Head, lip_gap
 from .topology import MeshTopology
 
@@ -38,8 +38,11 @@ _FULL_SMILE, _FAINT_SMILE = 0.04, 0.012
 _SMILE_BOOST, _CHEEK_BOOST = 0.12, 0.5
 """The tracker falls short of a smile's corners, and more so of its cheeks."""
 _BROW_GAIN = 1.2
-_SMILE_SQUINT = 0.12
+_SMILE_SQUINT = 0.18
+_NARROWING = 0.9
 _PARTED_LIPS = 0.008
+_LIPS = np.reshape(anatomy.OUTER_LIPS + anatomy.UPPER_LIP + anatomy.LOWER_LIP, (2, 2, -1))
+"""The outer edges and the inner ones, of the upper and the lower lip."""
 
 _REGIONS = {
     "all": {"turn", "shift", "brows", "mouth", "lids", "gaze"},
@@ -120,34 +123,32 @@ class Retargeter:
             "turn": turn,
             "shift": self._shift(driver, neutral),
             "skin": seen * self._smiled(self._topology.clean(change)),
-            "lids": seen * _paired(_seen_eyes(driver) / usual - 1),
+            "lids": seen * _paired(_narrowed(_seen_eyes(driver) / usual) - 1),
             "gaze": seen * _GAZE_GAIN * gaze * _is_open(driver).max(),
         }
 
     def _smiled(self, change: Floats) -> Floats:
         """Completes a tracked smile, and leaves out as much of it as the source shows already."""
         topology, source = self._topology, self._source
-        smile = _FULL_SMILE * strengths(change)[0].mean()
-        shown = np.clip(source.seeming_smile - _FAINT_SMILE, 0, 0.8 * smile)
-        bared = np.clip(min(source.lip_gap, lip_gap(change)), 0, 0.07) * ramp(smile, 0.005, 0.03)
+        smile = _FULL_SMILE * sum(strengths(change)[0].tolist()) / 2
+        shown = clamp(source.seeming_smile - _FAINT_SMILE, 0, 0.8 * smile)
+        bared = clamp(min(source.lip_gap, lip_gap(change)), 0, 0.07) * ramp(smile, 0.005, 0.03)
         change = change + (self._smile_boost(smile) - 1.2 * shown) * topology.smiling
         return change + _CHEEK_BOOST * (smile - shown) * topology.cheeks - bared * topology.baring
 
     def _smile_boost(self, smile: float) -> float:
         """A faint smile needs the most help to be seen, above all on lips that turn down."""
-        glum = np.clip(0.004 - self._source.seeming_smile, 0, 0.015)
+        glum = clamp(0.004 - self._source.seeming_smile, 0, 0.015)
         return float(_SMILE_BOOST * smile + (0.004 + 0.8 * glum) * ramp(smile, 0.004, 0.022))
 
     def _outer_lips(self, driver: Head, neutral: Head) -> Floats:
         """How far down their edges go, if full and thin lips alike change by the same share."""
-        inner = anatomy.UPPER_LIP + anatomy.LOWER_LIP
-        own, now, before = (
-            (head.shape[anatomy.OUTER_LIPS, 1] - head.shape[inner, 1]).reshape(2, -1)
-            for head in (self._source, driver, neutral)
+        own, now, before = heights = np.array(
+            [head.shape[_LIPS, 1] for head in (self._source, driver, neutral)]
         )
-        now, before = (np.abs(lips[:, 2:-2]).mean(axis=1, keepdims=True) for lips in (now, before))
-        growth = np.clip(now / np.maximum(before, 0.01) - 1, -0.35, 0.35)
-        return (driver.shape - neutral.shape)[inner, 1] + (own * growth).ravel()
+        thickness = np.abs(heights[1:, 0, :, 2:-2] - heights[1:, 1, :, 2:-2]).mean(axis=2)
+        growth = (thickness[0] / np.maximum(thickness[1], 0.01) - 1).clip(-0.35, 0.35)
+        return (now[1] - before[1] + (own[0] - own[1]) * growth[:, None]).ravel()
 
     def _absolute(self, driver: Head, reference: Motion | None) -> Target:
         """Copies measures, not points, which would also copy the driver's features."""
@@ -184,6 +185,8 @@ class Retargeter:
         return np.append(moved, np.log(driver.size / neutral.size))
 
     def _keep_region(self, target: Target) -> None:
+        if self._options.region == "all":
+            return
         kept = _REGIONS[self._options.region]
         for name in {"turn", "shift", "lids", "gaze"} - kept:
             target[name] = np.zeros_like(target[name])
@@ -218,7 +221,16 @@ def _seen_eyes(head: Head) -> Floats:
     return head.eyes * ramp(head.eyes, 0.5 * _SHUT_EYE, 2 * _SHUT_EYE)
 
 
+def _narrowed(openness: Floats) -> Floats:
+    """Lids that slide over a picture of an open eye look less closed than real ones.
+
+    The slit of a downcast eye stays open.
+    """
+    return openness - _NARROWING * openness**2 * np.maximum(1 - openness, 0)
+
+
 def _paired(lids: Floats) -> Floats:
     """Both eyes alike, unless one clearly winks."""
-    both = lids.mean()
-    return both + (lids - both) * ramp(np.ptp(lids), 0.15, 0.55)
+    left, right = lids.tolist()
+    both = (left + right) / 2
+    return both + (lids - both) * ramp(abs(left - right), 0.15, 0.55)

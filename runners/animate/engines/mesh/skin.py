@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from .....ops.arrays.faces import relax_edges
 from .....ops.arrays.raster import draw_mesh
 from ...images import Image
 from . import anatomy
-from .curves import Floats, ramp, soft_limit
+from .curves import Floats, clamp, ramp, soft_limit
 from .head import Head, lip_gap
 from .topology import MeshTopology, strip
 
@@ -21,7 +22,7 @@ _BORDER = 0.3
 """The picture around the face gives way over this many face sizes."""
 _UNSEEN_WAY = 0.02
 """In pixels. The picture around the face is left alone where its outline moves less."""
-_UPPER, _LOWER = anatomy.UPPER_LIP[1:-1], anatomy.LOWER_LIP[1:-1]
+_UPPER, _LOWER = np.array([anatomy.UPPER_LIP, anatomy.LOWER_LIP])[:, 1:-1]
 _OUTER_UPPER, _OUTER_LOWER = anatomy.OUTER_UPPER_LIP[5], anatomy.OUTER_LOWER_LIP[5]
 _USUAL_LIPS = 0.036, 0.056
 """The upper and the lower one's thickness, in face sizes."""
@@ -48,16 +49,18 @@ class Skin:
                 topology.triangles[order],
             ]
         ).astype(np.int32)
-        self._on_face = self._triangles.max(axis=1) < _COUNT
+        self._around = self._triangles[: 2 * len(ring)]
+        self._places = np.concatenate([self._points, self.border])
 
         heights = head.shape[:, 1]
         thickness = heights[[_UPPER[4], _OUTER_LOWER]] - heights[[_OUTER_UPPER, _LOWER[4]]]
         self._fullness = 0.4 * np.clip(thickness - _USUAL_LIPS, 0, 0.04)
 
-        self._starts, self._ends = topology.edges.T.copy()
-        spans = (self._points[self._ends] - self._points[self._starts]) @ (1, 1j)
-        lengths = np.abs(spans)
-        self._directions = spans / np.maximum(lengths, 1e-6)
+        self._edges = topology.edges.astype(np.int32)
+        spans = np.diff(self._points[self._edges], axis=1)[:, 0]
+        lengths = np.hypot(*spans.T)
+        self._directions = spans / np.maximum(lengths, 1e-6)[:, None]
+        self._give = 0.3 * ~topology.pinned
         self._spare = (1 - _SHORTEST) * lengths + 0.002 * head.size
 
     def _border_points(self) -> Floats:
@@ -74,7 +77,7 @@ class Skin:
         overlap = -(max(head.lip_gap, 0) + lip_gap(change))
         change = change + max(overlap, 0) * self._topology.opening
         ways = np.ascontiguousarray(head.size * change @ head.rotation[:2].T, np.float64)
-        self._relax(ways.view(np.complex128)[:, 0])
+        relax_edges(ways, self._edges, self._directions, self._spare, self._give, rounds=12)
 
         gaps = np.maximum((self._points[_LOWER] - self._points[_UPPER]) @ self._down, 0)
         left = gaps + (ways[_LOWER] - ways[_UPPER]) @ self._down
@@ -98,29 +101,16 @@ class Skin:
         demands = (
             (np.hypot(*change[:, :2].T).max(), _FARTHEST),
             (lip_gap(change), max(_WIDEST_GAP - 1.5 * head.lip_gap, 0.08)),
-            (corners[1, 0] - corners[0, 0], np.clip(_WIDEST_MOUTH - head.mouth_width, 0.06, 0.16)),
+            (corners[1, 0] - corners[0, 0], clamp(_WIDEST_MOUTH - head.mouth_width, 0.06, 0.16)),
         )
         shares = [soft_limit(need, frontal * most) / need for need, most in demands if need > 0]
         return float(min(shares, default=1))
 
-    def _relax(self, ways: Floats) -> None:
-        """The ways are complex numbers, x + iy."""
-        free, along = 0.3 * ~self._topology.pinned, self._directions.conj()
-        for _ in range(12):
-            lack = ((ways[self._starts] - ways[self._ends]) * along).real - self._spare
-            if not len(short := np.flatnonzero(lack > 0)):
-                return
-            pushes = self._directions[short] * lack[short]
-            for ends, sign in ((self._ends[short], 1), (self._starts[short], -1)):
-                np.add.at(ways, ends, pushes * (sign * free[ends]))
-
-    def draw(self, ways: Floats, face: Image) -> None:
-        """Moves the skin within `face`."""
-        before = np.concatenate([self._points, self.border])
-        after = np.concatenate([self._points + ways, self.border])
-        moves = np.append(np.abs(ways).sum(axis=1) > _UNSEEN_WAY, np.zeros(len(self.border), bool))
-        triangles = self._triangles[moves[self._triangles].any(axis=1) | self._on_face]
-        left, top = np.maximum(self.border.min(axis=0) - 3, 0).astype(int)
-        right, bottom = np.maximum(self.border.max(axis=0) + 4, 0).astype(int)
-        if (part := face[top:bottom, left:right].copy()).size:
-            draw_mesh(part, before - (left, top), after, triangles, face)
+    def draw(self, ways: Floats, before: Image, out: Image) -> None:
+        """Draws the skin of `before`, moved, over `out`."""
+        places = self._places.copy()
+        places[:_COUNT] += ways
+        moves = np.abs(places - self._places) @ (1, 1) > _UNSEEN_WAY
+        drawn = np.ones(len(self._triangles), bool)
+        drawn[: len(self._around)] = moves[self._around].any(axis=1)
+        draw_mesh(before, self._places, places, self._triangles.compress(drawn, axis=0), out)

@@ -16,6 +16,7 @@ _HIGHEST_LIP = 0.045
 _BARED = 0.015
 _INNER_LIPS = anatomy.UPPER_LIP + anatomy.LOWER_LIP
 _OUTER_LIPS = anatomy.OUTER_LIPS
+_LIPS, _JAW = np.array(_INNER_LIPS + _OUTER_LIPS), np.array(anatomy.OUTLINE + anatomy.CHIN)
 _CHEEK_WAYS = [
     ([50, 280], 0.28, 0.42),
     ([205, 425], 0.2, 0.25),
@@ -59,7 +60,9 @@ class MeshTopology:
         trust[_INNER_LIPS + _OUTER_LIPS] = 100
         trust[sockets | self.pinned] = 0
         stiffness = self._laplacian + np.diag(trust + _FIRM * self.pinned)
-        self._cleaner = (np.linalg.inv(stiffness) * trust).astype(np.float32)
+        self._trusted = trusted = np.flatnonzero(trust)
+        cleaner = np.linalg.solve(stiffness, np.diag(trust)[:, trusted])
+        self._cleaner = np.ascontiguousarray(cleaner, np.float32)
         self.opening = self._opening()
         self.smiling = self._smiling()
         self.baring = self._baring()
@@ -72,17 +75,18 @@ class MeshTopology:
     def clean(self, change: Floats) -> Floats:
         """A tracked change, smoothed, and with the lids left to the eyes' own painter."""
         change = change.copy()
-        lift = min(change[anatomy.OUTER_UPPER_LIP[3:-3], 1].mean(), 0)
-        change[_INNER_LIPS + _OUTER_LIPS, 1] += soft_limit(lift, _HIGHEST_LIP, 0.5) - lift
+        lift = min(_mean(change[:, 1], anatomy.OUTER_UPPER_LIP[3:-3]), 0.0)
+        change[_LIPS, 1] += soft_limit(lift, _HIGHEST_LIP, 0.5) - lift
         change[self._nose] *= 0.8
         # A jaw that seems to swing sideways is mostly the tracker's error on a turned head.
-        jaw = anatomy.OUTLINE + anatomy.CHIN
-        change[jaw, 0] -= 0.7 * change[anatomy.CHIN + anatomy.JAW, 0].mean()
+        change[_JAW, 0] -= 0.7 * _mean(change[:, 0], anatomy.CHIN + anatomy.JAW)
         drop = change[anatomy.LOWER_LIP[5], 1] - max(change[anatomy.UPPER_LIP[5], 1], 0)
         # A grin bares the lower teeth with the jaw shut.
-        lag = max(0.75 * (drop - _BARED) - change[anatomy.CHIN, 1].mean(), 0) * ramp(drop, 0, 0.05)
+        lag = max(0.75 * (drop - _BARED) - _mean(change[:, 1], anatomy.CHIN), 0) * ramp(
+            drop, 0, 0.05
+        )
         change[:, 1] += lag * self._chin
-        columns = np.ascontiguousarray(change.T, np.float32)
+        columns = np.ascontiguousarray(change.take(self._trusted, axis=0).T, np.float32)
         # einsum stays on this thread, where a matrix product would wake BLAS's spinning pool.
         return np.einsum("ij,kj->ik", self._cleaner, columns)
 
@@ -160,6 +164,10 @@ class MeshTopology:
         known[self.pinned] = 0
         firm = _FIRM * np.isfinite(known[:, :1])
         return np.linalg.solve(self._laplacian + np.diag(firm[:, 0]), firm * np.nan_to_num(known))
+
+
+def _mean(values: Floats, points: list[int]) -> float:
+    return sum(map(values.item, points)) / len(points)
 
 
 def strip(first: list[int], second: list[int]) -> NDArray[np.int64]:

@@ -137,6 +137,11 @@ def test_points_that_are_no_face_still_draw_a_face(lady, motions, spread):
         assert lady.see(lady.portrait.aim(*pair)) is not None
 
 
+def test_a_frame_leaves_no_trace_in_the_next(lady):
+    lady.draw(lady.portrait.edit(Controls(smile=1, lips=1, eyes=0, brows=1)))
+    assert np.array_equal(lady.draw(at_rest()), lady.image)
+
+
 def test_threads_may_share_a_portrait(lady):
     targets = [lady.portrait.edit(Controls(yaw=n, lips=n / 20, eyes=n / 30)) for n in range(8)]
     with ThreadPoolExecutor(4) as pool:

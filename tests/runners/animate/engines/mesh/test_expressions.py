@@ -136,6 +136,17 @@ def test_a_side_glance_shows_a_white_as_bright_as_the_eyes_own(people):
     assert np.percentile(after, 75) > np.percentile(before, 85)
 
 
+def test_a_light_blue_iris_moves_whole(puppet, shared):
+    boy = puppet(clips.picture(shared / "portraits/s7.jpg"), video=True)
+    x, y = boy.face.points[468, :2].astype(int)
+    before, after = (
+        x - 60 + np.flatnonzero(row[:, 2].astype(int) - row[:, 0] > 25).max()
+        for picture in (boy.image, boy.draw(at_rest() | {"gaze": np.array([-0.2, 0])}))
+        for row in [picture[y + 4, x - 60 : x + 60]]
+    )
+    assert before - after > 12
+
+
 def test_stray_hair_is_told_from_a_line_of_the_background():
     picture = np.full((200, 200, 3), 200, np.uint8)
     picture[40, :90] = picture[120] = 150
