@@ -131,6 +131,7 @@ class Assembly:
                 job.record = stack.enter_context(
                     saving_motion(motion, self.engine, job.driving)
                 ).add
+            stack.enter_context(job.head_start())
             job.prepare(self.monitor, self.load)
             if job.driving.live and cancel:
                 stack.enter_context(destination.sparing(cancel.is_set))

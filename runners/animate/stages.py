@@ -7,8 +7,9 @@ import contextvars
 import queue
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -54,6 +55,36 @@ def ahead(items: Generator[T], depth: int = 2) -> Generator[T]:
                 while True:
                     ready.get_nowait()
             thread.join(_POLL_SECONDS)
+
+
+def head_start(items: Generator[T], task: Callable[[], object], most: int) -> Generator[T]:
+    """The same items, up to `most` of them made on another thread while this one does `task`.
+
+    An error in making them is raised at its place among them. The caller closes `items`.
+    """
+    made: deque[T] = deque()
+    done = threading.Event()
+
+    def work() -> None:
+        for item in items:
+            made.append(item)
+            if done.is_set() or len(made) >= most:
+                return
+
+    with ThreadPoolExecutor(1, "voxwarp-stage") as pool:
+        working = pool.submit(work)
+        try:
+            task()
+        finally:
+            done.set()
+
+    def all_items() -> Generator[T]:
+        while made:
+            yield made.popleft()
+        working.result()
+        yield from items
+
+    return all_items()
 
 
 class Stopwatch:

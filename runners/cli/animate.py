@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import dataclasses
+import gc
 import inspect
 import itertools
 import logging
@@ -123,6 +125,9 @@ def animate(
 
     Several pictures may come before several clips. Each pair's result goes into the folder OUT.
     """
+    # Loading makes many objects and frames make no cycles, so collecting is mostly lost time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     from ..animate import Animator
 
     options = {

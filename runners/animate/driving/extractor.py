@@ -86,7 +86,7 @@ class MotionExtractor:
         return DrivingFace(motion, tracked.restarted, tracked.shot, looks)
 
     def _crop(self, index: int, tracked: TrackedFace | None, image: Image) -> Matrix:
-        if tracked and not self.as_is:
+        if tracked and not self.as_is and (self._engine.reads_crop or self._options.side_by_side):
             own = tracked.square(self.framing)
             shot, square = self._squares.get(index, (None, own))
             if shot != tracked.shot:

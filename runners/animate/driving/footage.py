@@ -45,6 +45,12 @@ class FootageDriver:
         self._there_at_once = False
         self._calmest: dict[tuple[int, int], tuple[float, Fraction, Face]] = {}
 
+    @property
+    def can_begin(self) -> bool:
+        """Whether a clip's frames can be read with no survey, and before the engine has loaded."""
+        clip = self._footage.repeatable and not self._footage.still
+        return clip and self._options.reference is None and not self._engine.reads_crop
+
     def survey(self, span: TimeSpan, monitor: Monitor) -> None:
         """Find each shot's mean crop and most neutral frame, and fail early without a face."""
         reference = self._options.reference

@@ -106,6 +106,13 @@ class QueuesWork(Protocol):
         ...
 
 
+@runtime_checkable
+class FillsArea(Protocol):
+    """A portrait whose `draw` sets all pixels in these rows and columns, and reads none."""
+
+    area: tuple[slice, slice]
+
+
 class Engine(Protocol):
     """Threads share an engine. Making one is quick: `load` does the slow part."""
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
 
 from ...._common.errors import Cancelled, InputError, UsageError
 from ...._common.progress import Monitor
 from ..driving.driver import ChosenReferences, Driver, DrivingFrame, NoDriver
+from ..driving.footage import FootageDriver
 from ..driving.references import References
 from ..media.frame import TimedFrame, Timeline, TimeSpan
 from ..media.live import Live
@@ -20,7 +21,7 @@ from ..render.renderer import FramePair, Renderer
 from ..render.scenes import Scene, SceneBuilder
 from ..render.smoothing import lag_for
 from ..result import Animation
-from ..stages import Stopwatch, ahead
+from ..stages import Stopwatch, ahead, head_start
 from .absences import Absences
 from .pairing import paired_by_time
 
@@ -28,6 +29,8 @@ log = logging.getLogger("voxwarp")
 
 TWO_VIDEOS_SMOOTHING = 3e-7
 LIVE_SMOOTHING = 3e-6
+_HEAD_START = 60
+"""In frames."""
 
 
 class AnimationJob:
@@ -48,6 +51,7 @@ class AnimationJob:
         self._clock = self.driving if self.source.still else self.source
         self._span = TimeSpan.of(options.start, options.duration)
         self._still_scene: Scene | None = None
+        self._begun: Generator[DrivingFrame] | None = None
         self._chosen: ChosenReferences = {}
         self.driver_absent, self.source_absent = Absences(), Absences()
         self.record: Callable[[DrivingFrame], None] | None = None
@@ -67,6 +71,17 @@ class AnimationJob:
         return Track(
             self._clock, self.source.colour, sound, self.source.still and self._options.pastes
         )
+
+    @contextlib.contextmanager
+    def head_start(self) -> Iterator[None]:
+        """Prepares a still source, and lets another core begin on the driver meanwhile."""
+        driver = self._driver
+        with contextlib.closing(driver.driving_frames(self._span)) as frames:
+            if self.source.still and isinstance(driver, FootageDriver) and driver.can_begin:
+                self._begun = head_start(
+                    frames, lambda: self._scene_builder.still_scene, _HEAD_START
+                )
+            yield
 
     def prepare(self, monitor: Monitor, load: Callable[[], None]) -> None:
         """Look for the faces before `load` fetches any large model."""
@@ -186,7 +201,7 @@ class AnimationJob:
     def _driving_frames(self) -> Generator[DrivingFrame]:
         looks = self._still_scene.looks if self._still_scene else None
         references = References(self.driving.name, self._chosen, self._options, looks)
-        with contextlib.closing(self._driver.driving_frames(self._span)) as measured:
+        with contextlib.closing(self._begun or self._driver.driving_frames(self._span)) as measured:
             frames = map(self._recorded, measured)
             if self.driving.still:
                 yield from frames

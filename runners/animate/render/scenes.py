@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
 from ..driving.neutral import Looks
-from ..engines.protocol import Engine, Portrait, QueuesWork, Target, View
+from ..engines.protocol import Engine, FillsArea, Portrait, QueuesWork, Target, View
 from ..engines.registry import without_face
 from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
 from ..images import Image, flatten
@@ -65,15 +65,19 @@ class Scene:
     def begin(self, targets: list[Target | None]) -> bool:
         """Whether an engine has begun on these targets, which `draw` must then be given."""
         begun = False
-        for portrait, target in zip(self.portraits, targets, strict=True):
-            if target is not None and isinstance(portrait, QueuesWork):
+        for index, portrait in self._queuing.items():
+            if (target := targets[index]) is not None:
                 begun |= portrait.begin(target)
         return begun
+
+    @cached_property
+    def _queuing(self) -> dict[int, QueuesWork]:
+        return {i: p for i, p in enumerate(self.portraits) if isinstance(p, QueuesWork)}
 
     def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
         """The whole picture, and the crop of each face whose engine drew one."""
         source = self.frame.image
-        result = source.copy()
+        result = self._canvas() if targets and targets[0] is not None else source.copy()
         drawn: list[Image | None] = []
         for index, (portrait, target) in enumerate(zip(self.portraits, targets, strict=True)):
             if portrait is None or target is None:
@@ -87,6 +91,22 @@ class Scene:
                 change = cv2.subtract(own[area], source[area], dtype=cv2.CV_32F) * weight
                 result[area] = cv2.add(result[area], change, dtype=cv2.CV_8U)
         return result, drawn
+
+    def _canvas(self) -> Image:
+        """A copy of the source, but for what a lone portrait is about to fill."""
+        source = self.frame.image
+        if self._filled is None:
+            return source.copy()
+        canvas, (rows, columns) = np.empty(source.shape, np.uint8), self._filled
+        above, below = np.s_[: rows.start], np.s_[rows.stop :]
+        for part in (above, below, np.s_[rows, : columns.start], np.s_[rows, columns.stop :]):
+            canvas[part] = source[part]
+        return canvas
+
+    @cached_property
+    def _filled(self) -> tuple[slice, slice] | None:
+        first, *others = self.portraits
+        return first.area if isinstance(first, FillsArea) and not others else None
 
     @cached_property
     def _weights(self) -> list[NDArray[np.float32] | None]:
