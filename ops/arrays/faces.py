@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ..backends.cpu.native import kernels
 from .raster import Picture
 
-Field = NDArray[np.float32]
+Field = NDArray[Any]
+"""Of float32."""
 
 FLOW_CELL = 4
 """`optical_flow` gives one way for a square of this many pixels a side."""

@@ -72,7 +72,7 @@ def head_start(items: Generator[T], task: Callable[[], object], most: int) -> Ge
                 return
 
     with ThreadPoolExecutor(1, "voxwarp-stage") as pool:
-        working = pool.submit(work)
+        working = pool.submit(contextvars.copy_context().run, work)
         try:
             task()
         finally:

@@ -72,7 +72,8 @@ class Scene:
 
     @cached_property
     def _queuing(self) -> dict[int, QueuesWork]:
-        return {i: p for i, p in enumerate(self.portraits) if isinstance(p, QueuesWork)}
+        portraits: list[object] = [*self.portraits]
+        return {i: p for i, p in enumerate(portraits) if isinstance(p, QueuesWork)}
 
     def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
         """The whole picture, and the crop of each face whose engine drew one."""

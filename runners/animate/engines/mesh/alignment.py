@@ -37,7 +37,7 @@ class Aligner:
         self._mask = cv2.erode(covered, np.ones((3, 3), np.uint8)).astype(np.float32) / 255
         self._coverage = cv2.GaussianBlur(self._mask, (0, 0), 3) + 1e-4
         self._first_detail = self._detail(image, face)
-        self._slopes = np.gradient(self._first_detail)[::-1]
+        self._slopes = [np.gradient(self._first_detail, axis=axis) for axis in (1, 0)]
 
     def points(self, image: Image, face: Face) -> NDArray[np.float32]:
         turn = self._first.rotation.T @ face.rotation

@@ -161,12 +161,18 @@ class Mouth:
         area[:] = cv2.blendLinear(colours, area, cover, 1 - cover)
 
     def _carried_share(self, lips: _Opening, driver: DriversMouth) -> float:
-        """None of a coarse driver's mouth, or of one that is far less open than the drawn one."""
+        """None of a coarse driver's mouth, or of one that is far less open than the drawn one.
+
+        Nor of a narrow grin with few teeth: the tracker has then taken lips for their inside.
+        """
         needed = min(self._size, 0.9 / self._blur, 400)
         if driver.pixels < _COARSEST_DRIVER * needed:
             return 0
         gap = np.diff(driver.lips[..., 1], axis=0).max() / driver.pixels
-        return float(ramp(lips.gap - 1.45 * gap, 0.022, 0.012) * ramp(gap, 0.004, 0.012))
+        share = ramp(lips.gap - 1.45 * gap, 0.022, 0.012) * ramp(gap, 0.004, 0.012)
+        if grin := ramp(lips.width / self._width, 1.06, 1.12) * ramp(gap, 0.1, 0.08):
+            share *= 1 - grin * ramp(driver.toothiness(), 0.46, 0.38)
+        return float(share)
 
     def _carry(self, lips: _Opening, driver: DriversMouth) -> Floats:
         """The driver's mouth from corner to corner. It hangs from the upper lip."""

@@ -69,6 +69,13 @@ def test_teeth_are_as_bright_as_the_real_ones(people, london, finder, grin, name
     assert Head.of(seen.points).mouth_width > 1.12 * Head.of(person.face.points).mouth_width
 
 
+def test_a_grin_whose_lips_hide_most_teeth_gets_painted_ones(people, read, london):
+    person, grin = people["010"], read(london("061_neutral"), london("061_smiling"))[::-1]
+    target = person.portrait.aim(*grin)
+    greys = within(person.draw(target), person.see(target), LIPS)
+    assert np.percentile(greys, 60) > 0.75 * np.percentile(greys, 95)
+
+
 def test_teeth_follow_the_light(puppet, people):
     lit = people["010"]
     dim = puppet((lit.image * (0.6, 0.5, 0.3)).astype(np.uint8), video=True)
