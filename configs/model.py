@@ -120,7 +120,8 @@ def load_config(name: str | os.PathLike[str]) -> ModelConfig:
             "upgrade voxwarp"
         )
     if type(version) is not int or version < 1:
-        raise ModelError(f"{path}: must start with 'version = {FORMAT_VERSION}'")
+        hint = ", without quotes around the number" * isinstance(version, str)
+        raise ModelError(f"{path}: must start with 'version = {FORMAT_VERSION}'{hint}")
     tables = {k: v for k, v in document.items() if isinstance(v, dict) and k != "files"}
     head = parse_table(_Header, {k: v for k, v in document.items() if k not in tables}, str(path))
     return ModelConfig(path.stem, path, head.title, head.licence, head.homepage, head.files, tables)
@@ -134,10 +135,14 @@ def _read_toml(path: Path) -> dict[str, Any]:
             raise ModelError(f"{path}: is too large for a model config")
         # Windows editors and shells write byte-order marks, some of them UTF-16.
         wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise ModelError(f"{path}: can't be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise ModelError(f"{path}: is not UTF-8 text (byte {error.start})") from error
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path}: is not valid TOML: {error}") from error
+        # The line is spelled out, since pasted text has spaces and quotes that only look right.
+        place = re.search(r"at line (\d+)", str(error))
+        line = ": " + repr(text.split("\n")[int(place[1]) - 1].strip(" \r")[:80]) if place else ""
+        raise ModelError(f"{path}: is not valid TOML: {error}{line}") from error

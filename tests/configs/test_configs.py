@@ -32,6 +32,8 @@ def test_a_table_becomes_its_dataclass(tmp_path, encoding):
         ("", "must start with 'version = 1'"),
         ("version = 2\nnew = 1", "format 2.*upgrade"),
         ("version = 1\ntitle = ", "not valid TOML.*"),
+        ("version = 1\ntitle =\u00a0'x'", r"line 2.*title =\\xa0'x'"),
+        ("version = '1'", "without quotes"),
         ("version = 1\nlicense = 'MIT'", "did you mean 'licence'"),
         ("version = 1", r"no \[steps\]"),
         ("version = 1\nsteps.spacing = [1, 2]", "steps.spacing must be a number or a list of 3"),
