@@ -69,6 +69,7 @@ class FileStore:
         """With the user's names in place of our paths, as the command would say it."""
         for file in list(self._files.values()):
             message = message.replace(str(file.path), file.name)
+        message = message.encode(errors="backslashreplace").decode()
         return re.sub(re.escape(str(self.folder)) + r"[/\\]\w+[/\\]", "", message)
 
     def explain(self, error: Exception) -> str:

@@ -9,7 +9,8 @@ from ..animate.options import Controls, Options
 
 
 class StrictRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    # The limit also refuses lone surrogates, which no answer could quote.
+    model_config = ConfigDict(extra="forbid", str_max_length=1000)
 
 
 def _option_fields() -> dict[str, Any]:

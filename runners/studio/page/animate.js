@@ -160,7 +160,6 @@ const webcam = new Webcam(byId("camera"), {
   measured({ rate, delay, faceFound }) {
     const pace = `${rate.toFixed(rate < 5 ? 1 : 0)} frames a second · ${delay.toFixed(0)} ms`;
     liveStatus.textContent = faceFound ? pace : `${pace} · no face in view`;
-    Object.assign(liveStatus.dataset, { rate, delay });
   },
   failed(error) {
     stopWebcam();

@@ -6,7 +6,7 @@ const CAMERA = { width: { ideal: 640 }, height: { ideal: 480 }, frameRate: { ide
 const LONGEST_SIDE = 640; // the tracker sees a face at a third of that
 const JPEG_QUALITY = 0.85;
 const ON_THE_WAY = 2; // one is drawn while the next travels; frames beyond those are dropped
-const MEAN_OVER_MS = 1000;
+const MEAN_OVER_MS = 500;
 
 export class Webcam {
   #video;
@@ -17,7 +17,7 @@ export class Webcam {
   #callback;
   #canvas = document.createElement("canvas");
   #sent = []; // when the unanswered frames were taken
-  #shown = []; // the latest: when, and how long after they were taken
+  #shown = []; // since the last measure: when, and how long after they were taken
 
   /** `on` has `ready(command)`, `said(messages)`, `picture(bitmap)`, `failed(error)` and
    * `measured({ rate, delay, faceFound })`, in frames a second and milliseconds. */
@@ -128,8 +128,8 @@ export class Webcam {
     const now = performance.now();
     const shown = this.#shown;
     shown.push({ at: now, delay: now - 1000 * time });
-    while (shown.length > 2 && shown[0].at < now - MEAN_OVER_MS) shown.shift();
-    if (shown.length < 2) return;
+    if (now - shown[0].at < MEAN_OVER_MS) return;
+    this.#shown = shown.slice(-1);
     const rate = (1000 * (shown.length - 1)) / (now - shown[0].at);
     const delay = shown.reduce((sum, frame) => sum + frame.delay, 0) / shown.length;
     this.#on.measured({ rate, delay, faceFound });

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import json
 import re
 
 import numpy as np
@@ -172,6 +173,10 @@ def test_a_scan_is_labelled_and_shown(open_tab):
     table = download(page, "Volumes, CSV").path().read_text()
     rows = [[r["name"], f"{float(r['ml']):.2f}"] for r in csv.DictReader(io.StringIO(table))]
     assert page.locator("tbody td").all_text_contents() == [cell for row in rows for cell in row]
+    record = json.loads(download(page, "Record, JSON").path().read_bytes())
+    findings = page.locator(".findings").inner_text()
+    for key in record.keys() & {"contrast", "quality", "intracranial_absent"}:
+        assert (f"{record[key]:.2f}" if key == "quality" else record[key]) in findings
 
     def coloured():
         return (np.ptp(picture(page, ".viewer canvas"), axis=2) > 30).mean()

@@ -98,6 +98,7 @@ def test_a_wrong_call_is_refused_at_once(studio, portrait):
         ({"options": {"smile": 2}}, 400, "--smile is 2.0; it must be between -1 and 1"),
         ({"options": {"grin": 1}}, 422, "body.options.grin: "),
         ({"engine": "steam"}, 400, "--engine is 'steam'"),
+        ({"engine": "\ud800"}, 422, "body.engine: "),
         ({"driving": "0"}, 404, "the studio does not hold that file"),
     ]:
         response = studio.post("api/animate", json={"source": portrait} | body)
