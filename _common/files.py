@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import drafts
 from .errors import OutputError
+from .system import change_time
 
 
 def cache_dir() -> Path:
@@ -23,8 +24,8 @@ def cache_dir() -> Path:
 def file_state(path: Path) -> tuple[int, int, int]:
     """Changes whenever the file may have, and costs no reading. May raise `OSError`."""
     status = path.stat()
-    # ctime catches a file replaced by one of equal size with its old time stamp (cp -p, unzip).
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # The last catches a file replaced by one of equal size with its old time stamp (cp -p, unzip).
+    return status.st_size, status.st_mtime_ns, change_time(path)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from pathlib import Path
 
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's mallopt
+_FILE_BASIC_INFO = 0
 
 
 def physical_cores() -> int:
@@ -68,6 +69,21 @@ def stop_signals() -> list[signal.Signals]:
     if sys.platform == "win32":
         return [signal.SIGTERM, signal.SIGBREAK]
     return [signal.SIGTERM, signal.SIGHUP]
+
+
+def change_time(path: Path) -> int:
+    """When anything about a file last changed. Unlike its mtime, copying does not carry it over."""
+    if sys.platform == "win32":  # There, Python's ctime is when the file was created.
+        import msvcrt
+
+        basic_info = (ctypes.c_int64 * 5)()  # created, read, written, changed; attributes
+        with path.open("rb") as file:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            ctypes.windll.kernel32.GetFileInformationByHandleEx(
+                handle, _FILE_BASIC_INFO, basic_info, ctypes.sizeof(basic_info)
+            )
+        return basic_info[3]
+    return path.stat().st_ctime_ns
 
 
 def lock_file(descriptor: int) -> None:

@@ -85,9 +85,8 @@ class ModelSource:
 
             def compile_from(model: Any) -> Program:
                 program = compile_model(model, self.name, shapes, device, optimize)
-                if (
-                    self._cache and self.signature.external_files
-                ):  # Their arrays are mapped, and may change.
+                # Arrays in files of weights are mapped, and may change.
+                if self._cache and self.signature.external_files:
                     program.constants = {n: array.copy() for n, array in program.constants.items()}
                 return program
 

@@ -26,7 +26,7 @@ def test_a_file_that_is_no_model(tmp_path, content):
     path = tmp_path / "broken.onnx"
     if content is not None:
         path.write_bytes(content)
-    with pytest.raises(VoxwarpError, match=r"broken\.onnx: (not an ONNX|No such)"):
+    with pytest.raises(VoxwarpError, match=r"broken\.onnx: (not an ONNX|No such|File not found)"):
         Session(path)
 
 
@@ -117,6 +117,8 @@ def test_a_cache_that_is_damaged_within_is_noticed_and_mended(tmp_path, cache, d
 def test_a_session_keeps_the_model_that_it_opened(
     tmp_path, cache, monkeypatch, keeping, change, external, optimize
 ):
+    if external and sys.platform == "win32":
+        pytest.skip("Windows lets nobody change a file of weights while it is mapped")
     if keeping != "memory":
         monkeypatch.setattr(files, "_SMALL_BYTES", 0)
     if keeping == "no cache":

@@ -92,7 +92,7 @@ def test_a_rerun_does_only_what_is_missing_or_changed(tmp_path, bands):
     source, out, model = (
         tmp_path / "in",
         tmp_path / "in/out",
-        shutil.copytree(bands, tmp_path / "m"),
+        shutil.copytree(bands, tmp_path / "m", copy_function=shutil.copy),  # Wine 8 lacks copy2
     )
     scans = make_cohort(source, 5)
     first = Segmenter(model).segment_many(source, out)
