@@ -94,7 +94,9 @@ class ModelSource:
             if self._cache:
                 self._cache.save_program(key, program)
                 program = self._cache.program(key) or program
-            if sum(array.nbytes for array in program.constants.values()) > 1 << 24:
-                gc.collect()  # The graph has cycles, and holds the weights several times over.
+            # The graph has cycles. It holds the weights several times over, and their files open.
+            large = sum(array.nbytes for array in program.constants.values()) > 1 << 24
+            if large or self.signature.external_files:
+                gc.collect()
                 trim_heap()
         return program
