@@ -23,11 +23,12 @@ from voxwarp.ops.backends.cpu.conv.direct import Direct
 
 _MOST_PRODUCTS = 4e9  # For a layer, so that it takes a tenth of a second.
 _STIFFNESS = 0.15  # What changing a constant by a factor counts, against missing a time by it.
+_NOT_TIMES = ("SET_UP_RATE", "IDLE_TASKS")  # Prices of memory and of idle threads.
 CONSTANTS = [
     (model, name)
     for model in (costs.DirectCosts, costs.RowwiseCosts, costs.WinogradCosts)
     for name, value in vars(model).items()
-    if name.isupper() and isinstance(value, int | float)
+    if name.isupper() and isinstance(value, int | float) and name not in _NOT_TIMES
 ]
 
 

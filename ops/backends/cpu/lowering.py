@@ -23,6 +23,7 @@ from ...graph.values import (
     OPAQUE,
     attributes,
     constant,
+    dims,
     is_constant,
     is_private,
     kind,
@@ -38,6 +39,7 @@ from ...operators.resize_nearest import whole_factors
 from ...passes import activations, transposes
 from ...passes.weights import channel_affine
 from . import launch, steps
+from .conv import costs
 from .conv.layer import Machine
 from .conv.parts import Output, Part, Pointwise
 
@@ -45,7 +47,11 @@ _MAX_PARTS = 16
 
 
 def lower(editor: Editor, machine: Machine) -> Iterable[Step | ir.Node]:
-    lowering = _Lowering(editor, machine)
+    results = (node.outputs[0] for node in editor.graph if kind(node) == "voxwarp.Conv")
+    largest = max(
+        (4 * math.prod(n or 0 for n in dims(value) or ()) for value in results), default=0
+    )
+    lowering = _Lowering(editor, replace(machine, memory_price=costs.memory_price(largest)))
     for node in editor.graph:
         lowering.visit(node)
     return lowering.items

@@ -43,6 +43,15 @@ class RowwiseCosts:
     LEAST_OUTPUTS = 4  # A register tile with fewer is held up by its sums' latency.
 
 
+def memory_price(largest_bytes: int) -> float:
+    """For a network whose largest tensor takes this much.
+
+    With very large tensors memory is scarce, and the deep layers, whose weights take the most, are
+    a small share of the time.
+    """
+    return min(max(largest_bytes / 2**27, 1), 2) ** 2
+
+
 def fetching(nbytes: float, rates: tuple[tuple[float, int], ...]) -> float:
     """Cycles to read weights once. `rates` has sizes, and the bytes a cycle below each."""
     return nbytes / next(rate for size, rate in rates if nbytes < size)

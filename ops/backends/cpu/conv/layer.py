@@ -17,6 +17,7 @@ from ....core.program import Array
 class Machine:
     lanes: int  # Floats in a vector.
     registers: int
+    memory_price: float = 1  # A factor on what the memory of transformed weights counts.
 
     @property
     def max_vectors(self) -> int:

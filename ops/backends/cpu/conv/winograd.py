@@ -21,8 +21,9 @@ from .winograd_matrices import Algorithm, algorithms
 # The most that rounding errors may grow: enough for F(4) along three axes. With 21, which allows
 # F(6) along two, the reference U-Net came too near to its limit of 1e-4.
 _ERROR_GROWTH = 14
-# SPADE's gains and offsets are a side branch, where no layer amplifies the error of another.
-_SIDE_ERROR_GROWTH = 21
+# More is allowed for a sum over a few channels, which has less rounding to grow, and for SPADE's
+# gains and offsets: they are a side branch, where no layer amplifies the error of another.
+_LOOSE_ERROR_GROWTH, _FEW_CHANNELS = 21, 8
 
 
 @dataclass(frozen=True)
@@ -138,13 +139,14 @@ class Winograd:
         products = (products**norm + fetching**norm) ** (1 / norm)
 
         inputs = sum(map(machine.vectors, layer.channels))
-        sums = self._vectors if z.points > 1 else self._vectors / slices
-        held = y.points * x.points * inputs + z.points * y.tile * x.tile * (inputs + sums)
+        widest = max(inputs, self._vectors)  # Sums overwrite inputs.
+        lines = y.points + z.points * y.tile * (z.points > 1)
+        held = lines * x.tile * widest + x.points * (inputs + self._vectors / slices)
         doublings = math.log2(max(4 * machine.lanes * tiles * held / Costs.CACHE_BYTES, 1))
         transforms = (self._input_cycles(block) + self._output_cycles(block) * tiles) * filled
         total = blocks * (products + transforms * (1 + Costs.SPILL * doublings))
         total *= 1 + Costs.IDLE_TASKS / (blocks * slices)
-        return total + self.packed_bytes / Costs.SET_UP_RATE
+        return total + machine.memory_price * self.packed_bytes / Costs.SET_UP_RATE
 
     def _input_cycles(self, block: tuple[int, ...]) -> float:
         """To read a block's input and transform it along z, y and x."""
@@ -207,6 +209,7 @@ def candidates(layer: Layer, machine: Machine) -> list[Winograd]:
     if not plain or not fits or max(kernel) == 1:
         return []
     found = [Winograd(layer, machine, axes) for axes in itertools.product(*map(algorithms, kernel))]
-    limit = _SIDE_ERROR_GROWTH if layer.sums > 1 else _ERROR_GROWTH
+    loose = layer.sums > 1 or sum(_unstrided(layer).channels) <= _FEW_CHANNELS
+    limit = _LOOSE_ERROR_GROWTH if loose else _ERROR_GROWTH
     found = [candidate for candidate in found if candidate.error_growth <= limit]
     return sorted(found, key=lambda candidate: (candidate.least_cycles, candidate.error_growth))

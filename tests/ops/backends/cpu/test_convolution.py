@@ -7,7 +7,7 @@ from tests.ops.cases import CHANNELS, pick, sizes
 from tests.ops.graphs import Graph, assert_same, stock
 from voxwarp.ops import Session
 from voxwarp.ops.backends.cpu import steps
-from voxwarp.ops.backends.cpu.conv import rowwise, waves, winograd
+from voxwarp.ops.backends.cpu.conv import costs, rowwise, waves, winograd
 from voxwarp.ops.backends.cpu.conv.direct import Direct
 from voxwarp.ops.backends.cpu.conv.layer import Layer, Machine
 from voxwarp.ops.backends.cpu.conv.parts import Part
@@ -223,3 +223,13 @@ def test_the_cost_model(machine):
     assert chosen(32, 32, (96, 96, 96), 3) == "winograd"
     assert chosen(142, 22, (16, 64, 64), 7) == "winograd"
     assert chosen(320, 320, (2, 2, 2), 3) == "direct"
+
+
+def test_deep_layers_of_a_large_network_take_smaller_weights():
+    ones = (1, 1, 1)
+    layer = Layer(1, (256,), (ones,), 256, (16, 16, 16), (3, 3, 3), ones, ones, ones)
+    small, large = (
+        steps.choose(layer, Machine(8, 16, costs.memory_price(largest)), "dense").packed_bytes
+        for largest in (10**7, 4 * 32 * 128**3)
+    )
+    assert large < small / 2
