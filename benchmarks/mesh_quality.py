@@ -1,8 +1,8 @@
 """Tracks the mesh engine's results again and compares them with their drivers.
 
-    python -m benchmarks.mesh_quality [--media FOLDER] [--step N] [--sheets FOLDER]
+    python -m benchmarks.mesh_quality [--media FOLDER] [--clips NAME...] [--step N] [--sheets DIR]
 
-Prints the table of docs/mesh-engine.md, and exits with 1 if a target is missed.
+Prints the first table of docs/mesh-engine.md, and exits with 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -145,13 +145,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     media = Path(__file__).absolute().parents[2] / "shared/portraits"
     parser.add_argument("--media", type=Path, default=media)
+    parser.add_argument("--clips", nargs="+", choices=CLIPS, default=CLIPS)
     parser.add_argument("--step", type=int, default=2, help="take every Nth driving frame")
     parser.add_argument("--sheets", type=Path, help="write a contact sheet for each clip here")
     arguments = parser.parse_args()
     animator, finder, report = Animator("mesh"), FaceFinder(), Report()
     sources = {n: np.array(Image.open(arguments.media / f"{n}.jpg")) for n in (*FRONTAL, TURNED)}
 
-    for clip in CLIPS:
+    for clip in arguments.clips:
         frames, rate = read_clip(arguments.media / f"{clip}.mp4", arguments.step)
         driver = list(map(FaceTracker(finder).track, frames))
         shown = np.linspace(0, len(frames) - 1, 9)[1:].astype(int)
