@@ -63,7 +63,7 @@ lint: dev node_modules/.package-lock.json
 	npm run --silent lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	find ops tests -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
+	find ops tests training -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' \
 		| xargs $(BIN)/clang-format --dry-run --Werror
 	link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/voxwarp" && cd "$$link" \
 		&& "$(abspath $(BIN))/mypy" --config-file voxwarp/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \

@@ -15,23 +15,30 @@ from .._common.errors import ModelError
 from .graph import GraphBuilder, Weights
 
 
-def build(part: str, path: Path) -> onnx.ModelProto:
-    """One of three graphs, each from `x` to `y`.
+def build(part: str, path: Path, family: str = "t1") -> onnx.ModelProto:
+    """One of three graphs, each from `x` to `y`. The last two are for one family of contrast.
 
-    locator: (1, 8, X, Y, Z) to a brain logit and an atlas position, (1, 4, X, Y, Z).
+    locator: (1, 8, X, Y, Z) to (1, 5, X, Y, Z): a logit for "brain", an atlas position, and a logit
+    for "inside the skull". The first release's weights lack that, and have only a T1 labeller.
     labeller: (1, 12, X, Y, Z) to features, (1, F, X, Y, Z).
     head: features and inputs of N cells, (F + 12, N), to their voxels' logits, (classes * 8, N).
     """
     g = GraphBuilder(f"brain_{part}", _read(path))
+    labeller = labeller_name(family)
     if part == "locator":
         y = g.conv(_unet(g, "locator.unet", 8), "locator.out")
     elif part == "labeller":
-        y = _unet(g, "labeller.unet", 12)
+        y = _unet(g, f"{labeller}.unet", 12)
     else:
         x = g.input("x", ("features", "cells"))
-        y = _dense(g, g.op("Relu", _dense(g, x, "labeller.mix")), "labeller.out")
+        y = _dense(g, g.op("Relu", _dense(g, x, f"{labeller}.mix")), f"{labeller}.out")
     g.output(y, "y")
     return g.model(all_weights_used=False)
+
+
+def labeller_name(family: str) -> str:
+    """What the tensors of a family's labeller begin with."""
+    return "labeller" if family == "t1" else f"labeller_{family}"
 
 
 def _read(path: Path) -> Weights:

@@ -1,43 +1,66 @@
 """Trains the built-in brain model from label maps alone. Run it again to resume."""
 
 import argparse
+import functools
 import logging
 from pathlib import Path
 
 import torch
+from torch import nn
 
+from voxwarp.models.brain import labeller_name
+
+from . import weights
+from .contrast import FAMILIES
 from .data import training_heads
-from .export import export
-from .fit import Schedule, fit, labeller_loss, locator_loss
+from .fit import Schedule, fit
+from .losses import labeller_loss, locator_loss
 from .network import Labeller, Locator
+
+NETWORKS = ("locator", *FAMILIES)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m training", description=__doc__)
     add = parser.add_argument
     add("run", type=Path, help="folder for the checkpoints and the resulting brain.npz")
+    add("--start", type=Path, help="a brain.npz to go on from (default: random weights)")
+    add(
+        "--only",
+        nargs="+",
+        choices=NETWORKS,
+        default=NETWORKS,
+        help="the others stay as at --start",
+    )
+    add("--steps", type=int, default=12000, help="for each network")
+    add("--rate", type=float, default=2e-3, help="it falls to zero over the last 70%% of the steps")
     add("--maps", type=Path, help="folder of SynthSeg's label maps (default: download to RUN/maps)")
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--seed", type=int, default=0)
-    add("--locator-steps", type=int, default=3000)
-    add("--steps", type=int, default=8100, help="steps of the labeller")
-    add("--decay", type=int, default=2700, help="its last steps, over which the rate falls to zero")
+    add("--seed", type=int, default=0, help="choose a new one with --start, to see new scans")
     args = parser.parse_args()
+    if set(args.only) != set(NETWORKS) and not args.start:
+        parser.error("--only needs --start")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
 
     args.run.mkdir(parents=True, exist_ok=True)
     heads = training_heads(args.maps or args.run / "maps")
     torch.set_flush_denormal(True)
     torch.manual_seed(args.seed)
-    locator, labeller = Locator().to(args.device), Labeller().to(args.device)
-    locator_schedule = Schedule(args.locator_steps, max(args.locator_steps * 2 // 3, 1))
-    for name, net, loss, schedule in (
-        ("locator", locator, locator_loss, locator_schedule),
-        ("labeller", labeller, labeller_loss, Schedule(args.steps, args.decay)),
-    ):
-        checkpoint = args.run / f"{name}.pt"
-        fit(net, loss, heads, schedule, checkpoint, seed=args.seed, bfloat16=_quick(args.device))
-    export(locator, labeller, args.run / "brain.npz")
+    schedule = Schedule(args.steps, max(args.steps * 7 // 10, 1), args.rate)
+    networks: dict[str, nn.Module] = {}
+    for name in NETWORKS:
+        if name == "locator":
+            net, stored, loss = Locator(), name, functools.partial(locator_loss, heads)
+        else:
+            net, stored = Labeller(), labeller_name(name)
+            loss = functools.partial(labeller_loss, name, heads)
+        if args.start:
+            weights.load(net, stored, args.start)
+        networks[stored] = net.to(args.device)
+        if name in args.only:
+            checkpoint = args.run / f"{name}.pt"
+            fit(net, loss, schedule, checkpoint, seed=args.seed, bfloat16=_quick(args.device))
+    weights.save(networks, args.run / "brain.npz")
 
 
 def _quick(device: str) -> bool:

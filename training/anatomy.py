@@ -27,17 +27,27 @@ T = IntEnum(
     """AIR WHITE CORTEX VENTRICLE HORN CEREBELLAR_WHITE CEREBELLAR_CORTEX THALAMUS CAUDATE PUTAMEN
     PALLIDUM HIPPOCAMPUS AMYGDALA ACCUMBENS DIENCEPHALON THIRD FOURTH STEM
     LESION VESSEL CLAUSTRUM SUBCORTICAL PLEXUS HORN_PLEXUS THALAMUS_1 THALAMUS_2 THALAMUS_3
-    PUTAMEN_RIM CAUDATE_RIM FOLIA_RIM CSF SULCUS CSF_2 CSF_3 DURA TENTORIUM
-    NERVE ARTERY EYE SOFT FAT MUSCLE MUCOSA SKIN CORD VEIN BONE MARROW""",
+    BY_STRIATUM BY_HIPPOCAMPUS FOLIA_RIM CSF SULCUS CSF_2 CSF_3 DURA TENTORIUM
+    NERVE ARTERY EYE SOFT FAT MUSCLE MUCOSA SKIN CORD VEIN BONE MARROW
+    DENTATE CAUDATE_RIM PUTAMEN_RIM""",
     start=0,
 )
 
 CLASS_OF = np.zeros(len(T), np.uint8)
 CLASS_OF[:CLASSES] = range(CLASSES)
 CLASS_OF[[T.LESION, T.VESSEL, T.CLAUSTRUM, T.SUBCORTICAL]] = T.WHITE
+CLASS_OF[[T.BY_STRIATUM, T.BY_HIPPOCAMPUS]] = T.WHITE
 CLASS_OF[[T.THALAMUS_1, T.THALAMUS_2, T.THALAMUS_3]] = T.THALAMUS
-CLASS_OF[[T.PLEXUS, T.PUTAMEN_RIM, T.CAUDATE_RIM]] = T.VENTRICLE, T.PUTAMEN, T.CAUDATE
+CLASS_OF[T.PLEXUS] = T.VENTRICLE
 CLASS_OF[T.FOLIA_RIM] = T.CEREBELLAR_CORTEX
+CLASS_OF[[T.DENTATE, T.CAUDATE_RIM, T.PUTAMEN_RIM]] = T.CEREBELLAR_WHITE, T.CAUDATE, T.PUTAMEN
+
+INSIDE_SKULL = CLASS_OF > 0
+INSIDE_SKULL[[T.HORN_PLEXUS, T.CSF, T.SULCUS, T.CSF_2, T.CSF_3, T.DURA, T.TENTORIUM]] = True
+
+# These structures hardly show against white matter, so their border is a convention. The maps
+# draw it tighter than FreeSurfer 6 and later do; this share of their volume is added.
+GROWTH = {T.PALLIDUM: 0.16, T.THALAMUS: 0.04}
 
 _SIDED = dict(enumerate(PAIRED, 1)) | {
     T.LESION: (25, 57), T.VESSEL: (30, 62), T.PLEXUS: (136, 163), T.HORN_PLEXUS: (137, 164),
@@ -56,6 +66,7 @@ class Anatomy:
     tissue: NDArray[np.uint8]  # values of T
     right: Mask
     distance: NDArray[np.uint8]  # voxels from the brain with its sulci closed, up to FAR
+    from_ventricle: NDArray[np.uint8]  # voxels from the lateral ventricles, up to FAR
     to_atlas: NDArray[np.float64]  # 4x4, voxel index to mm in a frame common to all brains
     squeeze: NDArray[np.float32]  # (3, X/4, Y/4, Z/4): a displacement that narrows the ventricles
     sites: NDArray[np.int16]  # (CLASSES, n, 3): voxels of each class, to centre patches on
@@ -69,6 +80,8 @@ def prepare(labels: NDArray[np.integer]) -> Anatomy:
         lookup[[left_number, right_number]] = kind
         is_right[right_number] = True
     tissue, right = lookup[labels], is_right[labels]
+    for kind, gain in GROWTH.items():
+        _widen(tissue, kind, gain)
     classes = CLASS_OF[tissue]
 
     points = np.argwhere(classes)
@@ -88,7 +101,19 @@ def prepare(labels: NDArray[np.integer]) -> Anatomy:
 
     fluid = np.isin(classes[::2, ::2, ::2], (T.VENTRICLE, T.HORN, T.THIRD)).astype(np.float32)
     squeeze = -np.stack(np.gradient(ndimage.gaussian_filter(fluid, 3.0)[::2, ::2, ::2]))
-    return Anatomy(tissue, right, distance, to_atlas, squeeze, np.array(sites, np.int16))
+    from_ventricle = _distance(classes == T.VENTRICLE, FAR)
+    return Anatomy(
+        tissue, right, distance, from_ventricle, to_atlas, squeeze, np.array(sites, np.int16)
+    )
+
+
+def _widen(tissue: NDArray[np.uint8], kind: int, gain: float) -> None:
+    """Gives a structure the white matter that it most nearly surrounds."""
+    (box,) = ndimage.find_objects(_grow(tissue == kind, 2).astype(np.uint8))
+    part = tissue[box]
+    nearness = ndimage.gaussian_filter((part == kind).astype(np.float32), 1.5) * (part == T.WHITE)
+    count = round(gain * np.count_nonzero(part == kind))
+    part[nearness > np.sort(nearness, None)[-count - 1]] = kind
 
 
 def _pose(points: NDArray[np.intp], kinds: NDArray[np.uint8], right: Mask) -> NDArray[np.float64]:
@@ -121,9 +146,14 @@ def _split_brain(tissue: NDArray[np.uint8], to_atlas: NDArray[np.float64]) -> No
     inner = ~_grow(np.isin(tissue, (T.VENTRICLE, T.THIRD, T.CSF, T.PLEXUS)), 2)
     for shell, reach in ((T.THALAMUS_3, 5), (T.THALAMUS_2, 3), (T.THALAMUS_1, 1)):
         tissue[thalamus & inner & (from_white <= reach)] = shell
-    tissue[putamen & (from_white == 1)] = T.PUTAMEN_RIM
-    tissue[(tissue == T.CAUDATE) & (from_white == 1)] = T.CAUDATE_RIM
+    # FreeSurfer's grey structures end where they begin to fade, so the fading is white matter.
+    tissue[white & _grow(np.isin(tissue, (T.CAUDATE, T.PUTAMEN, T.ACCUMBENS)), 1)] = T.BY_STRIATUM
+    for nucleus, rim in ((T.CAUDATE, T.CAUDATE_RIM), (T.PUTAMEN, T.PUTAMEN_RIM)):
+        tissue[(tissue == nucleus) & (from_white <= 1)] = rim
+    tissue[white & _grow(np.isin(tissue, (T.HIPPOCAMPUS, T.AMYGDALA)), 1)] = T.BY_HIPPOCAMPUS
     tissue[(tissue == T.CEREBELLAR_CORTEX) & _grow(tissue == T.CEREBELLAR_WHITE, 2)] = T.FOLIA_RIM
+    # The deep cerebellar nuclei lie about where the white matter is thickest.
+    tissue[(tissue == T.CEREBELLAR_WHITE) & ~_grow(tissue == T.FOLIA_RIM, 3)] = T.DENTATE
 
     subcortical = white & _grow(tissue == T.CORTEX, 1)
     tissue[subcortical] = T.SUBCORTICAL

@@ -1,7 +1,7 @@
 """The two U-Nets in torch. `voxwarp.models` builds the same graphs from their exported weights.
 
 Both work on cells of 2x2x2 voxels whose eight values are channels. That keeps every voxel's
-information at an eighth of the cost of convolving at full resolution.
+information at an eighth of the cost of convolving at full resolution. Channels come last.
 """
 
 from collections.abc import Sequence
@@ -11,31 +11,46 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from . import winograd
 from .anatomy import CLASSES
 
 
 def to_cells(volume: Tensor) -> Tensor:
-    """(N, X, Y, Z) to (N, 8, X/2, Y/2, Z/2)."""
-    n, x, y, z = volume.shape
-    split = volume.reshape(n, x // 2, 2, y // 2, 2, z // 2, 2)
-    return split.permute(0, 1, 3, 5, 2, 4, 6).flatten(4).movedim(-1, 1)
+    """(N, X, Y, Z, C) to (N, X/2, Y/2, Z/2, 8 C). A missing C counts as 1."""
+    n, x, y, z = volume.shape[:4]
+    split = volume.reshape(n, x // 2, 2, y // 2, 2, z // 2, 2, -1)
+    return split.permute(0, 1, 3, 5, 2, 4, 6, 7).flatten(4)
 
 
 class Conv(nn.Module):
-    """A convolution whose weight is stored as a matrix, which is what Muon optimises."""
+    """A convolution whose weight is stored as a matrix, which is what Muon optimises.
 
-    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 1.4):
+    Size 3 is padded, and size 2 has a stride of 2. A `residual` one adds its input.
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, size: int, gain: float = 1.4, residual: bool = False
+    ):
         super().__init__()
-        self.size, self.stride = size, stride
+        self.size, self.residual = size, residual
         fan_in = inputs * size**3
         self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def kernel(self) -> Tensor:
+        """The weight in torch's layout."""
         return self.weight.view(len(self.weight), *[self.size] * 3, -1).movedim(-1, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv3d(x, self.kernel(), self.bias, self.stride, (self.size - 1) // 2)
+        if self.size < 3:
+            return F.linear(to_cells(x) if self.size == 2 else x, self.weight, self.bias)
+        kernel = self.kernel()
+        if self.residual:
+            kernel = kernel.clone()
+            kernel[:, :, 1, 1, 1] += torch.eye(len(kernel), device=x.device)
+        if winograd.suits(x, kernel):
+            return winograd.convolve(x, kernel, self.bias)
+        return F.conv3d(x.movedim(-1, 1), kernel, self.bias, padding=1).movedim(1, -1)
 
 
 class UNet(nn.Module):
@@ -46,54 +61,45 @@ class UNet(nn.Module):
 
         def stacks(levels: int) -> nn.ModuleList:
             return nn.ModuleList(
-                nn.ModuleList(Conv(width, width, 3, gain=0.5) for _ in range(depth))
+                nn.ModuleList(Conv(width, width, 3, gain=0.5, residual=True) for _ in range(depth))
                 for width, depth in zip(widths[:levels], depths, strict=False)
             )
 
-        downs = [Conv(a, b, 2, stride=2) for a, b in pairwise(widths)]
+        downs = [Conv(a, b, 2) for a, b in pairwise(widths)]
         self.enter = nn.ModuleList([Conv(inputs, widths[0], 3), *downs])
         self.encode, self.decode = stacks(len(widths)), stacks(len(widths) - 1)
         self.narrow = nn.ModuleList(Conv(b, a, 1, gain=0.7) for a, b in pairwise(widths))
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []
-        x = x.contiguous(memory_format=torch.channels_last_3d)
         for enter, stack in zip(self.enter, self.encode, strict=True):
-            x = _residuals(stack, enter(x).relu_())
+            x = _activated([enter, *stack.children()], x)
             skips.append(x)
         for level in reversed(range(len(self.narrow))):
-            x = skips[level] + _Enlarge.apply(self.narrow[level](x))
-            x = _residuals(self.decode[level], x)
+            x = _add_enlarged(skips[level], self.narrow[level](x))
+            x = _activated(list(self.decode[level].children()), x)
         return x
 
 
-def _residuals(stack: nn.Module, x: Tensor) -> Tensor:
-    for conv in stack.children():
-        x = conv(x).add_(x).relu_()
+def _activated(convs: Sequence[nn.Module], x: Tensor) -> Tensor:
+    for conv in convs:
+        x = conv(x).relu()
     return x
 
 
-class _Enlarge(torch.autograd.Function):
-    """Nearest x2 with a gradient that stays channels-last; torch's own is slow on a CPU."""
-
-    @staticmethod
-    def forward(_: object, x: Tensor) -> Tensor:
-        return F.interpolate(x, scale_factor=2, mode="nearest")
-
-    @staticmethod
-    def backward(_: object, grad: Tensor) -> Tensor:
-        grad = grad[:, :, ::2] + grad[:, :, 1::2]
-        grad = grad[:, :, :, ::2] + grad[:, :, :, 1::2]
-        return grad[..., ::2] + grad[..., 1::2]
+def _add_enlarged(fine: Tensor, coarse: Tensor) -> Tensor:
+    n, x, y, z, c = coarse.shape
+    total = fine.reshape(n, x, 2, y, 2, z, 2, c) + coarse.reshape(n, x, 1, y, 1, z, 1, c)
+    return total.reshape(fine.shape)
 
 
 class Locator(nn.Module):
-    """A 3 mm head in; for each cell, a brain logit and its position in the atlas."""
+    """A 3 mm head in; for each cell, a brain logit, the atlas position, a logit for "in skull"."""
 
     def __init__(self) -> None:
         super().__init__()
         self.unet = UNet(8, (16, 32, 48, 64), (1, 1, 2, 3))
-        self.out = Conv(16, 4, 1, gain=0.1)
+        self.out = Conv(16, 5, 1, gain=0.1)
 
     def forward(self, cells: Tensor) -> Tensor:
         return self.out(self.unet(cells))
@@ -120,13 +126,17 @@ class Labeller(nn.Module):
     def forward(self, cells: Tensor, chosen: Tensor) -> Tensor:
         """Logits (CLASSES + 1, 8, len(chosen)) of the cells with these flat indices."""
         features = self.unet(cells)
-        rows = [x.movedim(1, -1).flatten(0, 3).index_select(0, chosen) for x in (features, cells)]
-        joined = torch.cat([row.to(features.dtype) for row in rows], 1)
-        hidden = F.linear(joined, self.mix.weight, self.mix.bias).relu_()
+        rows = [x.flatten(0, 3).index_select(0, chosen) for x in (features, cells)]
+        hidden = self.mix(torch.cat([row.to(features.dtype) for row in rows], 1)).relu_()
         weight, bias = self.output_layer()
         return torch.addmm(bias[:, None], weight, hidden.T).view(CLASSES + 1, 8, -1)
 
 
-def labeller_input(image: Tensor, position: Tensor) -> Tensor:
+def labeller_input(image: Tensor, position: Tensor, family: str) -> Tensor:
     """Eight centred intensities, the atlas position, and the distance from the midline."""
-    return torch.cat([(to_cells(image) - 0.7) * 3, position, position[:, :1].abs()], 1)
+    if family == "t1":
+        centred = (image.clamp(0, 1.6) - 0.7) * 3
+    else:
+        centred = 0.3 + (-2.5 if family == "t2" else 2.5) * (1.4 * (image - 1)).tanh()
+    position = position.movedim(1, -1)
+    return torch.cat([to_cells(centred), position, position[..., :1].abs()], -1)

@@ -18,7 +18,7 @@ from voxwarp.runners import Segmenter
 
 config = load_config("brain")
 head = prepare(read_map(Path(sys.argv[1]), HELD_OUT[1]))
-scan = draw_scan(head, np.random.default_rng([HELD_OUT[1], 0])).numpy()
+scan = draw_scan(head, "t1", (1, 1, 1), np.random.default_rng([HELD_OUT[1], 0])).numpy()
 labels = Segmenter("brain").segment(nibabel.Nifti1Image(scan, np.eye(4))).labels
 
 colours = np.zeros((256, 3))

@@ -273,12 +273,20 @@ def _print_volumes(summary: dict[str, Any]) -> None:
         )
         return
     if "results" in summary:
-        rows = [
+        totals = [
             (scan, sum(map(bool, volumes.values())), f"{sum(volumes.values()):.2f}")
             for scan, volumes in summary["volumes"].items()
         ]
-        console.print_table(("scan", "labels", "ml"), rows, "<>>")
+        console.print_table(("scan", "labels", "ml"), totals, "<>>")
         return
     found = [v for v in summary["volumes"] if v["voxels"]] or summary["volumes"][:10]
     rows = [(v["label"], v["name"], f"{v['ml']:.2f}") for v in found]
+    if "quality" in summary:
+        volume = summary.get("intracranial_ml")
+        rows += [
+            ("", "intracranial_ml", f"{volume:.2f}" if volume else "none"),
+            ("", f"quality ({summary['contrast']}, 0 to 1)", f"{summary['quality']:.2f}"),
+        ]
+        if not volume:
+            _log.info("no intracranial volume: %s", summary["intracranial_absent"])
     console.print_table(("label", "name", "ml"), rows, "><>")

@@ -1,26 +1,32 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
 
-from training.export import export
-from training.fit import Schedule, fit, labeller_loss, locator_loss
-from training.network import Labeller, Locator, _Enlarge, labeller_input
+from training import weights
+from training.contrast import FAMILIES
+from training.fit import Schedule, fit
+from training.losses import labeller_loss, locator_loss
+from training.network import Labeller, Locator, labeller_input
 from voxwarp.models import brain
 from voxwarp.ops import Session
-from voxwarp.runners.segment.pipelines.brain.labeller import _network_input
+from voxwarp.runners.segment.pipelines.brain.labeller import network_input
 
 
 def test_a_resumed_run_equals_an_unbroken_one(toy_head, tmp_path):
-    def run(name, loss=locator_loss):
+    whole = functools.partial(locator_loss, [toy_head])
+
+    def run(name, loss=whole):
         torch.manual_seed(0)
         net = Locator()
-        fit(net, loss, [toy_head], Schedule(2, 1), tmp_path / name, save_every=1)
+        fit(net, loss, Schedule(2, 1), tmp_path / name, save_every=1)
         return torch.nn.utils.parameters_to_vector(net.parameters())
 
     def interrupted(*arguments):
         if (tmp_path / "broken.pt").exists():
             raise KeyboardInterrupt
-        return locator_loss(*arguments)
+        return whole(*arguments)
 
     with pytest.raises(KeyboardInterrupt):
         run("broken.pt", interrupted)
@@ -29,41 +35,52 @@ def test_a_resumed_run_equals_an_unbroken_one(toy_head, tmp_path):
 
 def test_a_step_lowers_the_labellers_loss(toy_head, tmp_path):
     torch.manual_seed(0)
-    net, schedule = Labeller(), Schedule(1, 1)
-
-    @torch.no_grad()
-    def loss():
-        return labeller_loss(net, [toy_head], schedule.stage_at(0), np.random.default_rng([0, 0]))
-
-    before = loss()
-    fit(net, labeller_loss, [toy_head], schedule, tmp_path / "net.pt")
-    assert loss() < before
+    net, loss = Labeller(), functools.partial(labeller_loss, "flair", [toy_head])
+    before = loss(net, 0, np.random.default_rng([0, 0]))
+    fit(net, loss, Schedule(1, 1), tmp_path / "net.pt")
+    assert loss(net, 0, np.random.default_rng([0, 0])) < before
 
 
-def test_the_gradient_of_upsampling():
-    x = torch.randn(1, 2, 2, 3, 2, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(_Enlarge.apply, x)
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    torch.manual_seed(0)
+    nets = {"locator": Locator(), **{brain.labeller_name(f): Labeller() for f in FAMILIES}}
+    with torch.no_grad():
+        for parameter in torch.nn.ModuleDict(nets).parameters():
+            parameter.copy_((parameter + 0.01 * torch.randn_like(parameter)).half())
+    path = tmp_path_factory.mktemp("weights") / "brain.npz"
+    weights.save(nets, path)
+    return nets, path
+
+
+def run(x, *graph):
+    return Session(brain.build(*graph), optimize=False).run({"x": x})["y"]
 
 
 @torch.no_grad()
-def test_the_exported_graphs_equal_the_torch_networks(tmp_path):
-    torch.manual_seed(0)
-    locator, labeller, path = Locator(), Labeller(), tmp_path / "brain.npz"
-    for parameter in (*locator.parameters(), *labeller.parameters()):
-        parameter.copy_((parameter + 0.01 * torch.randn_like(parameter)).half())
-    export(locator, labeller, path)
-
-    def run(part, x):
-        return Session(brain.build(part, path), optimize=False).run({"x": x})["y"]
-
+def test_the_exported_locator_equals_the_torch_network(saved):
+    nets, path = saved
     view = torch.rand(1, 8, 8, 16, 8)
-    np.testing.assert_allclose(run("locator", view.numpy()), locator(view), atol=1e-4)
+    expected = nets["locator"](view.movedim(1, -1)).movedim(-1, 1)
+    np.testing.assert_allclose(run(view.numpy(), "locator", path), expected, atol=1e-4)
 
-    image = torch.rand(1, 8, 16, 24)
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_an_exported_labeller_equals_the_torch_network_and_loads_again(saved, family):
+    (nets, path), name = saved, brain.labeller_name(family)
+    image, inside = 2 * torch.rand(1, 8, 16, 24), np.zeros((4, 8, 12), bool)
+    image[0, 0, 0, 0], inside[0, 0, 0] = 1, True  # the whole brain, and so the unit
     to_atlas = np.diag([2.0, 2, 2, 1])
     to_atlas[:3, 3] = -3
     position = torch.from_numpy((2 * np.indices((4, 8, 12))[None] - 3) / 50).float()
-    expected = labeller(labeller_input(image, position), torch.arange(4 * 8 * 12))
-    cells = _network_input(image[0].numpy(), to_atlas)
-    rows = np.concatenate([run("labeller", cells[None])[0], cells]).reshape(44, -1)
-    np.testing.assert_allclose(run("head", rows), expected.flatten(0, 1), atol=5e-3)
+    arguments = labeller_input(image, position, family), torch.arange(4 * 8 * 12)
+    expected = nets[name](*arguments)
+
+    cells = network_input(image[0].numpy(), inside, family, to_atlas)
+    rows = np.concatenate([run(cells[None], "labeller", path, family)[0], cells]).reshape(44, -1)
+    np.testing.assert_allclose(run(rows, "head", path, family), expected.flatten(0, 1), atol=5e-3)
+
+    again = Labeller()
+    weights.load(again, name, path)
+    np.testing.assert_allclose(again(*arguments), expected, atol=5e-3)

@@ -5,26 +5,49 @@ import torch
 
 from training import data
 from training.anatomy import MIDLINE, PAIRED, T
-from training.evaluate import truth_of
+from training.contrast import FAMILIES, draw_palette
+from training.scanner import acquire
+from training.scoring import truth_of
 from training.synthesis import draw_overview, draw_patch
 
 
-def test_finer_tissues_keep_the_maps_labels(toy_map, toy_head):
+def test_finer_tissues_keep_the_maps_labels_but_for_two_widened_structures(toy_map, toy_head):
     brain = np.isin(toy_map, [*np.ravel(PAIRED), *MIDLINE])
     assert toy_head.tissue.max() > T.STEM
-    np.testing.assert_array_equal(truth_of(toy_head), toy_map * brain)
+    truth = truth_of(toy_head)
+    changed = truth != toy_map * brain
+    assert set(toy_map[changed]) == {2, 41}
+    assert set(truth[changed]) <= {10, 49, 13, 52}
+    pallidum = [np.isin(labels, (13, 52)).sum() for labels in (toy_map, truth)]
+    assert 1.08 < pallidum[1] / pallidum[0] <= 1.17
+
+
+def test_each_family_orders_its_tissues_as_real_scans_do():
+    for seed in range(200):
+        t1, t2, flair = (draw_palette(f, np.random.default_rng(seed)).mean for f in FAMILIES)
+        assert t1[T.VENTRICLE] < t1[T.CORTEX] < t1[T.WHITE]
+        assert t2[T.WHITE] < t2[T.CORTEX] < 1.25 * t2[T.VENTRICLE]
+        assert flair[T.VENTRICLE] < flair[T.WHITE] < flair[T.CORTEX]
+
+
+def test_thick_slices_blur_an_edge_but_do_not_move_it_on_average():
+    step = (torch.arange(32) >= 16).float().expand(32, 32, 32)
+    draws = [acquire(step, np.array([1, 1, 6]), np.random.default_rng(n), 0.005) for n in range(60)]
+    profile = torch.stack(draws).mean((0, 1, 2))
+    assert abs(profile[15:17].mean() / profile[22:26].mean() - 0.5) < 0.06
+    assert 0.1 < profile[14] < 0.4
 
 
 @pytest.mark.parametrize("draw", [draw_patch, draw_overview])
 def test_a_seed_fixes_the_sample(toy_head, draw):
-    a, b, c = (draw(toy_head, 32, np.random.default_rng(seed)).image for seed in (1, 1, 2))
+    a, b, c = (draw(toy_head, "t2", 32, np.random.default_rng(seed)).image for seed in (1, 1, 2))
     assert torch.equal(a, b)
     assert not torch.equal(a, c)
 
 
 def test_image_sides_and_positions_agree_with_the_labels_also_when_mirrored(toy_head):
     for seed in range(8):
-        sample = draw_patch(toy_head, 96, np.random.default_rng(seed), hard=False)
+        sample = draw_patch(toy_head, "t1", 96, np.random.default_rng(seed))
         white, cortex = sample.classes == T.WHITE, sample.classes == T.CORTEX
         assert sample.image[white].mean() > sample.image[cortex].mean()
         assert (sample.position[0].diff(dim=0) > 0).all()

@@ -38,7 +38,7 @@ class ScanRow:
         self.volumes = {str(item["name"]): float(item["ml"]) for item in self.structures}
         self.warnings = list(map(str, record.get("warnings", ())))
         # What a model tells of the scan as a whole.
-        self.findings: dict[str, Any] = record.get("findings", {})
+        self.findings = {key: record[key] for key in records.FINDINGS if key in record}
         is_ct = record.get("input", {}).get("hounsfield")
         self.contrast: str = self.findings.get("contrast", "CT" if is_ct else "")
         self.quality: float | None = self.findings.get("quality")

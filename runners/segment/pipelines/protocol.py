@@ -28,7 +28,7 @@ class Labelled:
     grid: Grid  # theirs: the scan's, unless the model's own was asked for
     probabilities: Probabilities | None = None
     warnings: Sequence[str] = ()
-    findings: Mapping[str, Any] = field(default_factory=dict)  # about the scan, as JSON holds them
+    findings: Mapping[str, Any] = field(default_factory=dict)  # the record's FINDINGS
 
 
 class Pipeline(Protocol):

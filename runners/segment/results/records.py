@@ -19,6 +19,8 @@ from ...._common.files import atomic_path, file_state
 from ..files import names, source_files
 
 FORMAT_VERSION = 1
+FINDINGS = ("contrast", "quality", "intracranial_ml", "intracranial_absent")
+"""A record's entries on the scan as a whole, for models that can tell."""
 _ENDINGS = {
     "record": "_volumes.json",
     "volumes": "_volumes.csv",

@@ -111,8 +111,7 @@ class Segmentation:
             for label, name in self.names.items()
         ]
         extra = {"probability_labels": list(self.probability_labels)} if self._probabilities else {}
-        findings = {"findings": dict(self._findings)} if self._findings else {}
-        own = {**findings, "warnings": list(self.warnings), "volumes": rows, **extra}
+        own = {**self._findings, "warnings": list(self.warnings), "volumes": rows, **extra}
         return self._record | own
 
     def save(self, path: str | os.PathLike[str], *, preview: bool = False) -> dict[str, Path]:

@@ -13,12 +13,15 @@ from .....ops.arrays.placement import to_host
 from ...geometry.affines import Matrix
 from ...geometry.fields import Floats
 from ...inference.context import RunContext
+from . import quality
 from .cells import from_cells, to_cells
+from .contrast import centred
 from .labels import NUMBERS, decide
 from .locate import ATLAS_UNIT_MM
 
 _CHUNK = 2048  # cells whose logits fit the cache
 _MIDLINE_MM = 12  # further from the atlas's midline, the side is not in doubt
+_CERTAIN = 20  # the lead of the background far from the brain
 _MIRRORED_VOXELS = [4, 5, 6, 7, 0, 1, 2, 3]
 
 
@@ -26,9 +29,11 @@ _MIRRORED_VOXELS = [4, 5, 6, 7, 0, 1, 2, 3]
 class Labelling:
     """Arrays on the box's grid."""
 
+    family: str  # of contrast, whose labeller made it
     best: NDArray[np.uint8]
     runner_up: NDArray[np.uint8]
     lead: Floats  # of the best logit over the next
+    signs: quality.Signs
     cells: NDArray[np.intp]  # flat indices of the cells that were labelled
     shares: NDArray[np.float16] | None  # (classes + 1, 8, cells); the last is that of "right"
 
@@ -58,18 +63,17 @@ def labelling_bytes(
 def label(
     unet: Path,
     head: Path,
-    image: Floats,
-    cell_to_atlas: Matrix,
+    cells: Floats,
+    family: str,
     near: NDArray[np.bool_],
     context: RunContext,
     *,
     probabilities: bool,
 ) -> Labelling:
-    """`image` has white matter near 1. Cells that are not `near` the brain are background."""
+    """`cells` is the `network_input`. Those that are not `near` the brain are background."""
     monitor, run = context.monitor, context.sessions.run
     wanted = np.flatnonzero(near)
     chunks = np.pad(wanted, (0, -len(wanted) % _CHUNK), "edge").reshape(-1, _CHUNK)  # one shape
-    cells = _network_input(image, cell_to_atlas)
     mirror = np.ascontiguousarray(cells[[*_MIRRORED_VOXELS, 8, 9, 10, 11], ::-1])
     mirror[8] *= -1
     opposite = np.arange(near.size).reshape(near.shape)[::-1].ravel()
@@ -82,10 +86,11 @@ def label(
 
     monitor.step("segmenting", 3, 4)
     best, second = np.zeros((2, 8, near.size), np.uint8)
-    lead = np.ones((8, near.size), np.float32)
-    shares = []
+    lead = np.full((8, near.size), _CERTAIN, np.float32)
+    shares, opinions = [], []
     for chunk, *rows in zip(chunks, *views, strict=True):
         logits, mirrored = (to_host(run(head, x)).reshape(-1, 8, _CHUNK).copy() for x in rows)
+        opinions.append([logits[:-1, 0, ::3].argmax(0), mirrored[:-1, 4, ::3].argmax(0)])
         mirrored[-1] *= -1
         logits[:, :4] += mirrored[:, 4:]
         logits[:, 4:] += mirrored[:, :4]
@@ -99,13 +104,22 @@ def label(
         from_cells(x.reshape(8, *near.shape)) for x in (best, second, lead)
     )
     joined = np.concatenate(shares, 2) if shares else None
-    return Labelling(labels, runner_up, margin, chunks.ravel(), joined)
+    signs = quality.Signs(
+        quality.confidence(labels, runner_up, margin), quality.agreement(*np.hstack(opinions))
+    )
+    return Labelling(family, labels, runner_up, margin, signs, chunks.ravel(), joined)
 
 
-def _network_input(image: Floats, cell_to_atlas: Matrix) -> Floats:
-    """Eight centred intensities, the atlas position, and the distance from the midline."""
+def network_input(
+    image: Floats, inside: NDArray[np.bool_], family: str, cell_to_atlas: Matrix
+) -> Floats:
+    """Eight centred intensities, the atlas position, and the distance from the midline.
+
+    `inside` marks the cells of the brain.
+    """
     cells = np.empty((12, *(n // 2 for n in image.shape)), np.float32)
-    cells[:8] = (to_cells(image) - 0.7) * 3
+    cells[:8] = to_cells(image)
+    cells[:8] = centred(cells[:8], cells[0][inside], family)
     i, j, k = np.indices(cells.shape[1:], sparse=True)
     for channel, (a, b, c, d) in zip(cells[8:11], cell_to_atlas[:3] / ATLAS_UNIT_MM, strict=True):
         channel[...] = a * i + b * j + (c * k + d)

@@ -1,4 +1,8 @@
-"""Finds the brain and its pose. A coarse network tells each cell where in the atlas it lies."""
+"""Finds the brain, its pose and the skull around it.
+
+A coarse network tells each cell whether it is brain, where in the atlas it lies, and whether it is
+inside the skull.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage, special
 
 from .....ops.arrays import volume
 from .....ops.arrays.placement import to_host
@@ -23,6 +28,7 @@ from ...geometry.affines import (
     nearest_rotation,
     placed,
 )
+from ...geometry.fields import Floats
 from ...geometry.oblique import PlacedField
 from ...inference.context import RunContext
 from .cells import to_cells
@@ -32,6 +38,7 @@ _VOXEL_MM = 3.0
 _VIEW = 80  # voxels a side
 _STEP_MM = 100  # between views of a scan that one view does not cover
 _MOST_STEPS = 8
+_CELL_ML = (2 * _VOXEL_MM) ** 3 / 1000
 _FEWEST_CELLS = 200  # 43 ml
 
 
@@ -41,6 +48,8 @@ class Location:
     affine: Matrix  # theirs
     to_atlas: Matrix  # RAS mm to atlas mm
     misfit_mm: float  # median distance of the network's answers from that affine map
+    intracranial_ml: float | None  # None from weights of the first release, which can't tell
+    brightness: Floats  # of the cells
 
     @property
     def axes(self) -> Matrix:
@@ -56,7 +65,7 @@ class Location:
 def locate(network: Path, scan: PlacedField, black: float, context: RunContext) -> Location | None:
     """Looks at the whole scan, then again, centred and upright, until the pose settles."""
     coarse = scan.shrunk(_VOXEL_MM)
-    running = context.sessions.bytes_for([network], (1, 8, *[_VIEW // 2] * 3), 4)
+    running = context.sessions.bytes_for([network], (1, 8, *[_VIEW // 2] * 3), 5)
     context.reserve(8 * math.prod(coarse.grid.shape) + max(running, context.sessions.held_bytes))
     look = functools.partial(_look, network, context, coarse.computed(), black)
     reach = moved(scan.affine, corners(scan.grid.shape))
@@ -106,10 +115,15 @@ def _look(
 
     world = moved(affine, np.argwhere(mask))
     design = np.column_stack([world, np.ones(len(world))])
-    atlas = answer[1:, mask].T * ATLAS_UNIT_MM
+    atlas = answer[1:4, mask].T * ATLAS_UNIT_MM
     trust = np.ones((len(world), 1))
     for _ in range(4):
         fit = np.linalg.lstsq(design * trust, atlas * trust)[0]
         misfit = np.linalg.norm(design @ fit - atlas, axis=1)
         trust = 1 / np.hypot(1, misfit / 5)[:, None]
-    return Location(mask, affine, placed(fit[:3].T, fit[3]), float(np.median(misfit)))
+    intracranial_ml = None
+    if len(answer) > 4:
+        around = ndimage.maximum_filter(mask, 7)
+        intracranial_ml = float(special.expit(answer[4, around]).sum()) * _CELL_ML
+    to_atlas, misfit_mm = placed(fit[:3].T, fit[3]), float(np.median(misfit))
+    return Location(mask, affine, to_atlas, misfit_mm, intracranial_ml, cells.mean(0))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from ...files import Scan
 from ...geometry.affines import (
     Box,
     Grid,
+    Matrix,
     blocks,
     degrees_between,
     moved,
@@ -31,10 +32,13 @@ from ...inference.context import RunContext
 from ...inference.probabilities import Probabilities
 from ...recipes import Recipe
 from ..protocol import Labelled
-from .labeller import label, labelling_bytes
+from .bias import even_out
+from .contrast import likely_families
+from .coverage import edge_mm2
+from .labeller import Labelling, label, labelling_bytes, network_input
 from .labels import remove_islands
 from .locate import Location, locate
-from .plausibility import doubts
+from .report import NO_BRAIN, Report, examine
 
 if TYPE_CHECKING:
     import onnx
@@ -43,11 +47,13 @@ Store = Callable[[int, Box, Floats], None]
 """Takes a label, a box of the scan, and the label's probabilities there."""
 
 WEIGHTS = "brain.npz"
-_TILT_DEGREES = 22  # the labeller knows brains tilted this far; others are turned upright
+_TILT_DEGREES = 22  # the labellers know brains tilted this far; others are turned upright
+_SLICED_TILT_DEGREES = 36  # thick slices and large voxels they know only along the box's axes
+# Once a labeller agrees with its mirror image this well, those after it are not tried.
+_OWN_CONTRAST = {"t1": 0.9, "t2": 0.82, "flair": 0.82}
 _NATIVE_MM = (0.92, 1.08)  # voxels this close to 1 mm are labelled as they are, unblurred
 _BORDER_MM = 6
 _BOXES = ((160, 192, 160), (168, 208, 176), (192, 232, 192))  # few, since each needs its own plan
-_NO_BRAIN = "no brain was found"
 
 
 class BrainPipeline:
@@ -61,29 +67,24 @@ class BrainPipeline:
     def label(self, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
         head, wanted = PlacedField(scan.channels[0], scan.affine), self.recipe.probability_labels
         maps = Probabilities(scan.shape, wanted) if wanted else None
-        labels, reasons = self._model(head, context, maps.store if maps else None)
-        warning = (
-            f"the result is not a plausible brain: {'; '.join(reasons)}. "
-            "This model needs a T1-weighted MRI of a whole head or brain"
-        )
-        return Labelled(labels, head.grid, maps, [warning] if reasons else [])
+        labels, report = self._model(head, context, maps.store if maps else None)
+        findings = report.findings() | ({"contrast": "CT"} if is_ct else {})
+        return Labelled(labels, head.grid, maps, list(report.warnings()), findings)
 
 
 class BrainModel:
-    """The three graphs of a file of weights. Training scores its checkpoints through this."""
+    """The graphs of a file of weights. Training scores its checkpoints through this."""
 
     def __init__(self, weights: Path) -> None:
-        self._locator, self._labeller, self._head = (
-            cached_graph(f"brain-{part}", [weights], functools.partial(_build, part, weights))
-            for part in ("locator", "labeller", "head")
-        )
+        self._graph = functools.cache(functools.partial(_graph, weights))
+        self._locator = self._graph("locator", "t1")
 
     def __call__(
         self, scan: PlacedField, context: RunContext, store: Store | None = None
-    ) -> tuple[NDArray[np.uint8], list[str]]:
-        """FreeSurfer labels on the scan's grid, and the reasons to doubt them, if any."""
+    ) -> tuple[NDArray[np.uint8], Report]:
+        """FreeSurfer labels on the scan's grid, and how far they can be trusted."""
         context, monitor = context.holding(math.prod(scan.grid.shape)), context.monitor
-        nothing = np.zeros(scan.grid.shape, np.uint8, order="F"), [_NO_BRAIN]
+        nothing = np.zeros(scan.grid.shape, np.uint8, order="F"), NO_BRAIN
         monitor.step("segmenting", 0, 4)
         context.reserve(8 * math.prod(scan.grid.shape) // 27)
         black = float(np.quantile(scan.field.read((slice(None, None, 3),) * 3), 0.005))
@@ -94,21 +95,21 @@ class BrainModel:
         grid, fine = _working_grid(scan.grid, where), scan.shrunk(1.0)
         cells = Grid(tuple(n // 2 for n in grid.shape), grid.affine @ blocks(2))
         inside = PlacedField(Stored(where.mask.view("u1")), where.affine).sampled(cells, 0) > 0.5
-        near = ndimage.maximum_filter(inside, 9)
+        context = context.holding(8 * 8 * inside.size)
         sampling = 4 * math.prod(fine.grid[fine.grid.box_around(grid)].shape)
-        labelling = labelling_bytes(self._labeller, near, context, probabilities=bool(store))
-        context.reserve(max(sampling + context.sessions.held_bytes, labelling) + 64 * near.size)
+        context.reserve(sampling + context.sessions.held_bytes)
         image = fine.sampled(grid, black) - np.float32(black)
-        white = np.quantile(image[::2, ::2, ::2][inside], 0.8) if inside.any() else 0
-        box = scan.grid.box_around(grid)
-        if not white > 0 or 0 in scan.grid[box].shape:
+        brain, box = image[::2, ::2, ::2][inside], scan.grid.box_around(grid)
+        if not brain.size or not np.median(brain) > 0 or 0 in scan.grid[box].shape:
             return nothing
-        image = np.clip(image / np.float32(white), 0, 1.6)
+        image /= np.median(brain)
 
         to_atlas = where.to_atlas @ cells.affine
-        found = label(
-            self._labeller, self._head, image, to_atlas, near, context, probabilities=bool(store)
-        )
+        # Weights of the first release have neither the skull nor other contrasts.
+        old = where.intracranial_ml is None
+        families = ("t1",) if old else likely_families(image, where.to_atlas @ grid.affine)
+        even_out(image, inside)
+        found = self._label(image, inside, to_atlas, families, context, probabilities=bool(store))
         remove_islands(found.best, found.runner_up)
         labels = resample_labels(found.best, found.lead, grid.affine, scan.grid)
         if store:
@@ -118,14 +119,48 @@ class BrainModel:
                     monitor.step("segmenting", 3, 4)
                     store(number, slab, source.sampled(scan.grid[slab], number == 0))
         monitor.step("segmenting", 4, 4)
-        voxel_ml = abs(np.linalg.det(grid.affine)) / 1000
-        return labels, doubts(found.best, image, voxel_ml, where.misfit_mm)
+        return labels, examine(found, image, grid, where, edge_mm2(labels, scan.grid))
+
+    def _label(
+        self,
+        image: Floats,
+        inside: NDArray[np.bool_],
+        to_atlas: Matrix,
+        families: Sequence[str],
+        context: RunContext,
+        *,
+        probabilities: bool,
+    ) -> Labelling:
+        """Tries labellers until one is clearly at home in the scan, and takes the best so far."""
+        near = ndimage.maximum_filter(inside, 9)
+
+        def by(family: str) -> Labelling:
+            unet, head = (self._graph(part, family) for part in ("labeller", "head"))
+            context.reserve(labelling_bytes(unet, near, context, probabilities=probabilities))
+            cells = network_input(image, inside, family, to_atlas)
+            return label(unet, head, cells, family, near, context, probabilities=probabilities)
+
+        agreement: dict[str, float] = {}
+        for family in families:
+            found = by(family)
+            agreement[family] = found.signs.agreement
+            best = max(agreement, key=agreement.__getitem__)
+            done = agreement[best] > _OWN_CONTRAST[family] or family == families[-1]
+            if done and family == best:
+                return found
+            del found  # two at once would take more memory than was reserved
+            if done:
+                break
+        return by(best)
 
 
-def _build(part: str, weights: Path) -> onnx.ModelProto:
-    from .....models import brain
+def _graph(weights: Path, part: str, family: str) -> Path:
+    def build() -> onnx.ModelProto:
+        from .....models import brain
 
-    return brain.build(part, weights)
+        return brain.build(part, weights, family)
+
+    return cached_graph(f"brain-{part}-{family}", [weights], build)
 
 
 def _working_grid(scan: Grid, where: Location) -> Grid:
@@ -134,7 +169,8 @@ def _working_grid(scan: Grid, where: Location) -> Grid:
     axes, flips = reorientation(placed(where.axes.T @ steps, 0), "RAS")
     native = (_NATIVE_MM[0] < scan.spacing) & (scan.spacing < _NATIVE_MM[1])
     linear = (steps / np.where(native, 1, scan.spacing))[:, axes] * np.where(flips, -1, 1)
-    if degrees_between(nearest_rotation(linear), where.axes) > _TILT_DEGREES:
+    limit = _SLICED_TILT_DEGREES if scan.spacing.max() > 1.8 else _TILT_DEGREES
+    if degrees_between(nearest_rotation(linear), where.axes) > limit:
         linear = where.axes
     affine = placed(linear, scan.affine[:3, 3])
     points = moved(np.linalg.inv(affine), where.points)

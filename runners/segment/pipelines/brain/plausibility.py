@@ -1,4 +1,4 @@
-"""Tells whether a result looks like a human brain in a T1-weighted scan."""
+"""Tells whether a result looks like a human brain."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from .labels import NUMBERS
 
 _VOLUME_ML = (600, 2100)
 _MISFIT_MM = 6.0
+_FLAT_SHARE = 0.6  # of the cerebrum, being exactly as bright as 2 mm further along each axis
 _MAY_BE_ABSENT = (0, 5, 44)  # the temporal horns of a young brain
 
 
@@ -16,8 +17,8 @@ def doubts(
     labels: NDArray[np.uint8], image: NDArray[np.float32], voxel_ml: float, misfit_mm: float
 ) -> list[str]:
     """What is wrong, a phrase each. `image` is on the grid of `labels`."""
-    labels, image = labels[::2, ::2, ::2].ravel(), image[::2, ::2, ::2].ravel()
-    counts = np.bincount(labels, minlength=NUMBERS.max() + 1)
+    labels, image = labels[::2, ::2, ::2], image[::2, ::2, ::2]
+    counts = np.bincount(labels.ravel(), minlength=NUMBERS.max() + 1)
     found = []
     volume = counts[1:].sum() * 8 * voxel_ml
     if not _VOLUME_ML[0] <= volume <= _VOLUME_ML[1]:
@@ -29,10 +30,7 @@ def doubts(
         found.append("its hemispheres differ in size by over a third")
     if misfit_mm > _MISFIT_MM:
         found.append("its shape is unlike a brain's")
-
-    tissues = [image[np.isin(labels, pair)] for pair in ((4, 43), (3, 42), (2, 41))]
-    if all(len(values) for values in tissues):
-        fluid, cortex, white = map(np.median, tissues)
-        if not fluid < cortex < white:
-            found.append("its contrast is not T1-weighted")
+    flat = (image[1:, 1:, 1:] == image[:-1, :-1, :-1])[np.isin(labels[1:, 1:, 1:], (2, 3, 41, 42))]
+    if flat.sum() > _FLAT_SHARE * len(flat):
+        found.append("the scan has no texture, like a mask or a label map")
     return found

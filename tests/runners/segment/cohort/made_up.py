@@ -18,7 +18,7 @@ def row(name, ml, model="brain", cut=(), **findings):
         for n, v in enumerate(map(float, ml), 1)
     ]
     record = {"model": {"name": model}, "input": {}, "files": {"labels": ""}, "volumes": volumes}
-    return ScanRow(name, f"{name}.nii.gz", name, record | {"findings": findings})
+    return ScanRow(name, f"{name}.nii.gz", name, record | findings)
 
 
 def people(count, seed=0, structures=32, **findings):

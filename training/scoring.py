@@ -1,0 +1,49 @@
+"""Runs a file of weights as the product does, and compares labels."""
+
+from pathlib import Path
+
+import numpy as np
+
+from voxwarp.runners.segment.geometry.fields import Stored
+from voxwarp.runners.segment.geometry.oblique import PlacedField
+from voxwarp.runners.segment.inference.context import RunContext
+from voxwarp.runners.segment.inference.sessions import Sessions
+from voxwarp.runners.segment.pipelines.brain.pipeline import BrainModel
+from voxwarp.runners.segment.pipelines.brain.report import Report
+
+from .anatomy import CLASS_OF, CLASSES, MIDLINE, PAIRED, Anatomy, T
+from .references import Array, Volume
+
+NAMES = [T(index).name.lower() for index in range(1, CLASSES)]
+_SMALLEST = (T.HORN, T.ACCUMBENS, T.THIRD, T.FOURTH, T.AMYGDALA)
+LARGER = [index - 1 for index in range(1, CLASSES) if index not in _SMALLEST]
+"""The positions of the 12 larger structures among the 17."""
+
+_NUMBERS = np.array([(0, 0), *PAIRED, *zip(MIDLINE, MIDLINE, strict=True)], np.uint8)
+_CLASS = np.zeros(256, np.uint8)
+_CLASS[_NUMBERS.T] = np.arange(CLASSES)
+
+
+class Model:
+    def __init__(self, weights: Path) -> None:
+        self._model, self._context = BrainModel(weights), RunContext(Sessions("cpu", "fp32"))
+
+    def __call__(self, scan: Volume) -> tuple[Array, Report]:
+        return self._model(PlacedField(Stored(scan.data), scan.affine), self._context)
+
+
+def dice(a: Array, b: Array) -> float:
+    return 2 * int((a & b).sum()) / max(int(a.sum() + b.sum()), 1)
+
+
+def compare(labels: Array, truth: Array) -> tuple[Array, Array]:
+    """Dice and relative volume error of the 17 structures, each with its two sides together."""
+    either = (labels > 0) | (truth > 0)
+    ours, theirs = (_CLASS[x[either].astype(np.uint8)].astype(np.intp) for x in (labels, truth))
+    table = np.bincount(ours * CLASSES + theirs, minlength=CLASSES**2).reshape(CLASSES, -1)
+    found, true = table.sum(1)[1:], table.sum(0)[1:].clip(1)
+    return 2 * table.diagonal()[1:] / (found + true), found / true - 1
+
+
+def truth_of(head: Anatomy) -> Array:
+    return _NUMBERS[CLASS_OF[head.tissue], head.right.astype(np.uint8)]
