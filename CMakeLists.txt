@@ -17,6 +17,13 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
+if(APPLE AND DEFINED ENV{VOXWARP_ZIG})
+  # Zig's linker can't make a bundle, or read the file in which nanobind names Python's symbols.
+  set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -shared)
+  function(nanobind_link_options name)
+    target_link_options(${name} PRIVATE "LINKER:-undefined,dynamic_lookup")
+  endfunction()
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/backends/cpu/*.cpp)
 
