@@ -31,7 +31,7 @@ def likely_families(image: Floats, to_atlas: Matrix) -> tuple[str, ...]:
         return ndimage.map_coordinates(image, voxels.T, order=1)
 
     grey, *whites = (np.median(around(place)) for place in (_AMYGDALA, _MIDBRAIN, _CAPSULE))
-    white = np.mean(whites)
+    white = float(np.mean(whites))
     if grey < _SURELY_T1 * white:
         return ("t1",)
     darkest, brightest = np.quantile(around(_VENTRICLES, 10), (0.05, 0.9)) / max(white, 1e-6)
