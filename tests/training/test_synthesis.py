@@ -27,7 +27,8 @@ def test_each_family_orders_its_tissues_as_real_scans_do():
         t1, t2, flair = (draw_palette(f, np.random.default_rng(seed)).mean for f in FAMILIES)
         assert t1[T.VENTRICLE] < t1[T.CORTEX] < t1[T.WHITE]
         assert t2[T.WHITE] < t2[T.CORTEX] < 1.25 * t2[T.VENTRICLE]
-        assert flair[T.VENTRICLE] < flair[T.WHITE] < flair[T.CORTEX]
+        # In old people, white matter is as bright as cortex on a FLAIR, or a little brighter.
+        assert 2 * flair[T.VENTRICLE] < 0.9 * flair[T.WHITE] < flair[T.CORTEX]
 
 
 def test_thick_slices_blur_an_edge_but_do_not_move_it_on_average():
