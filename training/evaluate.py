@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from voxwarp.runners.segment.pipelines.brain.report import Report
+from voxwarp.runners.segment.pipelines.brain.report import Assessment
 
 from . import references
 from .anatomy import prepare
@@ -17,7 +17,7 @@ from .references import Array, Volume
 from .scoring import LARGER, NAMES, Model, compare, truth_of
 from .synthesis import draw_scan
 
-Case = tuple[str, Array, Array, Report]  # a name, our labels, the reference's, and our report
+Case = tuple[str, Array, Array, Assessment]  # a name, our labels, the reference's, and our report
 
 
 def labelled(model: Model, scans: Iterable[tuple[str, Volume, Array]]) -> Iterable[Case]:

@@ -9,7 +9,7 @@ from voxwarp.runners.segment.geometry.oblique import PlacedField
 from voxwarp.runners.segment.inference.context import RunContext
 from voxwarp.runners.segment.inference.sessions import Sessions
 from voxwarp.runners.segment.pipelines.brain.pipeline import BrainModel
-from voxwarp.runners.segment.pipelines.brain.report import Report
+from voxwarp.runners.segment.pipelines.brain.report import Assessment
 
 from .anatomy import CLASS_OF, CLASSES, MIDLINE, PAIRED, Anatomy, T
 from .references import Array, Volume
@@ -28,7 +28,7 @@ class Model:
     def __init__(self, weights: Path) -> None:
         self._model, self._context = BrainModel(weights), RunContext(Sessions("cpu", "fp32"))
 
-    def __call__(self, scan: Volume) -> tuple[Array, Report]:
+    def __call__(self, scan: Volume) -> tuple[Array, Assessment]:
         return self._model(PlacedField(Stored(scan.data), scan.affine), self._context)
 
 

@@ -38,7 +38,7 @@ from .coverage import edge_mm2
 from .labeller import Labelling, label, labelling_bytes, network_input
 from .labels import remove_islands
 from .locate import Location, locate
-from .report import NO_BRAIN, Report, examine
+from .report import NO_BRAIN, Assessment, examine
 
 if TYPE_CHECKING:
     import onnx
@@ -81,7 +81,7 @@ class BrainModel:
 
     def __call__(
         self, scan: PlacedField, context: RunContext, store: Store | None = None
-    ) -> tuple[NDArray[np.uint8], Report]:
+    ) -> tuple[NDArray[np.uint8], Assessment]:
         """FreeSurfer labels on the scan's grid, and how far they can be trusted."""
         context, monitor = context.holding(math.prod(scan.grid.shape)), context.monitor
         nothing = np.zeros(scan.grid.shape, np.uint8, order="F"), NO_BRAIN

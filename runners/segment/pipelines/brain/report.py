@@ -21,7 +21,7 @@ _EDGE_MM2, _BARE_MM2 = 800, 300
 
 
 @dataclass(frozen=True)
-class Report:
+class Assessment:
     doubts: Sequence[str]  # why this may be no brain at all, a phrase each
     signs: quality.Signs | None = None
     contrast: str | None = None
@@ -64,12 +64,12 @@ class Report:
             yield "the brain touches the edge of the scan, so what is cut off measures too small"
 
 
-NO_BRAIN = Report(["no brain was found"])
+NO_BRAIN = Assessment(["no brain was found"])
 
 
 def examine(
     found: Labelling, image: Floats, grid: Grid, where: Location, edge_mm2: float
-) -> Report:
+) -> Assessment:
     """`found` and `image` lie on `grid`. `edge_mm2` of brain lie at the scan's edge."""
     reasons = doubts(found.best, image, abs(np.linalg.det(grid.affine)) / 1000, where.misfit_mm)
     contrast = contrast_seen(found.best, image, found.family)
@@ -77,4 +77,4 @@ def examine(
         reasons.append("its contrast is none that the model knows")
     cut_off = edge_mm2 > _EDGE_MM2 or coverage.bare_mm2(found.best, image) > _BARE_MM2
     stripped = coverage.is_stripped(where.mask, where.brightness)
-    return Report(reasons, found.signs, contrast, cut_off, stripped, where.intracranial_ml)
+    return Assessment(reasons, found.signs, contrast, cut_off, stripped, where.intracranial_ml)
