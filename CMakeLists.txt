@@ -17,6 +17,10 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
+if(DEFINED ENV{VOXWARP_ZIG})
+  # nanobind counts on it, but neither Python's stable ABI nor Zig's C++ library brings it in.
+  add_compile_options("SHELL:-include cstdio")
+endif()
 if(APPLE AND DEFINED ENV{VOXWARP_ZIG})
   # Zig's linker can't make a bundle, or read the file in which nanobind names Python's symbols.
   set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -shared)
