@@ -33,6 +33,8 @@ def write_model(folder):
     "page", [p for p in PAGES if examples(p) and p.name != "cuda.md"], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path):
+    if "import torch" in "".join(examples(page)):
+        pytest.importorskip("torch")
     for name, path in fetch(load_config("samples")).items():
         shutil.copyfile(path, tmp_path / name)
     write_model(tmp_path)
