@@ -44,11 +44,12 @@ set(flags_avx512 ${flags_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mpref
 
 foreach(isa IN LISTS instruction_sets)
   set(module _kernels_${isa})
-  nanobind_add_module(${module} STABLE_ABI NOMINSIZE NOSTRIP ${sources})
+  # Modules of one domain share their classes and the code that turns C++ exceptions into Python's.
+  # Zig gives each module a C++ library of its own, which can't read another's exceptions.
+  nanobind_add_module(${module} STABLE_ABI NOMINSIZE NOSTRIP NB_DOMAIN voxwarp_${isa} ${sources})
   target_include_directories(${module} PRIVATE ops/backends/cpu)
   target_link_libraries(${module} PRIVATE Threads::Threads)
-  # nanobind knows classes by name, so each module's namespace gets a name of its own.
-  target_compile_definitions(${module} PRIVATE voxwarp=voxwarp_${isa} VOXWARP_MODULE=${module})
+  target_compile_definitions(${module} PRIVATE VOXWARP_MODULE=${module})
   target_compile_options(
     ${module} PRIVATE ${flags_${isa}} -ffp-contract=fast -fno-math-errno -fno-trapping-math -Wall)
   if(VOXWARP_SANITIZE)
