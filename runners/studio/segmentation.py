@@ -14,10 +14,10 @@ from ..._common.progress import Monitor
 from ...configs import config_names
 from ...configs.schema import suggestion
 from ..segment import Segmentation, Segmenter
-from ..segment.cohort.review.colours import viewer_labels
 from ..segment.cohort.review.slices import cut_slices
 from ..segment.files import names
 from ..segment.files.write import check_format
+from ..segment.results.colours import viewer_labels
 from .commands import command_line, file_argument
 from .files import FileStore, StoredFile, plain_name
 from .jobs import JobOrder, JobOutputs

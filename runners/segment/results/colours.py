@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import colorsys
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 Colour = tuple[int, int, int]
 
 _GOLDEN = 0.6180339887
+_HUE_TURN = 0.58  # from a colour to its twin's: red to blue, and green to magenta
+_LEAST_CHROMA = 50  # of 255; a colour nearer to grey is lost on a scan
 
 
 def label_colour(label: int, chosen: str | None = None) -> Colour:
@@ -21,6 +27,36 @@ def label_colour(label: int, chosen: str | None = None) -> Colour:
         chosen = "#" + bytes(round(255 * shade) for shade in shades).hex()
     red, green, blue = bytes.fromhex(chosen[1:])
     return red, green, blue
+
+
+def overlay_colours(colours: Mapping[int, Colour]) -> dict[int, Colour]:
+    """Colours that can be told apart, and from the scan under them.
+
+    FreeSurfer's table has white for white matter, and one colour for left and right. Each grey
+    or repeated colour gives way to the one farthest from all in use, in a hue unlike its twin's.
+    """
+    listed = list(colours.values())
+    own = np.array(listed, int).reshape(-1, 3)
+    twins = np.array([listed.index(colour) for colour in listed])
+    kept = (np.ptp(own, axis=1) >= _LEAST_CHROMA) & (twins == np.arange(len(own)))
+    shades = np.array(list(itertools.product(np.arange(36) / 36, (1, 0.7), (255, 200))))
+    spare = np.array([colorsys.hsv_to_rgb(*shade) for shade in shades]).round()
+    distance = np.linalg.norm(spare[:, None] - own[kept], axis=2).min(axis=1, initial=255)
+    for index in np.flatnonzero(~kept):
+        turn = (shades[:, 0] - colorsys.rgb_to_hsv(*own[twins[index]])[0]) % 1
+        unlike = (np.abs(turn - _HUE_TURN) < 0.1) | (twins[index] == index)
+        own[index] = spare[np.argmax((distance + 1) * unlike)]
+        distance = np.minimum(distance, np.linalg.norm(spare - own[index], axis=1))
+    return dict(zip(colours, map(tuple, own.tolist()), strict=True))
+
+
+def viewer_labels(volumes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A record's "volumes", as the review page and the studio draw them."""
+    shown = overlay_colours({v["label"]: label_colour(v["label"], v["colour"]) for v in volumes})
+    return [
+        {"number": v["label"], "name": v["name"], "colour": "#" + bytes(shown[v["label"]]).hex()}
+        for v in volumes
+    ]
 
 
 def slicer_table(names: Mapping[int, str], colours: Mapping[int, Colour]) -> str:

@@ -15,7 +15,7 @@ from ..geometry.image import WorkingImage
 from ..geometry.orientation import reorientation
 from ..geometry.taps import AxisTaps
 from ..steps.geometry import AxisChange
-from .colours import Colour
+from .colours import Colour, overlay_colours
 from .measures import scan_on
 
 _SIDE = 400
@@ -37,7 +37,7 @@ def preview_png(
     coarse = image.read(tuple(slice(None, None, max(n // 96, 1)) for n in image.shape))[0]
     window = _SOFT_TISSUE_HU if is_ct else tuple(np.percentile(coarse[0], (0.5, 99.5)))
     palette = np.zeros((max(colours, default=0) + 1, 3), np.float32)
-    for label, colour in colours.items():
+    for label, colour in overlay_colours(colours).items():
         palette[label] = colour[::-1]
     panels = []
     for through, across, up, letters in _PLANES:

@@ -15,10 +15,10 @@ from typing import Any
 from urllib.parse import quote
 
 from ...results import records
+from ...results.colours import viewer_labels
 from ..outliers import LEAST_SCANS, allows_for_head_size
 from ..rows import CUT_OFF, ScanRow, by_urgency
 from . import slices
-from .colours import viewer_labels
 
 _MODULES = ("app", "dom", "list", "measures", "ratings", "slices", "viewer")
 

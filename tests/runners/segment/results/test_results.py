@@ -93,6 +93,16 @@ def test_the_preview_shows_the_patients_right_on_the_left(tmp_path, codes):
         assert (rows.min(), rows.max(), columns.min(), columns.max()) == (20, 99, 20, 99)
 
 
+def test_the_preview_shows_a_white_label_in_colour(tmp_path):
+    values = np.full((40, 40, 20), 100, np.int16)
+    values[10:30, 10:30, 5:15] = 900
+    model = toys.model_folder(tmp_path, labels=toys.LABELS + '[segment.colours]\n2 = "#f5f5f5"')
+    result = Segmenter(model).segment(phantoms.image(values, (1, 1, 2)))
+    files = result.save(tmp_path / "a.nii", preview=True)
+    assert np.ptp(cv2.imread(str(files["preview"]))[200, 200]) > 30
+    assert "245 245 245" in files["slicer"].read_text()
+
+
 def test_a_default_name_replaces_nothing(tmp_path, segment, bands, scan):
     (tmp_path / "scan_bands_volumes.csv").write_text("mine")
     outputs = [segment(scan, "-m", bands, "--json").json["output"] for _ in range(2)]
