@@ -25,7 +25,7 @@ def file_state(path: Path) -> tuple[int, int, int]:
     """Changes whenever the file may have, and costs no reading. May raise `OSError`."""
     status = path.stat()
     # The last catches a file replaced by one of equal size with its old time stamp (cp -p, unzip).
-    return status.st_size, status.st_mtime_ns, change_time(path)
+    return status.st_size, status.st_mtime_ns, change_time(path, status)
 
 
 @contextlib.contextmanager

@@ -71,7 +71,7 @@ def stop_signals() -> list[signal.Signals]:
     return [signal.SIGTERM, signal.SIGHUP]
 
 
-def change_time(path: Path) -> int:
+def change_time(path: Path, status: os.stat_result) -> int:
     """When anything about a file last changed. Unlike its mtime, copying does not carry it over."""
     if sys.platform == "win32":  # There, Python's ctime is when the file was created.
         import msvcrt
@@ -83,7 +83,7 @@ def change_time(path: Path) -> int:
                 handle, _FILE_BASIC_INFO, basic_info, ctypes.sizeof(basic_info)
             )
         return basic_info[3]
-    return path.stat().st_ctime_ns
+    return status.st_ctime_ns
 
 
 def lock_file(descriptor: int) -> None:

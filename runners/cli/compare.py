@@ -30,12 +30,7 @@ def compare(
 
     with console.progress(quiet) as progress:
         summary = comparison.compare(predicted, reference, progress=progress)
-    if as_json:
-        console.print_json(summary)
-    else:
-        _print_tables(summary)
-    if summary.get("failed"):
-        raise typer.Exit(1)
+    console.finish(summary, print_plainly=_print_tables, as_json=as_json)
 
 
 def _print_tables(summary: dict[str, Any]) -> None:

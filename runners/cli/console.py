@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -152,6 +152,15 @@ def format_size(size: float) -> str:
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
     return f"{math.ceil(size / 1e3)} kB"
+
+
+def finish(
+    summary: dict[str, Any], *, print_plainly: Callable[[dict[str, Any]], None], as_json: bool
+) -> None:
+    """Print a command's summary, and exit with 1 if it lists any input as failed."""
+    (print_json if as_json else print_plainly)(summary)
+    if summary.get("failed"):
+        raise typer.Exit(1)
 
 
 def print_json(summary: Any) -> None:

@@ -171,12 +171,7 @@ def segment(
             summary = _many(segmenter, inputs, output, series, cluster, progress, chosen)
         else:
             raise UsageError(f"{output}: a result per scan needs a folder; end its name in /")
-    if as_json:
-        console.print_json(summary)
-    else:
-        _print_volumes(summary)
-    if summary.get("failed"):
-        raise typer.Exit(1)
+    console.finish(summary, print_plainly=_print_volumes, as_json=as_json)
 
 
 def _is_folder(path: str | Path) -> bool:

@@ -100,9 +100,10 @@ class BrainModel:
         context.reserve(sampling + context.sessions.held_bytes)
         image = fine.sampled(grid, black) - np.float32(black)
         brain, box = image[::2, ::2, ::2][inside], scan.grid.box_around(grid)
-        if not brain.size or not np.median(brain) > 0 or 0 in scan.grid[box].shape:
+        level = np.median(brain) if brain.size else 0
+        if not level > 0 or 0 in scan.grid[box].shape:
             return nothing
-        image /= np.median(brain)
+        image /= level
 
         to_atlas = where.to_atlas @ cells.affine
         # Weights of the first release have neither the skull nor other contrasts.
