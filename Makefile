@@ -30,8 +30,9 @@ demo: install
 	$(BIN)/animate demo/portrait.png demo/driving.mp4 --engine mesh -o demo/animated.mp4
 	@echo "Results: demo/labels.nii.gz and demo/animated.mp4"
 
+# In the order of their folders, the few long tests come early and leave no core idle at the end.
 test: dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The CUDA back end, without a GPU. It is part of `make test`.
 check-cuda: dev
