@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...geometry.affines import Grid
+from ...geometry.affines import Grid, degrees_between
 from ...geometry.fields import Floats
 from . import coverage, quality
 from .contrast import contrast_seen
@@ -18,6 +18,7 @@ from .plausibility import doubts
 
 # Smaller areas are the tip of a lobe in the last slice, beyond which lie a millilitre or two.
 _EDGE_MM2, _BARE_MM2 = 800, 300
+_MOST_TURN_DEGREES = 60  # more than a neck bends in a head coil
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Assessment:
     cut_off: bool = False
     stripped: bool = False
     intracranial_ml: float | None = None
+    turn_degrees: float = 0  # of the brain, from the axes that the header names
 
     @property
     def quality(self) -> float:
@@ -53,7 +55,8 @@ class Assessment:
         if self.doubts:
             yield (
                 f"the result is not a plausible brain: {'; '.join(self.doubts)}. This model needs "
-                "a T1, T2, proton-density or FLAIR MRI of a whole head or brain"
+                "a T1, T2, proton-density or FLAIR MRI of a whole head or brain, with its true "
+                "orientation and voxel size in the header"
             )
         elif self.quality < quality.LOW:
             yield (
@@ -62,6 +65,11 @@ class Assessment:
             )
         if self.cut_off:
             yield "the brain touches the edge of the scan, so what is cut off measures too small"
+        if self.turn_degrees > _MOST_TURN_DEGREES and not self.doubts:
+            yield (
+                f"the head is turned by {self.turn_degrees:.0f} degrees from the orientation in "
+                "its header; if the header is wrong, left and right may be swapped"
+            )
 
 
 NO_BRAIN = Assessment(["no brain was found"])
@@ -77,4 +85,7 @@ def examine(
         reasons.append("its contrast is none that the model knows")
     cut_off = edge_mm2 > _EDGE_MM2 or coverage.bare_mm2(found.best, image) > _BARE_MM2
     stripped = coverage.is_stripped(where.mask, where.brightness)
-    return Assessment(reasons, found.signs, contrast, cut_off, stripped, where.intracranial_ml)
+    turn = degrees_between(np.eye(3), where.axes)
+    return Assessment(
+        reasons, found.signs, contrast, cut_off, stripped, where.intracranial_ml, turn
+    )

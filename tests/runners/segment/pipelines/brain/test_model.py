@@ -86,7 +86,7 @@ def test_a_coarse_tilted_rescaled_head_on_a_long_neck(model, head):
         stored.setdefault(number, np.zeros(scan[:, rows].shape, np.float32))[box] = values
 
     result, report = model(scan[:, rows] * 900 - 4000, turn @ affine, store)
-    assert not report.doubts
+    assert not report.doubts and "header" not in "".join(report.warnings())
     assert not result[:, neck + 5 :].any()  # the scan ends inside the brain stem
     assert mean_dice(result[:, :neck], labels[:, :neck]) > 0.8
 
@@ -95,6 +95,14 @@ def test_a_coarse_tilted_rescaled_head_on_a_long_neck(model, head):
     np.testing.assert_allclose(total[(total > 0) | (result > 0)], 1, atol=0.01)
     for number in (10, 49, 16):
         assert dice(stored[number] > 0.5, result == number) > 0.95
+
+
+def test_a_header_with_its_axes_mixed_up_gets_a_warning(model, load):
+    scan, affine = load("people/nichart_04_t1")
+    _, report = model(scan, affine[[2, 1, 0, 3]])  # a mirror image, lying on its side
+    (warning,) = report.warnings()
+    assert "left and right may be swapped" in warning
+    assert report.turn_degrees == pytest.approx(90, abs=15)
 
 
 def test_a_scan_without_a_brain_is_labelled_by_default_with_a_warning(shared, tmp_path, capsys):
