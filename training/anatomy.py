@@ -1,49 +1,19 @@
 """A label map made ready for painting: finer tissues, distance from the brain, and its pose."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-Mask = NDArray[np.bool_]
+from .conventions import redraw
+from .tissues import CLASS_OF, CLASSES, PAIRED, T
 
-# FreeSurfer's left and right numbers. The network's class is the position here, after background.
-PAIRED = (
-    (2, 41), (3, 42), (4, 43), (5, 44), (7, 46), (8, 47), (10, 49),
-    (11, 50), (12, 51), (13, 52), (17, 53), (18, 54), (26, 58), (28, 60),
-)  # fmt: skip
-MIDLINE = (14, 15, 16)
-CLASSES = 1 + len(PAIRED) + len(MIDLINE)
+Mask = NDArray[np.bool_]
 
 # Standard deviation of a typical brain's voxel positions along right, front and up, in mm.
 BRAIN_SPREAD_MM = (31.0, 38.0, 27.0)
 FAR = 14  # distances from the brain are counted up to this many voxels
-
-# The first CLASSES tissues are the network's classes. The others only differ in how they look.
-T = IntEnum(
-    "T",
-    """AIR WHITE CORTEX VENTRICLE HORN CEREBELLAR_WHITE CEREBELLAR_CORTEX THALAMUS CAUDATE PUTAMEN
-    PALLIDUM HIPPOCAMPUS AMYGDALA ACCUMBENS DIENCEPHALON THIRD FOURTH STEM
-    LESION VESSEL CLAUSTRUM SUBCORTICAL PLEXUS HORN_PLEXUS THALAMUS_1 THALAMUS_2 THALAMUS_3
-    BY_STRIATUM BY_HIPPOCAMPUS FOLIA_RIM CSF SULCUS CSF_2 CSF_3 DURA TENTORIUM
-    NERVE ARTERY EYE SOFT FAT MUSCLE MUCOSA SKIN CORD VEIN BONE MARROW
-    DENTATE CAUDATE_RIM PUTAMEN_RIM""",
-    start=0,
-)
-
-CLASS_OF = np.zeros(len(T), np.uint8)
-CLASS_OF[:CLASSES] = range(CLASSES)
-CLASS_OF[[T.LESION, T.VESSEL, T.CLAUSTRUM, T.SUBCORTICAL]] = T.WHITE
-CLASS_OF[[T.BY_STRIATUM, T.BY_HIPPOCAMPUS]] = T.WHITE
-CLASS_OF[[T.THALAMUS_1, T.THALAMUS_2, T.THALAMUS_3]] = T.THALAMUS
-CLASS_OF[T.PLEXUS] = T.VENTRICLE
-CLASS_OF[T.FOLIA_RIM] = T.CEREBELLAR_CORTEX
-CLASS_OF[[T.DENTATE, T.CAUDATE_RIM, T.PUTAMEN_RIM]] = T.CEREBELLAR_WHITE, T.CAUDATE, T.PUTAMEN
-
-INSIDE_SKULL = CLASS_OF > 0
-INSIDE_SKULL[[T.HORN_PLEXUS, T.CSF, T.SULCUS, T.CSF_2, T.CSF_3, T.DURA, T.TENTORIUM]] = True
 
 # These structures hardly show against white matter, so their border is a convention. The maps
 # draw it tighter than FreeSurfer 6 and later do; this share of their volume is added.
@@ -63,7 +33,8 @@ _UNSIDED = {
 class Anatomy:
     """One head on its 1 mm RAS grid."""
 
-    tissue: NDArray[np.uint8]  # values of T
+    tissue: NDArray[np.uint8]  # values of T: what is painted
+    classes: NDArray[np.uint8]  # what the network should answer
     right: Mask
     distance: NDArray[np.uint8]  # voxels from the brain with its sulci closed, up to FAR
     from_ventricle: NDArray[np.uint8]  # voxels from the lateral ventricles, up to FAR
@@ -102,9 +73,28 @@ def prepare(labels: NDArray[np.integer]) -> Anatomy:
     fluid = np.isin(classes[::2, ::2, ::2], (T.VENTRICLE, T.HORN, T.THIRD)).astype(np.float32)
     squeeze = -np.stack(np.gradient(ndimage.gaussian_filter(fluid, 3.0)[::2, ::2, ::2]))
     from_ventricle = _distance(classes == T.VENTRICLE, FAR)
+
+    answers = redraw(classes, to_atlas)
+    moved = np.argwhere(answers != classes)
+    right[tuple(moved.T)] = _lie_right(moved, right, classes)
     return Anatomy(
-        tissue, right, distance, from_ventricle, to_atlas, squeeze, np.array(sites, np.int16)
+        tissue,
+        answers,
+        right,
+        distance,
+        from_ventricle,
+        to_atlas,
+        squeeze,
+        np.array(sites, np.int16),
     )
+
+
+def _lie_right(voxels: NDArray[np.intp], right: Mask, classes: NDArray[np.uint8]) -> Mask:
+    """The side of the paired structures at these voxels, or else of those around them."""
+    paired = (classes > 0) & (classes <= len(PAIRED))
+    votes = np.where(right, np.float32(1), -1) * paired
+    at = tuple(voxels.T)
+    return votes[at] + ndimage.uniform_filter(votes, 5)[at] > 0
 
 
 def _widen(tissue: NDArray[np.uint8], kind: int, gain: float) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from .anatomy import T
+from .tissues import T
 
 FAMILIES = ("t1", "t2", "flair")
 Spans = dict[int, tuple[float, float]]

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from voxwarp._common.files import atomic_path
 
-from .anatomy import Anatomy, T, prepare
+from .anatomy import Anatomy, prepare
+from .tissues import T
 
 SOURCE = (
     "https://raw.githubusercontent.com/BBillot/SynthSeg/"

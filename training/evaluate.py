@@ -1,6 +1,5 @@
 """Prints the scores of the brain model's card. None of these scans or maps is trained on."""
 
-import argparse
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from .anatomy import prepare
 from .contrast import FAMILIES
 from .data import HELD_OUT, read_map
 from .references import Array, Volume
-from .scoring import LARGER, NAMES, Model, compare, truth_of
+from .scoring import LARGER, NAMES, Model, compare, read_arguments, truth_of
 from .synthesis import draw_scan
 
 Case = tuple[str, Array, Array, Assessment]  # a name, our labels, the reference's, and our report
@@ -57,13 +56,7 @@ def show(title: str, cases: Iterable[Case]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m training.evaluate", description=__doc__)
-    parser.add_argument("weights", type=Path, help="a brain.npz")
-    parser.add_argument("--maps", type=Path, help="folder of SynthSeg's label maps")
-    parser.add_argument("--scans", type=Path, nargs="+", help="folders of real scans")
-    args = parser.parse_args()
-    if not (args.maps or args.scans):
-        parser.error("give --maps, --scans or both")
+    args = read_arguments("python -m training.evaluate", __doc__)
     model = Model(args.weights)
     if args.scans:
         show("T1 against FreeSurfer", labelled(model, references.by_freesurfer(args.scans)))

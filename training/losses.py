@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from .anatomy import CLASSES, PAIRED, Anatomy
+from .anatomy import Anatomy
 from .contrast import FAMILIES
 from .network import labeller_input, to_cells
 from .synthesis import Sample, draw_overview, draw_patch
+from .tissues import CLASSES, PAIRED
 
 
 def locator_loss(heads: Sequence[Anatomy], net: nn.Module, _: float, rng: Generator) -> Tensor:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import winograd
-from .anatomy import CLASSES
+from .tissues import CLASSES
 
 
 def to_cells(volume: Tensor) -> Tensor:

@@ -6,9 +6,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .anatomy import FAR, Anatomy, T
+from .anatomy import FAR, Anatomy
 from .contrast import Palette
 from .fields import noise
+from .tissues import T
 
 Box = tuple[slice, ...]
 
@@ -16,13 +17,12 @@ Box = tuple[slice, ...]
 def paint(
     head: Anatomy, box: Box, family: str, palette: Palette, rng: Generator, variants: bool = True
 ) -> tuple[Tensor, NDArray[np.uint8]]:
-    """An ideal picture of `box`, and its tissues. Only with `variants` do they leave the map's."""
-    tissue = head.tissue[box].copy()
+    """An ideal picture of `box`, and its classes. Only with `variants` do they leave the map's."""
+    tissue, classes = head.tissue[box].copy(), head.classes[box]
     shown = tissue
     young = 0.15 if family == "flair" else 0.3
     if variants and rng.random() < young:  # the banks of the sulci touch
-        sulci = tissue == T.SULCUS
-        shown, tissue = tissue, np.where(sulci, np.uint8(T.CORTEX), tissue)
+        classes = np.where(tissue == T.SULCUS, np.uint8(T.CORTEX), classes)
         mean = palette.mean
         mean[T.SULCUS] += (mean[T.CORTEX] - mean[T.SULCUS]) * rng.uniform(0.6, 1)
     stripped = variants and rng.random() < 0.2  # tightly or loosely
@@ -52,7 +52,7 @@ def paint(
         middle = rng.uniform(0.5, 0.75)
         speckle = middle * (1 + (rng.uniform(0.4, 1.2) * noise(0, tissue.shape, rng)).tanh())
         picture.lerp_(speckle, lookup(weak))
-    return picture.abs_(), tissue
+    return picture.abs_(), classes
 
 
 def _lesions(from_ventricle: NDArray[np.uint8], rng: Generator) -> Tensor:

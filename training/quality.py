@@ -3,7 +3,6 @@
 Most scans are spoiled first, so that the true Dice runs from good to useless.
 """
 
-import argparse
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple
@@ -21,7 +20,7 @@ from .contrast import FAMILIES
 from .data import HELD_OUT, read_map
 from .fields import smooth_field
 from .references import Array, Volume
-from .scoring import Model, compare, truth_of
+from .scoring import Model, compare, read_arguments, truth_of
 from .synthesis import draw_scan
 
 FAULTS = ("none", "noise", "blur", "slices", "ghosts", "bias")
@@ -78,11 +77,7 @@ def measure(model: Model, scans: Iterable[tuple[str, Volume, Array]]) -> tuple[A
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m training.quality", description=__doc__)
-    parser.add_argument("weights", type=Path, help="a brain.npz")
-    parser.add_argument("--maps", type=Path, help="folder of SynthSeg's label maps")
-    parser.add_argument("--scans", type=Path, nargs="+", help="folders of real scans")
-    args = parser.parse_args()
+    args = read_arguments("python -m training.quality", __doc__)
     model = Model(args.weights)
     if args.maps:
         signs, _, dice = measure(model, synthetic(args.maps))

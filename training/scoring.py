@@ -1,5 +1,6 @@
 """Runs a file of weights as the product does, and compares labels."""
 
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from voxwarp.runners.segment.inference.sessions import Sessions
 from voxwarp.runners.segment.pipelines.brain.pipeline import BrainModel
 from voxwarp.runners.segment.pipelines.brain.report import Assessment
 
-from .anatomy import CLASS_OF, CLASSES, MIDLINE, PAIRED, Anatomy, T
+from .anatomy import Anatomy
 from .references import Array, Volume
+from .tissues import CLASSES, MIDLINE, PAIRED, T
 
 NAMES = [T(index).name.lower() for index in range(1, CLASSES)]
 _SMALLEST = (T.HORN, T.ACCUMBENS, T.THIRD, T.FOURTH, T.AMYGDALA)
@@ -32,6 +34,18 @@ class Model:
         return self._model(PlacedField(Stored(scan.data), scan.affine), self._context)
 
 
+def read_arguments(program: str, description: str | None) -> argparse.Namespace:
+    """The weights to score, and what to score them on."""
+    parser = argparse.ArgumentParser(program, description=description)
+    parser.add_argument("weights", type=Path, help="a brain.npz")
+    parser.add_argument("--maps", type=Path, help="folder of SynthSeg's label maps")
+    parser.add_argument("--scans", type=Path, nargs="+", help="folders of real scans")
+    args = parser.parse_args()
+    if not (args.maps or args.scans):
+        parser.error("give --maps, --scans or both")
+    return args
+
+
 def dice(a: Array, b: Array) -> float:
     return 2 * int((a & b).sum()) / max(int(a.sum() + b.sum()), 1)
 
@@ -46,4 +60,4 @@ def compare(labels: Array, truth: Array) -> tuple[Array, Array]:
 
 
 def truth_of(head: Anatomy) -> Array:
-    return _NUMBERS[CLASS_OF[head.tissue], head.right.astype(np.uint8)]
+    return _NUMBERS[head.classes, head.right.astype(np.uint8)]

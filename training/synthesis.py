@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from .anatomy import CLASS_OF, CLASSES, INSIDE_SKULL, Anatomy, T
+from .anatomy import Anatomy
 from .contrast import draw_palette
 from .fields import blur, lattice, noise, resize, sample, smooth_field
 from .painting import Box, paint
 from .scanner import acquire, draw_voxel
+from .tissues import CLASSES, INSIDE_SKULL, T
 
 ATLAS_UNIT_MM = 50.0  # the networks read and write atlas positions in this unit
 LOCATOR_MM = 3
@@ -50,7 +51,7 @@ def draw_patch(head: Anatomy, family: str, size: int, rng: Generator) -> Sample:
         palette.mean[[T.VEIN, T.DURA, T.CSF_3, T.SOFT]] = cortex * rng.uniform(0.7, 1.15, 4)
         palette.mean[T.BONE] = cortex * rng.uniform(0.1, 0.7)
     box, grid = _box_around(head, grid, 1)
-    picture, tissue = paint(head, box, family, palette, rng)
+    picture, painted = paint(head, box, family, palette, rng)
     image = acquire(sample(picture[None], grid)[0], draw_voxel(rng, *_COARSE[family]), rng)
     if family == "t1" and rng.random() < 0.1:  # white matter and the nuclei saturate
         ceiling = cortex + (1 - cortex) * rng.uniform(-0.1, 1)
@@ -61,7 +62,7 @@ def draw_patch(head: Anatomy, family: str, size: int, rng: Generator) -> Sample:
         image = image / palette.unit * np.exp(rng.normal(0.02, 0.07 if family == "t1" else 0.13))
         if rng.random() < 0.3:  # stored in eight bits
             image = image.clamp(max=float(palette.mean[: T.STEM].max()) * rng.uniform(1.1, 1.5))
-    classes, inside_skull, right = _labels(tissue, head.right[box], grid)
+    classes, inside_skull, right = _labels(painted, head, box, grid)
     if rng.random() < 0.08:
         beyond = _beyond_the_edge(size, rng)
         image, classes = image.masked_fill(beyond, 0), classes.masked_fill(beyond, 0)
@@ -82,9 +83,9 @@ def draw_overview(head: Anatomy, family: str, size: int, rng: Generator) -> Samp
     site = np.linalg.inv(head.to_atlas)[:3, 3] + rng.normal(0, 22 if wild else 6, 3)
     grid = _draw_grid(head, site, linear, size, LOCATOR_MM, rng)
     box, within = _box_around(head, grid, 2)
-    picture, tissue = paint(head, box, family, draw_palette(family, rng), rng)
+    picture, painted = paint(head, box, family, draw_palette(family, rng), rng)
     image = sample(picture[None], within)[0]
-    classes, inside_skull, right = _labels(tissue, head.right[box], within)
+    classes, inside_skull, right = _labels(painted, head, box, within)
     if rng.random() < 0.3:  # shoulders, hands, a neck coil's ghosts
         clear = F.max_pool3d((classes[None, ::4, ::4, ::4] > 0).float(), 5, 1, 2)
         room = (smooth_field(size, 4, rng) > 0.3) & (resize(clear, image.shape)[0] == 0)
@@ -159,13 +160,16 @@ def _box_around(head: Anatomy, grid: Tensor, stride: int) -> tuple[Box, Tensor]:
     return box, (grid - torch.from_numpy(low).view(3, 1, 1, 1)) / stride
 
 
-def _labels(tissue: NDArray[np.uint8], right: NDArray[np.bool_], grid: Tensor) -> list[Tensor]:
+def _labels(classes: NDArray[np.uint8], head: Anatomy, box: Box, grid: Tensor) -> list[Tensor]:
     """The class, "inside the skull" and "right" at the voxels nearest to `grid`."""
     index = torch.zeros(grid.shape[1:], dtype=torch.int32)
-    for along, extent in zip(grid, tissue.shape, strict=True):
+    for along, extent in zip(grid, classes.shape, strict=True):
         index = index * extent + along.round().clamp_(0, extent - 1).int()
-    nearest, side = (volume.ravel().take(index.numpy()) for volume in (tissue, right))
-    return list(map(torch.from_numpy, (CLASS_OF.take(nearest), INSIDE_SKULL.take(nearest), side)))
+    nearest, tissue, side = (
+        volume.ravel().take(index.numpy())
+        for volume in (classes, head.tissue[box], head.right[box])
+    )
+    return list(map(torch.from_numpy, (nearest, INSIDE_SKULL.take(tissue), side)))
 
 
 def _beyond_the_edge(size: int, rng: Generator) -> Tensor:

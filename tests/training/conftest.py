@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from training.anatomy import MIDLINE, PAIRED, prepare
+from training.anatomy import prepare
+from training.tissues import MIDLINE, PAIRED
 
 
 @pytest.fixture(scope="session")

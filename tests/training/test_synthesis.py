@@ -1,20 +1,22 @@
+from dataclasses import replace
+
 import nibabel as nib
 import numpy as np
 import pytest
 import torch
 
 from training import data
-from training.anatomy import MIDLINE, PAIRED, T
 from training.contrast import FAMILIES, draw_palette
 from training.scanner import acquire
 from training.scoring import truth_of
 from training.synthesis import draw_overview, draw_patch
+from training.tissues import CLASS_OF, MIDLINE, PAIRED, T
 
 
 def test_finer_tissues_keep_the_maps_labels_but_for_two_widened_structures(toy_map, toy_head):
     brain = np.isin(toy_map, [*np.ravel(PAIRED), *MIDLINE])
     assert toy_head.tissue.max() > T.STEM
-    truth = truth_of(toy_head)
+    truth = truth_of(replace(toy_head, classes=CLASS_OF[toy_head.tissue]))
     changed = truth != toy_map * brain
     assert set(toy_map[changed]) == {2, 41}
     assert set(truth[changed]) <= {10, 49, 13, 52}
