@@ -52,6 +52,10 @@ foreach(isa IN LISTS instruction_sets)
   target_compile_definitions(${module} PRIVATE VOXWARP_MODULE=${module})
   target_compile_options(
     ${module} PRIVATE ${flags_${isa}} -ffp-contract=fast -fno-math-errno -fno-trapping-math -Wall)
+  if(LINUX AND NOT DEFINED ENV{VOXWARP_ZIG})  # Only a faster build, and only tried there.
+    target_precompile_headers(
+      ${module} PRIVATE [["core/bindings.h"]] [["core/kernel.h"]] <algorithm> <cmath> <optional>)
+  endif()
   if(VOXWARP_SANITIZE)
     target_compile_options(${module} PRIVATE -fsanitize=address -O1)
     target_link_options(${module} PRIVATE -fsanitize=address)
