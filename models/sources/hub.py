@@ -19,9 +19,10 @@ def download(
     repo: str, revision: str | None, member: str, target: Path, stage: str, monitor: Monitor
 ) -> None:
     import huggingface_hub as hub
+    from huggingface_hub.constants import HF_HUB_OFFLINE
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-    if hub.constants.HF_HUB_OFFLINE:
+    if HF_HUB_OFFLINE:
         raise Unavailable("HF_HUB_OFFLINE is set")
     endpoint = os.environ.get("HF_ENDPOINT")
     folder = target.with_suffix(".hub")

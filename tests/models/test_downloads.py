@@ -1,6 +1,9 @@
 """Busy servers, broken transfers and wrong files, from a plain server and from the hub."""
 
 import email.utils
+import os
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -115,6 +118,14 @@ def test_the_hub_reports_progress_and_leaves_only_the_file(server, on_hub, tmp_p
     assert len(steps) > 1 and steps[-1] == ("downloading w.bin", len(DATA), len(DATA))
     assert sum(p.stat().st_size for p in tmp_path.glob("cache/**/*") if p.is_file()) == len(DATA)
     assert capsys.readouterr() == ("", "")
+
+
+def test_the_hub_is_reached_from_a_process_that_has_not_imported_its_client(on_hub):
+    environment = {k: v for k, v in os.environ.items() if k != "HF_HUB_OFFLINE"}
+    program = "import sys; from voxwarp.runners.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", program, "models", "pull", str(on_hub.path)]
+    subprocess.run(command, env=environment, check=True)
+    assert state(on_hub) == "cached"
 
 
 def test_a_hub_download_can_be_cancelled(on_hub):
