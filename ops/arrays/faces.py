@@ -49,18 +49,6 @@ def optical_flow(
     return out
 
 
-def hold_still(picture: Picture, held: Picture, still: float, moving: float) -> Picture:
-    """`held` where 5 by 5 pixels differ by less than `still` levels, and `picture` from `moving`.
-
-    Both are grey or RGB.
-    """
-    out, shape = np.empty(picture.shape, np.uint8), (*picture.shape[:2], -1)
-    kernels().hold_still(
-        np.atleast_3d(picture), np.atleast_3d(held), still, moving, out.reshape(shape)
-    )
-    return out
-
-
 def relief_flow(
     feet: Field,
     slant: Field,

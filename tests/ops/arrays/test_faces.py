@@ -38,16 +38,6 @@ def test_optical_flow_finds_a_known_shift(way):
     assert np.allclose(flow[3:-3, 3:-3], way, atol=0.03)
 
 
-@pytest.mark.parametrize("shape", [(20, 41), (20, 41, 3)])
-def test_noise_is_held_and_motion_is_not(shape):
-    held = noise(*shape) // 2
-    picture = held + noise(*shape, seed=1) % 3
-    picture[10:] += 20
-    result = faces.hold_still(picture, held, 2.5, 6)
-    assert np.array_equal(result[:8], held[:8]) and np.array_equal(result[10:], picture[10:])
-    assert np.array_equal(faces.hold_still(held + 8, held, 4, 12), held + 4)
-
-
 def test_lines_of_sight_end_on_a_plateau_or_on_the_ground():
     cell, slant, slices = floats([2, 3]), floats([0.5, -0.25]), floats([9, 6, 3, -1])
     feet = floats(np.dstack(np.indices((20, 24))[::-1]) * cell + 1)
@@ -121,7 +111,6 @@ def test_arrays_that_do_not_fit_are_refused(eye):
     for call in (
         lambda: faces.fine_detail(noise(8, 9), field, field),
         lambda: faces.optical_flow(*[field[1:], [field[1:]] * 2, field[1:], field[1:]], 1, 1),
-        lambda: faces.hold_still(noise(4, 4), noise(4, 4, 3), 1, 2),
         lambda: faces.relief_flow(flow, pair, pair, np.ones((2, 8, 8), "f"), (0, 1), field, pair),
         lambda: faces.hold_flow(flow, pair[None], field[None, 1:], field),
         lambda: faces.relax_edges(ways, np.int32([[0, -1]]), ways[:1], ways[0, :1], ways[0], 1),

@@ -7,7 +7,6 @@ from voxwarp._common.progress import Monitor
 from voxwarp.models import liveportrait
 from voxwarp.runners import Animator
 from voxwarp.runners.animate.engines.mesh import backdrop
-from voxwarp.runners.animate.engines.mesh.pixels import PixelReader
 
 from . import clips
 
@@ -85,9 +84,3 @@ def turning(shared):
 def gaping(shared):
     """Twelve small frames of another person, whose mouth opens wide."""
     return clips.sample(shared / "portraits/d18.mp4", range(0, 120, 10), 192)
-
-
-@pytest.fixture
-def points_only(monkeypatch):
-    """The mesh engine takes no more from footage than a motion file keeps."""
-    monkeypatch.setattr(PixelReader, "read", lambda *_: {})

@@ -1,4 +1,4 @@
-// What the mesh engine measures in a driver's pixels. `ops/arrays/faces.py` describes the
+// The optical flow that steadies a driver's landmarks. `ops/arrays/faces.py` describes the
 // arguments.
 #include "raster/arrays.h"
 #include "raster/plane.h"
@@ -72,37 +72,6 @@ void optical_flow(Field first, Field slope_x, Field slope_y, Field mask, Field p
   }
 }
 
-template <int kChannels>
-void hold(const u8* now, const u8* held, int height, int width, float still, float moving, u8* to) {
-  const Plane change =
-      Plane(height, width, [&](i64 i) {
-        const auto apart = [&](int c) {
-          return std::abs(now[i * kChannels + c] - held[i * kChannels + c]);
-        };
-        if constexpr (kChannels == 1) return std::min<float>(apart(0), 32);
-        return std::min(0.299f * apart(0) + 0.587f * apart(1) + 0.114f * apart(2), 32.0f);
-      }).blurred(box(5));
-  const float* changes = change.data();
-  for (i64 i = 0, count = change.size(); i < count; ++i) {
-    const float share = ramp(changes[i], still, moving);
-    for (i64 at = i * kChannels; at < (i + 1) * kChannels; ++at) {
-      to[at] = int(held[at] + share * (now[at] - held[at]) + 0.5f);
-    }
-  }
-}
-
-void hold_still(Packed<const u8, -1, -1, -1> picture, Packed<const u8, -1, -1, -1> held,
-                float still, float moving, Packed<u8, -1, -1, -1> out) {
-  check_same_size(out, picture, held);
-  const std::size_t channels = out.shape(2);
-  if ((channels != 1 && channels != 3) || picture.shape(2) != channels ||
-      held.shape(2) != channels) {
-    throw std::invalid_argument("all pictures must be grey, or all RGB");
-  }
-  (channels == 1 ? hold<1> : hold<3>)(picture.data(), held.data(), out.shape(0), out.shape(1),
-                                      still, moving, out.data());
-}
-
 const bool bound = on_import([](nb::module_& m) {
   using namespace nb::literals;
   const nb::call_guard<nb::gil_scoped_release> unlocked;
@@ -110,8 +79,6 @@ const bool bound = on_import([](nb::module_& m) {
         unlocked);
   m.def("optical_flow", optical_flow, "first"_a, "slope_x"_a, "slope_y"_a, "mask"_a, "picture"_a,
         "stiffness"_a, "outlier"_a, "out"_a.noconvert(), unlocked);
-  m.def("hold_still", hold_still, "picture"_a, "held"_a, "still"_a, "moving"_a, "out"_a.noconvert(),
-        unlocked);
 });
 
 }  // namespace

@@ -1,8 +1,7 @@
 """The folds and highlights that an expression brings, as a change of the skin's brightness.
 
-With a driver's pixels this is an expression ratio image (Liu, Shan and Zhang 2001): the driver's
-face over its own neutral one. Without them, strokes along the face's usual folds are laid on as
-far as the mesh has moved. Both are logarithms, on a chart: the source's face seen from the front.
+Strokes along the face's usual folds are laid on as far as the mesh has moved. They are logarithms,
+on a chart: the source's face seen from the front.
 """
 
 from __future__ import annotations
@@ -17,13 +16,14 @@ from numpy.typing import NDArray
 from .....ops.arrays.faces import shade
 from .....ops.arrays.raster import draw_mesh
 from ...images import Image
-from ..protocol import Motion
+from ...tracking import Face
 from . import anatomy
 from .curves import Floats, clamp, ramp
 from .head import Head
 from .palette import LUMA, Palette
-from .pixels import SKIN_FACE, SKIN_SIDE, skin_matrix
 
+SKIN_FACE, SKIN_SIDE = 144, 160
+"""The face's size and the chart's, in pixels."""
 _DARKEST, _LIGHTEST = 0.5, 0.14
 _LEVELS, _MIDDLE = 250, 180
 """A logarithm travels through `draw_mesh` as this many levels to 1, about this one."""
@@ -89,61 +89,30 @@ def strengths(skin: Floats) -> Floats:
     return np.array(sides).T
 
 
-class _NeutralFace(NamedTuple):
-    picture: Image
-    plain: Floats
-    darker: Floats
-    lighter: Floats
-    """The least and the most that a slip of the landmarks could add to each pixel."""
-    trust: Floats
-
-
 class Creases:
     """One serves all frames of a source video."""
 
     def __init__(self, head: Head, triangles: NDArray[np.int32], palette: Palette) -> None:
         shape = head.shape[: anatomy.SKIN_POINTS]
-        self._places = cv2.transform(shape[None, :, :2], skin_matrix(shape))[0]
+        left, top, right, bottom = Face(shape).box
+        scale = SKIN_FACE / max(right - left, bottom - top, 1e-3)
+        x, y = (SKIN_SIDE - scale * (left + right)) / 2, (SKIN_SIDE - scale * (top + bottom)) / 2
+        matrix = np.array([[scale, 0, x], [0, scale, y]])
+        self._places = cv2.transform(shape[None, :, :2], matrix)[0]
         self._triangles = triangles
-        self._neutral: _NeutralFace | None = None
         # Light that scatters in the skin keeps its shadows a little more saturated.
         blood = 0.6 * palette.skin + 0.4 * palette.lip + 1
         powers = np.append(np.clip(blood @ LUMA / blood, 0.84, 1.12) ** 1.3, 0)
         # Skin that is nearly white in the picture has little contrast left.
         powers *= 1 - 0.45 * ramp(palette.skin @ LUMA, 170, 240)
-        # Another's pores and stubble would look like dirt on smooth skin.
-        self._smoothness = ramp(palette.grain.std(), 0.008, 0.004)
         # Folds that the source has already do not come a second time.
         self._room = 1 - 0.7 * float(ramp(head.seeming_smile, 0.012, 0.04))
         logarithms = (np.arange(256)[:, None] - _MIDDLE) / _LEVELS
         self._gains = np.exp(logarithms * powers).astype(np.float32)
 
-    def ratio(self, motion: Motion, neutral: Motion, change: Floats) -> Floats:
-        """The driver's change of shading, wherever the `change` of its shape can explain one."""
-        known = self._neutral
-        if known is None or known.picture is not neutral["grey"]:
-            known = self._neutral = self._neutral_face(neutral)
-        lower = float(ramp(np.abs(change[anatomy.OUTER_LIPS, :2]).max(), 0.006, 0.03))
-        upper = float(ramp(np.abs(change[anatomy.BROWS, :2]).max(), 0.003, 0.014))
-        if not (lower or upper):
-            return np.zeros((0, 0), np.float32)
-        ratio, trust = self._charted(motion) - known.plain, known.trust
-        # A change over a wide area is one of exposure, or of the head's angle to the light.
-        sums = cv2.resize(cv2.merge([ratio * trust, trust]), (20, 20), interpolation=cv2.INTER_AREA)
-        sums = cv2.GaussianBlur(sums, (0, 0), 2.0)
-        ratio -= cv2.resize(sums[..., 0] / (sums[..., 1] + 1e-3), ratio.shape)
-        # What differs very much is a hand, hair or the tongue.
-        trust = trust * np.clip(2.2 - 5 * cv2.blur(np.abs(ratio), (13, 13)), 0, 1)
-        # Creases are dark lines. A light one is where something dark has left, such as a rim.
-        light = cv2.erode(np.maximum(ratio - known.lighter, 0) * trust, np.ones((5, 5), np.uint8))
-        dark = np.minimum(ratio - known.darker, 0) * trust
-        dark = cv2.GaussianBlur(dark, (5, 5), 0.5 + 0.8 * self._smoothness)
-        ratio = cv2.blur(light, (7, 7)) + (1.2 - 0.7 * self._smoothness) * dark
-        return ratio * (upper + (lower - upper) * self._lower_face)
-
-    def draw(self, amounts: Floats, ratio: Floats | None, points: Floats, out: Image) -> None:
+    def draw(self, amounts: Floats, points: Floats, out: Image) -> None:
         """Shades the face that `out` shows at `points`. `amounts` are as from `strengths`."""
-        layers = [] if ratio is None or not ratio.size else [ratio]
+        layers = []
         for index, (left, right) in enumerate(amounts.tolist()):
             if max(left, right) > 0.01:
                 layers.append(self._stroked(index) * (left + (right - left) * self._right_side))
@@ -159,33 +128,6 @@ class Creases:
         draw_mesh(np.asarray(chart, np.uint8), self._places, places, self._triangles, laid)
         shade(laid, self._gains, out[low[1] : high[1], low[0] : high[0]])
 
-    def _charted(self, motion: Motion) -> Floats:
-        points = motion["points"]
-        places = cv2.transform(points[None, :, :2], skin_matrix(points))[0]
-        chart = np.zeros((SKIN_SIDE, SKIN_SIDE), np.uint8)
-        draw_mesh(motion["grey"], places, self._places, self._triangles, chart)
-        return cv2.GaussianBlur(cv2.LUT(chart, _LOGARITHMS), (3, 3), 0.6)
-
-    def _neutral_face(self, motion: Motion) -> _NeutralFace:
-        """Trusts bare skin. At the driver's own edges, such as glasses, any slip would show."""
-        plain, near = self._charted(motion), np.ones((3, 3), np.uint8)
-        detail = np.abs(plain - cv2.GaussianBlur(plain, (0, 0), 2.5))
-        busy = cv2.GaussianBlur(cv2.dilate(detail, near, iterations=3), (0, 0), 1.5)
-        darker = 0.7 * (cv2.erode(plain, near) - plain) - 0.008
-        lighter = 0.7 * (cv2.dilate(plain, near) - plain) + 0.008
-        trust = self._bare * ramp(busy, 0.28, 0.11)
-        return _NeutralFace(motion["grey"], plain, darker, lighter, trust)
-
-    @cached_property
-    def _bare(self) -> Floats:
-        """The face without its eyes, brows, nostrils and lips."""
-        mask = np.ones((SKIN_SIDE, SKIN_SIDE), np.float32)
-        for part, margin in anatomy.FEATURES:
-            hull = cv2.convexHull(np.rint(self._places[part]).astype(np.int32))
-            cv2.fillConvexPoly(mask, hull, 0)
-            cv2.polylines(mask, [hull], True, 0, max(round(2 * margin * SKIN_FACE), 1))
-        return cv2.GaussianBlur(mask, (0, 0), 1.5) * self._inner
-
     @cached_property
     def _inner(self) -> Floats:
         """Falls to 0 at the face's outline."""
@@ -197,12 +139,6 @@ class Creases:
     def _right_side(self) -> Floats:
         x = np.arange(SKIN_SIDE, dtype=np.float32) - float(self._places[anatomy.NOSE[0], 0])
         return ramp(x / SKIN_FACE, -0.08, 0.08)
-
-    @cached_property
-    def _lower_face(self) -> Floats:
-        y = np.arange(SKIN_SIDE, dtype=np.float32)[:, None]
-        eyes = float(self._places[anatomy.LOWER_LIDS, 1].mean())
-        return ramp((y - eyes) / SKIN_FACE, -0.09, -0.01)
 
     def _stroked(self, index: int) -> Floats:
         if index not in self._strokes:
@@ -233,10 +169,6 @@ class Creases:
                 depths = [-depth * part for part in (0, 0.7, 1, 0.7, 1, 0.7, 0)]
                 _add_line(chart, low + share * (high - low), _Stroke([], [], depths, 0.005), nose)
         return chart
-
-
-_LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + 12)
-"""The offset keeps the noise of dark pixels from counting for much."""
 
 
 def _add_line(chart: Floats, points: Floats, stroke: _Stroke, nose: Floats) -> None:

@@ -60,7 +60,7 @@ class MeshEngine:
         return ["points"]
 
     def reader(self, options: Options) -> SteadyReader:
-        return SteadyReader(self._finder.triangles, with_pixels=True)
+        return SteadyReader(self._finder.triangles)
 
     def prepare(
         self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
@@ -72,7 +72,7 @@ class MeshEngine:
             return portrait
         video_state = previous.video_state if isinstance(previous, MeshPortrait) else None
         video_state = video_state or VideoState(
-            SteadyReader(self._finder.triangles, with_pixels=False), Head.of(view.face.points).eyes
+            SteadyReader(self._finder.triangles), Head.of(view.face.points).eyes
         )
         steady = replace(view, face=Face(video_state.reader.read(view)["points"]))
         # The background is not kept apart: filled in anew for every frame, it would shimmer.

@@ -10,10 +10,9 @@ import numpy as np
 
 from ...images import Image
 from . import anatomy, teeth
-from .curves import Floats, clamp, ramp, soft_limit
+from .curves import Floats, clamp, ramp
 from .head import Head
 from .palette import LUMA, Palette, colours_at
-from .pixels import FULL, DriversMouth
 
 # Lengths are in face sizes, along the head's own axes, from the middle of the source's upper lip.
 _BITE = 0.022
@@ -22,13 +21,7 @@ _GRINNING = 0.285
 """A mouth this wide smiles already."""
 _FINEST = 560
 """A larger face's mouth is painted with this many pixels to a face size, and enlarged."""
-_COARSEST_DRIVER = 0.5
-"""A driver with less than this share of the detail that the portrait needs would blur it."""
 _LIPS = np.array([anatomy.UPPER_LIP, anatomy.LOWER_LIP])
-_LIGHTS = soft_limit(np.arange(256)[:, None, None] / FULL, np.array([1.05, 0.8]), 0.65).astype(
-    np.float32
-)
-"""For the levels of a driver's tooth and flesh. What is bright must not burn out and look flat."""
 
 
 def snap_lips(image: Image, head: Head) -> Floats:
@@ -83,7 +76,7 @@ class Mouth:
         self._pixel = 1 / clamp(head.size, 16, _FINEST)
         self._blur = palette.blur / head.size
 
-    def draw(self, ways: Floats, driver: DriversMouth | None, out: Image) -> None:
+    def draw(self, ways: Floats, out: Image) -> None:
         """The face's points have gone `ways` pixels."""
         parting = np.abs(ways[_LIPS[1]] - ways[_LIPS[0]]).max() / self._size
         if parting < 1e-4:
@@ -95,25 +88,18 @@ class Mouth:
         # The few dim teeth behind relaxed lips can't fill a grin.
         kept = float(ramp(lips.width / self._width, 1.2, 1.1)) if self._width < _GRINNING else 1.0
         if own is None or not kept:
-            inside = self._inside(lips, None, driver)
+            inside = self._inside(lips, None)
         else:
-            inside = self._inside(lips, own, None)
+            inside = self._inside(lips, own)
             if kept < 1:
-                inside += (1 - kept) * (self._inside(lips, None, driver) - inside)
+                inside += (1 - kept) * (self._inside(lips, None) - inside)
 
         soft = max(0.9 * self._pixel, 1.3 * self._blur, 0.003)
         cover = ramp(lips.y - lips.upper, -soft, soft) - ramp(lips.y - lips.lower, -soft, soft)
         self._paste(inside, np.maximum(cover, 0) * float(ramp(parting, 0, 0.006)), lips, out)
 
-    def _inside(self, lips: _Opening, own: _OwnTeeth | None, driver: DriversMouth | None) -> Floats:
-        palette, carried = self._palette, self._carried_share(lips, driver) if driver else 0
-        if driver and carried:
-            painting = self._carry(lips, driver)
-            if carried < 1:
-                painting += (1 - carried) * (self._paint(lips, own) - painting)
-        else:
-            painting = self._paint(lips, own)
-
+    def _inside(self, lips: _Opening, own: _OwnTeeth | None) -> Floats:
+        palette, painting = self._palette, self._paint(lips, own)
         white = own.colour if own else palette.white
         if not own and self._own_teeth:
             white = 0.6 * white + 0.4 * np.minimum(1.2 * self._own_teeth.colour, white)
@@ -160,50 +146,6 @@ class Mouth:
         colours[..., 3] = area[..., 3]
         area[:] = cv2.blendLinear(colours, area, cover, 1 - cover)
 
-    def _carried_share(self, lips: _Opening, driver: DriversMouth) -> float:
-        """None of a coarse driver's mouth, or of one that is far less open than the drawn one.
-
-        Nor of a narrow grin with few teeth: the tracker has then taken lips for their inside.
-        """
-        needed = min(self._size, 0.9 / self._blur, 400)
-        if driver.pixels < _COARSEST_DRIVER * needed:
-            return 0
-        gap = np.diff(driver.lips[..., 1], axis=0).max() / driver.pixels
-        share = ramp(lips.gap - 1.45 * gap, 0.022, 0.012) * ramp(gap, 0.004, 0.012)
-        if grin := ramp(lips.width / self._width, 1.06, 1.12) * ramp(gap, 0.1, 0.08):
-            share *= 1 - grin * ramp(driver.toothiness(), 0.46, 0.38)
-        return float(share)
-
-    def _carry(self, lips: _Opening, driver: DriversMouth) -> Floats:
-        """The driver's mouth from corner to corner. It hangs from the upper lip."""
-        curves, palette = _smooth(driver.lips), self._palette
-        left, right = curves[0, 0, [0, -1]]
-        x = (left + lips.along * (right - left)).astype(np.float32)
-        upper, lower = (np.interp(x, *curve).astype(np.float32) for curve in curves)
-        # The edges of the driver's lips are left out, and teeth are cut off before they shrink.
-        inset = np.minimum(0.003 * driver.pixels, 0.2 * (lower - upper))
-        steps = (lower - upper - 2 * inset + 0.004 * driver.pixels) / (
-            np.abs(lips.lower - lips.upper) + 0.004
-        )
-        y = upper + inset + (lips.y - lips.upper) * np.clip(steps, 0, 1.25 * driver.pixels)
-        picture: Floats = cv2.LUT(driver.picture, _LIGHTS)
-        if (coarser := 1 / (driver.pixels * max(self._pixel, self._blur))) > 1:
-            # Brightness only: the border between tooth and flesh is a guess.
-            light = cv2.transform(picture, np.ones((1, 2))) + 0.05
-            detail = light / cv2.GaussianBlur(light, (0, 0), 1.1) - 1
-            picture *= (1 + min(2 * (coarser - 1), 1.3) * np.clip(detail, -0.25, 0.04))[..., None]
-        elif coarser < 0.7:
-            picture = cv2.GaussianBlur(picture, (0, 0), 0.35 / coarser)
-        across = np.broadcast_to(x, y.shape)
-        carried = cv2.remap(picture, across, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-        tooth, flesh = cv2.split(carried)
-        flesh *= clamp(0.8 * palette.white @ LUMA / (palette.flesh @ LUMA + 1), 1, 1.6)
-        flesh *= 1 - 0.5 * ramp(lips.gap, 0.08, 0.16) * ramp(lips.y - lips.upper, 0.1, 0)
-        warmth = 0.8 * tooth * np.maximum(1 - tooth, 0)  # grey shadows would look like stains
-        return np.clip([tooth - 0.45 * warmth, flesh + warmth], 0, 1.05) * self._rim_shadow(
-            lips, 0.35
-        )
-
     def _paint(self, lips: _Opening, own: _OwnTeeth | None) -> Floats:
         """The upper teeth are fixed to the skull. Lips that stretch wide bare the lower ones."""
         x, y = (lips.x - self._middle) / self._scale, lips.y
@@ -228,7 +170,7 @@ class Mouth:
         lit = (0.3 + (0.56 + 0.14 * stretch) * float(ramp(lips.gap, 0, 0.045))) * corners
         painting[1] += 0.3 * (1 - lit) * painting[0] + 0.08 * (1 - painting[0])
         painting[0] *= lit
-        return painting * self._rim_shadow(lips, 0.5)
+        return painting * self._rim_shadow(lips)
 
     def _bite(self, top: float, own: _OwnTeeth | None) -> float:
         """Where the upper teeth end, if the middle of the upper lip is at `top`."""
@@ -236,10 +178,10 @@ class Mouth:
             return clamp(own.bite, top + own.bite, top + max(own.bite, teeth.HEIGHT))
         return clamp(_BITE + 0.3 * self._gap, top + 0.012, top + teeth.HEIGHT + 0.002)
 
-    def _rim_shadow(self, lips: _Opening, depth: float) -> Floats:
+    def _rim_shadow(self, lips: _Opening) -> Floats:
         """The lips shade what lies close behind them, the upper one most."""
         near = np.minimum((lips.y - lips.upper) / 0.011, (lips.lower - lips.y) / 0.005)
-        return 1 - depth * ramp(near, 1, -0.3)
+        return 1 - 0.5 * ramp(near, 1, -0.3)
 
     @cached_property
     def _own_teeth(self) -> _OwnTeeth | None:

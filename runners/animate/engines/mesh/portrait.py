@@ -20,12 +20,11 @@ from . import backdrop
 from .bounds import Figure
 from .controls import by_hand
 from .creases import Creases, strengths
-from .curves import Floats, clamp, ramp
+from .curves import Floats
 from .eyes import WIDEST, Eye
-from .head import Head, lip_gap
+from .head import Head
 from .mouth import Mouth, snap_lips
 from .palette import Palette
-from .pixels import DriversMouth, lips_in_picture
 from .reader import SteadyReader
 from .relief import Relief
 from .retarget import Retargeter, at_rest
@@ -39,11 +38,6 @@ _TRIALS = np.array(
 )
 """One trial's angles are off by about half a degree, too much to tell the nod from a pair."""
 _USUAL_RESPONSE = np.array([0.83, 0.96])
-_PARTED_BY_HAND = 0.01
-_CLEAR_SMILE, _FEW_TEETH = 0.015, 0.6
-_NO_MOUTH = np.zeros((0, 0, 2), np.uint8)
-_CARRIED = 0.55
-"""A driver's own creases take the place of this share of the painted ones."""
 
 
 @dataclass
@@ -143,38 +137,10 @@ class MeshPortrait:
         self._relief.nod = nod * gains[0] / _USUAL_RESPONSE[0]
 
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
-        return self._with_pixels(self._retargeter.aim(motion, reference, origin), motion, reference)
-
-    def _with_pixels(self, target: Target, motion: Motion, reference: Motion | None) -> Target:
-        """Adds what the driver's pixels show: see `pixels.py`."""
-        if "mouth" not in motion:
-            return target
-        options, driver = self._options, Head.of(motion["points"])
-        ratio, share = np.zeros((0, 0), np.float32), 0.0
-        if reference and "grey" in reference and options.relative and not options.retargets:
-            # A head that has turned far from its neutral frame is lit too differently.
-            turn = (
-                self._retargeter.neutral(reference["points"]).rotation[:, 2] @ driver.rotation[:, 2]
-            )
-            share = float(ramp(turn, np.cos(np.radians(36)), np.cos(np.radians(15))))
-            if share:
-                ratio = self._creases.ratio(motion, reference, target["skin"])
-                ratio *= share * clamp(options.multiplier, 0, 1.3)
-        carried = _CARRIED * share * strengths(target["skin"])
-        lips = lips_in_picture(driver, motion["mouth"].shape[1])
-        pixels = {"raw_ratio": ratio, "raw_mouth": motion["mouth"], "raw_lips": lips}
-        # In a single picture, a smile that shows few teeth would be taken for a gape.
-        smiling = reference is None and driver.seeming_smile > _CLEAR_SMILE
-        if smiling and DriversMouth(motion["mouth"], lips).toothiness() < _FEW_TEETH:
-            pixels["raw_mouth"] = _NO_MOUTH
-        return target | pixels | {"carried": carried}
+        return self._retargeter.aim(motion, reference, origin)
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
-        target = by_hand(controls, self._tracked, self._topology, driven or at_rest())
-        parted = lip_gap(target["skin"] - driven["skin"]) if driven else 0
-        if parted > _PARTED_BY_HAND and "raw_mouth" in target:
-            target["raw_mouth"] = _NO_MOUTH  # the driver's shows too little to fill this one
-        return target
+        return by_hand(controls, self._tracked, self._topology, driven or at_rest())
 
     def shortfalls(self, controls: Controls) -> list[str]:
         target = self.edit(controls)
@@ -215,12 +181,8 @@ class MeshPortrait:
         points = self._head.points[: len(ways), :2] + ways
         sheets.changed = _around(np.concatenate([points, self._skin.border]), self._head.size)
         self._skin.draw(ways, eyes, face)
-        amounts = np.maximum(amounts - target.get("carried", 0), 0)
-        self._creases.draw(amounts, target.get("raw_ratio"), points, face)
-        driver = None
-        if len(target.get("raw_mouth", _NO_MOUTH)):
-            driver = DriversMouth(target["raw_mouth"], target["raw_lips"])
-        self._mouth.draw(ways, driver, face)
+        self._creases.draw(amounts, points, face)
+        self._mouth.draw(ways, face)
 
 
 def _around(points: Floats, size: float) -> backdrop.Area:

@@ -14,7 +14,6 @@ from . import anatomy
 from .alignment import Aligner
 from .curves import Floats
 from .head import Head
-from .pixels import PixelReader
 
 _EYES = np.unique(np.concatenate([anatomy.UPPER_LIDS, anatomy.LOWER_LIDS, anatomy.IRISES], axis=1))
 _LIPS = np.unique(anatomy.UPPER_LIP + anatomy.LOWER_LIP)
@@ -51,8 +50,8 @@ class _Steady:
 class SteadyReader:
     """Filters the head's place, the eyes and the rest of the face apart from each other."""
 
-    def __init__(self, triangles: NDArray[np.int32], *, with_pixels: bool) -> None:
-        self._triangles, self._with_pixels = triangles, with_pixels
+    def __init__(self, triangles: NDArray[np.int32]) -> None:
+        self._triangles = triangles
         self._first: Head | None = None
         self._time = 0.0
 
@@ -68,10 +67,7 @@ class SteadyReader:
             self._place = _Steady(self._first.points, np.array(anatomy.RIGID))
             self._face = _Steady(self._first.shape, np.concatenate([_LIPS, _SKIN[::12]]))
             self._eyes = _Steady(self._first.shape[_EYES])
-            self._pixels = None
-            if self._with_pixels:
-                self._pixels = PixelReader(view.image, self._first, self._grain)
-            return self._motion(view.image, self._first) | {"points": points}
+            return {"points": points}
 
         head = self._first.moved_to(self._aligner.points(view.image, view.face))
         noise = max(1, (_SHARP_PIXELS / head.size) ** 0.7, _GRAIN_PIXELS * self._grain / head.size)
@@ -82,11 +78,7 @@ class SteadyReader:
         shape = self._face(head.shape, _FACE_NOISE * noise, seconds).copy()
         shape[_EYES] = self._eyes(head.shape[_EYES], _EYE_NOISE * noise, seconds)
         steady = Head(place.pivot, place.size, place.rotation, shape)
-        return self._motion(view.image, steady)
-
-    def _motion(self, image: Image, head: Head) -> Motion:
-        pixels = self._pixels.read(image, head) if self._pixels else {}
-        return {"points": head.points.astype(np.float32)} | pixels
+        return {"points": steady.points.astype(np.float32)}
 
 
 def _grain(image: Image, face: Face) -> float:

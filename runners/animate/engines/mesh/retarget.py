@@ -7,11 +7,6 @@ A target holds changes from the source, so that zeros draw the source itself:
 - `skin`: (468, 3), along the head's own axes and in face sizes
 - `lids`: each eye's change of opening as a share of the source's; -1 is shut
 - `gaze`: right and down in eye widths
-
-A driver's pixels add to it (see `portrait.py`):
-
-- `raw_ratio`: the change of the skin's shading, and `carried`: the painted creases that it replaces
-- `raw_mouth`, `raw_lips`: the inside of the driver's mouth, and where its lips are in that picture
 """
 
 from __future__ import annotations

@@ -47,7 +47,6 @@ def saved(animator, portrait, turning, tmp_path):
     return path
 
 
-@pytest.mark.usefixtures("points_only")
 def test_saved_motion_replays_exactly(animator, portrait, turning, gaping, tmp_path, monkeypatch):
     monkeypatch.setattr(motion_file, "_CHUNK", 2)
     images = [EMPTY, EMPTY, *turning[:3], EMPTY, turning[3], *gaping[3:6]]

@@ -79,7 +79,6 @@ def test_a_stream_settles_on_a_face_at_rest_and_stays():
     assert [n for _, n in chosen(turning, live=True)] == [0, 0, 2, 3, 3, 3]
 
 
-@pytest.mark.usefixtures("points_only")
 def test_a_reference_can_be_chosen(animator, portrait, gaping, caplog, tmp_path):
     caplog.set_level("INFO", "voxwarp")
     openings = [FaceFinder().fit(frame, (45, 45, 150, 165)).lip_openness for frame in gaping]

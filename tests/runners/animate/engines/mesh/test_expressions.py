@@ -51,15 +51,11 @@ def people(puppet, london):
     return {name: puppet(london(f"{name}_neutral"), video=True) for name in ("099", "010")}
 
 
-def points_of(motions):
-    return [{"points": motion["points"]} for motion in motions]
-
-
 @pytest.mark.parametrize("name", ["099", "010"], ids=["dark skin", "light skin"])
-@pytest.mark.parametrize("way", ["clip", "motion file", "still", "hand"])
+@pytest.mark.parametrize("way", ["clip", "still", "hand"])
 def test_teeth_are_as_bright_as_the_real_ones(people, london, finder, grin, name, way):
     person, real = people[name], london(f"{name}_smiling")
-    drivers = {"clip": grin, "motion file": points_of(grin), "still": (grin[0], None)}
+    drivers = {"clip": grin, "still": (grin[0], None)}
     portrait = person.portrait
     target = portrait.aim(*drivers[way]) if way in drivers else portrait.edit(Controls(smile=1))
     seen = person.see(target)
@@ -83,29 +79,13 @@ def test_teeth_follow_the_light(puppet, people):
     assert whites[1] / whites[0] == pytest.approx((0.6, 0.5, 0.3), abs=0.09)
 
 
-@pytest.mark.parametrize("pixels", [True, False])
-def test_a_smile_has_folds(people, grin, pixels):
+def test_a_smile_has_folds(people, grin):
     person = people["010"]
-    target = person.portrait.aim(*(grin if pixels else points_of(grin)))
+    target = person.portrait.aim(*grin)
     target |= {"turn": np.zeros(3), "shift": np.zeros(3)}
     fold = [203, 206, 216, 92, 165]
     before = within(person.image, person.face, fold).mean()
     assert 0.7 < within(person.draw(target), person.see(target), fold).mean() / before < 0.95
-
-
-def test_a_drivers_crease_is_carried_over_and_its_exposure_is_not(people, read, london, finder):
-    person, neutral, smile = people["010"], london("030_neutral"), london("030_smiling")
-    x, y = finder.fit(smile, (110, 130, 450, 570)).points[205, :2].astype(int)
-    line = cv2.line(np.ones(smile.shape), (x, y - 15), (x, y + 15), (0.75,) * 3, 5)
-    plain, creased, darker = (
-        person.draw(person.portrait.aim(*read(neutral, (smile * gain).astype(np.uint8))[::-1]))
-        for gain in (1, line, 0.8)
-    )
-    seen = finder.fit(plain, person.face.box)
-    x, y = seen.points[205, :2].astype(int)
-    cheek = np.s_[y - 8 : y + 8, x - 12 : x + 12, 1]
-    assert (creased[cheek] / plain[cheek]).mean(axis=0).min() < 0.92
-    assert (darker[cheek] / plain[cheek]).mean() == pytest.approx(1, abs=0.03)
 
 
 def test_a_held_smile_with_sensor_noise_does_not_flicker(people, engine, finder, london, grin):
