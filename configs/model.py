@@ -17,6 +17,9 @@ T = TypeVar("T")
 FORMAT_VERSION = 1
 _FOLDER = Path(__file__).parent
 _MAX_BYTES = 1 << 22
+# tomllib takes a kilobyte for each table, and memory that grows with the square of a key's parts.
+_MAX_TABLES = 100_000
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         # Windows editors and shells write byte-order marks, some of them UTF-16.
         wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
         text = data.decode("utf-16" if wide else "utf-8-sig")
+        if sum(map(text.count, ".[{")) > _MAX_TABLES or _LONG_KEY.search(text):
+            raise ModelError(f"{path}: has too many tables for a model config, or too deep a key")
         return tomllib.loads(text)
     except OSError as error:
         raise ModelError(f"{path}: can't be read: {error.strerror}") from error

@@ -29,7 +29,7 @@ def grid_sample(
     `padding_mode` is "zeros", "border" or "reflection". The result has the type of `x`; float32 is
     the fast one. A NaN coordinate reads 0 with "zeros" padding and the first cell otherwise.
     """
-    if mode not in ("bilinear", "trilinear", "linear", "nearest"):
+    if mode not in ("bilinear", "linear", "nearest"):
         raise InputError(f"grid_sample: mode is {mode!r}; use bilinear, linear, nearest")
     attributes = {
         "mode": "nearest" if mode == "nearest" else "linear",

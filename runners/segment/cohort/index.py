@@ -81,7 +81,7 @@ class CohortIndex:
         for result in filter(is_inner_path, self.results.get(model, {}).values()):
             path = records.ResultPaths(self._folder / result)["record"]
             if made := (records.read_versioned(path, "voxwarp-segment") or {}).get("model"):
-                return recipe.has_identity(made)
+                return made.get("weights_sha256") == recipe.identity["weights_sha256"]
         return False
 
     def result_of(self, model: str, scan: Path) -> str | None:

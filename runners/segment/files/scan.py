@@ -15,9 +15,8 @@ from ....ops.arrays.volume import SOURCE_TYPES
 from ....ops.core.system import memory_bytes
 from ..geometry.affines import Matrix
 from ..geometry.fields import Field, Ramp, Ramped, Stored
+from ..geometry.image import MAX_VOXELS
 from ..memory import gigabytes
-
-MAX_VOXELS = 1 << 32  # a whole-body CT of 512x512x2000 has an eighth of this
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -14,6 +15,14 @@ from .fields import Field, Floats, Mapped
 from .taps import AxisTaps
 
 Array = TypeVar("Array", bound=NDArray[Any])
+
+MAX_VOXELS = 1 << 32  # a whole-body CT of 512x512x2000 has an eighth of this
+# A grid of over `_LARGE` voxels may have only this many for each one that it is made from.
+_MAX_GROWTH, _LARGE = 10_000, 1 << 26
+
+
+class Unsuitable(Exception):
+    """A step can't use this scan. The pipeline adds the scan's name to the message."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +134,12 @@ class WorkingImage:
         step: Sequence[float] = (1, 1, 1),
     ) -> WorkingImage:
         """`channels` lie on a new grid, whose voxel `j` is at `offset + step * j` of this one."""
+        shape, limit = channels[0].shape, max(_MAX_GROWTH * math.prod(self.shape), _LARGE)
+        if math.prod(shape) > min(limit, MAX_VOXELS):
+            raise Unsuitable(
+                f"would be {'x'.join(map(str, shape))} voxels on the model's grid; are its voxel "
+                "size and the model's spacing right, and in millimetres?"
+            )
         move = np.diag([*step, 1.0])
         move[:3, 3] = offset
         return replace(

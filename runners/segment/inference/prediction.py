@@ -84,7 +84,7 @@ class Prediction:
         """
         sideways, runs = reorientation(image.affine, "RAS")[0][0], self._runs(inputs)
         self.context.monitor.step(self._stage, self._done, self._total)
-        for output, shape, flip in runs if self.context.sessions.device == "cpu" else _ahead(runs):
+        for output, shape, flip in runs if self.context.sessions.shares_memory else _ahead(runs):
             y = output()
             self.network.check_output(
                 y.shape, self.network.graph_shape(shape) if same_size else None
@@ -111,12 +111,12 @@ class Prediction:
         shape = (1, len(image.channels), *image.shape)
         voxels, copies = math.prod(image.shape), self.runs_per_input > 1
         reached = math.prod(len(axis.taps) for axis in image.back)
-        self.context.reserve(
-            self.network_bytes(shape)
-            + self.decision_bytes(0, math.prod(image.target.shape))
+        self.context.memory.require(
+            self.decision_bytes(0, math.prod(image.target.shape))
             + 4 * voxels * (shape[1] * (1 + copies) + (self.network.outputs + 1) * copies)
             + 10 * voxels * bool(self.network.refine)
-            + 4 * self.network.outputs * reached * (image.unwarp is not None)
+            + 4 * self.network.outputs * reached * (image.unwarp is not None),
+            network=self.network_bytes(shape),
         )
         self.expect(1)
         try:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...._common.system import trim_heap
 from ....ops.arrays import placement
+from ....ops.backends import open_device
 from ....ops.session import ManagedSession
 from ..geometry.fields import Floats
 
@@ -32,6 +33,11 @@ class Sessions:
     def device(self) -> str:
         return placement.resolve(self._wanted)
 
+    @functools.cached_property
+    def shares_memory(self) -> bool:
+        """Whether the device computes in the host's memory, and not in its own."""
+        return open_device(self.device).shares_memory
+
     def open(self, graph: Path) -> ManagedSession:
         if graph not in self._open:
             self._open[graph] = ManagedSession(
@@ -47,7 +53,7 @@ class Sessions:
         """`run`, which on a GPU is only queued. The call that it returns gives the output."""
         session = self.open(graph)
         for other, shape in list(self._held.items()):
-            crowds = self.device == "cpu" and self._planned[other, shape] > _SMALL
+            crowds = self.shares_memory and self._planned[other, shape] > _SMALL
             if shape != x.shape if other == graph else crowds:
                 self._open[other].release()
                 del self._held[other]
@@ -70,7 +76,7 @@ class Sessions:
     @property
     def held_bytes(self) -> int:
         """The host memory that the sessions keep until the next run."""
-        return sum(self._planned[key] for key in self._held.items()) if self.device == "cpu" else 0
+        return sum(self._planned[key] for key in self._held.items()) if self.shares_memory else 0
 
     def output_channels(self, graph: Path, shape: Sequence[int]) -> int:
         """As the graph states them, or else by trying."""
@@ -81,7 +87,7 @@ class Sessions:
     def bytes_for(self, graphs: Sequence[Path], shape: Sequence[int], outputs: int) -> int:
         """The most host memory that running `graphs` in turn takes, with what idle ones keep."""
         result = 4 * outputs * math.prod(shape[2:])
-        if self.device != "cpu":
+        if not self.shares_memory:
             return result
         sizes = [self._planned_bytes(graph, shape) for graph in graphs]
         idle = [self._planned[key] for key in self._held.items() if key[0] not in graphs]

@@ -13,7 +13,7 @@ from ....ops.arrays.placement import to_device
 from ....ops.arrays.volume import WeightedMean, weighted_mean
 from ..geometry.affines import Box
 from ..geometry.fields import Floats
-from ..geometry.image import WorkingImage
+from ..geometry.image import Unsuitable, WorkingImage
 from ..geometry.orientation import reorientation
 from ..geometry.taps import AxisTaps
 from .coarse import CoarseMean
@@ -22,6 +22,7 @@ from .windows import BlockExtent, Blocks, WindowSchedule, cut_axis, window_start
 
 _BLOCK_SIDE, _FLAT_BLOCK_SIDE = 64, 512  # the longest, in 3D and in a slice
 _COARSE = 0.5  # with this few of the scan's voxels for one of the network's, sums are kept in those
+_MAX_WINDOWS = 1_000_000
 _SLACK = 1.1  # for what the allocator can't hand out again
 
 
@@ -39,10 +40,13 @@ class SlidingWindows:
         window = config.window or (*image.shape[:2], 1)  # a 2D network may take whole slices
         self._prediction, self._window = prediction, window
         self._image = image = image.padded(window)
-        self._weights = to_device(
-            window_weights(window, config), prediction.context.sessions.device
-        )
+        sessions, memory = prediction.context.sessions, prediction.context.memory
+        weights = memory.zeros(window, np.float32)
+        weights[:] = window_weights(window, config)
+        self._weights = to_device(weights, sessions.device)
         starts = [window_starts(n, w, config) for n, w in zip(image.shape, window, strict=True)]
+        if (count := math.prod(map(len, starts))) > _MAX_WINDOWS:
+            raise Unsuitable(f"would need {count:,} windows of {list(window)}; is that size right?")
         # Bodies are long from head to foot. With that axis outermost, memory is flat in it.
         order = reorientation(image.affine, "SAR")[0]
         if (axis := prediction.network.slice_axis) is not None:
@@ -50,7 +54,7 @@ class SlidingWindows:
         sides = [_BLOCK_SIDE if axis is None else _FLAT_BLOCK_SIDE] * 3
         extents = list(map(cut_axis, image.back, starts, window, sides))
         voxels = math.prod(len(axis.taps) for axis in image.back) / math.prod(image.shape)
-        self._is_coarse = voxels <= _COARSE and prediction.context.sessions.device == "cpu"
+        self._is_coarse = voxels <= _COARSE and sessions.shares_memory
         self._schedule = WindowSchedule(extents, starts, window, order)
         self._unfinished = np.ones(self._schedule.shape, np.bool_)
 
@@ -83,19 +87,16 @@ class SlidingWindows:
     def _plan(self, blocks: Blocks) -> list[Blocks]:
         """Split the blocks into passes that fit the memory budget, and reserve the largest."""
         prediction, channels = self._prediction, len(self._image.channels)
-        context, shape = prediction.context, (1, channels, *self._window)
+        memory, shape = prediction.context.memory, (1, channels, *self._window)
         widths = [max(len(s.taps) for s in axis) for axis in self._schedule.extents]
-        taken = (
-            prediction.network_bytes(shape)
-            + prediction.decision_bytes(int(self._schedule.voxels.max()), math.prod(widths))
-            + 4 * math.prod(self._window) * (1 + 2 * channels)
-        )
+        network = prediction.network_bytes(shape)
+        taken = prediction.decision_bytes(int(self._schedule.voxels.max()), math.prod(widths))
+        taken += 2 * 4 * math.prod(shape)  # a window's input, and its mirrored copy
         kept = self._schedule.largest_ratio if self._is_coarse else 1
         sum_bytes = math.ceil(4 * (prediction.network.outputs * kept + 1) * _SLACK)
-        passes, peak = self._schedule.passes(
-            blocks, context.room(taken), sum_bytes, 4 * channels + 4
-        )
-        context.reserve(taken + peak)
+        room = memory.room(network + taken)
+        passes, peak = self._schedule.passes(blocks, room, sum_bytes, 4 * channels + 4)
+        memory.require(taken + peak, network=network)
         return passes
 
     def _run_pass(self, blocks: Blocks, windows: list[tuple[int, ...]]) -> None:

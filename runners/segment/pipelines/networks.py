@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from ..inference.sliding import SlidingWindows
 from ..options import SegmentOptions
 from ..recipes import Recipe
 from ..recipes.network import LoadedNetwork
-from ..steps.protocol import BeforeStep
+from ..steps.protocol import BeforeStep, StepContext
 from .protocol import Labelled, Pipeline, run_pipeline
 
 _MARGIN_MM = 20
@@ -47,23 +47,25 @@ class NetworkPipeline:
 
     def label(self, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
         recipe, count = self.recipe, len(self.recipe.networks)
-        prepare = _Preparation(recipe, context)
         image = WorkingImage.of(scan.channels, scan.affine, scan.spacing)
         image = replace(image, adopt_grid=recipe.options.grid == "model")
-        image = prepare(image, [*(recipe.before_ct if is_ct else ()), *recipe.before])
+        image = self._prepared(
+            image, [*(recipe.before_ct if is_ct else ()), *recipe.before], context
+        )
         result: Labelled | None = None
-        find = functools.cache(lambda: self._find(scan, prepare.context, is_ct))
+        find = functools.cache(lambda: self._find(scan, context, is_ct))
         for index, network in enumerate(recipe.networks):
-            own = prepare.input_of(network, image)
+            own = self._input_of(network, image, context)
             if result is None:
-                labels = prepare.empty_labels(own.target.shape, max(recipe.all_names))
+                kind = np.min_scalar_type(max(recipe.all_names))
+                labels = context.memory.zeros(own.target.shape, kind, "F")
                 wanted = recipe.probability_labels
                 maps = Probabilities(labels.shape, wanted) if wanted else None
                 result = Labelled(labels, own.target, maps)
             if not all(len(axis.taps) for axis in own.back):
                 continue
             stage = f"segmenting, part {index + 1} of {count}" if count > 1 else "segmenting"
-            prediction = Prediction(network, prepare.context, labels, maps, stage)
+            prediction = Prediction(network, context, labels, maps, stage)
             if network.config.window is None and network.slice_axis is None:
                 prediction.run_whole(own)
                 continue
@@ -101,51 +103,33 @@ class NetworkPipeline:
         filled = (np.flatnonzero(labels.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
         return tuple(slice(int(index[0]), int(index[-1]) + 1) for index in filled)
 
+    def _prepared(
+        self, image: WorkingImage, steps: Sequence[BeforeStep], context: RunContext
+    ) -> WorkingImage:
+        def run_helper(file: str, builder: str | None, x: Floats) -> Floats:
+            graph, sessions = self.recipe.helpers[file, builder], context.sessions
+            context.memory.require(x.nbytes, network=sessions.bytes_for([graph], x.shape, 1))
+            return to_host(sessions.run(graph, x))
 
-@dataclass
-class _Preparation:
-    """Applies steps, and is their `StepContext`."""
-
-    recipe: Recipe
-    context: RunContext  # holds what has been kept so far
-
-    def __call__(self, image: WorkingImage, steps: Sequence[BeforeStep]) -> WorkingImage:
         for step in steps:
-            image = step.apply(image, self)
+            image = step.apply(
+                image, StepContext(context.sessions.device, context.memory, run_helper)
+            )
         return image
 
-    def input_of(self, network: LoadedNetwork, image: WorkingImage) -> WorkingImage:
-        """For a cascade, this runs the earlier stage, and adds its labels as a channel."""
+    def _input_of(
+        self, network: LoadedNetwork, image: WorkingImage, context: RunContext
+    ) -> WorkingImage:
+        """Apply a network's own steps. In a cascade, add the earlier stage's labels first."""
         if earlier := network.previous:
-            own = self.input_of(
-                earlier, WorkingImage.of(image.channels, image.affine, image.spacing)
-            )
-            labels = self.empty_labels(image.shape, max(earlier.classes))
-            prediction = Prediction(earlier, self.context, labels, None, "segmenting coarsely")
+            fresh = WorkingImage.of(image.channels, image.affine, image.spacing)
+            own = self._input_of(earlier, fresh, context)
+            kind = np.min_scalar_type(max(earlier.classes))
+            labels = context.memory.zeros(image.shape, kind, "F")
+            prediction = Prediction(earlier, context, labels, None, "segmenting coarsely")
             SlidingWindows(prediction, own).run(own.target_box)
             image = replace(image, channels=(*image.channels, Stored(labels)))
-        return self(image, network.before)
-
-    def empty_labels(self, shape: Sequence[int], highest: int) -> NDArray[Any]:
-        kind = np.min_scalar_type(highest)
-        self.context = self.context.holding(math.prod(shape) * kind.itemsize)
-        return np.zeros(shape, kind, order="F")  # takes its memory only as it is written
-
-    def keep(self, size: int) -> None:
-        self.reserve(size)
-        self.context = self.context.holding(size)
-
-    @property
-    def device(self) -> str:
-        return self.context.sessions.device
-
-    def reserve(self, size: int) -> None:
-        self.context.reserve(size + self.context.sessions.held_bytes)
-
-    def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
-        graph, sessions = self.recipe.helpers[file, builder], self.context.sessions
-        self.context.reserve(sessions.bytes_for([graph], x.shape, 1) + x.nbytes)
-        return to_host(sessions.run(graph, x))
+        return self._prepared(image, network.before, context)
 
 
 def _widened(box: Box, margins: Sequence[int], limit: Box) -> Box:

@@ -14,10 +14,10 @@ from ...._common.errors import InputError
 from ..files import Scan
 from ..geometry.affines import Grid
 from ..geometry.fields import CHUNK_VOXELS
+from ..geometry.image import Unsuitable
 from ..inference.context import RunContext
 from ..inference.probabilities import Probabilities
 from ..recipes import Recipe
-from ..steps.protocol import Unsuitable
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ def run_pipeline(pipeline: Pipeline, scan: Scan, context: RunContext, *, is_ct: 
     # The last steps and the writers, which may copy the labels, come after the networks.
     last = max([2 * width, *(step.bytes_per_voxel for step in recipe.after)])
     if recipe.options.grid == "input":
-        context.reserve(math.prod(scan.shape) * (width + last))
+        context.memory.require(math.prod(scan.shape) * (width + last), network=0)
     try:
         result = pipeline.label(scan, context, is_ct=is_ct)
     except Unsuitable as error:
         raise InputError(f"{scan.name}: {error}") from None
     labels = result.labels
-    context.reserve(labels.size * (width + last))
-    if context.limit:
+    context.memory.require(labels.size * last, network=0)
+    if context.memory.limit:
         context.sessions.release()
     for step in recipe.after:
         step.apply(labels)

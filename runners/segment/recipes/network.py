@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from ...._common.errors import ModelError
 from ....configs.schema import suggestion
@@ -38,6 +39,7 @@ class LoadedNetwork:
     slice_axis: int | None = None  # of a 2D network, whose window is 1 along it
     previous: LoadedNetwork | None = None  # in a cascade, the stage whose labels this one takes
     after: Sequence[AfterStep] = ()
+    plans: Any = None  # of an nnU-Net: the JSON data that it was made from
 
     def graph_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         """(1, channels, depth, height, width) as the graphs take it: without a slice's axis."""

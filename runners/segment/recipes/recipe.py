@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -66,9 +67,8 @@ class Recipe:
         """What a result records of its model. A cohort labels its scans again if this changes."""
         weights = {name: file_sha256(path) for name, path in sorted(self.files.items())}
         stages = [*self.networks, *(n.previous for n in self.networks if n.previous)]
-        planned = [network.before for network in stages]
-        text = repr([[self.config.tables["segment"], planned], self.names])
-        text = text.replace("PlannedResample(", "Resample(")  # as stored records have it
+        data = [self.config.tables["segment"], [n.plans for n in stages], [*self.names.items()]]
+        text = json.dumps(data, sort_keys=True)
         return {
             "name": self.name,
             "weights_sha256": weights,

@@ -13,9 +13,9 @@ from ....models.unets import sampler_graph
 from ....ops import Session
 from ..geometry.affines import Grid, Matrix
 from ..geometry.fields import Floats, Stored
-from ..geometry.image import WorkingImage
+from ..geometry.image import Unsuitable, WorkingImage
 from .geometry import Resize, check_sizes
-from .protocol import StepContext, Unsuitable
+from .protocol import StepContext
 
 Point = tuple[float, float, float]
 
@@ -52,7 +52,7 @@ class Align:
             raise Unsuitable("a single slice can't be aligned to the model's template")
         values = Resize(self.size, align="corners").apply(image).read()
         for file, builder in self.helpers:
-            values = context.helper(file, builder, values)
+            values = context.run_helper(file, builder, values)
         estimate = np.eye(4)
         estimate[:3] += values.reshape(3, 4)
         to_scan = (
@@ -70,7 +70,7 @@ class Align:
             raise Unsuitable("can't be aligned to the model's template")
         part = image.cropped(box)
         to_scan[:3, 3] -= [side.start for side in box]
-        context.reserve(4 * math.prod(part.shape) * (2 * len(part.channels) - 1))
+        context.memory.require(4 * math.prod(part.shape) * (2 * len(part.channels) - 1))
         sampler = _Sampler(self.shape, context.device)
         aligned = sampler.warp(part.read()[0], to_scan, self.shape)
         return replace(

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from ..geometry.affines import Box
 from ..geometry.fields import Field, Floats, Mapped, Voxelwise
-from ..geometry.image import AxisMap, WorkingImage
+from ..geometry.image import AxisMap, Unsuitable, WorkingImage
 from ..geometry.orientation import check_axis_codes, reorientation
 from ..geometry.taps import AxisTaps, Interpolation
-from .protocol import StepContext, Unsuitable
+from .protocol import StepContext
 
 Alignment = Literal["edges", "corners", "origin", "start", "middle"]
 Order = Literal["nearest", "linear"]
@@ -70,7 +70,8 @@ class AxisChange:
     def __post_init__(self) -> None:
         if self.new > _MAX_SIDE:
             raise Unsuitable(
-                f"would be {self.new} voxels long at the model's spacing; is its voxel size right?"
+                f"would be {self.new} voxels long on the model's grid; are its voxel size and the "
+                "model's spacing right, and in millimetres?"
             )
 
     @classmethod

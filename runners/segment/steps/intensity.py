@@ -84,7 +84,7 @@ class Rescale:
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
         if self.percentiles:
             voxels = self.sample**3 if self.sample else min(math.prod(image.shape), _EXACT_VOXELS)
-            context.reserve(4 * voxels)
+            context.memory.require(4 * voxels)
         return image.with_values(self.rescaled)
 
     def rescaled(self, field: Field) -> Field:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....ops.arrays import volume
-from ..geometry.image import WorkingImage
+from ..geometry.image import Unsuitable, WorkingImage
 from .geometry import Resize, check_sizes
 from .intensity import Standardise
-from .protocol import StepContext, Unsuitable
+from .protocol import StepContext
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Locate:
         return [(self.file, self.builder)]
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
+        context.memory.require(4 * len(image.channels) * self.size**3)
         small = Resize(self.size, "nearest").apply(image)
         small = Standardise(to=self.standardise_to).apply(small, context)
-        mask = np.ascontiguousarray(
-            context.helper(self.file, self.builder, small.read())[0, -1] > 0
-        )
+        logits = context.run_helper(self.file, self.builder, small.read())
+        mask = np.ascontiguousarray(logits[0, -1] > 0)
         volume.keep_largest_part(mask, diagonal=True)
         rows = mask.sum(axis=2, dtype=np.uint16)
         counts = rows.sum(axis=1), rows.sum(axis=0), mask.sum(axis=0, dtype=np.uint16).sum(axis=0)

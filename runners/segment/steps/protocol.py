@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..geometry.fields import Floats
 from ..geometry.image import WorkingImage
 
 
-class Unsuitable(Exception):
-    """A step can't use this scan. The run adds the scan's name to the message."""
+class Memory(Protocol):
+    """The part of `inference.context.MemoryBudget` that steps use."""
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]: ...
+
+    def require(self, size: int) -> None: ...
 
 
-class StepContext(Protocol):
-    @property
-    def device(self) -> str: ...
-
-    def helper(self, file: str, builder: str | None, x: Floats) -> Floats:
-        """Run one of the step's `helpers`. Its next run overwrites the result."""
-
-    def keep(self, size: int) -> None:
-        """As `reserve`, for bytes that stay in use until the scan is labelled."""
-
-    def reserve(self, size: int) -> None:
-        """Call it before taking `size` bytes. It refuses the scan if they are not there."""
+@dataclass(frozen=True)
+class StepContext:
+    device: str
+    memory: Memory
+    # Runs one of the step's `helpers`, by file and builder. Its next run overwrites the result.
+    run_helper: Callable[[str, str | None, Floats], Floats]
 
 
 class BeforeStep(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..scan import MAX_VOXELS
+from ...geometry.image import MAX_VOXELS
 from .sources import File
 
 Vector = NDArray[np.float64]

@@ -66,7 +66,8 @@ def locate(network: Path, scan: PlacedField, black: float, context: RunContext) 
     """Looks at the whole scan, then again, centred and upright, until the pose settles."""
     coarse = scan.shrunk(_VOXEL_MM)
     running = context.sessions.bytes_for([network], (1, 8, *[_VIEW // 2] * 3), 5)
-    context.reserve(8 * math.prod(coarse.grid.shape) + max(running, context.sessions.held_bytes))
+    running = max(running, context.sessions.held_bytes)
+    context.memory.require(8 * math.prod(coarse.grid.shape), network=running)
     look = functools.partial(_look, network, context, coarse.computed(), black)
     reach = moved(scan.affine, corners(scan.grid.shape))
     looks = [look(np.eye(3), centre) for centre in _centres(reach)]

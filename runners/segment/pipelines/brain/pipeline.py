@@ -83,10 +83,10 @@ class BrainModel:
         self, scan: PlacedField, context: RunContext, store: Store | None = None
     ) -> tuple[NDArray[np.uint8], Assessment]:
         """FreeSurfer labels on the scan's grid, and how far they can be trusted."""
-        context, monitor = context.holding(math.prod(scan.grid.shape)), context.monitor
-        nothing = np.zeros(scan.grid.shape, np.uint8, order="F"), NO_BRAIN
+        memory, monitor = context.memory, context.monitor
+        nothing = memory.zeros(scan.grid.shape, np.uint8, "F"), NO_BRAIN
         monitor.step("segmenting", 0, 4)
-        context.reserve(8 * math.prod(scan.grid.shape) // 27)
+        memory.require(8 * math.prod(scan.grid.shape) // 27)
         black = float(np.quantile(scan.field.read((slice(None, None, 3),) * 3), 0.005))
         where = locate(self._locator, scan, black, context)
         if where is None:
@@ -95,10 +95,9 @@ class BrainModel:
         grid, fine = _working_grid(scan.grid, where), scan.shrunk(1.0)
         cells = Grid(tuple(n // 2 for n in grid.shape), grid.affine @ blocks(2))
         inside = PlacedField(Stored(where.mask.view("u1")), where.affine).sampled(cells, 0) > 0.5
-        context = context.holding(8 * 8 * inside.size)
         sampling = 4 * math.prod(fine.grid[fine.grid.box_around(grid)].shape)
-        context.reserve(sampling + context.sessions.held_bytes)
-        image = fine.sampled(grid, black) - np.float32(black)
+        memory.require(sampling + 8 * math.prod(grid.shape))
+        image = memory.hold(fine.sampled(grid, black) - np.float32(black))
         brain, box = image[::2, ::2, ::2][inside], scan.grid.box_around(grid)
         level = np.median(brain) if brain.size else 0
         if not level > 0 or 0 in scan.grid[box].shape:
@@ -112,7 +111,7 @@ class BrainModel:
         even_out(image, inside)
         found = self._label(image, inside, to_atlas, families, context, probabilities=bool(store))
         remove_islands(found.best, found.runner_up)
-        labels = resample_labels(found.best, found.lead, grid.affine, scan.grid)
+        labels = memory.hold(resample_labels(found.best, found.lead, grid.affine, scan.grid))
         if store:
             for number, values in found.probabilities():
                 source = PlacedField(Stored(values), grid.affine)
@@ -137,7 +136,8 @@ class BrainModel:
 
         def by(family: str) -> Labelling:
             unet, head = (self._graph(part, family) for part in ("labeller", "head"))
-            context.reserve(labelling_bytes(unet, near, context, probabilities=probabilities))
+            needed = labelling_bytes(unet, near, context, probabilities=probabilities)
+            context.memory.require(image.nbytes, network=needed)
             cells = network_input(image, inside, family, to_atlas)
             return label(unet, head, cells, family, near, context, probabilities=probabilities)
 

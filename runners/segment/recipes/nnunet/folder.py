@@ -108,6 +108,7 @@ def _load_stage(
         modality=plans.modality,
         slice_axis=0 if flat else None,
         previous=previous,
+        plans=plans.data,
     )
 
 

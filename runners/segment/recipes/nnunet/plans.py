@@ -60,6 +60,12 @@ class Plans:
         return {**(self._inherited(parent, (*children, name)) if parent else {}), **own}
 
     @property
+    def data(self) -> list[Any]:
+        """The entries that bear on the labels. The plans' other configurations do not."""
+        shared = {key: value for key, value in self._plans.items() if key != "configurations"}
+        return [shared, self._chosen, self._dataset]
+
+    @property
     def modality(self) -> str:
         first = self.channels[0].lower()
         return "ct" if first == "ct" else "mr" if first.startswith(_MR_NAMES) else "any"

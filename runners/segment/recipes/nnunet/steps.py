@@ -6,8 +6,10 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .....ops.arrays import volume
 from ...geometry.fields import CHUNK_VOXELS, Field, Floats, Mapped, Ramp, Ramped, Stored, Voxelwise
@@ -44,8 +46,7 @@ class Normalise:
 
 
 def _filled_nonzero(image: WorkingImage, context: StepContext) -> Field:
-    context.keep(math.prod(image.shape))
-    mask = np.zeros(image.shape, np.uint8)
+    mask = context.memory.zeros(image.shape, np.uint8)
     for channel in image.channels:
         for planes, values in channel.chunks():
             mask[planes] |= values != 0
@@ -127,8 +128,9 @@ class CascadeInput:
         if self.resample and self.method:
             result = self.resample.apply(result, context)
             coarse = self.method.coarse_axis(scan.spacing, self.resample.target(scan))
-            context.keep(2 * math.prod(result.shape))
-            labels = _vote(labels, result.shape, self.method.order, coarse)
+            voted = context.memory.zeros(result.shape, np.int16)
+            _vote(labels, voted, self.method.order, coarse)
+            labels = Stored(voted)
         masks = (Voxelwise(functools.partial(_is_label, n), labels) for n in self.labels)
         return replace(result, channels=(*result.channels, *masks))
 
@@ -141,11 +143,11 @@ def _mark_outside(labels: Floats, inside: Floats) -> Floats:
     return labels - ((labels == 0) & (inside == 0))
 
 
-def _vote(labels: Field, shape: Sequence[int], order: Interpolation, coarse: int | None) -> Field:
+def _vote(labels: Field, result: NDArray[Any], order: Interpolation, coarse: int | None) -> None:
     """Resize each label's mask, and take the highest. A tie goes to the nearest voxel's label."""
+    shape = result.shape
     changes = list(map(AxisChange, labels.shape, shape))
     taps = [c.forward("nearest" if axis == coarse else order) for axis, c in enumerate(changes)]
-    result = np.empty(shape, np.int16)
     closest = Mapped(labels, [change.forward("nearest") for change in changes])
     widest = max(math.prod(labels.shape[1:]), math.prod(shape[1:]))
     step = max(CHUNK_VOXELS // (widest * taps[0].index.shape[1]), 1)
@@ -159,7 +161,6 @@ def _vote(labels: Field, shape: Sequence[int], order: Interpolation, coarse: int
             share[nearest == label] += _TIE
             result[planes][share > best] = label
             np.maximum(best, share + _TIE / 4, out=best, where=share > best)
-    return Stored(result)
 
 
 def _within_range(result: Field, source: Field, axis: int | None) -> Field:

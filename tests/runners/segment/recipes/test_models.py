@@ -1,5 +1,6 @@
 """Finding, configuring and refusing models."""
 
+import hashlib
 import json
 import os
 import pickle
@@ -263,6 +264,30 @@ def test_bundles_and_checkpoints_are_pointed_to_the_recipe(tmp_path, refused, sc
         message = refused(scan, "-m", model)
         assert ("MONAI bundle" if model == "spleen" else "is a checkpoint") in message
         assert "ONNX" in message and "docs/own-models.md" in message
+
+
+def identity(model):
+    return Segmenter(model).segment(phantoms.ct((16, 16, 16))).summary()["model"]
+
+
+def test_an_identity_is_the_hash_of_the_configs_data(tmp_path):
+    data = b'[{"labels": {"1": "mid", "2": "bright"}, "network": {"file": "net.onnx"}}, [null], '
+    expected = hashlib.sha256(data + b'[[1, "mid"], [2, "bright"]]]').hexdigest()
+    reordered = "# A comment.\n[segment.labels]\n2 = 'bright'\n1 = 'mid'"
+    for labels in (toys.LABELS, reordered):
+        assert identity(toys.model_folder(tmp_path, labels=labels))["config_sha256"] == expected
+    changed = toys.model_folder(tmp_path, network="mirror = [0]")
+    assert identity(changed)["config_sha256"] != expected
+
+
+def test_an_nnunets_identity_follows_the_data_of_its_plans(tmp_path):
+    folder = seeded.nnunet_folder(tmp_path / "Dataset007_Toy/results", **TINY)
+    first, plans = identity(folder), folder / "plans.json"
+    assert list(first["weights_sha256"]) == ["Dataset007_Toy/results/fold_0/checkpoint_final.pth"]
+    plans.write_text(json.dumps(json.loads(plans.read_text()), indent=3, sort_keys=True))
+    assert identity(folder) == first
+    plans.write_text(plans.read_text().replace("CTNormalization", "NoNormalization"))
+    assert identity(folder)["config_sha256"] != first["config_sha256"]
 
 
 def test_a_cohort_notices_new_external_weights(tmp_path, scan):

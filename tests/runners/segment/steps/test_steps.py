@@ -1,7 +1,5 @@
 """Each step against SciPy or NumPy, and any chain of them against the affine that it claims."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -10,6 +8,8 @@ from voxwarp.ops.arrays import volume
 from voxwarp.runners.segment.geometry import fields
 from voxwarp.runners.segment.geometry.fields import Stored
 from voxwarp.runners.segment.geometry.image import WorkingImage
+from voxwarp.runners.segment.inference.context import RunContext
+from voxwarp.runners.segment.inference.sessions import Sessions
 from voxwarp.runners.segment.steps.geometry import Crop, Orient, Pad, Resample, Resize, Transpose
 from voxwarp.runners.segment.steps.intensity import ClipValues, Rescale, Standardise
 from voxwarp.runners.segment.steps.labels import LargestPart
@@ -22,7 +22,7 @@ X = (phantoms.blobs((21, 17, 26)) * 900).astype(np.float32)
 def through(array, *steps, spacing=(1, 1, 1), codes="RAS"):
     image = WorkingImage.of([Stored(array)], phantoms.affine(spacing, codes), spacing)
     for step in steps:
-        image = step.apply(image, SimpleNamespace(reserve=lambda size: None))
+        image = step.apply(image, RunContext(Sessions("cpu", "fp32")))
     return image
 
 
