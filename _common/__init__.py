@@ -1,1 +1,1 @@
-"""What every voxwarp package needs: the exception types and safe file writing."""
+"""What every voxwarp package needs: errors, progress, safe writing and the cache."""

@@ -1,14 +1,13 @@
-"""Tells the hidden drafts of a killed writer from those of a live one, and removes the former.
+"""Hidden folders in which outputs are written, and the removal of those that a killed writer left.
 
-A draft is called `.TOKEN.NAME`. Beside it, its writer keeps the empty file
-`.TOKEN.MACHINE.voxwarp-lock` locked, and the system frees that lock when the writer dies.
+The writer of the folder `.TOKEN.MACHINE.voxwarp-draft` holds a lock on a file beside it. The system
+frees the lock when the writer dies.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shutil
 import time
 import zlib
@@ -17,77 +16,55 @@ from pathlib import Path
 
 from . import system
 
-_LOCK_NAME = re.compile(r"(\.[0-9a-f]{8}\.)([0-9a-f]{8})\.voxwarp-lock")
+_DRAFT, _LOCK = ".voxwarp-draft", ".voxwarp-lock"
+_NO_LOCK = (OSError, NotImplementedError)  # Another process holds it, or the file system has none.
+_MACHINE = f".{zlib.crc32(os.fsencode(system.machine_name())):08x}"
 # Some network file systems keep locks within one machine, so a free lock of another machine
 # proves nothing by itself: its draft must also have been untouched for this long.
 _ABANDONED_AFTER_S = 7 * 24 * 3600
 # Listing a cohort's folder before each of its files would take quadratic time.
-_LARGE_FOLDER = 1000
-_LARGE_FOLDER_INTERVAL_S = 60
+_LARGE_FOLDER, _LARGE_FOLDER_INTERVAL_S = 1000, 60
 _next_listing: dict[Path, float] = {}
 
 
 @contextlib.contextmanager
 def claimed(target: Path) -> Iterator[Path]:
-    """An unused hidden path beside `target`. Whatever is there at the end is removed."""
-    prefix = f".{os.urandom(4).hex()}."
-    draft = target.with_name(prefix + _end_of(target.name))
-    lock = target.with_name(f"{prefix}{_machine()}.voxwarp-lock")
-    try:
-        with lock.open("xb") as file:
-            try:
-                system.lock_file(file.fileno())
-            except OSError:  # No locks here. Without its lock file, a draft is left alone.
-                file.close()
-                _remove(lock)
-            try:
-                yield draft
-            finally:
-                _remove(draft)
-    finally:
-        _remove(lock)
+    """Yield a path with `target`'s name in a new hidden folder beside it. The folder then goes."""
+    import filelock
+
+    # Not from `tempfile`: on Windows, a file moved out of its folders stays private to its owner.
+    folder = target.with_name(f".{os.urandom(4).hex()}{_MACHINE}{_DRAFT}")
+    with contextlib.ExitStack() as stack:
+        stack.callback(_remove, folder)
+        with contextlib.suppress(*_NO_LOCK):  # Where nobody can lock, nobody removes drafts either.
+            stack.enter_context(filelock.FileLock(folder.with_suffix(_LOCK), timeout=0))
+        folder.mkdir()
+        yield folder / target.name
 
 
-def remove_abandoned(folder: Path) -> None:
-    """Remove the drafts in `folder` whose writers have died."""
-    if time.monotonic() < _next_listing.get(folder, 0):
+def remove_abandoned(parent: Path) -> None:
+    """Remove the drafts in `parent` whose writers have died."""
+    import filelock
+
+    if time.monotonic() < _next_listing.get(parent, 0):
         return
-    try:
-        names = os.listdir(folder)  # noqa: PTH208
-    except OSError:
-        return
-    if len(names) > _LARGE_FOLDER:
-        _next_listing[folder] = time.monotonic() + _LARGE_FOLDER_INTERVAL_S
-    for found in filter(None, map(_LOCK_NAME.fullmatch, names)):
-        lock, prefix, machine = folder / found[0], found[1], found[2]
-        drafts = [folder / name for name in names if name.startswith(prefix) and name != lock.name]
-        with contextlib.suppress(OSError):  # such as from a lock that is held
-            with lock.open("r+b") as file:
-                system.lock_file(file.fileno())
-            if machine == _machine() or _idle_seconds([lock, *drafts]) > _ABANDONED_AFTER_S:
-                for path in (*drafts, lock):
-                    _remove(path)
-
-
-def _end_of(name: str) -> str:
-    """As much of a name's end as leaves room for the prefix within a file system's 255 bytes."""
-    name = name[-100:]
-    while len(os.fsencode(name)) > 240:
-        name = name[1:]
-    return name
-
-
-def _machine() -> str:
-    return f"{zlib.crc32(os.fsencode(system.machine_name())):08x}"
-
-
-def _idle_seconds(paths: list[Path]) -> float:
-    return time.time() - max(path.lstat().st_mtime for path in paths)
-
-
-def _remove(path: Path) -> None:
     with contextlib.suppress(OSError):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        names = os.listdir(parent)  # noqa: PTH208
+        if len(names) > _LARGE_FOLDER:
+            _next_listing[parent] = time.monotonic() + _LARGE_FOLDER_INTERVAL_S
+        for folder in (parent / name for name in names if name.endswith(_DRAFT)):
+            with contextlib.suppress(*_NO_LOCK):
+                if folder.stem.endswith(_MACHINE) or _idle_seconds(folder) > _ABANDONED_AFTER_S:
+                    with filelock.FileLock(folder.with_suffix(_LOCK), timeout=0):
+                        pass
+                    _remove(folder)
+
+
+def _idle_seconds(folder: Path) -> float:
+    return time.time() - max(path.lstat().st_mtime for path in (folder, *folder.iterdir()))
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        folder.with_suffix(_LOCK).unlink()

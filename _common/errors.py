@@ -6,18 +6,18 @@ def fold_lines(text: str) -> str:
 
 
 class VoxwarpError(Exception):
-    """Base of every expected failure."""
+    """Every expected failure is one of these."""
 
     def __str__(self) -> str:
         return fold_lines(super().__str__())  # A quoted cause may have several.
 
 
 class InputError(VoxwarpError, ValueError):
-    """A file or array that can't be used."""
+    """A file or array can't be used."""
 
 
 class UsageError(VoxwarpError, ValueError):
-    """A wrong call: an unknown name, or options that don't go together."""
+    """The call is wrong: it has an unknown name, or options that don't go together."""
 
 
 class ModelError(VoxwarpError):
@@ -41,7 +41,7 @@ class Cancelled(VoxwarpError):
 
 
 def describe(error: Exception) -> str:
-    """Any failure, expected or not, as users are told of it."""
+    """Return the line that tells users of a failure, whether it was expected or not."""
     if isinstance(error, VoxwarpError):
         return str(error)
     if isinstance(error, MemoryError):

@@ -1,9 +1,8 @@
-"""Where caches live, and writing that never leaves half a file."""
+"""Writing that never leaves half a file."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,17 +11,8 @@ from .errors import OutputError
 from .system import change_time
 
 
-def cache_dir() -> Path:
-    """`$VOXWARP_CACHE`, or the platform's cache folder. It may not exist yet."""
-    if chosen := os.environ.get("VOXWARP_CACHE"):
-        return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("voxwarp", appauthor=False)
-
-
 def file_state(path: Path) -> tuple[int, int, int]:
-    """Changes whenever the file may have, and costs no reading. May raise `OSError`."""
+    """Return a value that changes whenever the file does, without reading the file."""
     status = path.stat()
     # The last catches a file replaced by one of equal size with its old time stamp (cp -p, unzip).
     return status.st_size, status.st_mtime_ns, change_time(path, status)
@@ -30,11 +20,10 @@ def file_state(path: Path) -> tuple[int, int, int]:
 
 @contextlib.contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
-    """Yield an unused hidden path beside `target` and rename it to `target` on success.
+    """Yield a hidden path of the same name as `target`, and rename it to `target` on success.
 
-    The path ends in the target's name, so writers can go by its extension. Make a file or a
-    folder there. It is removed if the block fails, or, if the process is killed, by a later
-    write into the same folder. Other writers may use that folder at the same time.
+    Make a file or a folder there. It is removed if the block fails, or, if the process is killed,
+    by a later write into the same folder. Other writers may use that folder at the same time.
     """
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +37,7 @@ def atomic_path(target: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A hidden, private folder in `parent`. It is removed as `atomic_path`'s drafts are."""
+    """Yield a hidden, private folder in `parent`. It is removed like `atomic_path`'s drafts."""
     drafts.remove_abandoned(parent)
     with drafts.claimed(parent / "scratch") as folder:
         folder.mkdir(mode=0o700)

@@ -14,7 +14,7 @@ Progress = Callable[[str, int, int | None], None]
 
 @dataclass(frozen=True)
 class Monitor:
-    """A caller's progress callback and cancel event, as one value to hand down."""
+    """A monitor carries a caller's progress callback and cancel event through a long call."""
 
     progress: Progress | None = None
     cancel: threading.Event | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import mmap
 import os
 import signal
@@ -18,7 +17,7 @@ _FILE_BASIC_INFO = 0
 
 
 def physical_cores() -> int:
-    """Those that this process may use. Hyperthreads share the arithmetic units that we fill."""
+    """Count the cores that this process may use. Hyperthreads of one core count once."""
     if sys.platform != "linux":
         import psutil
 
@@ -32,7 +31,7 @@ def physical_cores() -> int:
 
 
 def physical_memory() -> int:
-    """The machine's, in bytes."""
+    """Return the size of the machine's memory, in bytes."""
     if sys.platform == "win32":
         import psutil
 
@@ -65,14 +64,14 @@ def keep_heap() -> None:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """What asks a program to end, besides Ctrl-C: a scheduler, or a terminal that closes."""
+    """List the signals by which a scheduler or a closing terminal asks a program to end."""
     if sys.platform == "win32":
         return [signal.SIGTERM, signal.SIGBREAK]
     return [signal.SIGTERM, signal.SIGHUP]
 
 
 def change_time(path: Path, status: os.stat_result) -> int:
-    """When anything about a file last changed. Unlike its mtime, copying does not carry it over."""
+    """Return when a file or its attributes last changed. Unlike an mtime, this is never copied."""
     if sys.platform == "win32":  # There, Python's ctime is when the file was created.
         import msvcrt
 
@@ -86,20 +85,7 @@ def change_time(path: Path, status: os.stat_result) -> int:
     return status.st_ctime_ns
 
 
-def lock_file(descriptor: int) -> None:
-    """Lock an open file until it is closed or its process dies. `OSError` if that fails."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-@functools.cache
 def machine_name() -> str:
-    """The same for all processes that are sure to see each other's locks, containers included."""
+    """Return a name shared by all processes that see each other's locks, containers included."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     return boot.read_text() if sys.platform == "linux" and boot.exists() else socket.gethostname()

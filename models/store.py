@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import hashlib
 import logging
 import os
 import shutil
@@ -13,13 +12,12 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from .._common.cache import cache_dir, entry_name, file_sha256, locked, sha256_of
 from .._common.errors import ModelError, OutputError
-from .._common.files import atomic_path, cache_dir
+from .._common.files import atomic_path
 from .._common.progress import Monitor
 from ..configs import FileSpec, ModelConfig
 from . import sources
-from .cache import locked
-from .facts import file_sha256, sha256_of
 
 _log = logging.getLogger("voxwarp")
 
@@ -31,7 +29,7 @@ def fetch(
     weights: str | os.PathLike[str] | None = None,
     monitor: Monitor | None = None,
 ) -> dict[str, Path]:
-    """The paths of the files `names` (all by default), downloaded if they are not cached.
+    """Return the paths of the files `names` (all by default), downloading those not cached.
 
     With `weights`, they are looked up in that folder and nothing is downloaded.
     """
@@ -48,18 +46,18 @@ def fetch(
 
 
 def location(config: ModelConfig, name: str) -> Path:
-    """Where `fetch` expects the file, whether it is there or not."""
+    """Return where `fetch` expects the file, whether it is there or not."""
     spec = config.files[name]
     if spec.origin is None:
         return config.path.parent / os.path.expanduser(spec.path or name)  # noqa: PTH111
     folder = config.name
     if not config.built_in:  # two users' configs may well share a name
-        folder += "-" + _short_hash(repr((spec.origin, spec.revision, spec.member)))
+        folder += "-" + entry_name((spec.origin, spec.revision, spec.member))
     return cache_dir() / "models" / folder / name
 
 
 def state(config: ModelConfig) -> str:
-    """A few words for people on whether the model's files are there."""
+    """Say in a few words whether the model's files are there."""
     paths = {name: location(config, name) for name in config.files}
     present = [name for name, path in paths.items() if path.exists()]
     if not all(_is_ready(paths[name], config.files[name]) for name in present):
@@ -72,7 +70,7 @@ def state(config: ModelConfig) -> str:
 
 
 def stored_bytes(config: ModelConfig, name: str) -> int | None:
-    """The file's size on disk, or as the config states it. None if neither is known."""
+    """Return the file's size on disk, or else the one in the config, which may be None."""
     path = location(config, name)
     if not path.exists():
         return config.files[name].size
@@ -92,7 +90,7 @@ def _ensure(config: ModelConfig, name: str, monitor: Monitor) -> Path:
         problem = "differs from the hash in" if target.exists() else "is missing; it is named in"
         raise ModelError(f"{target}: {problem} {config.path}")
     source = (spec.origin, spec.revision, spec.hub and (spec.member or name))
-    part = cache_dir() / "downloads" / f"{_short_hash(repr(source))}.part"
+    part = cache_dir() / "downloads" / f"{entry_name(source)}.part"
     try:
         part.parent.mkdir(parents=True, exist_ok=True)
         with locked(part, monitor):
@@ -127,7 +125,7 @@ def _is_archive(spec: FileSpec) -> bool:
 
 
 def _sharing_download(config: ModelConfig, name: str) -> list[str]:
-    """`name`, and the model's other missing files that the same archive holds."""
+    """Return `name`, and the model's other missing files that the same archive holds."""
     spec = config.files[name]
     return [
         other
@@ -205,7 +203,7 @@ def _in_folder(config: ModelConfig, name: str, folder: Path) -> Path:
 
 
 def search(folder: Path, name: str, spec: FileSpec) -> Path:
-    """The file `name` in a user's folder of weights, whatever it holds."""
+    """Find the file `name` in a user's folder of weights, without checking its content."""
     if not folder.is_dir():
         raise ModelError(f"{folder}: the weights folder does not exist")
     relative = PurePosixPath(name)
@@ -237,7 +235,3 @@ def describe_source(spec: FileSpec, name: str) -> str:
     else:
         text = f"{spec.member} from {spec.url}" if spec.member else str(spec.url)
     return f"the unpacked {text}" if spec.unpack else text
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

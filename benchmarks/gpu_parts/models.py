@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 from benchmarks.networks import write_reference_unet
-from voxwarp._common.files import atomic_path, cache_dir
+from voxwarp._common.cache import cache_dir
+from voxwarp._common.files import atomic_path
 from voxwarp.ops.core.runtime import onnxruntime
 
 _FRAME = {

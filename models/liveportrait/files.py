@@ -8,11 +8,11 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ..._common.cache import file_sha256
 from ..._common.errors import ModelError
 from ..._common.progress import Monitor
 from ...configs import ModelConfig, load_config
 from .. import store
-from ..facts import file_sha256
 
 Folder = str | os.PathLike[str] | None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..._common.progress import Monitor
 from ...configs import FileSpec
 from . import hub, url, wheel
-from .failures import Unavailable
+from .failure import Unavailable
 from .url import discard
 
 __all__ = ["Unavailable", "discard", "download"]

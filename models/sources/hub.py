@@ -1,66 +1,55 @@
-"""Downloads a file of a Hugging Face repository with the hub's own client."""
+"""Downloads a file of a Hugging Face repository with the hub's own client, cache and settings."""
 
 from __future__ import annotations
 
 import io
-import os
 import re
 import shutil
 import threading
 from pathlib import Path
 from typing import Any
 
+from ..._common.cache import sha256_of
+from ..._common.errors import Cancelled
 from ..._common.progress import Monitor
-from ..facts import sha256_of
-from .failures import Unavailable, with_retries
+from .failure import Unavailable, cause_of
 
 
 def download(
     repo: str, revision: str | None, member: str, target: Path, stage: str, monitor: Monitor
 ) -> None:
-    import huggingface_hub as hub
-    from huggingface_hub.constants import HF_HUB_OFFLINE
-    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+    """Copy the file from the user's hub cache to `target`. A damaged one is downloaded anew."""
+    from huggingface_hub import hf_hub_download
 
-    if HF_HUB_OFFLINE:
-        raise Unavailable("HF_HUB_OFFLINE is set")
-    endpoint = os.environ.get("HF_ENDPOINT")
-    folder = target.with_suffix(".hub")
-
-    def attempt() -> tuple[str, str]:
-        url = hub.hf_hub_url(repo, member, revision=revision, endpoint=endpoint)
-        stated = hub.get_hf_file_metadata(url, endpoint=endpoint)
-        path = hub.hf_hub_download(
-            repo,
-            member,
-            revision=stated.commit_hash or revision,  # the same file, should the branch move
-            endpoint=endpoint,
-            local_dir=folder,
-            cache_dir=folder,
-            library_name="voxwarp",
-            tqdm_class=_progress_class(stage, monitor),
-        )
-        return path, stated.etag or ""
-
-    # The client's transport has changed between its versions, and with it the base of its errors.
-    (transport_error,) = (kind for kind in HfHubHTTPError.__mro__ if kind.__name__ == "HTTPError")
-    try:
-        path, etag = with_retries(attempt, (transport_error, LocalEntryNotFoundError), monitor)
-        # The hub states the SHA-256 of each large file, which guards those that we don't pin.
-        if re.fullmatch("[0-9a-f]{64}", etag) and sha256_of(Path(path)) != etag:
-            raise Unavailable("the download differs from the hash that the hub states")
-        Path(path).replace(target)
-    except (ValueError, RuntimeError, OSError) as error:
-        if getattr(error, "errno", None):  # the disk's fault, which the store explains
+    for anew in (False, True):
+        try:
+            cached = hf_hub_download(
+                repo,
+                member,
+                revision=revision,
+                force_download=anew,
+                library_name="voxwarp",
+                tqdm_class=_progress_class(stage, monitor),
+            )
+        except Cancelled:
             raise
-        raise Unavailable(str(error)) from error
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-    monitor.step(stage, target.stat().st_size, target.stat().st_size)
+        except Exception as error:  # The client's errors have no common base.
+            raise Unavailable(cause_of(error)) from error
+        if _has_stated_hash(Path(cached)):
+            shutil.copyfile(cached, target)
+            monitor.step(stage, target.stat().st_size, target.stat().st_size)
+            return
+    raise Unavailable("the download differs from the hash that the hub states")
+
+
+def _has_stated_hash(cached: Path) -> bool:
+    """Check a large file against its SHA-256, the name to which the hub's cache links it."""
+    stated = cached.readlink().name if cached.is_symlink() else ""
+    return not re.fullmatch("[0-9a-f]{64}", stated) or sha256_of(cached) == stated
 
 
 def _progress_class(stage: str, monitor: Monitor) -> Any:
-    """A tqdm that draws nothing and reports to `monitor`."""
+    """Make a tqdm class that draws nothing and reports to `monitor`."""
     from tqdm import tqdm
 
     caller, furthest = threading.current_thread(), 0

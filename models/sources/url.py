@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import re
+import socket
+import ssl
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._common.progress import Monitor
-from .failures import Unavailable, with_retries
+from .failure import Unavailable, cause_of, causes
 
 if TYPE_CHECKING:
     import requests
 
 _TIMEOUT_S = 30
+_RETRIES = 5  # in a row without progress
+_BACKOFF_S = 1.0  # doubles each time
+_LONGEST_WAIT_S = 600
+_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
+# A machine without a network, or a wrong certificate, should be told at once.
+_LASTING = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError)
 _CHUNK_BYTES = 1 << 16
 # A resumed transfer fetches this much again and compares it, since not every server says which
 # version of a file it sends.
@@ -20,15 +30,41 @@ _OVERLAP_BYTES = 1 << 12
 
 
 def download(url: str, target: Path, stage: str, monitor: Monitor) -> None:
+    """Retry by urllib3's rules, which count afresh whenever the transfer has made progress."""
     import requests
+    from urllib3.exceptions import InvalidHeader, MaxRetryError
+    from urllib3.util import Retry
 
-    def attempt() -> None:
-        if not _transfer(url, target, stage, monitor):
-            discard(target)
+    retry = fresh = Retry(_RETRIES, backoff_factor=_BACKOFF_S)
+    furthest = _size(target)
+    while True:
+        try:
             if not _transfer(url, target, stage, monitor):
-                raise Unavailable("the server sent only a part of the file")
-
-    with_retries(attempt, (requests.RequestException,), monitor, lambda: _size(target))
+                discard(target)
+                if not _transfer(url, target, stage, monitor):
+                    raise Unavailable("the server sent only a part of the file")
+            return
+        except requests.RequestException as error:
+            response: Any = error.response
+            failure = Unavailable(cause_of(error))
+            unreachable = any(isinstance(cause, _LASTING) for cause in causes(error))
+            refused = response is not None and response.status_code not in _BUSY_STATUSES
+            if refused or (unreachable and retry is fresh):
+                raise failure from error
+            if _size(target) > furthest:
+                retry, furthest = fresh, _size(target)
+            try:
+                retry = retry.increment()
+                asked = None if response is None else retry.get_retry_after(response)
+            except MaxRetryError:
+                raise failure from error
+            except InvalidHeader:
+                asked = None
+            if asked and asked > _LONGEST_WAIT_S:
+                raise Unavailable(f"{failure}, and asks to wait {asked / 60:.0f} min") from error
+            for _ in range(math.ceil(4 * (asked or retry.get_backoff_time()))):
+                monitor.step("waiting for the server", 0, None)
+                time.sleep(0.25)
 
 
 def discard(target: Path) -> None:

@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 from ..._common.progress import Monitor
-from .failures import Unavailable
+from .failure import Unavailable
 
 
 def download(requirement: str, target: Path, monitor: Monitor) -> None:
-    """Only wheels are taken, because pip runs a source archive's code to read its metadata."""
+    """Download a wheel, and never a source archive: pip would run that one's code."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".pip-") as folder:
         command = [
             sys.executable, "-P", "-m", "pip", "download", "--quiet", "--no-input", "--no-deps",

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._common.cache import remembered
 from ..._common.errors import ModelError
-from ..facts import remembered
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-import json
 import mmap
 import os
 import shutil
@@ -22,17 +21,17 @@ from typing import IO, Any
 
 import numpy as np
 
+from ..._common.cache import cache_dir, code_digest, entry_name, read_record, write_record
 from ..._common.errors import OutputError
-from ..._common.files import atomic_path, cache_dir, file_state
+from ..._common.files import atomic_path, file_state
 from ..._common.system import release_pages
 from ..core.program import Program, Signature, Step, Tensor, TensorSpec
 
 _LIMIT_BYTES = 6 << 30
-_DAMAGE = (OSError, ValueError, KeyError, TypeError)
 
 
 def checksum(file: IO[bytes]) -> int:
-    """Read piece by piece, so that it takes no memory. A CRC is as quick as the reading."""
+    """Return a file's CRC, which is as quick to compute as the file is to read."""
     file.seek(0)
     return _crc(iter(lambda: file.read(1 << 18), b""))
 
@@ -41,68 +40,54 @@ def _crc(pieces: Iterable[Any]) -> int:
     return functools.reduce(lambda crc, piece: zlib.crc32(piece, crc), pieces, 0)
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
-
-
-@functools.cache
-def _code_state() -> str:
-    digest = hashlib.sha256()
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
-
-
 class _Mapping(mmap.mmap):
-    """A file of the cache, as opposed to memory that someone else mapped."""
+    """This class marks the mapped files of the cache, as opposed to what others have mapped."""
 
 
 class ProgramCache:
+    """The cache folder of one model file. `state` changes whenever that file does."""
+
     def __init__(self, state: Any) -> None:
-        """`state` tells the model's file from any other, and from itself at other times."""
-        self._folder = cache_dir() / "plans" / _digest([state, _code_state()])
-        self._sound: dict[str, Any] = {}  # The state of each file of constants when it was checked.
+        code = code_digest(Path(__file__).parents[1])
+        self._folder = cache_dir() / "plans" / entry_name([state, code])
+        self._intact: dict[str, Any] = {}  # The state of each file of constants when last checked.
 
     def signature(self) -> Signature | None:
-        try:
-            record = self._load_record("signature")
-            for side in ("inputs", "outputs"):
-                record[side] = tuple(
-                    TensorSpec(name, np.dtype(dtype), None if shape is None else tuple(shape))
-                    for name, dtype, shape in record[side]
-                )
-            signature = Signature(**record)
-        except _DAMAGE:
+        if (record := read_record(self._record("signature"))) is None:
             return None
+        for side in ("inputs", "outputs"):
+            record[side] = tuple(
+                TensorSpec(name, np.dtype(dtype), None if shape is None else tuple(shape))
+                for name, dtype, shape in record[side]
+            )
         with contextlib.suppress(OSError):
             os.utime(self._folder)
-        return signature
+        return Signature(**record)
 
     def save_signature(self, signature: Signature) -> None:
         record = vars(signature) | {
             side: [[s.name, s.dtype.str, s.shape] for s in getattr(signature, side)]
             for side in ("inputs", "outputs")
         }
-        with contextlib.suppress(OutputError):
-            self._save_record("signature", record)
+        write_record(self._record("signature"), record)
 
     def program(self, key: Any) -> Program | None:
+        record = read_record(self._record(key))
+        if record is None or not self._is_intact(record["file"], record["checksum"]):
+            return None
         try:
-            record = self._load_record(_digest(key))
-            if not self._is_sound(record["file"], record["checksum"]):
-                return None
             with (self._folder / record["file"]).open("rb") as file:
                 memory = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
-            tensors = {n: Tensor(tuple(s), np.dtype(d)) for n, (s, d) in record["tensors"].items()}
-            constants = {
-                name: np.ndarray(tensors[name].shape, tensors[name].dtype, memory, offset)
-                for name, offset in record["offsets"].items()
-            }
-            steps = [Step(**step) for step in record["steps"]]
-            ends = record["inputs"], record["outputs"]
-            return Program(*ends, steps, tensors, constants, record["runtime_bytes"])
-        except _DAMAGE:
+        except OSError:
             return None
+        tensors = {n: Tensor(tuple(s), np.dtype(d)) for n, (s, d) in record["tensors"].items()}
+        constants = {
+            name: np.ndarray(tensors[name].shape, tensors[name].dtype, memory, offset)
+            for name, offset in record["offsets"].items()
+        }
+        steps = [Step(**step) for step in record["steps"]]
+        ends = record["inputs"], record["outputs"]
+        return Program(*ends, steps, tensors, constants, record["runtime_bytes"])
 
     def save_program(self, key: Any, program: Program) -> None:
         offsets, digest, size = {}, hashlib.sha256(), 0
@@ -126,48 +111,38 @@ class ProgramCache:
             "checksum": (crc := _crc(pieces)),
         }
         with contextlib.suppress(OutputError, OSError):
-            if not self._is_sound(name, crc):
-                self._write(name, pieces)
-            self._save_record(_digest(key), record)
+            if not self._is_intact(name, crc):
+                with atomic_path(self._folder / name) as draft, draft.open("wb") as file:
+                    file.writelines(pieces)
+            write_record(self._record(key), record)
             self._prune()
 
     def copy(self, path: Path, state: Any) -> tuple[IO[bytes], int] | None:
-        """A copy of the file in that state, open, and the checksum that it should have."""
-        name = f"{_digest(state)}.copy"
-        with contextlib.suppress(*_DAMAGE):
-            crc = self._load_record(name)
-            return (self._folder / name).open("rb"), crc
+        """Open a copy of the file in that state, and return it with the checksum it should have."""
+        copy, record = self._folder / f"{entry_name(state)}.copy", self._record(state)
         with contextlib.suppress(OutputError, OSError):
-            with atomic_path(self._folder / name) as draft:
+            if (crc := read_record(record)) is not None and copy.exists():
+                return copy.open("rb"), crc
+            with atomic_path(copy) as draft:
                 shutil.copyfile(path, draft)
             self._prune()
-            self._save_record(name, crc := checksum(file := (self._folder / name).open("rb")))
+            write_record(record, crc := checksum(file := copy.open("rb")))
             return file, crc
         return None
 
-    def _is_sound(self, name: str, crc: int) -> bool:
+    def _is_intact(self, name: str, crc: int) -> bool:
+        """Read the file at each start, since damaged weights would give wrong results silently."""
         with contextlib.suppress(OSError), (path := self._folder / name).open("rb") as file:
-            if self._sound.get(name) == (state := file_state(path)) or checksum(file) == crc:
-                self._sound[name] = state
+            if self._intact.get(name) == (state := file_state(path)) or checksum(file) == crc:
+                self._intact[name] = state
                 return True
         return False
 
-    def _load_record(self, name: str) -> Any:
-        crc, record = json.loads((self._folder / f"{name}.json").read_bytes())
-        if crc != _crc([record.encode()]):
-            raise ValueError("damaged")
-        return json.loads(record)
-
-    def _save_record(self, name: str, record: Any) -> None:
-        text = json.dumps(record)
-        self._write(f"{name}.json", [json.dumps([_crc([text.encode()]), text]).encode()])
-
-    def _write(self, name: str, pieces: Iterable[Any]) -> None:
-        with atomic_path(self._folder / name) as draft, draft.open("wb") as file:
-            file.writelines(pieces)
+    def _record(self, key: Any) -> Path:
+        return self._folder / f"{entry_name(key)}.json"
 
     def _prune(self) -> None:
-        """Removes the folders that were used longest ago."""
+        """Remove the folders that were used longest ago, until the rest fit the limit."""
         os.utime(self._folder)
         total = 0
         for folder in sorted(self._folder.parent.iterdir(), key=lambda f: -f.stat().st_mtime):
@@ -177,7 +152,7 @@ class ProgramCache:
 
 
 def forget_pages(program: Program) -> None:
-    """Takes mapped constants out of resident memory, once kernels have made their own copies."""
+    """Take mapped constants out of resident memory, once kernels have made their own copies."""
     constant = next(iter(program.constants.values()), None)
     if constant is not None and isinstance(constant.base, _Mapping):
         release_pages(constant.base)

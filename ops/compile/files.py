@@ -17,8 +17,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from ..._common.cache import cache_dir
 from ..._common.errors import ModelError
-from ..._common.files import cache_dir, file_state
+from ..._common.files import file_state
 from .cache import ProgramCache, checksum
 
 _SMALL_BYTES = 1 << 22

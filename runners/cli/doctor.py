@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..._common.files import cache_dir
+from ..._common.cache import cache_dir
 from . import console
 
 # Each group's wheels write the same folder, and the one installed last wins.

@@ -5,20 +5,20 @@ import os
 import subprocess
 import sys
 
+import filelock
 import pytest
 
-from voxwarp._common import system
 from voxwarp._common.errors import OutputError
 from voxwarp._common.files import atomic_path
 
 WRITER = """
-import pathlib, sys
-from voxwarp._common import files, system
+import contextlib, filelock, pathlib, sys
+from voxwarp._common import drafts, files
 
 if "elsewhere" in sys.argv:
-    system.machine_name = lambda: "another machine"
+    drafts._MACHINE = ".another"
 if "unseen-lock" in sys.argv:
-    system.lock_file = lambda descriptor: None
+    filelock.FileLock = lambda *_, **__: contextlib.nullcontext()
 with files.atomic_path(pathlib.Path(sys.argv[1])) as draft:
     if "folder" in sys.argv:
         draft.mkdir()
@@ -48,7 +48,7 @@ def names(folder):
 
 
 def backdate(folder):
-    for path in folder.iterdir():
+    for path in folder.rglob("*"):
         os.utime(path, (1e9, 1e9))
 
 
@@ -85,14 +85,13 @@ def test_a_draft_of_another_machine_goes_once_it_is_old(tmp_path):
 
 @pytest.mark.parametrize("has_locks", [True, False])
 def test_one_process_may_hold_several_drafts(tmp_path, monkeypatch, has_locks):
-    def refuse(descriptor):
+    def refuse(*_, **__):
         raise OSError("No locks available")
 
-    with monkeypatch.context() as patch, contextlib.ExitStack() as stack:
-        if not has_locks:
-            patch.setattr(system, "lock_file", refuse)
-        stack.enter_context(atomic_path(tmp_path / "a")).write_text("first")
-        patch.undo()
+    if not has_locks:
+        monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    with atomic_path(tmp_path / "a") as draft:
+        draft.write_text("first")
         write(tmp_path / "b")
     assert names(tmp_path) == ["a", "b"]
 

@@ -10,7 +10,7 @@ from voxwarp.configs import load_config
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("VOXWARP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
-    monkeypatch.setattr("voxwarp.models.sources.failures._BACKOFF_S", 0.001)
+    monkeypatch.setattr("voxwarp.models.sources.url._BACKOFF_S", 0)
     with Server() as server:
         server.files["/w.bin"] = DATA
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

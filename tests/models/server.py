@@ -27,6 +27,19 @@ class Server(ThreadingHTTPServer):
         self.go_on = threading.Event()
         self.go_on.set()
 
+    def stand_in_for_hub(self, monkeypatch, cache):
+        """Point the hub's client at this server and at `cache`, here and in child processes."""
+        from huggingface_hub import constants
+
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, self.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", self.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("HF_ENDPOINT", self.url)
+        monkeypatch.setenv("HF_HUB_CACHE", str(cache))
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+
     def publish(self, repo, name, body, *, sha256=None, formerly=None):
         """Serve a large file as the hub does: by a redirect to storage under another name."""
         self.files["/storage"] = body

@@ -26,9 +26,8 @@ def unpinned(server, config_of):
 
 
 @pytest.fixture
-def on_hub(server, config_of, monkeypatch):
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+def on_hub(server, config_of, monkeypatch, tmp_path):
+    server.stand_in_for_hub(monkeypatch, tmp_path / "hub")
     server.publish("lab/net", "sub/w.bin", DATA)
     return config_of({"w.bin": {"hub": "lab/net", "revision": "v2", "member": "sub/w.bin"}})
 
@@ -43,9 +42,9 @@ def stop_halfway(config):
         fetched(config, Monitor(lambda _, done, total: done > total / 2 and cancel.set(), cancel))
 
 
-@pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize(
-    ("source", "path"), [("config", "/w.bin"), ("on_hub", HUB_PATH), ("on_hub", "/storage")]
+    ("source", "path", "status"),
+    [("config", "/w.bin", 429), ("config", "/w.bin", 503), ("on_hub", "/storage", 429)],
 )
 def test_a_busy_server_is_asked_again_when_it_says(server, request, source, path, status):
     config = request.getfixturevalue(source)
@@ -150,17 +149,27 @@ def test_hub_files_are_checked_against_the_hubs_hash(server, on_hub, renamed):
     assert fetched(on_hub) == DATA
 
 
-def test_a_missing_hub_file_or_hub_is_named_at_once(server, on_hub):
-    server.redirects.clear()
-    with pytest.raises(ModelError, match=r"answered 404.*Hugging Face repository lab/net"):
+@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize(("source", "path"), [("config", "/w.bin"), ("on_hub", HUB_PATH)])
+def test_a_refusal_is_final(server, request, source, path, status):
+    config = request.getfixturevalue(source)
+    server.refusals[path] = [(status, {})] * 10
+    with pytest.raises(ModelError, match=rf"answered {status}.*Put .*w\.bin"):
+        fetch(config)
+    assert len(server.refusals[path]) == 9
+
+
+def test_the_users_hub_cache_serves_offline(server, on_hub, monkeypatch):
+    from huggingface_hub import hf_hub_download
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelError, match="HF_HUB_OFFLINE"):
         fetch(on_hub)
-    assert len(server.times) == 1
-    server.shutdown()
-    server.server_close()
-    waits = []
-    with pytest.raises(ModelError, match="refused"):
-        fetch(on_hub, monitor=Monitor(lambda *step: waits.append(step)))
-    assert not waits
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    hf_hub_download("lab/net", "sub/w.bin", revision="v2")
+    server.times.clear()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert fetched(on_hub) == DATA and not server.times
 
 
 @pytest.mark.parametrize("name", config_names())

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ...._common.cache import file_sha256
 from ...._common.errors import ModelError, UsageError
 from ...._common.progress import Monitor
 from ....configs import FileSpec, ModelConfig
 from ....configs.schema import suggestion
-from ....models.facts import file_sha256
 from ....models.store import fetch, location
 from ....ops.session import ManagedSession
 from .. import steps

@@ -69,9 +69,8 @@ def test_the_command_gives_the_originals_frames(tmp_path, monkeypatch, capsys):
 def hub(tmp_path, monkeypatch):
     with Server() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        server.stand_in_for_hub(monkeypatch, tmp_path / "hub")
         monkeypatch.setenv("VOXWARP_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         yield server
         server.shutdown()
 
