@@ -37,7 +37,7 @@ _OPEN: weakref.WeakValueDictionary[int, Session] = weakref.WeakValueDictionary()
 
 
 class Session:
-    """A model, ready to run. Threads may share it; their runs take turns.
+    """A session holds a model that is ready to run. Threads may share it; their runs take turns.
 
     `model` is a path or an `onnx.ModelProto`. What is compiled from a path is cached on disk.
     `device` is "cpu", "cuda", "cuda:N" or "auto". With `optimize=False` ONNX Runtime runs the
@@ -50,7 +50,7 @@ class Session:
     The first run with a set of input shapes plans and binds all buffers; later ones only compute.
     """
 
-    _lends, _tf32 = False, True
+    _reuses_outputs, _tf32 = False, True
 
     def __init__(
         self,
@@ -78,7 +78,9 @@ class Session:
         pays = self._device.capabilities.planning_always_pays
         pays &= shapes is not None or precision != "fp32"
         pays &= all(spec.dtype != object for spec in (*self.inputs, *self.outputs))
-        self._compiles = signature.optimized or (optimize and (signature.promising or pays))
+        self._compiles = signature.optimized or (
+            optimize and (signature.has_fast_operators or pays)
+        )
         with self._failures():
             if not self._compiles or (shapes is not None and self._program(shapes) is None):
                 self._plain_runner()
@@ -98,14 +100,14 @@ class Session:
     def run(
         self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        """All outputs by name, the caller's to keep. Those named in `out` are written there.
+        """Return all outputs by name, for the caller to keep. Those in `out` are written there.
 
         They are on the GPU, as CuPy arrays or torch tensors, if an input is.
         """
         return self._run(inputs, out or {}, None)
 
     def explain(self, inputs: Mapping[str, Any]) -> Explanation:
-        """The plan for these inputs, with the time of each step in a warm run. It prints well."""
+        """Return the plan for these inputs, with each step's time in a warm run. It prints well."""
         self.run(inputs)
         times: list[StepTime] = []
         self._run(inputs, {}, times)
@@ -152,7 +154,7 @@ class Session:
         return False
 
     def _make_room(self) -> None:
-        """Frees the plans of all idle sessions on the device, which then take turns with this."""
+        """Free the plans of all idle sessions on the device, which then take turns with it."""
         self._plans.clear()
         for other in filter(None, (reference() for reference in _OPEN.valuerefs())):
             if other.device == self.device and other._lock.acquire(blocking=False):
@@ -186,7 +188,7 @@ class Session:
         return self._run_plain(arrays, out, times)
 
     def _give_up(self, shapes: Shapes, cause: Exception) -> None:
-        """A model that we fail on is ONNX Runtime's to run, or to say what is wrong with."""
+        """Leave a model that we fail on to ONNX Runtime, which runs it or says what is wrong."""
         name = self._source.name
         if self._source.signature.optimized:
             raise ModelError(f"{name}: can't be run: {cause}") from cause
@@ -237,7 +239,7 @@ class Session:
                 or sum(size for _, size in self._plans.values()) > _SPARE_BYTES
             ):
                 del self._plans[next(iter(self._plans))]
-            how = program, self._device, self._lends
+            how = program, self._device, self._reuses_outputs
             if not self._device.has_room(size := planned_bytes(*how)):
                 self._make_room()
             entry = Plan(*how), size
@@ -255,33 +257,39 @@ class Session:
 
 
 class ManagedSession(Session):
-    """A `Session` for the runners, which budget their memory. Not part of the public interface.
+    """The runners use this session, since they budget their memory. It is not public.
 
-    If it `lends`, outputs on the host lie in the plan's own memory and last until the next run.
+    With `reuses_outputs`, outputs on the host lie in the plan and last only until the next run.
     Without `tf32`, a GPU keeps all digits in float32 products and convolutions.
     """
 
     def __init__(
-        self, model: Any, device: str, *, lends: bool = False, tf32: bool = True, **options: Any
+        self,
+        model: Any,
+        device: str,
+        *,
+        reuses_outputs: bool = False,
+        tf32: bool = True,
+        **options: Any,
     ) -> None:
-        self._lends, self._tf32 = lends, tf32
+        self._reuses_outputs, self._tf32 = reuses_outputs, tf32
         super().__init__(model, device, **options)
 
     def start(self, inputs: Mapping[str, Any]) -> Pending[dict[str, Any]]:
-        """Queues a run. If `wait` then returns False, float16 overflowed: `run` it again."""
+        """Queue a run. If `wait` then returns False, float16 overflowed: `run` it again."""
         return self._start(inputs, {}, None)
 
     @property
     def external_files(self) -> tuple[str, ...]:
-        """The files that hold the model's weights, relative to its folder."""
+        """List the files that hold the model's weights, relative to its folder."""
         return self._source.signature.external_files
 
     def planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int:
-        """What a run with these shapes will take, as far as the shapes inside can be known."""
+        """Estimate the memory of a run with these shapes, as far as the inner shapes are known."""
         key = tuple(tuple(shapes[spec.name]) for spec in self.inputs)
         with self._lock, self._failures():
             if (program := self._program(key)) is not None:
-                own = planned_bytes(program, self._device, self._lends)
+                own = planned_bytes(program, self._device, self._reuses_outputs)
                 return own + _ARENA_GROWTH * program.runtime_bytes
             with contextlib.suppress(Exception):  # A run will say what is wrong with the model.
                 plain = self._source.program(key, self._device, self._compiles)
@@ -289,7 +297,7 @@ class ManagedSession(Session):
             return 0
 
     def prepare(self) -> None:
-        """Does what the first run of a model with fixed shapes would do before it computes."""
+        """Plan and bind a model with fixed shapes now, as its first run would otherwise do."""
         if (shapes := checks.fixed_shapes(self.inputs)) is not None:
             with self._lock, self._failures():
                 if (program := self._program(shapes)) is not None:

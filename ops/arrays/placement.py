@@ -15,7 +15,7 @@ from ..core.arrays import Pending
 
 
 def resolve(device: str) -> str:
-    """The `Session.device` that "auto", "cpu" or "cuda[:N]" comes to. May raise `DeviceError`."""
+    """Turn "auto", "cpu" or "cuda[:N]" into a device's name. May raise `DeviceError`."""
     return open_device(device).name
 
 
@@ -28,10 +28,10 @@ def to_host(array: Any) -> NDArray[Any]:
 
 
 def to_planes(pixels: NDArray[np.uint8], device: str) -> Any:
-    """From (height, width, 3) bytes to (1, 3, height, width) float32 from 0 to 1, on `device`."""
+    """Turn (height, width, 3) bytes into (1, 3, height, width) float32, 0 to 1, on `device`."""
     return kernels_on(device).to_planes(pixels)
 
 
 def to_pixels(planes: Any) -> Pending[NDArray[np.uint8]]:
-    """The way back, onto the host, clipped and truncated."""
+    """Turn (1, 3, height, width) floats into bytes on the host, clipped and truncated."""
     return kernels_for(planes).to_pixels(planes)

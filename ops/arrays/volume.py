@@ -21,7 +21,7 @@ from .placement import to_host
 Floats = NDArray[np.float32]
 
 SOURCE_TYPES = frozenset(map(np.dtype, ("u1", "i1", "u2", "i2", "i4", "f4", "f8")))
-"""What `gather` reads."""
+"""These are the data types that `gather` can read."""
 
 
 class TapTable(Protocol):
@@ -42,7 +42,10 @@ def gather(
     low: float = -math.inf,
     high: float = math.inf,
 ) -> Floats:
-    """`clip(source[np.ix_(*indices)] * scale + shift, low, high)`. NaN and infinity read as 0."""
+    """Return `clip(source[np.ix_(*indices)] * scale + shift, low, high)`.
+
+    NaN and infinity read as 0.
+    """
     if source.dtype not in SOURCE_TYPES:
         raise ValueError(f"can't read {source.dtype}")
     checked = [_indices(index, size) for index, size in zip(indices, source.shape, strict=True)]
@@ -53,7 +56,7 @@ def gather(
 
 
 def plane_moments(x: Floats) -> NDArray[np.float64]:
-    """Per plane of the first axis: mean, summed squared deviation, minimum and maximum."""
+    """Return each plane's mean, summed squared deviation, minimum and maximum, as (planes, 4)."""
     if not x.size:
         raise ValueError(f"can't measure an array of shape {x.shape}")
     out = np.empty((len(x), 4))
@@ -96,7 +99,7 @@ def start_decision(
     out: NDArray[Any],
     threshold: float | None = None,
 ) -> Pending[None]:
-    """`decide`, without waiting for a GPU. `out` is written by `wait` at the latest."""
+    """Start `decide` without waiting for a GPU. `out` is complete once `wait` has returned."""
     if out.shape != tuple(len(axis.index) for axis in taps) or len(labels) != len(scores):
         raise ValueError(f"{len(labels)} labels and out {out.shape} don't fit {scores.shape}")
     if not out.size:
@@ -106,7 +109,7 @@ def start_decision(
 
 
 class WeightedMean:
-    """The running weighted mean of overlapping pieces of a (channels, *shape) block.
+    """This accumulates the weighted mean of overlapping pieces of a (channels, *shape) block.
 
     The sums lie on the device that holds `beside` if it has room, and otherwise on the host.
     """
@@ -131,14 +134,17 @@ class WeightedMean:
             self._kernels.add_window(self._sums, self._totals, box, values, weights, picks)
 
     def finish(self, projection: Floats | None = None) -> Floats:
-        """The mean; once only. `projection` is a 1x1 convolution, its bias in the last column."""
+        """Return the mean, which uses up the sums.
+
+        `projection` is a 1x1 convolution to apply to it, with its bias in the last column.
+        """
         if projection is not None and projection.shape[1:] != (len(self._sums) + 1,):
             raise ValueError(f"a projection {projection.shape} doesn't fit {self._sums.shape}")
         return self._kernels.finish_mean(self._sums, self._totals, projection)
 
 
 def weighted_mean(like: Floats, shape: Sequence[int]) -> WeightedMean:
-    """For pieces such as `like`."""
+    """Start a mean of pieces that have the channels and the device of `like`."""
     return WeightedMean(len(like), shape, like)
 
 
@@ -152,13 +158,13 @@ def keep_largest_part(labels: NDArray[Any], *, diagonal: bool = False) -> None:
 
 
 def fill_holes(labels: NDArray[Any], value: int = 1) -> None:
-    """Set the zeros that no path of zeros, face to face, joins to the border; in place."""
+    """Fill, in place, the zeros that no path of zeros joins to the border, face to face."""
     dense = _in_memory_order(labels)
     volume_kernel("fill_holes", dense)(dense, value)
 
 
 def count_labels(labels: NDArray[Any]) -> NDArray[np.int64]:
-    """The number of voxels with each value that the type can hold."""
+    """Count the voxels of each value that the array's type can hold."""
     dense = _in_memory_order(labels)
     counts = np.zeros(np.iinfo(dense.dtype).max + 1, np.int64)
     volume_kernel("count_labels", dense)(dense.reshape(-1), counts)

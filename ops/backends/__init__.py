@@ -39,7 +39,7 @@ def kernels_on(device: str) -> ArrayKernels:
 
 
 def kernels_for(array: Any) -> ArrayKernels:
-    """Those of the device that holds `array`."""
+    """Return the array kernels of the device that holds `array`."""
     backend, number = home_of(array)
     return backend.array_kernels(number)
 

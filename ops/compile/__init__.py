@@ -1,1 +1,1 @@
-"""From a model and its input shapes to a program, and the cache of programs."""
+"""Compiles a model for its input shapes into a program, and caches programs."""

@@ -1,4 +1,4 @@
-"""From a model and its input shapes to a program."""
+"""Compiles a model for its input shapes into a program."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def compile_model(
     device: Device,
     optimize: bool,
 ) -> Program:
-    """An empty program stands for a model that is best left to ONNX Runtime whole."""
+    """Compile a model. The program is empty if the model is best left to ONNX Runtime whole."""
     editor = edit(source, name, device.capabilities)
     optimized = loading.signature(editor.model).optimized
     nothing = Program([], [], [], {}, {})

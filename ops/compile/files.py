@@ -40,7 +40,10 @@ class ModelFiles:
         weakref.finalize(self, self._cleanup.close)
 
     def keep(self, external: Iterable[str], cache: ProgramCache | None) -> None:
-        """Adds the files of weights. Without a cache the model is for one use, and is not kept."""
+        """Hold on to the model and its files of weights.
+
+        Without a cache the model is for one use, and its files are only checked for changes.
+        """
         self.states |= {(path := self._path.parent / name): _state(path) for name in external}
         if cache is not None:
             for path in self.states:
@@ -50,7 +53,7 @@ class ModelFiles:
             raise ModelError(f"{self._name}: changed while it was being opened")
 
     def _hold(self, path: Path, cache: ProgramCache) -> tuple[IO[bytes], Callable[[], bool]]:
-        """An open file with the same bytes, and a test of whether it still has them."""
+        """Return an open file with the same bytes, and a test of whether it still has them."""
         file: IO[bytes]
         if (status := path.stat()).st_size <= _SMALL_BYTES:
             return io.BytesIO(path.read_bytes()), lambda: True
@@ -64,7 +67,7 @@ class ModelFiles:
         return file, lambda: True
 
     def read(self, reader: Callable[[Path], Read]) -> Read:
-        """What `reader` makes of the model as it was opened."""
+        """Call `reader` with a path at which the model lies as it was when it was opened."""
         if self._unchanged():
             try:
                 result = reader(self._path)

@@ -26,11 +26,11 @@ from ..graph.values import (
 _RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 
 EXACT = "exact"
-"""Marks, in `node.meta`, a product that needs all its digits. Such nodes get segments apart."""
+"""This key of `node.meta` marks a product that needs all its digits, and so its own segment."""
 
 
 def is_view(node: ir.Node) -> bool:
-    """Whether its output is its first input's bytes in the same order."""
+    """Tell whether a node's output is its first input's bytes in the same order."""
     if node.meta.get(OPAQUE) or kind(node) not in (*_RESHAPES, "Transpose"):
         return False
     if kind(node) in _RESHAPES:
@@ -41,7 +41,7 @@ def is_view(node: ir.Node) -> bool:
 
 
 def as_step(node: ir.Node) -> Step:
-    """One of our operators as it stands."""
+    """Make a step of one of our operators, without changing it."""
     inputs = [value.name or "" if value is not None else "" for value in node.inputs]
     return Step(node.op_type, inputs, [node.outputs[0].name or ""], attributes(node))
 
@@ -51,7 +51,7 @@ def _names(values: Iterable[ir.Value]) -> list[str]:
 
 
 def _group(items: Iterable[Step | ir.Node]) -> tuple[list[Step | list[ir.Node]], list[ir.Node]]:
-    """Standard nodes wait until a step needs one of them, so that there are few segments.
+    """Group the standard nodes into as few segments as the steps between them allow.
 
     Those whose shapes depend on values come last, apart.
     """
@@ -79,7 +79,7 @@ def _group(items: Iterable[Step | ir.Node]) -> tuple[list[Step | list[ir.Node]],
 
 
 def to_program(editor: Editor, items: Iterable[Step | ir.Node]) -> Program:
-    """`items` may name any value of the graph, and the editor's `temporaries`."""
+    """Build the program. `items` may name the graph's values and the editor's `temporaries`."""
     groups, tail = _group(items)
     graph = editor.graph
     values = {v.name: v for node in graph for v in node.outputs}

@@ -19,7 +19,7 @@ from .cache import ProgramCache
 from .files import ModelFiles
 
 Shapes = tuple[tuple[int, ...], ...]
-"""Of a model's inputs, in their order."""
+"""These are the shapes of a model's inputs, in their order."""
 
 
 class ModelSource:
@@ -61,7 +61,7 @@ class ModelSource:
         return signature
 
     def runner(self, device: Device) -> Runner:
-        """The whole model in ONNX Runtime."""
+        """Return a function that runs the whole model in ONNX Runtime."""
         if (files := self._files) is None:
             return device.runner(self._proto.SerializeToString(), {})
         runner_of = functools.lru_cache(1)(lambda path: device.runner(path, {}))
@@ -72,12 +72,12 @@ class ModelSource:
         return lambda inputs: files.read(lambda path: runner_of(path)(inputs))
 
     def compile(self, shapes: Shapes, device: Device, optimize: bool) -> Program | None:
-        """None if none of our kernels would take part."""
+        """Return the program for these shapes, or None if none of our kernels would take part."""
         program = self.program(shapes, device, optimize)
         return program if program.outputs else None
 
     def program(self, shapes: Shapes, device: Device, optimize: bool) -> Program:
-        """An empty one if none of our kernels would take part."""
+        """Load or compile the program, which is empty if none of our kernels would take part."""
         key = [shapes, device.variant, optimize, self._files and [*self._files.states.values()]]
         program = self._cache and self._cache.program(key)
         if not program:

@@ -13,7 +13,7 @@ from .program import Array
 
 Box = tuple[slice, ...]
 Table = tuple[Array, Array]
-"""Source indices and weights along one axis, each of shape (outputs, taps)."""
+"""A table has source indices and weights along one axis, each of shape (outputs, taps)."""
 
 
 Value = TypeVar("Value")
@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Pending(Generic[Value]):
-    """A result that a device may still be working on.
+    """This holds a result that a device may still be working on.
 
     Its arrays on the device can be given to further work at once. Those on the host are complete
     only after `wait`, which returns False if a value is not finite.
@@ -37,12 +37,12 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def triple(sizes: Sequence[int], fill: int = 1) -> list[int]:
-    """Spatial sizes as (z, y, x): kernels see a 2D tensor as 3D with a depth of one."""
+    """Pad spatial sizes to (z, y, x), since kernels see a 2D tensor as 3D with a depth of one."""
     return [fill] * (3 - len(sizes)) + list(sizes)
 
 
 def host_array(value: Any) -> Array:
-    """Without a copy where that is possible."""
+    """Return `value` as a NumPy array, without a copy where that is possible."""
     try:
         return np.asarray(value.detach() if hasattr(value, "detach") else value)
     except (TypeError, ValueError) as error:
@@ -50,7 +50,7 @@ def host_array(value: Any) -> Array:
 
 
 class ArrayKernels(Protocol):
-    """`ops.arrays` and `ops.functional` say what each does, and check the arguments first."""
+    """Each device has these kernels. `ops.arrays` and `ops.functional` document and guard them."""
 
     def upload(self, array: Array) -> Any: ...
 
@@ -77,4 +77,4 @@ class ArrayKernels(Protocol):
     def run_operator(
         self, function: str, op: str, attributes: Mapping[str, Any], given: list[Any], out: Any
     ) -> Any:
-        """On a user's arrays. `function` is what error messages call it."""
+        """Run one of our operators on a user's arrays. Errors call it by the name `function`."""

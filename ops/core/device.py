@@ -21,7 +21,7 @@ PRECISIONS = ("fp32", "fp16")
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What the passes may do for a device. With the defaults they keep to standard operators."""
+    """These say what the passes may do for a device. The defaults keep to standard operators."""
 
     own_operators: bool = False  # It runs the operators of our domain.
     float16: bool = False
@@ -36,7 +36,7 @@ class Capabilities:
 
 @dataclass(frozen=True)
 class DeviceSettings:
-    """As `Session` takes them. A device ignores those that don't concern it."""
+    """These are a `Session`'s settings. A device ignores those that don't concern it."""
 
     threads: int | None = None
     precision: str = "fp32"
@@ -50,7 +50,7 @@ class Buffer(Protocol):
 
 @dataclass
 class Slot:
-    """Where a tensor lies during a run. Views share their `buffer`."""
+    """A slot is where a tensor lies during a run. Views share their `buffer`."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -65,69 +65,72 @@ class Device(Protocol):
     shares_memory: bool  # Whether it can work directly on the caller's arrays.
 
     def lower(self, editor: Any) -> Iterable[Any]:
-        """An `Editor`'s graph in order, as `Step`s for `kernel` and nodes for ONNX Runtime."""
+        """Yield an `Editor`'s graph in order: `Step`s for `kernel`, and nodes for ONNX Runtime."""
 
     def empty(self, nbytes: int) -> Any:
-        """An aligned array of bytes. Plans may be given the same one if they run `exclusive`ly."""
+        """Allocate aligned bytes. Plans may get the same memory if they run under `exclusive`."""
 
     def exclusive(self) -> AbstractContextManager[Any]:
-        """Around each run of a plan."""
+        """Return a context that each run of a plan holds, to keep others out of shared memory."""
 
     def has_room(self, nbytes: int) -> bool: ...
 
     def trim(self) -> None:
-        """Gives memory that is no longer used back to the system."""
+        """Give memory that is no longer used back to the system."""
 
     def constant(self, array: Array) -> Any:
-        """The array on this device, contiguous."""
+        """Return a contiguous array with the same values on this device."""
 
     def buffer(self, array: Any | None) -> Buffer: ...
 
     def kernel(self, step: Step, program: Program, slots: Mapping[str, Slot]) -> Call:
-        """A call that runs `step`. `slots` puts a constant on the device when it is looked up."""
+        """Return a call that runs `step`.
+
+        Looking a constant up in `slots` puts it on the device.
+        """
 
     def kernel_bytes(self, step: Step, program: Program) -> int:
-        """The memory that `kernel` will take beside the step's inputs and outputs."""
+        """Return the memory that `kernel` will take beside the step's inputs and outputs."""
 
     def segments(
         self, steps: Sequence[Step], program: Program, slots: Mapping[str, Slot]
     ) -> list[Call]:
-        """A call for each bound `SEGMENT`, which runs it in ONNX Runtime. They share a session."""
+        """Return a call for each bound `SEGMENT`. The calls share one session of ONNX Runtime."""
 
     def runner(self, model: Path | bytes, weights: Mapping[str, Array]) -> Runner:
-        """A model in ONNX Runtime, which allocates its outputs. Any input shapes."""
+        """Open a model in ONNX Runtime, which takes any input shapes and allocates the outputs."""
 
     def sequence(self, calls: Sequence[Call]) -> Call:
-        """One call that makes all of `calls`."""
+        """Combine `calls` into one call that makes them in order."""
 
     def accept(self, value: Any) -> Any:
-        """A caller's array as one with NumPy's `shape` and `dtype` that `copy_in` can take."""
+        """Return a caller's array in a form that `copy_in` takes, with a `shape` and `dtype`."""
 
     def copy_in(self, slot: Slot, value: Any) -> None: ...
 
     def copy_out(
         self, arrays: Mapping[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
     ) -> Pending[dict[str, Any]]:
-        """Copies for the caller, in `out` or where the caller's `inputs` came from.
+        """Copy results for the caller: into `out`, or to the device that `inputs` came from.
 
         They are checked to be finite only in mixed precision.
         """
 
     def in_float32(self) -> Device:
-        """The same device without mixed precision."""
+        """Return the same device without mixed precision."""
 
     def hand_back(
         self, results: dict[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """The results as the kind of array that the caller gave, such as torch's."""
+        """Convert the results to the kind of array that the caller gave, such as torch's."""
 
     def wait(self) -> None:
-        """Until all calls made so far have finished."""
+        """Block until all calls made so far have finished."""
 
 
 @dataclass(frozen=True)
 class Backend:
-    """A kind of device, as the registry in `backends` holds it."""
+    """A back end is a kind of device, as the registry in `backends` holds it."""
 
     name: str
     capabilities: Capabilities

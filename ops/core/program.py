@@ -14,7 +14,7 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """A model's input or output. An axis is a size, or a name or None where it is dynamic.
+    """This describes a model's input or output. A dynamic axis has a name or None for its size.
 
     `dtype` is `object` for what is not a tensor of numbers.
     """
@@ -26,12 +26,12 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Signature:
-    """What is known of a model before it is compiled."""
+    """A signature is what is known of a model before it is compiled."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     defaults: tuple[str, ...]  # Inputs that have a stored value. They are not in `inputs`.
-    promising: bool  # It has operators that we may run faster.
+    has_fast_operators: bool  # It has operators that we may run faster.
     optimized: bool  # It has our own operators, so ONNX Runtime alone can't run it.
     external_files: tuple[str, ...]
 
@@ -48,7 +48,7 @@ class Tensor:
 
 @dataclass
 class Step:
-    """One of a device's kernels, or a `SEGMENT` or `VIEW`. An input that is left out is ""."""
+    """A step is a device's kernel, a `SEGMENT` or a `VIEW`. An input that is left out is ""."""
 
     op: str
     inputs: list[str]
@@ -57,11 +57,13 @@ class Step:
 
 
 VIEW = "View"
-"""The same memory under another name and shape."""
+"""A view step gives the same memory another name and shape."""
 
 LEADS = "leads"
-"""An attribute of a step that may overwrite inputs as it goes. For each, it gives how many bytes
-before that input the first output must start."""
+"""A step that may overwrite its inputs as it goes has this attribute.
+
+For each input, it gives how many bytes before that input the first output must start.
+"""
 
 SEGMENT = "OnnxRuntime"
 """A run of standard nodes. Attributes: `model`, the constant that holds the serialised model;
@@ -82,7 +84,7 @@ class Program:
 
 
 def sharing(program: Program, segment: Step) -> list[Step]:
-    """The segments that share a session with this one, itself included, in order."""
+    """List the segments that share a session with this one, itself included, in order."""
     if (shared := segment.attributes.get("shared")) is None:
         return [segment]
     return [step for step in program.steps if step.attributes.get("shared") == shared]

@@ -1,4 +1,4 @@
-"""What this machine gives us to run on."""
+"""Finds how many cores and how much memory this process may use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..._common.system import physical_cores, physical_memory
 
 
 def cpu_threads() -> int:
-    """`$VOXWARP_THREADS`, or the physical cores within this process's affinity and CPU quota."""
+    """Return `$VOXWARP_THREADS`, or the physical cores within this process's affinity and quota."""
     if chosen := os.environ.get("VOXWARP_THREADS"):
         if not chosen.isdecimal() or int(chosen) < 1:
             raise UsageError(f"VOXWARP_THREADS is {chosen!r}; give a whole number from 1 up")
@@ -21,7 +21,7 @@ def cpu_threads() -> int:
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or the limit of this process's control group if that is less."""
+    """Return the machine's memory, or the limit of this process's control group if that is less."""
     limits = [physical_memory()]
     for folder in _control_groups(Path("/"), "memory"):
         texts = (_read(folder / name) for name in ("memory.max", "memory.limit_in_bytes"))
@@ -30,7 +30,7 @@ def memory_bytes() -> int:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """The CPU limits, in cores."""
+    """Yield the CPU limit, in cores, of each control group that sets one."""
     for folder in _control_groups(root, "cpu"):
         old = [_read(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
         limit = _read(folder / "cpu.max").split() or old
@@ -39,7 +39,7 @@ def _quotas(root: Path) -> Iterator[float]:
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
-    """The folders of this process's groups, of version 1 or 2, and of all those above them."""
+    """Yield the folders of this process's control groups (version 1 or 2) and of their parents."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -16,7 +16,7 @@ ALIGNMENT = 256
 
 
 def roots(program: Program) -> dict[str, str]:
-    """For each tensor, the one whose memory it uses: itself, unless it is a view."""
+    """Map each tensor to the one whose memory it uses, which is itself unless it is a view."""
     root = {name: name for name in program.tensors}
     for step in program.steps:
         if step.op == VIEW:
@@ -25,14 +25,17 @@ def roots(program: Program) -> dict[str, str]:
 
 
 class _Life(NamedTuple):
-    """In steps, counted from 1. Inputs are written at 0, and outputs read after the last step."""
+    """A tensor lives between these steps, counted from 1.
+
+    Inputs are written at 0, and outputs are read after the last step.
+    """
 
     written: int
     last_read: int
 
 
 def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int], int]:
-    """The offset of each root, and the arena's size. Constants and those `elsewhere` get no place.
+    """Return each root's offset, and the arena's size. Constants and those `elsewhere` get none.
 
     Tensors are placed from the largest down, each at the lowest offset that is free all its life.
     """
@@ -48,7 +51,7 @@ def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int]
     leads = _leads(program, root, lives)
 
     def distance(lower: str, upper: str) -> int:
-        """The least that the starts of two tensors must be apart while both live."""
+        """Return the least distance between the starts of two tensors that live together."""
         return min(leads.get((lower, upper), sizes[lower]), sizes[lower])
 
     offsets: dict[str, int] = {}
@@ -75,7 +78,7 @@ def _aligned(nbytes: int) -> int:
 def _leads(
     program: Program, root: Mapping[str, str], lives: Mapping[str, _Life]
 ) -> dict[tuple[str, str], int]:
-    """By output and input, the `LEADS` of the inputs that their step is the last to read."""
+    """Return, by output and input, the `LEADS` of inputs that their step is the last to read."""
     leads = {}
     for time, step in enumerate(program.steps, 1):
         given = step.attributes.get(LEADS, {})

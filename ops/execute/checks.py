@@ -58,7 +58,7 @@ def inputs(source: ModelSource, given: Mapping[str, Any], device: Device) -> dic
 def outputs(
     source: ModelSource, out: Mapping[str, Any], known: Mapping[str, Any], given: Mapping[str, Any]
 ) -> None:
-    """`known` has the shape and dtype of each output for which they are known."""
+    """Check the arrays in `out` against the shapes and types of the outputs that are `known`."""
     for name, array in out.items():
         if name not in (spec.name for spec in source.signature.outputs):
             raise InputError(f"{source.name} has no output {name!r}")

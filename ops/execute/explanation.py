@@ -1,4 +1,4 @@
-"""A plan as its user sees it."""
+"""Describes a plan and its times for `Session.explain`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..core.program import SEGMENT, Program, Step
 
 @dataclass(frozen=True)
 class StepTime:
-    """`op` and `detail` are for people to read, and change between releases."""
+    """This is one step's time. `op` and `detail` are for people, and change between releases."""
 
     op: str
     detail: str

@@ -19,21 +19,21 @@ from . import arena
 _WORTH_RECYCLING_BYTES = 1 << 18
 
 
-def planned_bytes(program: Program, device: Device, lends: bool) -> int:
-    """The memory of a run with its inputs and outputs, but for what ONNX Runtime takes inside."""
-    movable = _movable(program, device, lends)
+def planned_bytes(program: Program, device: Device, reuses_outputs: bool) -> int:
+    """Return the memory of a run with its inputs and outputs, except what ONNX Runtime takes."""
+    movable = _movable(program, device, reuses_outputs)
     tensors = arena.assign(program, movable)[1] + sum(program.tensors[n].nbytes for n in movable)
     return tensors + sum(
         device.kernel_bytes(step, program) for step in program.steps if step.op != VIEW
     )
 
 
-def _movable(program: Program, device: Device, lends: bool) -> dict[str, str]:
-    """Roots that lie in the caller's arrays, each with the input or output that brings it."""
+def _movable(program: Program, device: Device, reuses_outputs: bool) -> dict[str, str]:
+    """Map each root that lies in one of the caller's arrays to that input's or output's name."""
     if not device.shares_memory:
         return {}
     root, movable = arena.roots(program), dict[str, str]()
-    for name in program.inputs if lends else (*program.inputs, *program.outputs):
+    for name in program.inputs if reuses_outputs else (*program.inputs, *program.outputs):
         if name in root and root[name] not in program.constants:
             movable.setdefault(root[name], name)
     return movable
@@ -44,7 +44,7 @@ def _typed(memory: Any, tensor: Tensor) -> Any:
 
 
 class _Slots(dict[str, Slot]):
-    """Puts constants on the device only if a kernel asks for them."""
+    """This table of slots puts a constant on the device only once a kernel asks for it."""
 
     def __init__(self, program: Program, device: Device) -> None:
         self._program, self._device = program, device
@@ -56,33 +56,36 @@ class _Slots(dict[str, Slot]):
 
 
 class _Recycler:
-    """Hands out arrays for one output, in the same memory again once the caller has let go."""
+    """This hands out arrays for one output, and reuses the memory of those that were dropped."""
 
     def __init__(self, tensor: Tensor, device: Device) -> None:
         self._tensor, self._device = tensor, device
-        self._lent: list[tuple[Array, weakref.ref[Array]]] = []
+        self._handed_out: list[tuple[Array, weakref.ref[Array]]] = []
 
     def take(self) -> Array:
         if self._tensor.nbytes < _WORTH_RECYCLING_BYTES:
             return np.empty(self._tensor.shape, self._tensor.dtype)
-        free = [memory for memory, loan in self._lent if loan() is None]
+        free = [memory for memory, view in self._handed_out if view() is None]
         memory = free[0] if free else self._device.empty(self._tensor.nbytes)
-        # Every view of `loan` keeps it alive, since its own base is not an array.
-        loan = np.frombuffer(memory.data, np.uint8)
+        # Every view of `view` keeps it alive, since its own base is not an array.
+        view = np.frombuffer(memory.data, np.uint8)
         # In `y = run(x)` the last result is still held, so remember two.
-        others = [pair for pair in self._lent if pair[0] is not memory]
-        self._lent = [(memory, weakref.ref(loan)), *others[:1]]
-        return _typed(loan, self._tensor)
+        others = [pair for pair in self._handed_out if pair[0] is not memory]
+        self._handed_out = [(memory, weakref.ref(view)), *others[:1]]
+        return _typed(view, self._tensor)
 
 
 class Plan:
-    """Not for two threads at once. If it `lends`, its results last only until its next run."""
+    """A plan runs a program, for one thread at a time.
 
-    def __init__(self, program: Program, device: Device, lends: bool = False) -> None:
+    With `reuses_outputs`, its results last only until its next run.
+    """
+
+    def __init__(self, program: Program, device: Device, reuses_outputs: bool = False) -> None:
         self._program, self._device = program, device
-        self._lends = lends and device.shares_memory
+        self._reuses_outputs = reuses_outputs and device.shares_memory
         self._root = arena.roots(program)
-        movable = _movable(program, device, lends)
+        movable = _movable(program, device, reuses_outputs)
         self._recyclers = {
             name: _Recycler(program.tensors[name], device)
             for name in movable.values()
@@ -131,7 +134,7 @@ class Plan:
         out: Mapping[str, Any],
         times: list[tuple[Step, str, float]] | None = None,
     ) -> Pending[dict[str, Any]]:
-        """`times` gets each step, its kernel's description and its seconds."""
+        """Run the program. `times` collects each step, its kernel's description and its seconds."""
         device = self._device
         results = {
             name: out[name] if name in out else r.take() for name, r in self._recyclers.items()
@@ -168,7 +171,7 @@ class Plan:
                 times.append((step, "", time.perf_counter() - start))
         outputs = self._program.outputs
         arrays = {n: late[n] if n in late else current(n) for n in outputs if n not in results}
-        if self._lends:
+        if self._reuses_outputs:
             results |= {name: arrays.pop(name) for name in arrays.keys() - out.keys()}
         copies = device.copy_out(arrays, inputs, out)
         return replace(copies, value={name: (results | copies.value)[name] for name in outputs})

@@ -1,4 +1,4 @@
-"""A model that is being rewritten."""
+"""Edits a model's graph for the passes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .values import OPAQUE, dims, is_static, rank, reads, subgraphs
 
 
 class Editor:
-    """Keeps the graph sorted, shaped and free of dead nodes through every change.
+    """An editor keeps a graph sorted, shaped and free of dead nodes through every change.
 
     Each graph output comes from an Identity of its own, so rules may replace any other value.
     New nodes go before `cursor`.
@@ -60,7 +60,10 @@ class Editor:
                     self.graph.outputs[place] = output
 
     def fix_inputs(self, input_shapes: Sequence[Sequence[int]]) -> None:
-        """Shapes that the model declares stay where nothing can be inferred and they still hold."""
+        """Set the inputs' shapes, and forget the other shapes so that they are inferred anew.
+
+        A declared shape stays only where it can't be inferred and the inputs were fixed already.
+        """
         declared_hold = all(map(is_static, self.graph.inputs))
         for value, shape in zip(self.graph.inputs, input_shapes, strict=True):
             value.shape = ir.Shape(shape)
@@ -71,7 +74,7 @@ class Editor:
         self.static = True
 
     def nodes(self) -> Iterator[ir.Node]:
-        """In order, with `cursor` on each. The graph may be edited meanwhile."""
+        """Yield the nodes in order, moving `cursor` to each. The graph may be edited meanwhile."""
         for node in self.graph:
             self.cursor = node
             yield node
@@ -101,13 +104,13 @@ class Editor:
         return value
 
     def temporary(self, shape: Sequence[int], dtype: ir.DataType) -> str:
-        """Names a tensor that steps pass between them and the graph doesn't have."""
+        """Declare a tensor that passes between steps but the graph lacks, and return its name."""
         name = self.fresh_name()
         self.temporaries.append(ir.val(name, dtype, list(shape)))
         return name
 
     def add(self, kind: str, inputs: Sequence[ir.Value | None], **attributes: Any) -> ir.Value:
-        """A node of one output. `kind` is "Relu", "voxwarp.Conv" and the like."""
+        """Add a node of one output. `kind` is "Relu", "voxwarp.Conv" and the like."""
         return self.add_many(kind, inputs, attributes, 1)[0]
 
     def add_many(
@@ -139,7 +142,7 @@ class Editor:
         self.discard(old)
 
     def discard(self, value: ir.Value) -> None:
-        """Removes `value` if nothing reads it, and then whatever only it needed."""
+        """Remove `value` if nothing reads it, and then whatever only it needed."""
         pending = [value]
         while pending:
             value = pending.pop()

@@ -31,7 +31,7 @@ _QUANTIZED = {"QuantizeLinear", "DequantizeLinear"}
 
 
 def load(source: Path | onnx.ModelProto, name: str) -> ir.Model:
-    """A model of our own to edit. External data is mapped only when it is used."""
+    """Load a copy of the model that we may edit. External data is mapped only when it is used."""
     # It would print a line for each flaw of a model that is then refused in one.
     logging.getLogger("onnx_ir.serde").setLevel(logging.ERROR)
     try:
@@ -103,7 +103,7 @@ def signature(model: ir.Model) -> Signature:
         inputs,
         outputs,
         defaults=tuple(value.name or "" for value in graph.inputs if value.is_initializer()),
-        promising=bool(op_types & _PROMISING)
+        has_fast_operators=bool(op_types & _PROMISING)
         and not op_types & _QUANTIZED
         and all(spec.dtype != object for spec in (*inputs, *outputs)),
         optimized=any(node.domain == DOMAIN or node.doc_string == OURS for node in graph),

@@ -17,7 +17,7 @@ _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "MultiHeadAttention", "E
 
 
 def free_values(nodes: Sequence[ir.Node]) -> list[ir.Value]:
-    """What the nodes read and don't make themselves."""
+    """List the values that the nodes read and don't make themselves."""
     made = {value for node in nodes for value in node.outputs}
     return list(dict.fromkeys(v for node in nodes for v in reads(node) if v not in made))
 
@@ -25,7 +25,7 @@ def free_values(nodes: Sequence[ir.Node]) -> list[ir.Value]:
 def extract(
     model: ir.Model, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], bound: bool = True
 ) -> tuple[onnx.ModelProto, list[ir.Value], list[ir.Value]]:
-    """The model, its inputs, and the constants that it needs as external initializers."""
+    """Return a model of the nodes, its inputs, and the constants that it needs from outside."""
     proto = onnx.ModelProto(ir_version=model.ir_version)
     proto.opset_import.extend(
         onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()
@@ -56,7 +56,10 @@ def extract(
 
 
 def peak_bytes(nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> int:
-    """The most that the nodes' results take at once, but for `outputs` and unknown shapes."""
+    """Return the most memory that the nodes' results hold at once.
+
+    `outputs` and tensors of unknown shape are not counted.
+    """
     last_read = {value: index for index, node in enumerate(nodes) for value in reads(node)}
     changes = [0] * (len(nodes) + 1)
     for index, node in enumerate(nodes):
@@ -69,7 +72,7 @@ def peak_bytes(nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> int:
 
 
 def work(nodes: Sequence[ir.Node]) -> int:
-    """A rough count of element-wise operations that would take as long."""
+    """Estimate the nodes' time, as a number of element-wise operations."""
 
     def size(value: ir.Value | None) -> int:
         return math.prod(n or 1 for n in dims(value) or ())
@@ -84,7 +87,7 @@ def work(nodes: Sequence[ir.Node]) -> int:
 
 
 def merge(models: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
-    """One model that can run any one of several segments, so that they need only one session.
+    """Build one model that can run any one of several segments, so that they share a session.
 
     Segment k is the branch of an If on the input "run/k". Its tensors are "in/NAME" and "out/NAME"
     outside. A segment that is not to run passes on an empty input, "nothing/TYPE", at no cost.

@@ -37,11 +37,15 @@ _CONTRIB: dict[str, Callable[..., Shape]] = {
     "com.microsoft.NhwcConv": _nhwc_conv_shape,
 }
 OURS = "voxwarp 1"
-"""The doc string of such a node, which tells it from other forms of the operator. It is stored."""
+"""We mark the nodes that we wrote with this doc string, to tell them from other forms of the same
+operator.
+
+Optimised graphs store it.
+"""
 
 
 def infer(node: ir.Node, opsets: dict[str, int]) -> None:
-    """Sets what can be known of the types and shapes of the node's outputs."""
+    """Set what can be known of the types and shapes of the node's outputs."""
     if node.domain == DOMAIN:
         _infer_by(node, OPERATORS[node.op_type].shape)
     elif kind(node) in _CONTRIB and node.doc_string == OURS:
@@ -96,7 +100,7 @@ def _infer_standard(node: ir.Node, opsets: dict[str, int]) -> None:
 
 
 def _check_element_count(node: ir.Node) -> None:
-    """ONNX takes a reshape's word for it, and we would make a view that overruns its memory."""
+    """Refuse a reshape to another element count, whose view would overrun its memory."""
     before, after = (dims(value) or () for value in (node.inputs[0], node.outputs[0]))
     known = all(is_static(value) for value in (operand(node, 0), node.outputs[0]))
     if known and math.prod(n or 0 for n in before) != math.prod(n or 0 for n in after):
@@ -104,7 +108,10 @@ def _check_element_count(node: ir.Node) -> None:
 
 
 def _round_like_the_runtime(node: ir.Node) -> None:
-    """ONNX multiplies sizes and scales in float64 and ONNX Runtime in float32: 10 * 0.7 differs."""
+    """Round a Resize's sizes in float32, as ONNX Runtime does.
+
+    ONNX's inference uses float64, in which 10 * 0.7 gives another size.
+    """
     scales = operand(node, 1 if len(node.inputs) == 2 else 2)
     before, after = dims(node.inputs[0]), node.outputs[0].shape
     if not is_constant(scales) or before is None or after is None:
@@ -120,8 +127,11 @@ def _round_like_the_runtime(node: ir.Node) -> None:
 
 
 def _distrust_windows_in_the_padding(node: ir.Node) -> None:
-    """Before opset 22 ONNX counts a last window that begins past the input. ONNX Runtime expects
-    that shape of a bound output and then computes another, so no buffer can be planned."""
+    """Forget the shape of a pool whose last window begins past its input.
+
+    Before opset 22 ONNX counts that window. ONNX Runtime expects that shape of a bound output and
+    then computes another, so no buffer can be planned.
+    """
     given, before, after = attributes(node), dims(node.inputs[0]), dims(node.outputs[0])
     if not given.get("ceil_mode") or before is None or after is None:
         return

@@ -13,22 +13,22 @@ from ..operators import DOMAIN, OPERATORS
 from ..operators.schema import Shape
 
 OPAQUE = "opaque"
-"""Marks, in `node.meta`, a node whose shapes can't be planned. Rules leave it to ONNX Runtime."""
+"""This key of `node.meta` marks a node whose shapes can't be planned. Rules leave it alone."""
 
 
 def kind(node: ir.Node) -> str:
-    """The operator's name: "Conv" for ONNX's, "voxwarp.Conv" for one of another domain."""
+    """Return the operator's name: "Conv" for ONNX's, "voxwarp.Conv" for one of another domain."""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
 def attributes(node: ir.Node) -> dict[str, Any]:
-    """With the defaults filled in, if the operator is ours."""
+    """Return a node's attributes, with the defaults filled in if the operator is ours."""
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     return {**OPERATORS[node.op_type].defaults, **given} if node.domain == DOMAIN else given
 
 
 def operand(node: ir.Node, index: int) -> Any:
-    """The input, or None if it is left out."""
+    """Return one of a node's inputs, or None if it is left out."""
     return node.inputs[index] if index < len(node.inputs) else None
 
 
@@ -45,7 +45,7 @@ def is_constant(value: ir.Value | None) -> bool:
 
 
 def scalar(value: ir.Value | None) -> float | None:
-    """The number that a constant of one element holds."""
+    """Return the number in a constant of one element, or None for any other value."""
     if value is None or value.const_value is None or value.const_value.size != 1:
         return None
     return float(value.const_value.numpy().reshape(()))
@@ -58,12 +58,12 @@ def dims(value: ir.Value | None) -> Shape | None:
 
 
 def rank(value: ir.Value | None) -> int:
-    """-1 if it is not known."""
+    """Return the number of axes, or -1 if it is not known."""
     return -1 if value is None or value.shape is None else len(value.shape)
 
 
 def numpy_dtype(value: ir.Value) -> np.dtype[Any] | None:
-    """None for sequences, strings and the number types that NumPy lacks."""
+    """Return the data type, or None for sequences, strings and the types that NumPy lacks."""
     if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.UNDEFINED):
         return None
     dtype = value.type.dtype.numpy()
@@ -71,7 +71,7 @@ def numpy_dtype(value: ir.Value) -> np.dtype[Any] | None:
 
 
 def is_static(value: ir.Value) -> bool:
-    """Whether a buffer can be planned for it."""
+    """Tell whether a value's shape and type are known well enough to plan a buffer for it."""
     shape = dims(value)
     return shape is not None and None not in shape and numpy_dtype(value) is not None
 
@@ -82,7 +82,7 @@ def static_shape(value: ir.Value) -> tuple[int, ...]:
 
 
 def same_shape(a: ir.Value, b: ir.Value) -> bool:
-    """True only if that is certain: dynamic axes must have the same name."""
+    """Tell whether two shapes are certain to be equal: dynamic axes must have the same name."""
     return a.shape is not None and a.shape == b.shape and not a.shape.has_unknown_dim()
 
 
@@ -92,7 +92,7 @@ def producer(value: ir.Value | None, *kinds: str) -> ir.Node | None:
 
 
 def only_user(value: ir.Value, *kinds: str) -> ir.Node | None:
-    """The one node that reads `value`, if it is of these kinds and rules may touch it."""
+    """Return the one node that reads `value`, if it is of these kinds and rules may touch it."""
     users = value.consumers()
     if len(users) != 1 or value.is_graph_output():
         return None
@@ -102,7 +102,7 @@ def only_user(value: ir.Value, *kinds: str) -> ir.Node | None:
 
 
 def is_private(value: ir.Value) -> bool:
-    """Whether it is read just once, so that what makes it can be merged with what reads it."""
+    """Tell whether a value is read just once, so that its maker can be merged with its reader."""
     return len(value.uses()) == 1 and not value.is_graph_output()
 
 
@@ -115,7 +115,7 @@ def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
-    """Its inputs, and what its subgraphs take from around it."""
+    """List a node's inputs, and the outer values that its subgraphs read."""
     values = [value for value in node.inputs if value is not None]
     for graph in subgraphs(node):
         inner = [value for child in graph for value in reads(child)]
@@ -124,7 +124,7 @@ def reads(node: ir.Node) -> list[ir.Value]:
 
 
 def per_channel(value: ir.Value | None, like: ir.Value, axis: int) -> Array | None:
-    """A constant as one number for each channel of `like`, if it varies along no other axis."""
+    """Return a constant as one number for each channel of `like`, if it varies in no other way."""
     shape, own = dims(like), dims(value)
     if not is_constant(value) or shape is None or own is None or len(own) > len(shape):
         return None

@@ -37,5 +37,5 @@ FUNCTIONS: dict[str, Callable[[Array, Attributes], Array]] = {
 
 
 def activate(attributes: Attributes, x: Array) -> Array:
-    """`x` has its channels last."""
+    """Apply the activation that `attributes` names to `x`, which has its channels last."""
     return FUNCTIONS[attributes["activation"]](x, attributes)

@@ -15,7 +15,7 @@ from .schema import Attributes, Operator, Shape
 
 
 def neighbours(attributes: Attributes, size: Sequence[int]) -> list[tuple[Array, Array, Array]]:
-    """For each spatial axis and output index: the two inputs, and the weight of the second."""
+    """Return, by spatial axis and output index, the two input indices and the second's weight."""
     found = []
     for n, position in zip(size, resize_nearest.positions(attributes, size), strict=True):
         position = position.clip(0, n - 1)

@@ -49,7 +49,7 @@ def _output_size(attributes: Attributes, size: Shape) -> Shape:
 
 
 def positions(attributes: Attributes, size: Sequence[int]) -> Iterator[Array]:
-    """For each spatial axis, where in the input each output index lies."""
+    """Yield, for each spatial axis, where in the input each output index lies."""
     output_size: Any = _output_size(attributes, tuple(size))
     to_input = COORDINATE_MODES[attributes["coordinate_mode"]]
     for axis, (n, m) in enumerate(zip(size, output_size, strict=True)):
@@ -60,13 +60,13 @@ def positions(attributes: Attributes, size: Sequence[int]) -> Iterator[Array]:
 
 
 def source_indices(attributes: Attributes, size: Sequence[int]) -> list[Array]:
-    """For each spatial axis, the input index that each output index reads."""
+    """Return, for each spatial axis, the input index that each output index reads."""
     rounded = map(NEAREST_MODES[attributes["nearest_mode"]], positions(attributes, size))
     return [index.clip(0, n - 1).astype(np.int64) for n, index in zip(size, rounded, strict=True)]
 
 
 def whole_factors(attributes: Attributes, size: Shape) -> tuple[int, ...] | None:
-    """How often each cell is repeated along each axis, if that is all that the resize does."""
+    """Return how often cells are repeated along each axis, if the resize does nothing else."""
     if attributes["size"] and None in size:
         return None
     known = [7 if n is None else n for n in size]  # Any size that is no multiple of a factor.

@@ -19,7 +19,7 @@ Size = TypeVar("Size", bound=int | None)
 
 @dataclass(frozen=True)
 class Operator:
-    """An operator with one output, of its first input's type.
+    """An operator has one output, of its first input's type.
 
     `shape(attributes, *shapes)` and `reference(attributes, *arrays)` take None for an optional
     input that is left out. `shape` raises ValueError if the inputs don't fit together.
@@ -38,7 +38,7 @@ def require(condition: bool, problem: str) -> None:
 
 
 def agree(a: Shape, b: Shape) -> bool:
-    """Whether two shapes can be the same."""
+    """Tell whether two shapes can be the same, once their unknown sizes are known."""
     return len(a) == len(b) and all(
         None in pair or pair[0] == pair[1] for pair in zip(a, b, strict=True)
     )
@@ -47,7 +47,7 @@ def agree(a: Shape, b: Shape) -> bool:
 def split_shape(
     shape: tuple[Size, ...], channels_last: bool
 ) -> tuple[Size, Size, tuple[Size, ...]]:
-    """Batch, channels and spatial sizes."""
+    """Split a shape into its batch, its channels and its spatial sizes."""
     require(len(shape) in (4, 5), f"a tensor of shape {shape} is neither 2D nor 3D images")
     return (shape[0], shape[-1], shape[1:-1]) if channels_last else (shape[0], shape[1], shape[2:])
 

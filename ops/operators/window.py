@@ -12,7 +12,7 @@ from .schema import Attributes, Shape, require
 
 
 def axes(attributes: Attributes, kernel: Sequence[Any]) -> list[tuple[int, int, int, int]]:
-    """For each spatial axis: the window's span, its stride, and the padding before and after."""
+    """Return each spatial axis's window span, stride, and padding before and after."""
     strides, dilations, pads = (attributes[name] for name in ("strides", "dilations", "pads"))
     rank = len(kernel)
     require(
@@ -40,7 +40,7 @@ def output_size(attributes: Attributes, size: Shape, kernel: Sequence[Any]) -> S
 def taps(
     attributes: Attributes, x: Array, kernel: Sequence[int], fill: float
 ) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """Each place in the kernel, and what it sees of channels-last `x` at all output positions."""
+    """Yield each place in the kernel, with what it sees of channels-last `x` at every output."""
     geometry = axes(attributes, kernel)
     size: Any = output_size(attributes, x.shape[1:-1], kernel)
     x = np.pad(x, [(0, 0), *(axis[2:] for axis in geometry), (0, 0)], constant_values=fill)

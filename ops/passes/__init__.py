@@ -13,13 +13,13 @@ __all__ = ["Report", "fold", "optimize", "prepare"]
 
 
 def prepare(editor: Editor, report: Report) -> None:
-    """The least that a graph needs before a device can lower it."""
+    """Apply only the passes that a graph needs before a device can lower it."""
     fold(editor, report)
     retarget(editor)
 
 
 def optimize(editor: Editor) -> Report:
-    """All the passes that `editor.target` allows."""
+    """Apply all the passes that `editor.target` allows."""
     report = Report()
     prepare(editor, report)
     if editor.target.fast_runtime_layout and worth.suits_the_runtime(editor):

@@ -27,7 +27,7 @@ class Activated(NamedTuple):
 
 
 def of_node(node: ir.Node, channel_axis: int) -> Activation | None:
-    """What the node does to its first input, if that is an activation that we have."""
+    """Return what the node does to its first input, if that is an activation that we have."""
     name, given = kind(node), attributes(node)
     if name in ("Relu", "Sigmoid", "Tanh", "HardSwish"):
         return {"activation": name}
@@ -52,7 +52,7 @@ def of_node(node: ir.Node, channel_axis: int) -> Activation | None:
 
 
 def after(x: ir.Value, channel_axis: int) -> Activated | None:
-    """The activation that is all that reads `x`, and its result."""
+    """Return the activation of `x` and its result, if nothing else reads `x`."""
     users = x.consumers()
     if x.is_graph_output() or any(u.graph is not x.graph or u.meta.get(OPAQUE) for u in users):
         return None
@@ -72,7 +72,7 @@ def _is(value: ir.Value | None, number: float) -> bool:
 
 
 def _gated(x: ir.Value, gate: ir.Node) -> Activated | None:
-    """x times a function of x that begins with `gate`."""
+    """Match `x * f(x)`, such as SiLU, where `gate` is the first node of `f`."""
     given, factor = attributes(gate), gate.outputs[0]
     if kind(gate) == "Sigmoid":
         name = "Silu"
@@ -92,7 +92,7 @@ def _gated(x: ir.Value, gate: ir.Node) -> Activated | None:
 
 
 def _gelu(x: ir.Value, gate: ir.Node) -> Activated | None:
-    """(1 + erf(x / sqrt 2)) * x * 0.5, with the product in any order."""
+    """Match GELU written as `(1 + erf(x / sqrt 2)) * x * 0.5`, with the product in any order."""
     divides = kind(gate) == "Div" and _is(gate.inputs[1], math.sqrt(2))
     if not divides and not (kind(gate) == "Mul" and _is(other_operand(gate, x), math.sqrt(0.5))):
         return None

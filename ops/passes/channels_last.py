@@ -1,4 +1,4 @@
-"""Channels-last layout: wrap, push through, cancel.
+"""Moves channels last: wraps operators in transposes, pushes those on, and cancels pairs.
 
 Convolutions and norms are converted wherever they are, between two transposes. Operators that work
 in either layout follow them, which moves the transposes on until they meet and cancel.
@@ -64,7 +64,7 @@ class _ToChannelsLast(Rule[layouts.Form]):
                 editor.replace(old, transposes.transpose(editor, new, transposes.to_first(ndim)))
 
     def _twin(self, value: ir.Value | None) -> ir.Value | None:
-        """The same tensor with its channels last, if the graph has it already."""
+        """Return the same tensor with its channels last, if the graph has it already."""
         before = producer(value, "Transpose")
         if before is not None and transposes.permutation(before) == transposes.to_first(
             rank(value)
@@ -91,7 +91,7 @@ class _ToChannelsLast(Rule[layouts.Form]):
 
 
 def _is_free(value: ir.Value) -> bool:
-    """Whether moving its channels moves no data at run time."""
+    """Tell whether a value's channels can go last without moving data at run time."""
     shape: Sequence[int | None] = dims(value) or ()
     return is_constant(value) or not shape or shape[1] == 1 or set(shape[2:]) == {1}
 

@@ -31,7 +31,7 @@ from .transposes import permutation
 
 
 def _last_axis_range(value: ir.Value) -> tuple[ir.Value, range] | None:
-    """The tensor of which `value` is a piece along the last axis, and which piece."""
+    """Return the tensor of which `value` is a piece along the last axis, and that piece's range."""
     node = producer(value, "Split", "Slice")
     if node is None or not (width := (dims(node.inputs[0]) or (None,))[-1]):
         return None
@@ -89,7 +89,7 @@ class FuseBiasSplitGelu(Rule[_GatedGelu]):
 
 @dataclass
 class _Heads:
-    """A (batch, tokens, width) tensor, split into heads, scaled, and with its axes in `order`."""
+    """This is a (batch, tokens, width) tensor split into heads, scaled, with axes in `order`."""
 
     tokens: ir.Value
     count: int
@@ -113,7 +113,7 @@ def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
 
 
 def _swap_through_3d(value: ir.Value) -> ir.Value | None:
-    """The dynamo exporter swaps the last two of four axes between two reshapes."""
+    """Match the dynamo exporter's swap of the last two of four axes, and return its input."""
     outer = producer(value, "Reshape")
     swap = outer and producer(outer.inputs[0], "Transpose")
     inner = swap and producer(swap.inputs[0], "Reshape")
@@ -156,7 +156,7 @@ class _Attention(NamedTuple):
 
 
 class FuseAttention(Rule[_Attention]):
-    """Found from the transpose that joins the heads again."""
+    """This rule fuses attention, which it finds from the transpose that joins the heads again."""
 
     name = "attention fused into MultiHeadAttention"
     kinds = ("Transpose",)
@@ -178,7 +178,7 @@ class FuseAttention(Rule[_Attention]):
         return _Attention(query, key, value, scale)
 
     def _operands(self, result: ir.Value) -> tuple[Any, ...] | None:
-        """Query, key and value, the order of the key's axes, and the scale of the scores."""
+        """Return query, key and value, the order of the key's axes, and the scale of the scores."""
         if (node := producer(result, "Attention")) is not None:
             given = attributes(node)
             plain = (
@@ -213,7 +213,7 @@ class FuseAttention(Rule[_Attention]):
 
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value:
-    """torch zeroes the rows that a mask hides wholly. Without a mask there are none."""
+    """Skip torch's zeroing of the rows that a mask hides wholly. Without a mask there are none."""
     guard = producer(weights, "Where")
     test = guard and producer(guard.inputs[0], "IsNaN")
     if guard and test and scalar(guard.inputs[1]) == 0 and test.inputs[0] is guard.inputs[2]:
@@ -222,7 +222,7 @@ def _without_nan_guard(weights: ir.Value) -> ir.Value:
 
 
 def _packed(editor: Editor, key: _Heads, value: _Heads) -> ir.Value | None:
-    """One projection for both, to (batch, tokens, heads, 2, head size), if their input is one."""
+    """Project keys and values at once, to (batch, tokens, heads, 2, head size), if inputs match."""
     first, second = (producer(each.tokens, "MatMul") for each in (key, value))
     if first is None or second is None or first.inputs[0] is not second.inputs[0]:
         return None

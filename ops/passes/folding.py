@@ -87,7 +87,7 @@ def _elements(value: ir.Value) -> int:
 
 
 def _run(editor: Editor, node: ir.Node) -> list[Any] | None:
-    """In ONNX Runtime, so that the result is what the plain graph would have computed."""
+    """Compute a node in ONNX Runtime, so that the result is the one the plain graph would give."""
     model, _, weights = segments.extract(editor.model, [node], node.outputs, bound=False)
     try:
         with runtime.failures():
@@ -106,7 +106,7 @@ def _run(editor: Editor, node: ir.Node) -> list[Any] | None:
 
 
 def _inline_branch(editor: Editor, node: ir.Node) -> None:
-    """The branch's nodes go after the If, so they are visited next."""
+    """Replace an If by the branch that it takes. Its nodes go after the If, to be visited next."""
     taken = "then_branch" if scalar(node.inputs[0]) else "else_branch"
     branch = node.attributes[taken].as_graph()
     results, children = list(branch.outputs), list(branch)

@@ -23,7 +23,7 @@ RESIZE = "voxwarp.ResizeNearest"
 
 @dataclass
 class Moved:
-    """An input whose channels are to be moved last."""
+    """This marks an input whose channels are to be moved last."""
 
     value: ir.Value
 
@@ -37,7 +37,7 @@ class Form:
 
 
 def convert(editor: Editor, node: ir.Node) -> Form | None:
-    """Changes nothing. May raise `Refusal`."""
+    """Return a node's channels-last form without changing the graph. May raise `Refusal`."""
     function = ANCHORS.get(kind(node)) or FOLLOWERS.get(kind(node))
     if function is None or node.meta.get(OPAQUE) or rank(node.outputs[0]) not in (4, 5):
         return None
@@ -45,7 +45,7 @@ def convert(editor: Editor, node: ir.Node) -> Form | None:
 
 
 def _like(node: ir.Node, *rest: Any, **changes: Any) -> Form:
-    """The same operator on its moved first input, and on `rest` or its other inputs."""
+    """Return the same operator on its moved first input, and on `rest` or its other inputs."""
     inputs = [Moved(operand(node, 0)), *(rest or node.inputs[1:])]
     return Form(kind(node), inputs, attributes(node) | changes)
 

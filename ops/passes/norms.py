@@ -29,7 +29,7 @@ from .weights import AFFINE_KINDS, Scaled, channel_affine
 
 
 def _need_takeable(editor: Editor, x: ir.Value, norm: ir.Node) -> int:
-    """Returns the number of channels."""
+    """Refuse a norm that our operator can't compute, or else return its number of channels."""
     shape: Any = dims(x)
     need(rank(x) in (4, 5) and shape[1], "it is not on 2D or 3D images with known channels")
     need(all(map(is_constant, norm.inputs[1:])), "its scale and bias are not constant")
@@ -63,7 +63,9 @@ class TakeNorm(Rule[_Normed]):
 
 
 class TakeReshapedNorm(TakeNorm):
-    """Before opset 21 torch writes group norm as instance norm of (batch, groups, rest)."""
+    """This rule finds group norm as torch writes it before opset 21: an instance norm of (batch,
+    groups, rest) between two reshapes.
+    """
 
     kinds = ("Reshape",)
 
@@ -122,7 +124,10 @@ class _Modulated(NamedTuple):
 
 
 class FuseGain(Rule[_Modulated]):
-    """A norm that others read too is repeated: it costs less than a pass over its result."""
+    """This rule fuses SPADE's gain into a norm.
+
+    A norm that others read too is repeated, which costs less than a pass over its result.
+    """
 
     name = "SPADE gain fused into a norm"
     kinds = ("Mul",)

@@ -17,7 +17,7 @@ _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
 def retarget(editor: Editor) -> None:
-    """Call it once the shapes have been inferred."""
+    """Replace what the target device lacks by its equivalent. Shapes must be inferred already."""
     target = editor.target
     expansions = {
         "com.microsoft.NhwcConv": _conv,
@@ -65,7 +65,10 @@ def _resize(editor: Editor, node: ir.Node) -> ir.Value:
 
 
 def _to_float32(editor: Editor) -> None:
-    """The weights keep their rounding, and the model's inputs and outputs their types."""
+    """Compute a float16 graph in float32.
+
+    The weights keep their rounding, and the model's inputs and outputs keep their types.
+    """
     widened: dict[ir.Value, ir.Value] = {}
     for node in editor.nodes():
         if node.outputs[0].is_graph_output():

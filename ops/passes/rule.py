@@ -16,7 +16,7 @@ Match = TypeVar("Match")
 
 
 class Refusal(Exception):
-    """The pattern is there but can't be rewritten. Says why."""
+    """A rule found its pattern but can't rewrite it. The message says why."""
 
 
 def need(condition: object, reason: str) -> None:
@@ -34,7 +34,7 @@ class Rule(Generic[Match]):
     kinds: ClassVar[tuple[str, ...]]  # Of the node at which it is tried.
 
     def check(self, editor: Editor, node: ir.Node) -> Match | None:
-        """What `rewrite` needs, or None if the pattern is not there. May raise `Refusal`."""
+        """Return what `rewrite` needs, or None if the pattern is not there. May raise `Refusal`."""
         raise NotImplementedError
 
     def rewrite(self, editor: Editor, node: ir.Node, match: Match) -> None:
@@ -51,7 +51,7 @@ class Report:
 
     @property
     def refused(self) -> Counter[tuple[str, str]]:
-        """How often each rule gave each reason."""
+        """Count how often each rule gave each reason."""
         return Counter((rule, reason) for (rule, _), reason in self._refusals.items())
 
     def refuse(self, rule: str, node: ir.Node, reason: str) -> None:
@@ -71,7 +71,7 @@ class Report:
 
 
 def sweep(editor: Editor, rules: Rules, report: Report) -> bool:
-    """Tries the rules once at each node, in order. Says whether the graph changed."""
+    """Try the rules once at each node, in order, and return whether the graph changed."""
     changed = False
     for node in editor.nodes():
         if not editor.static:

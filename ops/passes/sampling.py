@@ -68,7 +68,7 @@ class FuseAffineGrid(Rule[ir.Node]):
 
 
 def nearest_resize(editor: Editor, node: ir.Node) -> dict[str, Any] | None:
-    """The attributes of our ResizeNearest for a nearest Resize. May raise `Refusal`."""
+    """Return our ResizeNearest's attributes for a nearest Resize. May raise `Refusal`."""
     return (
         resize_attributes(editor, node)
         if attributes(node).get("mode", "nearest") == "nearest"

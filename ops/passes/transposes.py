@@ -20,7 +20,7 @@ def to_first(ndim: int) -> list[int]:
 
 
 def permutation(node: ir.Node | None) -> list[int] | None:
-    """Of a Transpose. None if there is no node, or its rank is not known."""
+    """Return a Transpose's order of axes, or None if there is no node or its rank is unknown."""
     if node is None:
         return None
     return list(attributes(node).get("perm", range(rank(node.inputs[0]))[::-1])) or None
@@ -61,7 +61,10 @@ class MergeTransposes(Rule[_Permuted]):
 
 
 class SoftmaxBeforeTranspose(Rule[_Permuted]):
-    """Where that makes it a softmax along the last axis, which means the same in every opset."""
+    """This rule moves a softmax before a transpose, if it then runs along the last axis.
+
+    There it means the same in every opset.
+    """
 
     name = "softmax moved to the last axis"
     kinds = ("Softmax",)

@@ -25,7 +25,7 @@ class _Upsampled(NamedTuple):
 
 
 def _upsampled(editor: Editor, value: ir.Value) -> _Upsampled | None:
-    """The value before, and the factors, if `value` repeats each cell a whole number of times."""
+    """Return a Resize's input and factors, if `value` repeats each of its cells equally often."""
     resize = producer(value, "Resize")
     try:
         found = resize and editor.opset >= 11 and nearest_resize(editor, resize)
@@ -68,8 +68,11 @@ class _JoinedInput(NamedTuple):
 
 
 class ToTransposedConv(Rule[_JoinedInput]):
-    """Repeating f times and then a kernel of k taps is a transposed convolution of stride f with
-    k + f - 1 taps. Across a concatenation, each part gets its share of the weights."""
+    """This rule folds nearest upsampling into the convolution after it.
+
+    Repeating f times and then a kernel of k taps is a transposed convolution of stride f with k + f
+    - 1 taps. Across a concatenation, each part gets its share of the weights.
+    """
 
     name = "upsampling folded into a transposed convolution"
     kinds = ("Conv",)
@@ -113,7 +116,7 @@ class ToTransposedConv(Rule[_JoinedInput]):
 
 
 def _spread(weight: Array, factors: tuple[int, ...]) -> Array:
-    """Flipped, and summed over a window of f taps along each axis."""
+    """Flip a kernel, and sum it over a window as wide as the factor along each axis."""
     weight = weight.astype(float).swapaxes(0, 1)
     for axis, factor in enumerate(factors, 2):
         flipped, padding = np.flip(weight, axis), np.zeros((factor, weight.ndim, 2), int)

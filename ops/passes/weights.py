@@ -28,7 +28,7 @@ AFFINE_KINDS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 
 
 def channel_affine(node: ir.Node, axis: int) -> tuple[ir.Value, Array, Array] | None:
-    """(x, scale, shift) in float64, if the node is x * scale + shift with constants by channel."""
+    """Return (x, scale, shift) in float64, if the node is `x * scale + shift` by channel."""
     if kind(node) == "BatchNormalization":
         given = attributes(node)
         if (
@@ -63,7 +63,7 @@ def has_constant_weights(conv: ir.Node) -> bool:
 
 
 class Scaled(NamedTuple):
-    """A node whose result is multiplied and shifted, channel by channel."""
+    """This matches a node whose result is multiplied and shifted, channel by channel."""
 
     node: ir.Node
     scale: Array

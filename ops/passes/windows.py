@@ -12,7 +12,7 @@ from .rule import need
 
 
 def geometry(node: ir.Node, kernel: Sequence[int]) -> dict[str, list[int]]:
-    """`strides`, `dilations` and `pads`. May raise `Refusal`."""
+    """Return a node's explicit `strides`, `dilations` and `pads`. May raise `Refusal`."""
     given, rank = attributes(node), len(kernel)
     strides = list(given.get("strides", [1] * rank))
     dilations = list(given.get("dilations", [1] * rank))

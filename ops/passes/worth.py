@@ -1,4 +1,4 @@
-"""Which networks the CPU leaves in ONNX Runtime's own layout."""
+"""Decides which networks the CPU leaves in ONNX Runtime's own layout."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _GUESSED_SIZE = 32  # Of a dynamic axis.
 
 
 def _work(conv: ir.Node) -> tuple[int, bool]:
-    """Its multiply-adds, and whether we do them much faster."""
+    """Return a convolution's multiply-adds, and whether we do them much faster."""
     given, (outputs, inputs, *kernel) = (
         attributes(conv),
         (n or 1 for n in dims(conv.inputs[1]) or (1, 1)),
@@ -37,7 +37,7 @@ def _work(conv: ir.Node) -> tuple[int, bool]:
 
 
 def suits_the_runtime(editor: Editor) -> bool:
-    """True where most of the work is in depthwise, 1x1 and strided convolutions, as in MobileNet.
+    """Tell whether most work is in depthwise, 1x1 and strided convolutions, as in MobileNet.
 
     The choice is for the whole network: handing over a single layer would cost more in transposes
     than it gains.

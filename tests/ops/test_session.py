@@ -43,7 +43,10 @@ def test_results_are_the_callers_to_keep():
 
 def test_lent_results_take_no_memory_of_their_own():
     g, model, _ = mixed()
-    keeping, lending = (ManagedSession(model, "cpu", lends=lends) for lends in (False, True))
+    keeping, lending = (
+        ManagedSession(model, "cpu", reuses_outputs=reuses_outputs)
+        for reuses_outputs in (False, True)
+    )
     shapes = {"x0": g.feeds["x0"].shape}
     assert lending.planned_bytes(shapes) < keeping.planned_bytes(shapes)
     assert_same(lending.run(g.feeds), keeping.run(g.feeds), 0)

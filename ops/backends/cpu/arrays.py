@@ -20,7 +20,7 @@ from .native import kernels
 
 
 def volume_kernel(name: str, array: Array) -> Any:
-    """The build of a kernel in volume/ for the type of `array`."""
+    """Return the build of a C++ kernel in volume/ that takes the data type of `array`."""
     if not hasattr(kernels(), full := f"volume_{name}_{array.dtype.name}"):
         raise ValueError(f"{name} does not take {array.dtype}")
     return getattr(kernels(), full)
@@ -105,7 +105,7 @@ class HostKernels:
 
 
 def _sample(op: str, attributes: Attributes, arrays: list[Array], result: Array) -> None:
-    """The kernel is for float32. Narrower types go through that, and wider ones through NumPy."""
+    """Run a float32 kernel. Narrower types are converted for it, and wider ones go to NumPy."""
     if result.dtype.itemsize > 4:
         result[...] = OPERATORS[op].reference(attributes, *(a.astype(result.dtype) for a in arrays))
         return

@@ -31,7 +31,10 @@ _WORTH_THREADS = 300_000
 
 @functools.cache
 def _share_one_arena() -> None:
-    """Otherwise each segment would keep memory of its own. Only sessions that ask use this."""
+    """Register one arena in ONNX Runtime, so that segments don't each keep memory of their own.
+
+    Only sessions that ask for it use it.
+    """
     ort = runtime.onnxruntime()
     arena = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     memory = ort.OrtMemoryInfo("Cpu", arena, 0, ort.OrtMemType.DEFAULT)

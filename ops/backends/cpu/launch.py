@@ -1,4 +1,4 @@
-"""From a step to the C++ kernel that runs it."""
+"""Turns a step into a call of the C++ kernel that runs it."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ Arguments = dict[str, Any]
 
 
 def buffer(name: str | None) -> Arguments | None:
-    """Stands, in a step's `arguments`, for the place of a tensor."""
+    """Return the placeholder for a tensor's address in a step's `arguments`."""
     return None if name is None else {"@buffer": name}
 
 
 def array(name: str) -> Arguments:
-    """Stands for a constant that the kernel reads when it is made."""
+    """Return the placeholder for a constant, which the kernel reads when it is made."""
     return {"@array": name}
 
 

@@ -1,4 +1,4 @@
-"""From the optimised graph to the CPU's steps.
+"""Turns the optimised graph into the CPU's steps.
 
 Concatenation, upsampling, scaling, norms and activations get no step of their own. They are noted
 as `Part`s, which the next kernel applies as it reads, and are written out only for a reader that
@@ -76,7 +76,7 @@ def _shifted(bias: Array, node: ir.Node) -> Pointwise:
 
 
 def _modulating_convs(norm: ir.Node) -> list[ir.Node]:
-    """The convolutions that make a norm's gain and offset, if one kernel can do it all."""
+    """Return the convolutions that make a norm's gain and offset, if one kernel can do it all."""
     convs: list[Any] = [producer(value, "voxwarp.Conv") for value in norm.inputs[3:]]
     for conv in convs:
         if conv is None or not is_private(conv.outputs[0]) or operand(conv, 3) is not None:
@@ -113,7 +113,7 @@ class _Lowering:
             self.items.append(node)
 
     def _is_ours(self, node: ir.Node) -> bool:
-        """Whether a standard node lies next to our kernels, so that taking it makes no new cut."""
+        """Tell whether a standard node lies next to our kernels, so that we may as well take it."""
         if any(v in self._pending or (v and v.name in self._writers) for v in node.inputs):
             return True
         return only_user(node.outputs[0], "voxwarp.Conv", "voxwarp.Norm") is not None
@@ -170,7 +170,7 @@ class _Lowering:
         return self._window(node, weight, output, group=output.shape[-1])
 
     def _moments(self, part: Part) -> str:
-        """Of the stored tensor. Upsampling doesn't change them."""
+        """Have a tensor's writer sum its moments, and return their name. Upsampling keeps them."""
         writer = self._writers.get(part.name)
         if writer is None or "output" not in writer.attributes.get("arguments", ()):
             writer = steps.combine(
@@ -259,7 +259,10 @@ class _Lowering:
         return kind(node) in ("Add", "Mul") and self._two_tensors(node)
 
     def _two_tensors(self, node: ir.Node) -> bool:
-        """One of them may be broadcast along spatial axes, which is a kind of upsampling."""
+        """Lower an operator on two tensors.
+
+        One may be broadcast along spatial axes, which is treated as upsampling.
+        """
         shape, operands = static_shape(node.outputs[0]), _operands(node)
         own = [static_shape(value) for value in operands]
         if any(len(s) != len(shape) or (s[0], s[-1]) != (shape[0], shape[-1]) for s in own):
@@ -286,7 +289,7 @@ class _Lowering:
         return self._emit(steps.transpose(part.name, y, part.shape, to_first, fused))
 
     def _softmax(self, node: ir.Node) -> bool:
-        """True if it is left for the transpose that follows."""
+        """Tell whether a softmax can be left to the transpose that follows it."""
         user, ndim = only_user(node.outputs[0], "Transpose"), rank(node.outputs[0])
         if (
             user is None

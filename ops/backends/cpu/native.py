@@ -25,12 +25,12 @@ def _load(name: str) -> ModuleType:
 
 @functools.cache
 def instruction_sets() -> tuple[str, ...]:
-    """Those that this processor has, best first."""
+    """List the instruction sets that this processor has, best first."""
     return tuple(_load("baseline").instruction_sets())
 
 
 def instruction_set() -> str:
-    """The best one, or the one named by `$VOXWARP_ISA`."""
+    """Return the instruction set that `$VOXWARP_ISA` names, or else the best one."""
     available = instruction_sets()
     name = os.environ.get("VOXWARP_ISA") or available[0]
     if name not in available:
@@ -39,12 +39,12 @@ def instruction_set() -> str:
 
 
 def kernels() -> ModuleType:
-    """The compiled module for `instruction_set()`."""
+    """Return the compiled module for `instruction_set()`."""
     return _load(instruction_set())
 
 
 def describe() -> dict[str, Any]:
-    """ONNX Runtime's version and providers, and what the CPU kernels will use."""
+    """Report ONNX Runtime's version and providers, and what the CPU kernels will use."""
     return {
         "onnxruntime": onnxruntime().__version__,
         "providers": onnxruntime().get_available_providers(),

@@ -59,7 +59,7 @@ def window(
     weight: Array,
     output: Output,
 ) -> Step:
-    """A convolution or a pool. `weight` is (*kernel, inputs / group, columns)."""
+    """Make the step of a convolution or a pool. `weight` is (*kernel, inputs / group, columns)."""
     ndim, group = weight.ndim - 2, attributes.get("group", 1)
     layer = Layer(
         images=output.shape[0],

@@ -41,7 +41,7 @@ class Sessions:
     def open(self, graph: Path) -> ManagedSession:
         if graph not in self._open:
             self._open[graph] = ManagedSession(
-                graph, self.device, lends=True, precision=self._precision
+                graph, self.device, reuses_outputs=True, precision=self._precision
             )
         return self._open[graph]
 

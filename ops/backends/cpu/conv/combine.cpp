@@ -1,5 +1,5 @@
-// Sources written out as they are read: a concatenation, a sum, a norm or an activation that no
-// convolution could take in. Without a tensor to write, only their moments are taken.
+// Writes sources out as they are read, for a concatenation, a sum, a norm or an activation that no
+// convolution could take in. Without a tensor to write, it only sums their moments.
 #include "conv/output.h"
 #include "core/memory.h"
 #include "core/pool.h"

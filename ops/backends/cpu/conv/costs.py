@@ -44,7 +44,7 @@ class RowwiseCosts:
 
 
 def memory_price(largest_bytes: int) -> float:
-    """For a network whose largest tensor takes this much.
+    """Return how much memory counts against time, given the size of a network's largest tensor.
 
     With very large tensors memory is scarce, and the deep layers, whose weights take the most, are
     a small share of the time.
@@ -53,5 +53,5 @@ def memory_price(largest_bytes: int) -> float:
 
 
 def fetching(nbytes: float, rates: tuple[tuple[float, int], ...]) -> float:
-    """Cycles to read weights once. `rates` has sizes, and the bytes a cycle below each."""
+    """Estimate the cycles to read weights once. `rates` pairs cache sizes with bytes a cycle."""
     return nbytes / next(rate for size, rate in rates if nbytes < size)

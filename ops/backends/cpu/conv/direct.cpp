@@ -12,8 +12,8 @@ namespace {
 
 constexpr i64 kNearBytes = 4 << 20;  // An input this small is still in a cache.
 
-// For every position of a block: `width` neighbouring sums, from `taps` inputs. A long sum is
-// split over several passes, of which all but the first accumulate.
+// A pass computes `width` neighbouring sums from `taps` inputs, at every position of a block. A
+// long sum is split over several passes, of which all but the first accumulate.
 struct Pass {
   explicit Pass(const Arguments& a)
       : output_offset(a.integer("output_offset")),
@@ -103,7 +103,7 @@ class Direct : public Kernel {
     });
   }
 
-  // For each position of a block: where its input begins, and after those, its first output pixel.
+  // Lists where the input of each position of a block begins, and then each one's first output.
   int* tabulate(const Triple& size, int* table) const {
     const Triple& in = in_place_ ? sources_.first().size() : staged_;
     const Triple& out = writes_tensor_ ? output_.size() : summed_;

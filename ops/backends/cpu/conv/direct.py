@@ -25,7 +25,7 @@ _TAPS_A_PASS = 512  # So that a pass's weights stay in the second-level cache.
 
 @dataclass(frozen=True)
 class _Axis:
-    """A position writes one output for each phase, from that phase's taps."""
+    """Along one axis, each position writes one output for each phase, from that phase's taps."""
 
     phases: tuple[dict[int, int], ...]  # Distance from the position's first input: kernel index.
     step: int  # Inputs from one position to the next.
@@ -36,7 +36,7 @@ class _Axis:
         return 1 + max(distance for taps in self.phases for distance in taps)
 
     def folded(self, count: int) -> _Axis:
-        """With `count` positions taken as one."""
+        """Return this axis with `count` neighbouring positions taken as one."""
         phases = tuple(
             {distance + i * self.step: index for distance, index in taps.items()}
             for i in range(count)
@@ -60,7 +60,7 @@ def _axis(layer: Layer, axis: int) -> _Axis:
 
 
 class Direct:
-    """`mode` is "dense", "channelwise" or "maximum"."""
+    """This plans a layer for the direct kernel. `mode` is "dense", "channelwise" or "maximum"."""
 
     kernel = "direct"
 
@@ -95,12 +95,12 @@ class Direct:
         return self._summed(self.block)[0]
 
     def _product_cost(self, columns: int) -> float:
-        """In multiply-adds of vectors."""
+        """Estimate the cost of a product with this many columns, in multiply-adds of vectors."""
         vectors = (self._machine.vectors(n) for _, n in self._machine.panels(columns))
         return sum(max(count, Costs.LEAST_VECTORS) for count in vectors)
 
     def _fold(self) -> float:
-        """Where outputs are too few to fill the vectors, takes neighbours along x as more outputs.
+        """Take neighbours along x as more outputs, where outputs are too few to fill the vectors.
 
         Returns the multiply-adds for a position and one row of the kernel.
         """
@@ -130,7 +130,7 @@ class Direct:
         return [n * len(axis.phases) for n, axis in zip(block, self._axes, strict=True)]
 
     def _cycles(self, block: tuple[int, ...], arithmetic: float) -> float:
-        """The layer's estimated time with this block, given that of its multiply-adds alone."""
+        """Estimate the layer's time with this block, given the time of its multiply-adds alone."""
         layer, lanes, slices = self._layer, self._machine.lanes, len(self._slices)
         (z, y, x), summed = self._staged(block), self._summed(block)
         columns, blocks = layer.columns, count_blocks(self.extent, block)
@@ -159,7 +159,7 @@ class Direct:
             yield from self._machine.panels(columns)
 
     def _dense_part(self, weight: Array, first: int, width: int) -> tuple[Array, int]:
-        """Some columns of the weights, over the input channels that they read, and the first."""
+        """Return some weight columns over the input channels they read, and the first channel."""
         part, depth = weight[..., first : first + width], weight.shape[3]
         if self._mode != "dense":
             return part, first
@@ -173,7 +173,7 @@ class Direct:
     def _passes(
         self, weight: Array, first: int, columns: int
     ) -> Iterator[tuple[int, Array, Array]]:
-        """For one slice: where the sums go, the offsets of the inputs, and their weights."""
+        """Yield, for one slice of outputs, where sums go, the inputs' offsets and their weights."""
         _, staged_y, staged_x = self._staged(self.block)
         _, summed_y, summed_x = self._summed(self.block)
         z_axis, y_axis, x_axis = self._axes
@@ -199,7 +199,7 @@ class Direct:
                 yield target, offsets, matrix.reshape(len(offsets), len(group) * width)
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
-        """`weight` is (*kernel, inputs / group, columns)."""
+        """Return the C++ kernel's arguments. `weight` is (*kernel, inputs / group, columns)."""
         layer, lanes = self._layer, self._machine.lanes
         weight = layer.columns_by_slice(weight)
         tables: dict[bytes, int] = {}

@@ -27,7 +27,9 @@ class Machine:
         return -(-floats // self.lanes)
 
     def panels(self, columns: int) -> Iterator[tuple[int, int]]:
-        """First column and width of each register tile. As `panel_vectors` in product.cpp."""
+        """Yield each register tile's first column and width, as `panel_vectors` in product.cpp
+        does.
+        """
         first = 0
         while (left := self.vectors(columns - first)) > 0:
             wide = 2 if self.registers == 16 else 3 if left == 5 else 4
@@ -38,7 +40,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Layer:
-    """Sizes are (z, y, x)."""
+    """A layer is a convolution or a pool, with all its spatial sizes as (z, y, x)."""
 
     images: int
     channels: tuple[int, ...]  # Of each part of the input.
@@ -60,13 +62,13 @@ class Layer:
 
     @property
     def multiply_adds(self) -> int:
-        """Of the plain sum."""
+        """Count the multiply-adds of the plain convolution, before any algorithm saves some."""
         taps = math.prod(self.kernel) * sum(self.channels) // self.group
         skipped = math.prod(self.strides) if self.transposed else 1
         return self.images * math.prod(self.size) * self.columns * taps // skipped
 
     def slice_width(self) -> int:
-        """Outputs are computed this many at a time: few enough for the cache, in whole lines."""
+        """Return how many outputs to compute at a time: whole cache lines that fit the cache."""
         most = 64 // self.sums
         if self.outputs <= most * 3 // 2:
             return self.outputs
@@ -81,7 +83,9 @@ class Layer:
         ]
 
     def columns_by_slice(self, weight: Array) -> Array:
-        """From all gains and then all offsets along the last axis, to each slice's side by side."""
+        """Reorder SPADE's columns, all gains then all offsets, so that each slice has its own
+        together.
+        """
         if self.sums == 1:
             return weight
         starts = [(at + first, n) for first, n in self.slices() for at in (0, self.outputs)]
@@ -89,11 +93,11 @@ class Layer:
 
 
 Store = Callable[[Array], Any]
-"""Keeps an array with the program, and returns what stands for it in a kernel's arguments."""
+"""A store keeps an array with the program, and returns its placeholder for a kernel's arguments."""
 
 
 def even_blocks(size: int, limit: int) -> list[int]:
-    """Block sizes up to `limit` that cut `size` about evenly, some 1.4 times apart."""
+    """List block sizes up to `limit` that cut `size` about evenly, each some 1.4 times the last."""
     wanted = {math.ceil(2 ** (step / 2)) for step in range(2 * limit.bit_length())}
     return sorted({n for w in wanted if (n := ceil_div(size, ceil_div(size, w))) <= limit})
 

@@ -1,4 +1,4 @@
-// Memory that will be read soon, fetched a little at a time while the arithmetic runs.
+// Fetches memory that will be read soon, a little at a time while the arithmetic runs.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +29,7 @@ class Lookahead {
     step_ = std::min(ceil_div(4 * (floats_ + count_ * kSlack), fetches), kLineBytes);
   }
 
-  // Or, for loops with no room for a cursor: divides what was added over this many units of work.
+  // Divides what was added over this many units of work, for loops with no room for a cursor.
   // `fetch` then takes the share of some units.
   void pace_bursts(i64 units) { step_ = ceil_div(4 * floats_ + count_ * kLineBytes, units); }
   void fetch(i64 units) {
@@ -43,7 +43,7 @@ class Lookahead {
     }
   }
 
-  // To the next span. After the last, the cursor rests on memory that is at hand.
+  // Moves on to the next span. After the last, the cursor rests on memory that is at hand.
   VOXWARP_INLINE Cursor turn() {
     if (next_ == count_) return {reinterpret_cast<std::uintptr_t>(this), UINTPTR_MAX, 0};
     const Span span = spans_[next_++];

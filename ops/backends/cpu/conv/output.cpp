@@ -27,7 +27,7 @@ Blocks::Box Blocks::box(i64 index) const {
   return box;
 }
 
-// Into how many groups to divide `slices` of the channels so that every thread has work.
+// Chooses into how many groups to divide `slices` of the channels, so that every thread has work.
 static i64 slice_groups(i64 blocks, i64 slices) {
   // Each group reads the block's input again, which is put at a quarter of a slice's work.
   const auto time = [&](i64 groups) {
@@ -156,7 +156,8 @@ void Output::Writer::add_moments(const float* values, i64 stride, i64 count, i64
   }
 }
 
-// The usual ending before a norm, in one pass: bias, moments and store. `width` is whole lines.
+// Adds the bias, sums the moments and stores in one pass, as is usual before a norm. `width` is a
+// whole number of cache lines.
 template <bool Streamed>
 void Output::Writer::write_with_moments(const float* sums, float* y, i64 count, i64 channel,
                                         i64 width) {
@@ -197,7 +198,7 @@ void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
     const i64 count = row.count / o.repeats_, merged = o.repeats_ * width;
     float* y = o.place(row) + channel;
     const bool streamed = o.streamed_ && reinterpret_cast<std::uintptr_t>(y) % 64 == 0;
-    // A few pixels at a time, so that each one's lines reach memory together.
+    // Writes a few pixels at a time, so that each one's cache lines reach memory together.
     for (i64 i = 0, step = merged > 32 ? 8 : count; i < count; i += step) {
       const auto write =
           streamed ? &Writer::write_with_moments<true> : &Writer::write_with_moments<false>;

@@ -1,5 +1,5 @@
-// The way from a kernel's sums to its channels-last result: bias, then a residual or SPADE's
-// modulation, then the activation, and the result's moments for a norm that follows.
+// Turns a kernel's sums into its channels-last result: adds the bias, then a residual or SPADE's
+// modulation, activates, and sums the result's moments for a norm that follows.
 #pragma once
 
 #include <functional>
@@ -35,16 +35,16 @@ class Output {
   i64 channels() const { return channels_; }
   const Triple& size() const { return size_; }
 
-  // Sums per channel. With offsets two: for a pixel, all gains and then all offsets.
+  // Counts a pixel's sums. With offsets there are two a channel: all gains, then all offsets.
   i64 columns(i64 channels) const { return has_offsets_ ? 2 * channels : channels; }
 
-  // Floats that a `Writer` needs for rows of up to `pixels`.
+  // Counts the floats that a `Writer` needs for rows of up to `pixels`.
   i64 scratch_size(i64 pixels) const;
 
   void prepare();
   void finish();
 
-  // If it has one, a kernel may write to `place` itself instead of through a `Writer`.
+  // With a `ShortEnding`, a kernel may write to `place` itself instead of through a `Writer`.
   bool has_short_ending() const;
   ShortEnding short_ending(const Row& row, i64 channel) const;
   float* place(const Row& row) const {
@@ -69,8 +69,9 @@ class Output {
 
     Output& output_;
     i64 block_, first_, last_;
-    // By column: how many values, the first of them, and the sums of their distances from it and of
-    // the squares of those. The pivot keeps a large mean from swamping a small variance.
+    // For each column these hold the number of values, the first value (the pivot), and the sums of
+    // the distances from it and of their squares. The pivot keeps a large mean from swamping a
+    // small variance.
     float *count_, *pivot_, *sum_, *squares_;
     float* other_;
   };

@@ -18,7 +18,11 @@ Activation = Mapping[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Pointwise:
-    """activation(x * scale + shift). `affine` is (2, channels), or names one for each image."""
+    """This stands for `activation(x * scale + shift)`.
+
+    `affine` is an array of shape (2, channels), or the name of a tensor that holds one for each
+    image.
+    """
 
     affine: Array | str | None = None
     activation: Activation = field(default_factory=dict)
@@ -47,8 +51,10 @@ class Pointwise:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A stored tensor, and what is still to be done to it. A value is a list of these, joined
-    along the channels."""
+    """A part is a stored tensor, with the upsampling and activation that its reader must apply.
+
+    A list of parts stands for their concatenation along the channels.
+    """
 
     name: str
     shape: tuple[int, ...]  # As stored.
@@ -63,13 +69,13 @@ class Part:
         return replace(self, factors=tuple(np.multiply(self.factors, triple(factors)).tolist()))
 
     def scaled(self, affine: Array) -> Part:
-        """For a part whose `pointwise` is linear and constant."""
+        """Add a scale and shift to a part whose `pointwise` is linear and constant."""
         if isinstance(before := self.pointwise.affine, np.ndarray):
             affine = np.stack([before[0] * affine[0], before[1] * affine[0] + affine[1]])
         return replace(self, pointwise=Pointwise(affine))
 
     def activated(self, activation: Activation) -> Part:
-        """For a part whose `pointwise` is linear."""
+        """Add an activation to a part that has none yet."""
         return replace(self, pointwise=Pointwise(self.pointwise.affine, activation))
 
     def arguments(self, editor: Editor) -> Arguments:
@@ -84,7 +90,11 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """With a `gain_bias`, the sums are gains that multiply `other`; without, `other` is added."""
+    """This says how a kernel finishes and stores its sums.
+
+    With a `gain_bias`, the sums are gains that multiply `other`. Without one, `other` is added to
+    them.
+    """
 
     name: str | None
     shape: tuple[int, ...]

@@ -1,4 +1,4 @@
-// What is done to each value of a channels-last tensor as a kernel reads or writes it.
+// Scales, shifts and activates each value of a channels-last tensor as a kernel reads or writes it.
 #pragma once
 
 #include <optional>
@@ -17,21 +17,21 @@ struct Pixels {
   const float* addend = nullptr;  // Laid out like `from`.
 };
 
-// max(y, y * slope) of y = x * scale + shift: most convolutions begin with no more than this, which
-// a transform can do as it loads.
+// This stands for max(y, y * slope), where y = x * scale + shift. Most convolutions need no more
+// before them, and a transform can do it as it loads.
 struct ShortBeginning {
   const float *scale = nullptr, *shift = nullptr;  // By channel. Null if nothing is to be done.
   float slope = 1;
 };
 
-// clamp(leaky(x + bias + addend)): most convolutions end with no more than this, which a register
-// tile can do itself.
+// This stands for clamp(leaky(x + bias + addend)). Most convolutions need no more after them, and a
+// register tile can do it itself.
 struct ShortEnding {
   const float *bias = nullptr, *addend = nullptr;
   float slope = 1, low = -__builtin_inff(), high = __builtin_inff();
 };
 
-// activation(x * scale + shift + addend), with a scale and shift for each channel.
+// Computes activation(x * scale + shift + addend), with a scale and shift for each channel.
 class Pointwise {
  public:
   struct Parameters {
@@ -45,17 +45,17 @@ class Pointwise {
 
   bool is_linear() const { return is_linear_; }
 
-  // Whether `short_ending` does the same, given that the scale is 1.
+  // Tells whether `short_ending` does the same as `apply`, given that the scale is 1.
   bool is_short() const { return is_short_; }
   ShortEnding short_ending(i64 channel) const;
 
-  // What does the same for image `n`, if anything does.
+  // Returns the `ShortBeginning` that does the same as `apply` for image `n`, if there is one.
   std::optional<ShortBeginning> short_beginning(i64 n) const;
 
   // Takes in the scale and shift, which an earlier kernel may have computed. Call once per run.
   void prepare();
 
-  // The pixels belong to image `n` and begin at `channel`.
+  // Transforms pixels that belong to image `n` and begin at `channel`.
   void apply(i64 n, i64 channel, const Pixels& pixels) const;
 
  private:

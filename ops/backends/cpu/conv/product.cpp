@@ -9,8 +9,8 @@ constexpr int kRowLimit = 12;
 // often as it reads a line of its own.
 constexpr int weight_fetches(int vectors) { return ceil_div(kFetchPeriod * vectors * kLanes, 32); }
 
-// `count` register tiles, one below the other. Weights come from far away and are used few times,
-// so meanwhile each tile fetches its share of the next product's, from `ahead` on.
+// Computes `count` register tiles, one below the other. Weights come from far away and are used few
+// times, so meanwhile each tile fetches its share of the next product's, from `ahead` on.
 template <int Rows, int Vectors>
 struct Tiles {
   static constexpr int kFetches = weight_fetches(Vectors);

@@ -28,7 +28,7 @@ struct Product {
   Lookahead* lookahead;
 };
 
-// Products of one shape, cut into register tiles.
+// Computes products of one shape, cut into register tiles.
 class Multiplier {
  public:
   Multiplier(int rows, int vectors);
@@ -43,7 +43,7 @@ class Multiplier {
   Code larger_, smaller_;
 };
 
-// How many of the `left` vectors of output channels the next product should take.
+// Chooses how many of the `left` vectors of output channels the next product should take.
 int panel_vectors(int left);
 
 }  // namespace voxwarp

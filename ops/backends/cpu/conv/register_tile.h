@@ -10,7 +10,7 @@ namespace voxwarp {
 
 constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
 
-// Leaves a register for each vector of weights and one for the input.
+// Counts the rows that leave a register free for each vector of weights, and one for the input.
 constexpr int max_rows(int vectors, int limit) {
   return std::min((kRegisters - vectors - 1) / vectors, limit);
 }
@@ -19,9 +19,10 @@ struct MultiplyAdd {
   VOXWARP_INLINE Vec operator()(Vec a, Vec b, Vec sum) const { return sum + a * b; }
 };
 
-// For a loop over `RegisterTile::add` that is marked VOXWARP_UNROLL_STEPS. Unrolled, GCC moves the
-// sums from register to register and spills some. So with AVX2, where the loop's own instructions
-// count most, the multiply-add is spelled out. Elsewhere the loop stays one.
+// This multiply-add is for a loop over `RegisterTile::add` that is marked VOXWARP_UNROLL_STEPS.
+// Once it has unrolled that, GCC moves the sums from register to register and spills some. So with
+// AVX2, where the loop's own instructions count most, the instruction is spelled out. Elsewhere the
+// loop is not unrolled.
 #if defined(__AVX2__) && !defined(__AVX512F__)
 #define VOXWARP_UNROLL_STEPS VOXWARP_UNROLL
 struct InPlace {
@@ -63,7 +64,7 @@ struct RegisterTile {
   }
 };
 
-// Tile<rows, vectors>::run for each shape, as table[vectors - 1][rows - 1].
+// Lists Tile<rows, vectors>::run for each shape, as table[vectors - 1][rows - 1].
 template <template <int, int> class Tile, int Limit>
 struct TileTable {
   template <int Vectors, int... Row>
@@ -77,7 +78,7 @@ struct TileTable {
   static constexpr auto table = by_vectors(std::make_integer_sequence<int, kMaxVectors>{});
 };
 
-// `rows` divided into as few and as equal tiles as can be.
+// Divides `rows` into as few and as equal tiles as can be.
 struct RowGroups {
   RowGroups(int rows, int most)
       : count((rows + most - 1) / most), least(rows / count), larger(rows % count) {}

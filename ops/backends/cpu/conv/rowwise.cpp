@@ -82,7 +82,7 @@ VOXWARP_INLINE void to_pixels(const float* lines, i64 pitch, float* pixels, i64 
 }
 #endif
 
-// Both are in place, on `count` floats of lines that lie `stride` apart.
+// Both transforms work in place, on `count` floats of lines that lie `stride` apart.
 void to_frequencies(float* lines, i64 stride, i64 count) {
   for (float *p = lines, *end = lines + count; p < end; p += kLanes) {
     Vec d[kPoints];
@@ -160,7 +160,8 @@ class Rowwise : public Kernel {
             std::min(width_, output_.size()[2] - x)};
   }
 
-  // The input under the output `row` and the rest of its tile, for the kernel's first plane.
+  // Copies the input that the output `row` and the rest of its tile need for the kernel's first
+  // plane.
   void stage(const Row& row, float* pixels, float* lines) const {
     const i64 channels = sources_.channels(), pitch = pitch_;
     const i64 count = round_up(row.count, kStep) + (kernel_[2] - 1) * dilation_[2];

@@ -30,7 +30,10 @@ def takes(layer: Layer) -> bool:
 
 
 class Rowwise:
-    """A block is `planes` planes and one tile of rows, each a dilation apart, `width` wide."""
+    """This plans a layer for the row-wise kernel.
+
+    A block has `planes` planes and one tile of rows, each a dilation apart, and is `width` wide.
+    """
 
     kernel = "rowwise"
     block: tuple[int, ...] = (1, 1, 1)
@@ -65,7 +68,7 @@ class Rowwise:
         return layer.images * math.prod(self.extent) * block
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
-        """`weight` is (*kernel, inputs, outputs)."""
+        """Return the C++ kernel's arguments. `weight` is (*kernel, inputs, outputs)."""
         layer = self._layer
         spectra = np.einsum("fy,zyxio->fzixo", _TO_FREQUENCIES / 24, weight).astype(np.float32)
         packed = [spectrum[..., group].ravel() for spectrum in spectra for group in self._groups]

@@ -24,19 +24,19 @@ class Source {
   // Writes channels [first, first + width) of each pixel, `stride` apart. Outside is `fill`.
   void read(const Row& row, i64 first, i64 width, float* to, i64 stride, float fill = 0) const;
 
-  // Whether `read` only copies, and where a row that lies inside is then stored.
+  // Tells whether `read` only copies. If so, a row that lies inside can be used where it is stored.
   bool is_plain() const { return pointwise_.is_identity() && volume(factors_) == 1; }
   const float* place(const Row& row) const { return stored_row(row) + row.x * channels_; }
 
-  // Where the row's pixel 0 is stored, or null if the row is padding.
+  // Returns where the row's pixel 0 is stored, or null if the row is padding.
   const float* stored_row(const Row& row) const;
-  // What turns stored pixels into those that `read` gives, if a transform can do it as it loads.
+  // Returns what `read` does to stored pixels, if a transform can do that as it loads.
   std::optional<ShortBeginning> short_beginning(i64 n) const {
     if (factors_[2] > 1 || channels_ % kLanes) return std::nullopt;
     return pointwise_.short_beginning(n);
   }
 
-  // The memory that `read` touches for all channels.
+  // Returns the memory that `read` touches for all channels.
   Lookahead::Span span(const Row& row) const;
 
   // Starts loading what `read` will need.

@@ -88,7 +88,7 @@ struct Output6 {
   }
 };
 
-// cos(2 pi turns / n), where std::cos is not constexpr.
+// Computes cos(2 pi turns / n) at compile time, which std::cos can't.
 constexpr float cosine(int turns, int n) {
   const double x = 6.283185307179586 * std::min(turns % n, n - turns % n) / n;
   double sum = 1, term = 1;

@@ -1,4 +1,4 @@
-// A small matrix applied along one axis, to whole vectors at a time.
+// Applies a small matrix along one axis, to whole vectors at a time.
 #pragma once
 
 #include <vector>
@@ -16,8 +16,8 @@ inline Offsets evenly(i64 stride) {
   return offsets;
 }
 
-// Two nested loops over runs of neighbouring vectors. For each vector, input i is at from +
-// from_at[i] and output j at to + j * to_stride.
+// A sweep is two nested loops over runs of neighbouring vectors. For each vector, input i is at
+// from + from_at[i] and output j at to + j * to_stride.
 struct Sweep {
   struct Loop {
     i64 count, from_step, to_step;
@@ -42,7 +42,7 @@ class Transform {
     unrolled_.plain ? unrolled_.plain(sweep) : general(sweep);
   }
 
-  // The same of inputs that go through `beginning` first. Only some can do that.
+  // Some transforms can put their inputs through a `ShortBeginning` as they load them.
   bool can_begin() const { return unrolled_.begun; }
   void operator()(const Sweep& sweep, const ShortBeginning& beginning) const {
     beginning.scale ? unrolled_.begun(sweep, beginning) : unrolled_.plain(sweep);

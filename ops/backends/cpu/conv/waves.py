@@ -29,7 +29,7 @@ class Waves:
 
     @classmethod
     def of(cls, layer: Layer, counts: list[int], planes: int) -> Waves | None:
-        """For `counts` blocks along each axis, each `planes` deep. None if waves don't pay."""
+        """Plan waves for `counts` blocks along each axis, each `planes` deep, if waves pay."""
         per_slab = counts[1] * counts[2]
         slabs = max(ceil_div(counts[0], _MOST_WAVES), ceil_div(_LEAST_BLOCKS, per_slab))
         small = 4 * math.prod(layer.size) * layer.outputs < _WORTH_BYTES
@@ -38,14 +38,14 @@ class Waves:
         return cls(layer, slabs * per_slab, slabs * planes)
 
     def leads(self, parts: Sequence[Part], residual: Part | None) -> dict[str, int]:
-        """How many bytes before each of these inputs the output must start."""
+        """Return, for each input, how many bytes before it the output must start."""
         found = [(self._lead(part, self._first_read), part.name) for part in parts]
         if residual:
             found.append((self._lead(residual, lambda z: z), residual.name))
         return {name: lead for lead, name in sorted(found)}  # Of several readings, the longest.
 
     def _lead(self, part: Part, first_read: Callable[[int], int]) -> int:
-        """The most by which a wave's last written byte lies past its first read one."""
+        """Return how far, at most, a wave's last written byte lies past the first that it reads."""
         layer, depth = self.layer, self.layer.size[0]
         output_plane = 4 * math.prod(layer.size[1:]) * layer.outputs
         input_plane = 4 * math.prod(part.shape[2:])
@@ -56,7 +56,7 @@ class Waves:
         )
 
     def _first_read(self, z: int) -> int:
-        """The first input plane that the output plane `z` reads."""
+        """Return the first input plane that the output plane `z` reads."""
         layer = self.layer
         if layer.transposed:
             reach = (layer.kernel[0] - 1) * layer.dilations[0]

@@ -13,7 +13,7 @@ void advance(Work& w, int positions) {
   w.lookahead->fetch(positions);
 }
 
-// Not inlined, so that one copy serves tiles of every height.
+// This is not inlined, so that one copy serves tiles of every height.
 template <int Vectors, bool Whole>
 __attribute__((noinline)) void store_rows(const Work& w, const Vec (*sums)[Vectors], int rows) {
   const int lanes = w.width - (Vectors - 1) * kLanes;
@@ -49,7 +49,8 @@ VOXWARP_INLINE void store_tile(const Work& w, RegisterTile<Rows, Vectors>& tile)
                              : store_rows<Vectors, false>(w, sums, Rows);
 }
 
-// Meanwhile it fetches its share of the next pass's weights, `step` bytes a tap from `ahead` on.
+// While it computes, a tile fetches its share of the next pass's weights: `step` bytes a tap, from
+// `ahead` on.
 template <int Rows, int Vectors>
 struct Dense {
   static void run(const Work& w, const char* ahead, i64 step) {

@@ -23,8 +23,8 @@ struct Work {
 void dense_pass(Work work, int positions);
 void maximum_pass(Work work, int positions);
 
-// Each channel by itself. If `kernel_width` is not 0, the positions are rows of `row` neighbouring
-// pixels, and the taps rows of `kernel_width`.
+// Runs a pass that keeps the channels apart. If `kernel_width` is not 0, the positions are rows of
+// `row` neighbouring pixels, and the taps rows of `kernel_width`.
 void channelwise_pass(Work work, int positions, int row, int kernel_width);
 
 }  // namespace voxwarp

@@ -42,7 +42,7 @@ Winograd::Part::Part(const Arguments& a, const Triple& block)
   }
 }
 
-// It may write up to a vector past the row. `scratch` is as long as the row.
+// Reads a row, and may write up to a vector past its end. `scratch` is as long as the row.
 void Winograd::Part::read(const Row& row, float* to, float* scratch) const {
   const i64 own = source.channels(), rows = phases[0] * phases[1], piece = phases[2] * own;
   if (channels == own) return source.read(row, 0, own, to, own);
@@ -147,7 +147,7 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
   write(task, writer_scratch);
 }
 
-// Into the planes, or the lines if the kernel is flat.
+// Reads a block's input into the planes, or into the lines if the kernel is flat.
 void Winograd::read(const Part& part, const Task& task) const {
   const Blocks::Box& box = task.box;
   const i64 height = is_flat() ? box.size[1] : part.extent(1, box.size[1]);
@@ -235,8 +235,8 @@ void Winograd::to_input(const Task& task, i64 a, i64 b) const {
   }
 }
 
-// One of `shares` equal shares of the next block's input. The pool hands out neighbouring tasks, so
-// that block is most likely this thread's.
+// Prefetches one of `shares` equal shares of the next block's input. The pool hands out
+// neighbouring tasks, so that block is most likely this thread's.
 void Winograd::look_ahead(const Task& task, i64 share, i64 shares, Lookahead& lookahead) const {
   if (task.last < slices_ || task.block + 1 == blocks_.total) return;
   const Blocks::Box box = blocks_.box(task.block + 1);
@@ -315,7 +315,7 @@ void Winograd::to_sums(const Task& task, i64 slice, float* line) const {
             {vectors, -kLanes, -kLanes}});
 }
 
-// Goes back along the first axis that has a transform.
+// Transforms the sums back along the first axis that has a transform, and stores them.
 void Winograd::write(const Task& task, float* scratch) {
   const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2], &last = axes_[is_flat()];
   const Blocks::Box& box = task.box;

@@ -45,7 +45,7 @@ class Winograd : public Kernel {
     i64 first(int axis, const Blocks::Box& box) const {
       return box.origin[axis] * step[axis] + start[axis];
     }
-    // The first of the source's rows that make up `row`.
+    // Returns the first of the source's rows that make up `row`.
     Row in_source(const Row& row) const {
       return {row.n, row.z * phases[0] - pad[0], row.y * phases[1] - pad[1],
               row.x * phases[2] - pad[2], row.count * phases[2]};

@@ -28,7 +28,7 @@ _LOOSE_ERROR_GROWTH, _FEW_CHANNELS = 21, 8
 
 @dataclass(frozen=True)
 class _Reading:
-    """How tiles read one axis of an input that is upsampled by `folded` times something."""
+    """This says how tiles read one axis of an input. They upsample it by `folded` themselves."""
 
     folded: int
     step: int
@@ -52,14 +52,14 @@ def _reading(algorithm: Algorithm, factor: int, pad: int) -> _Reading:
 
 
 def _turn_cycles(unrolled: bool, inputs: int, outputs: int) -> float:
-    """For one turn: the transform along one axis, of one line of vectors."""
+    """Estimate the cycles to transform one line of vectors along one axis."""
     if unrolled:
         return Costs.STORE_CYCLES * outputs + Costs.LOAD_CYCLES * inputs
     return Costs.MATRIX_CYCLES * inputs * max(outputs, Costs.MATRIX_ROWS)
 
 
 def _unstrided(layer: Layer) -> Layer:
-    """The same convolution at stride 1, with each box of a stride's pixels taken as one pixel."""
+    """Restate a convolution at stride 1, with each box of a stride's pixels taken as one pixel."""
     if max(layer.strides) == 1:
         return layer
     return replace(
@@ -72,7 +72,10 @@ def _unstrided(layer: Layer) -> Layer:
 
 
 def _unstrided_weight(layer: Layer, weight: Array) -> Array:
-    """For `_unstrided(layer)`. Each part's channels become (z, y, x within the box, channel)."""
+    """Rearrange weights for `_unstrided(layer)`.
+
+    Each part's channels become (z, y, x within the box, channel).
+    """
     if max(layer.strides) == 1:
         return weight
     kernel = _unstrided(layer).kernel
@@ -127,7 +130,7 @@ class Winograd:
         return f"Winograd, tile {tile}, block {block}"
 
     def _cycles(self, block: tuple[int, ...]) -> float:
-        """The layer's estimated time with this block: transforms in, products, transforms out."""
+        """Estimate the layer's time with this block: both transforms, and the products between."""
         layer, machine, (z, y, x) = self._layer, self._machine, self._axes
         tiles, slices = math.prod(block), len(layer.slices())
         blocks = layer.images * count_blocks(self.extent, block)
@@ -149,7 +152,7 @@ class Winograd:
         return total + machine.memory_price * self.packed_bytes / Costs.SET_UP_RATE
 
     def _input_cycles(self, block: tuple[int, ...]) -> float:
-        """To read a block's input and transform it along z, y and x."""
+        """Estimate the cycles to read a block's input and transform it along z, y and x."""
         turn_z, turn_y, turn_x = (
             _turn_cycles(a.input_unrolled, *a.input.shape[::-1]) for a in self._axes
         )
@@ -165,7 +168,7 @@ class Winograd:
         return total
 
     def _output_cycles(self, block: tuple[int, ...]) -> float:
-        """To transform one tile's sums along x, y and z, and write them."""
+        """Estimate the cycles to transform one tile's sums along x, y and z, and write them."""
         layer, (z, y, x) = self._layer, self._axes
         turn_z, turn_y, turn_x = (_turn_cycles(a.unrolled, a.points, a.tile) for a in self._axes)
         row = x.tile * layer.columns / self._machine.lanes
@@ -174,7 +177,11 @@ class Winograd:
         return total + z.tile * y.tile * len(layer.slices()) * Costs.ROW_CYCLES / block[2]
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
-        """`weight` is (*kernel, inputs, columns). "sources" has only what to add to each."""
+        """Return the C++ kernel's arguments.
+
+        `weight` is (*kernel, inputs, columns). The entry "sources" holds only what is to be added
+        to each source's own arguments.
+        """
         names = ("input", "weight", "output")
         return {
             "tiles": self.extent,
@@ -201,7 +208,7 @@ class Winograd:
 
 
 def candidates(layer: Layer, machine: Machine) -> list[Winograd]:
-    """Every way that is precise enough, from the least arithmetic and the least error up."""
+    """List the variants that are precise enough, with the least arithmetic and error first."""
     plain = max(layer.dilations) == 1 and layer.group == 1 and not layer.transposed
     kernel = _unstrided(layer).kernel
     # At a stride, a short kernel saves too little for transforms of so many more channels.

@@ -44,13 +44,13 @@ class Algorithm:
 
     @functools.cached_property
     def error_growth(self) -> float:
-        """Of rounding errors over those of the plain sum, as a root mean square."""
+        """Return how many times larger its rounding errors are than the plain sum's (as RMS)."""
         sizes = (self.weight**2).sum(1) * (self.input**2).sum(1)
         return float(np.sqrt((self.output**2 @ sizes).mean() / self.weight.shape[1]))
 
 
 def _completed(inputs: Array, output: Array, unrolled: bool) -> Algorithm:
-    """Solves for the weight transform that makes the other two compute a correlation."""
+    """Solve for the weight transform with which the other two transforms compute a correlation."""
     tile, span = len(output), inputs.shape[1]
     products = np.einsum("ip,pj->ijp", output, inputs).reshape(tile * span, -1)
     wanted = np.stack([np.eye(tile, span, tap).ravel() for tap in range(span - tile + 1)], axis=1)
@@ -68,7 +68,10 @@ def _toom_cook(points: tuple[float, ...], taps: int) -> Algorithm:
 
 
 def _fourier(tile: int, taps: int) -> Algorithm:
-    """A real DFT, with three real products for a complex one. It stays precise for long kernels."""
+    """Build an algorithm on a real DFT, which stays precise for long kernels.
+
+    It needs three real products for each complex one.
+    """
     span = tile + taps - 1
     inputs, outputs = [], []
     for k in range(span // 2 + 1):
@@ -81,7 +84,7 @@ def _fourier(tile: int, taps: int) -> Algorithm:
 
 @functools.cache
 def algorithms(taps: int) -> tuple[Algorithm, ...]:
-    """The choices for a kernel of this many taps."""
+    """List the algorithms that suit a kernel of this many taps."""
     if taps == 1:
         return (Algorithm(np.eye(1), np.eye(1), np.eye(1), unrolled=True),)
     if taps == 3:

@@ -7,7 +7,7 @@ namespace voxwarp {
 
 VOXWARP_INLINE Vec sigmoid(Vec x) { return x < -87 ? Vec{} : 1 / (1 + vexp(-x)); }
 
-// exp(x) - 1 without the cancellation near 0.
+// Computes exp(x) - 1 without the cancellation near 0.
 VOXWARP_INLINE Vec vexpm1(Vec x) {
   const Vec series = x * (1 + x * (0.5f + x * (1.0f / 6 + x * (1.0f / 24))));
   return vabs(x) < 0.05f ? series : vexp(x) - 1;
@@ -18,7 +18,7 @@ VOXWARP_INLINE Vec vtanh(Vec x) {
   return e / (e + 2);
 }
 
-// The erf form. erfc by formula 7.1.26 of Abramowitz and Stegun, which is good to 1.5e-7.
+// Computes GELU's erf form, by formula 7.1.26 of Abramowitz and Stegun, which is good to 1.5e-7.
 VOXWARP_INLINE Vec gelu(Vec x) {
   const Vec z = vabs(x) * 0.70710678f, t = 1 / (1 + 0.3275911f * z);
   Vec p = t * 1.061405429f - 1.453152027f;

@@ -1,4 +1,4 @@
-// For files that give Python plain functions on arrays rather than a `Kernel` for plans.
+// Lets a file give Python plain functions on arrays, rather than a `Kernel` for plans.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -8,7 +8,7 @@ namespace voxwarp {
 
 namespace nb = nanobind;
 
-// `const bool bound = on_import([](nb::module_& m) { m.def(...); });`
+// Use it as `const bool bound = on_import([](nb::module_& m) { m.def(...); });`
 bool on_import(void (*define)(nb::module_&));
 
 }  // namespace voxwarp

@@ -10,7 +10,7 @@
 
 namespace voxwarp {
 
-// Where a tensor lies. Python may point it elsewhere between runs.
+// A buffer says where a tensor lies. Python may point it elsewhere between runs.
 struct Buffer {
   std::uintptr_t address = 0;
 
@@ -21,11 +21,11 @@ struct Buffer {
 };
 using BufferRef = std::shared_ptr<Buffer>;
 
-// Depth, height, width. A 2D tensor has depth 1.
+// A triple is depth, height and width. A 2D tensor has depth 1.
 using Triple = std::array<i64, 3>;
 constexpr i64 volume(const Triple& t) { return t[0] * t[1] * t[2]; }
 
-// A Python dictionary, seen without nanobind's headers. Valid while the kernel is being made.
+// This shows a Python dictionary without nanobind's headers. It is valid while a kernel is made.
 class Arguments {
  public:
   explicit Arguments(void* dictionary) : dictionary_(dictionary) {}
@@ -49,7 +49,7 @@ class Arguments {
 class Kernel {
  public:
   virtual ~Kernel() = default;
-  // Long set-up that needs no `Arguments`. Called once, without the interpreter's lock.
+  // Does any long set-up that needs no `Arguments`. It runs once, without the interpreter's lock.
   virtual void set_up() {}
   virtual void run() = 0;
 };

@@ -26,7 +26,7 @@ bool is_mapped([[maybe_unused]] i64 count) {
 #endif
 }
 
-// Whole huge pages, which also makes Linux align the mapping to them.
+// Rounds up to whole huge pages, which also makes Linux align the mapping to them.
 i64 mapped_bytes(i64 count) { return round_up(count * 4, 2 << 20); }
 
 }  // namespace

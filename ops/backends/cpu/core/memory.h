@@ -30,8 +30,8 @@ class Floats {
 
 void divide_scratch(const i64* counts, float** parts, int n);
 
-// Areas of at least these many floats, each with a vector to spare at its end. They belong to the
-// calling thread until it asks again, and hold whatever was left in them.
+// Returns areas of at least these many floats, each with a vector to spare at its end. They belong
+// to the calling thread until it asks again, and hold whatever was left in them.
 template <class... Counts>
 std::array<float*, sizeof...(Counts)> scratch(Counts... counts) {
   const i64 sizes[] = {static_cast<i64>(counts)...};
@@ -40,8 +40,8 @@ std::array<float*, sizeof...(Counts)> scratch(Counts... counts) {
   return parts;
 }
 
-// A stride of at least `count` floats: an odd number of cache lines, so that rows this far apart
-// fall into different cache sets.
+// Returns a stride of at least `count` floats. It is an odd number of cache lines, so that rows
+// this far apart fall into different cache sets.
 constexpr i64 spread(i64 count) { return (ceil_div(count, 16) | 1) * 16; }
 
 }  // namespace voxwarp

@@ -18,7 +18,7 @@ namespace {
 std::atomic<int> default_threads{1};
 thread_local int burst_threads = 0;
 
-// About the time that waking a sleeping thread takes.
+// Workers wait awake for about the time that waking a sleeping thread takes.
 constexpr std::chrono::microseconds kAwake{60};
 
 template <class Done>
@@ -121,7 +121,8 @@ class Pool {
   int workers_ = 0;
 };
 
-// Never freed: its threads outlive `main`. A forked child has none of them and starts anew.
+// The pool is never freed, since its threads outlive `main`. A forked child has none of them and
+// starts anew.
 Pool* pool = [] {
   system::after_fork([] { pool = new Pool; });
   return new Pool;

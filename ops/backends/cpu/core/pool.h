@@ -6,13 +6,13 @@
 
 namespace voxwarp {
 
-// How many threads, the caller included, work on loops started from this thread.
+// Returns how many threads, the caller included, work on loops started from this thread.
 int thread_count();
 void set_default_thread_count(int threads);
 
-// Spans several kernels that run back to back. It sets `thread_count()` (0 keeps the default) and
-// lets idle workers wait awake for a moment. Outside it they sleep at once, so that they never
-// take a core from ONNX Runtime or the application.
+// A burst spans several kernels that run back to back. It sets `thread_count()` (0 keeps the
+// default) and lets idle workers wait awake for a moment. Outside it they sleep at once, so that
+// they never take a core from ONNX Runtime or the application.
 class Burst {
  public:
   explicit Burst(int threads);

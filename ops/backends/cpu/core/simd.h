@@ -27,15 +27,15 @@ constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
 using Vec = float __attribute__((vector_size(kLanes * 4)));
-// Also what comparing two vectors gives: all bits set where true. `mask ? a : b` selects by lane.
+// Comparing two vectors gives this type, with all bits set where true. `mask ? a : b` selects.
 using Ints = std::int32_t __attribute__((vector_size(kLanes * 4)));
 using Lanes = std::make_integer_sequence<int, kLanes>;
 
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
 
-// The same pointer, but the compiler can't tell. That keeps it from reordering what is done through
-// it, or from keeping a register for each address that it could derive.
+// Returns the same pointer in a way that the compiler can't see through. That keeps it from
+// reordering what is done through it, or from keeping a register for each derived address.
 template <class T>
 VOXWARP_INLINE T* opaque(T* pointer) {
   asm volatile("" : "+r"(pointer));
@@ -52,12 +52,12 @@ VOXWARP_INLINE Ints lane_numbers(std::integer_sequence<int, I...>) {
 }
 VOXWARP_INLINE Ints lane_numbers() { return lane_numbers(Lanes{}); }
 
-// Not `using`, where Clang ignores the alignment.
+// This is a typedef because Clang ignores the alignment in a `using`.
 typedef float UnalignedVec __attribute__((vector_size(kLanes * 4), aligned(4)));
 VOXWARP_INLINE Vec load(const float* p) { return *reinterpret_cast<const UnalignedVec*>(p); }
 VOXWARP_INLINE void store(float* p, Vec v) { *reinterpret_cast<UnalignedVec*>(p) = v; }
 
-// The first n lanes, 0 <= n <= kLanes. Memory past them is not touched; their lanes load as 0.
+// Loads the first n lanes, 0 <= n <= kLanes. The rest are 0, and their memory is not touched.
 VOXWARP_INLINE Vec load(const float* p, i64 n) {
 #if defined(__AVX512F__)
   return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1u << n) - 1), p);
@@ -72,7 +72,7 @@ VOXWARP_INLINE void store(float* p, Vec v, i64 n) {
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(p, static_cast<__mmask16>((1u << n) - 1), v);
 #elif defined(__AVX2__)
-  // In pieces, because AMD processors take tens of cycles for AVX2's masked store.
+  // Stores in pieces, because AMD processors take tens of cycles for AVX2's masked store.
   if (n == kLanes) return store(p, v);
   __m128 rest = _mm256_castps256_ps128(v);
   if (n & 4) _mm_storeu_ps(p, rest), rest = _mm256_extractf128_ps(v, 1), p += 4;
@@ -86,7 +86,7 @@ VOXWARP_INLINE void store(float* p, Vec v, i64 n) {
 #endif
 }
 
-// A store that bypasses the caches. `p` is aligned to a vector; end a task with `stream_fence`.
+// Stores past the caches. `p` is aligned to a vector; end a task with `stream_fence`.
 VOXWARP_INLINE void stream(float* p, Vec v) {
 #if defined(__AVX512F__)
   _mm512_stream_ps(p, v);
@@ -131,7 +131,7 @@ VOXWARP_INLINE Vec vmin(Vec a, Vec b) { return a < b ? a : b; }
 VOXWARP_INLINE Vec vmax(Vec a, Vec b) { return a > b ? a : b; }
 VOXWARP_INLINE Vec vabs(Vec x) { return (Vec)((Ints)x & 0x7fffffff); }
 
-// To the nearest integer, ties to even.
+// Rounds to the nearest integer, with ties to even.
 VOXWARP_INLINE Vec vround(Vec x) {
 #if defined(__AVX512F__)
   return _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
@@ -149,7 +149,7 @@ VOXWARP_INLINE Vec vfloor(Vec x) {
   return rounded > x ? rounded - 1 : rounded;
 }
 
-// Within 2 ulp for x in [-87, 88]; saturates outside. NaN stays NaN.
+// Computes exp(x) within 2 ulp for x in [-87, 88], and saturates outside. NaN stays NaN.
 VOXWARP_INLINE Vec vexp(Vec x) {
   x = vmin(splat(88.0f), vmax(splat(-87.0f), x));
   const Vec n = vround(x * 1.44269504f);
@@ -163,7 +163,7 @@ VOXWARP_INLINE Vec vexp(Vec x) {
   return p * (Vec)((to_int(n) + 127) << 23);
 }
 
-// Lanes Start, Start + 2, Start + 4... of `a` followed by `b`.
+// Takes the lanes Start, Start + 2, Start + 4... of `a` followed by `b`.
 template <int Start, int... I>
 VOXWARP_INLINE Vec every_other(Vec a, Vec b, std::integer_sequence<int, I...>) {
 #if defined(__clang__)

@@ -47,7 +47,7 @@ void after_fork(void (*call)()) { pthread_atfork(nullptr, nullptr, call); }
 
 void relax() { __builtin_ia32_pause(); }
 
-// Not `__builtin_cpu_supports`, which needs a run-time library that some toolchains lack.
+// This avoids `__builtin_cpu_supports`, which needs a run-time library that some toolchains lack.
 std::vector<std::string> instruction_sets() {
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   unsigned basic = 0, extended = 0, saved_registers = 0, unused[3];

@@ -7,7 +7,7 @@
 
 namespace voxwarp::system {
 
-// Zeroed memory straight from the system, on huge pages where it has them. Throws `bad_alloc`.
+// Takes zeroed memory from the system, on huge pages where it has them. Throws `bad_alloc`.
 void* map_pages(std::size_t bytes);
 void unmap_pages(void* pages, std::size_t bytes);
 
@@ -17,7 +17,7 @@ void after_fork(void (*call)());
 // Tells the processor that this thread is only waiting for another.
 void relax();
 
-// The builds of the kernels that this processor can run, best first.
+// Lists the builds of the kernels that this processor can run, best first.
 std::vector<std::string> instruction_sets();
 
 }  // namespace voxwarp::system

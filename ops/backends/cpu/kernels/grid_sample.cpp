@@ -65,7 +65,7 @@ class GridSample : public Kernel {
   }
 
   void run() override {
-    // Many channels: long runs, so that a channel's plane is used well while it is in the cache.
+    // Many channels get long runs, so that a channel's plane is used well while it is cached.
     const i64 points = volume(out_), run = channels_ > 4 ? 1024 : 256;
     const i64 runs = ceil_div(points, run);
     parallel_for(batch_ * runs, [&](i64 task) {
@@ -77,7 +77,7 @@ class GridSample : public Kernel {
   }
 
  private:
-  // Normalised coordinates, x first, of `count` points.
+  // Finds the normalised coordinates, x first, of `count` points.
   template <int Rank>
   VOXWARP_INLINE void coordinates(i64 n, i64 first, i64 count, Vec (&g)[3]) const {
     if (theta_) return affine_coordinates<Rank>(n, first, g);
@@ -126,7 +126,7 @@ class GridSample : public Kernel {
     }
   }
 
-  // From a normalised coordinate to a finite position in cells. NaN lands before the first cell.
+  // Turns a normalised coordinate into a finite position in cells. NaN lands before the first.
   VOXWARP_INLINE Vec position(Vec g, float size) const {
     Vec p = corners_ ? (g + 1) * ((size - 1) / 2) : (g + 1) * (size / 2) - 0.5f;
     if (padding_ == Padding::kZeros) {

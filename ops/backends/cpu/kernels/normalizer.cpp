@@ -1,4 +1,4 @@
-// From a tensor's moments to the scale and shift by which instance or group norm maps each channel.
+// Turns a tensor's moments into the scale and shift of each channel, for instance or group norm.
 #include <algorithm>
 #include <cmath>
 

@@ -1,5 +1,5 @@
-// (images, rows, columns) to (images, columns, rows): the way into and out of channels-last. On the
-// way out it can take the softmax over the channels while they are in the cache.
+// Transposes (images, rows, columns) to (images, columns, rows), into and out of channels-last. On
+// the way out it can take the softmax over the channels while they are in the cache.
 #include <algorithm>
 
 #include "core/kernel.h"

@@ -21,10 +21,10 @@ i64 side(const Array& array, int axis) {
   return static_cast<i64>(array.shape(axis));
 }
 
-// How many of the `count` items from `at` on fit a vector.
+// Counts how many of the `count` items from `at` on fit a vector.
 inline i64 lanes_left(i64 at, i64 count) { return std::min<i64>(kLanes, count - at); }
 
-// The extremes of some floats, and whether all are finite.
+// Tracks the extremes of some floats, and whether all are finite.
 class Extremes {
  public:
   explicit Extremes(float first) : low_(splat(first)), high_(low_) {}

@@ -8,7 +8,7 @@
 namespace voxwarp {
 namespace {
 
-// The first index from `at` on whose voxel is not `value`.
+// Returns the first index from `at` on whose voxel is not `value`.
 template <class Label>
 i64 skip_equal(const Label* row, i64 at, i64 width, Label value) {
   constexpr i64 kPerWord = 8 / sizeof(Label);
@@ -21,7 +21,7 @@ i64 skip_equal(const Label* row, i64 at, i64 width, Label value) {
   return at;
 }
 
-// The runs along the last axis of voxels that are zero, or that are not, joined into parts.
+// Finds the runs of zero, or of other, voxels along the last axis, and joins them into parts.
 template <class Label>
 class Parts {
  public:

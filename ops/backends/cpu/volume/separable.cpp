@@ -63,7 +63,7 @@ i64 work_floats(const Axis& y, const Axis& x) {
   return (y.extent + 2 * kLanes) * x.extent + kLanes;
 }
 
-// Plane `row` of the result. The source's rows are contiguous.
+// Computes the plane `row` of the result. The source's rows are contiguous.
 void resample_plane(const float* source, i64 plane_stride, i64 row_stride, const Axis& z, i64 row,
                     const Axis& y, const Axis& x, float* work, float* out, i64 out_stride) {
   const i64 width = x.extent;
@@ -129,7 +129,7 @@ class Tile {
         y_(tables[1], first[1], kTile[1]),
         x_(tables[2], first[2], kTile[2]) {}
 
-  // False if a score is not finite.
+  // Writes the tile's labels, or returns false if a score is not finite.
   bool decide(const std::int32_t* labels, std::optional<float> threshold, std::int32_t* chosen) {
     const i64 classes = side(scores_, 0), plane_voxels = kTile[1] * kTile[2];
     auto [work, plane, best, highest] =
