@@ -1,5 +1,6 @@
 # docker build -t voxwarp .            add --build-arg EXTRAS=formats,cuda for an NVIDIA GPU
 # docker run --rm -u "$(id -u)" -v "$PWD:/data" voxwarp segment scan.nii.gz
+#                                      add --gpus all for a GPU, or to apptainer exec, --nv
 # apptainer build voxwarp.sif docker-daemon://voxwarp:latest
 FROM python:3.13 AS build
 COPY . /source

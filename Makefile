@@ -49,6 +49,10 @@ rehearse-gpu: dev
 	$(PIP) install --no-deps --upgrade --target build/rehearsal 'onnx-ir==1.0.*'
 	PYTHONPATH=build/rehearsal $(BIN)/python benchmarks/gpu.py --rehearse
 
+build/liveportrait/checkpoints: | dev
+	$(BIN)/python -c 'import tests.liveportrait as seeded; seeded.seeded_weights()'
+
+check-newest: build/liveportrait/checkpoints
 check-floors check-newest: $(VENV)/.tools
 	PATH="$(abspath $(BIN)):$$PATH" .ci/$@
 

@@ -50,7 +50,13 @@ def _system_compiler() -> str | None:
 
 
 def _requirements(hook: Callable[[Settings], list[str]], settings: Settings) -> list[str]:
-    return hook(settings) + ([] if _system_compiler() else [_ZIG, "ninja>=1.11"])
+    compiler = [] if _system_compiler() else [_ZIG]
+    return hook(settings) + compiler + (["ninja>=1.11"] if _needs_ninja() else [])
+
+
+def _needs_ninja() -> bool:
+    """On Windows, CMake would otherwise make a Visual Studio project, which ignores `CXX`."""
+    return sys.platform == "win32" or not _system_compiler()
 
 
 def _zig_target(platform: str) -> str:
@@ -63,6 +69,8 @@ def _zig_target(platform: str) -> str:
 
 
 def _with_compiler(settings: Settings) -> Settings:
+    if _needs_ninja():
+        os.environ["CMAKE_GENERATOR"] = "Ninja"
     if compiler := _system_compiler():
         os.environ["CXX"] = compiler
         return settings
@@ -73,7 +81,6 @@ def _with_compiler(settings: Settings) -> Settings:
     os.environ["VOXWARP_ZIG"] = zig.as_posix()
     os.environ["VOXWARP_ZIG_TARGET"] = _zig_target(sysconfig.get_platform())
     os.environ["CMAKE_TOOLCHAIN_FILE"] = Path(__file__).with_name("zig.cmake").resolve().as_posix()
-    os.environ["CMAKE_GENERATOR"] = "Ninja"
     return {"build-dir": "build/{wheel_tag}-zig", **(settings or {})}
 
 

@@ -9,23 +9,39 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
 PEERS = {"torch", "onnxscript"}
 
 
+def skip_or_fail_in_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
-def shared():
+def has_shared(request):
+    return SHARED.is_dir() and not request.config.getoption("--samples-only")
+
+
+@pytest.fixture(scope="session")
+def shared(has_shared):
     """The folder of other people's media and weights that lies beside the checkout."""
-    folder = ROOT.parent / "shared"
-    if not folder.is_dir():
-        reason = "needs the test media in ../shared"
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
-    return folder
+    if not has_shared:
+        skip_or_fail_in_ci("needs the test media in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The portrait, clip and scan that everybody can download, by file name."""
+    from voxwarp.configs import load_config
+    from voxwarp.models.store import fetch
+
+    return fetch(load_config("samples"))
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run tests/ops/backends/cuda on a real GPU")
+    parser.addoption("--samples-only", action="store_true", help="run as if ../shared were absent")
     parser.addoption(
         "--lean", action="store_true", help="skip tests that import torch or another large peer"
     )

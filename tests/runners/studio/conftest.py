@@ -3,8 +3,6 @@ import shlex
 import pytest
 from PIL import Image
 
-from voxwarp.configs import load_config
-from voxwarp.models.store import fetch
 from voxwarp.runners.cli import main
 
 from .harness import running_studio
@@ -15,11 +13,6 @@ def studio(tmp_path_factory):
     pytest.importorskip("fastapi")
     with running_studio(tmp_path_factory.mktemp("studio")) as client:
         yield client
-
-
-@pytest.fixture(scope="package")
-def samples():
-    return fetch(load_config("samples"))
 
 
 @pytest.fixture(scope="package")
