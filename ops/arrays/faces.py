@@ -14,15 +14,14 @@ from numpy.typing import NDArray
 from ..backends.cpu.native import kernels
 from .raster import Picture
 
-Field = NDArray[Any]
-"""Of float32."""
+Field = NDArray[Any]  # of float32
 
 FLOW_CELL = 4
-"""`optical_flow` gives one way for a square of this many pixels a side."""
+"""`optical_flow` gives one offset for a square of this many pixels a side."""
 
 
 def fine_detail(grey: Picture, mask: Field, coverage: Field) -> Field:
-    """What is left inside `mask` without a Gaussian of 3 pixels, smoothed by one of 0.8.
+    """Band-pass a picture inside `mask`: subtract a Gaussian of 3 pixels, and blur by one of 0.8.
 
     `coverage` is the mask under the wider Gaussian, and nowhere 0.
     """
@@ -33,24 +32,24 @@ def fine_detail(grey: Picture, mask: Field, coverage: Field) -> Field:
 
 def optical_flow(
     first: Field,
-    slopes: Sequence[Field],
+    gradients: Sequence[Field],
     mask: Field,
     picture: Field,
     stiffness: float,
     outlier: float,
 ) -> Field:
-    """Where `picture` shows what `first` does, by two rounds of Lucas and Kanade's method.
+    """Find where `picture` shows what `first` does, by two rounds of Lucas and Kanade's method.
 
-    `slopes` are those of `first` along x and y. Where their square is below `stiffness` little
+    `gradients` are those of `first` along x and y. Where their square is below `stiffness` little
     moves, and where the pictures differ by more than `outlier` they count less.
     """
     out = np.empty((len(first) // FLOW_CELL, first.shape[1] // FLOW_CELL, 2), np.float32)
-    kernels().optical_flow(first, *slopes, mask, picture, stiffness, outlier, out)
+    kernels().optical_flow(first, *gradients, mask, picture, stiffness, outlier, out)
     return out
 
 
 def relief_flow(
-    feet: Field,
+    ground: Field,
     slant: Field,
     slices: Field,
     above: Field,
@@ -58,39 +57,40 @@ def relief_flow(
     weight: Field,
     cell: Field,
 ) -> Field:
-    """For cells `cell` pixels apart, the way to where their lines of sight enter a relief.
+    """Return the offset from each cell of a grid to where its line of sight enters a relief.
 
-    A line is at `feet + height * slant`. `above` is (slices, rows, columns): how far the lines from
-    row and column `corner` on are above the relief at the falling heights `slices`. The others meet
-    it at 0. The heights are smoothed, and each way is multiplied by the `weight` at its end.
+    Cells are `cell` pixels apart, and a line is at `ground + height * slant`. `above` is (slices,
+    rows, columns): how far the lines from row and column `corner` on are above the relief at the
+    falling heights `slices`. The other lines meet it at height 0. The heights are smoothed, and
+    each offset is multiplied by the `weight` at its end.
     """
-    out = np.empty_like(feet)
-    kernels().relief_flow(feet, above, slices, *corner, slant, weight, cell, out)
+    out = np.empty_like(ground)
+    kernels().relief_flow(ground, above, slices, *corner, slant, weight, cell, out)
     return out
 
 
-def hold_flow(flow: Field, directions: Field, walls: Field, room: Field) -> None:
-    """Softly limits each way to `walls[i]` along `directions[i]`, then its length to `room`."""
-    kernels().hold_flow(directions, walls, room, flow)
+def limit_flow(flow: Field, directions: Field, limits: Field, longest: Field) -> None:
+    """Softly limit each offset to `limits[i]` along `directions[i]`, then to length `longest`."""
+    kernels().hold_flow(directions, limits, longest, flow)
 
 
 def relax_edges(
-    ways: NDArray[np.float64],
+    moves: NDArray[np.float64],
     edges: NDArray[np.int32],
     directions: NDArray[Any],
-    spare: NDArray[Any],
-    give: NDArray[Any],
+    slack: NDArray[Any],
+    mobility: NDArray[Any],
     rounds: int,
 ) -> None:
-    """Pushes apart the ends of edges that the points' `ways` shorten by more than `spare`.
+    """Push apart the ends of edges that the points' `moves` shorten by more than `slack`.
 
-    In each round a point goes `give` times what its edges lack, along their `directions`.
+    In each round a point goes `mobility` times what its edges lack, along their `directions`.
     """
-    kernels().relax_edges(edges, directions, spare, give, rounds, ways)
+    kernels().relax_edges(edges, directions, slack, mobility, rounds, moves)
 
 
 class EyeShape(NamedTuple):
-    """Lengths are in eye widths."""
+    """An open eye as the picture shows it. Lengths are in eye widths."""
 
     patch: Picture
     maps: Field
@@ -99,15 +99,17 @@ class EyeShape(NamedTuple):
     """One eye width downwards, in pixels."""
     soft: float
     """The width of a lid's edge."""
-    span: float
+    lid_skin: float
     """How much skin above the lashes stretches."""
 
 
 class Blink(NamedTuple):
+    """The position of an eye's lids."""
+
     closing: float
-    """As a share of the gap. Negative is wider."""
+    """The share of the gap that is closed. Negative is wider."""
     lower_part: float
-    """The lower lid does this much of that."""
+    """The share of the gap that the lower lid closes."""
     shadow: float
     """The upper lid darkens the ball by this share."""
     shut: float
@@ -118,20 +120,20 @@ class Blink(NamedTuple):
 
 
 class Glance(NamedTuple):
+    """An iris that has moved over the white of the eye, which it covers by its alpha."""
+
     white: Picture | None = None
     iris: Picture | None = None
-    """It covers the white by its alpha."""
-    way: Sequence[float] = (0, 0)
-    """The iris's, in pixels."""
+    move: Sequence[float] = (0, 0)  # in pixels
     share: float = 0
     """How far the two take the place of the patch's own eyeball."""
 
 
 def draw_eye(shape: EyeShape, blink: Blink, glance: Glance, out: Picture) -> None:
-    """`out` is a window of the patch's size. Its alpha stays."""
+    """Draw the eye on `out`, a window of the patch's size, and keep its alpha."""
     kernels().draw_eye(*shape, *blink, *glance, out)
 
 
 def shade(levels: Picture, gains: Field, out: Picture) -> None:
-    """Multiplies the window `out` by the (256, 4) `gains` of grey `levels`, stretched over it."""
+    """Multiply the window `out` by the (256, 4) `gains` of grey `levels`, stretched over it."""
     kernels().shade(levels, gains, out)

@@ -21,7 +21,7 @@ Picture = NDArray[np.uint8]
 def rasterize(
     points: NDArray[Any], values: NDArray[Any], triangles: NDArray[Any], out: NDArray[np.float32]
 ) -> None:
-    """Raises each pixel of `out` to the highest of the triangles' interpolated `values`."""
+    """Raise each pixel of `out` to the highest of the triangles' interpolated `values`."""
     kernels().rasterize(_doubles(points), _doubles(values), _numbers(triangles), out)
 
 
@@ -32,7 +32,7 @@ def draw_mesh(
     triangles: NDArray[Any],
     out: Picture,
 ) -> None:
-    """Draws the triangles at `source` in `image` at `target` in `out`, later ones on top.
+    """Draw the triangles at `source` in `image` at `target` in `out`, later ones on top.
 
     Both may also be grey: (height, width).
     """
@@ -46,7 +46,7 @@ def draw_mesh(
 def warp_image(
     image: Picture, flow: NDArray[Any], out: Picture, behind: Picture | None = None
 ) -> None:
-    """Sets `out[p]` to `image[p + flow[p]]`, laid over `behind[p]` by its alpha if that is given.
+    """Set `out[p]` to `image[p + flow[p]]`, laid over `behind[p]` by its alpha if that is given.
 
     `flow` is (rows, columns, 2) in pixels, stretched so that its corners lie on the picture's.
     `out` has 3 or 4 channels and may be a window of a larger picture.
@@ -58,9 +58,9 @@ def warp_image(
 def cut_picture(
     image: Picture, matrix: NDArray[Any], shape: Sequence[int], samples: int, repeat: bool = True
 ) -> Picture:
-    """A grey or an RGB picture of `shape`, whose pixels the (2, 3) `matrix` takes into `image`.
+    """Cut out a grey or RGB picture of `shape`. The (2, 3) `matrix` takes its pixels into `image`.
 
-    Each is the mean of `samples` by `samples` bilinear ones (1 or 2). `image` has 3 or 4
+    Each pixel is the mean of `samples` by `samples` bilinear ones (1 or 2). `image` has 3 or 4
     channels, and without `repeat` it is black beyond its edges.
     """
     out = np.empty(shape, np.uint8)
@@ -71,14 +71,14 @@ def cut_picture(
 def cut_planes(
     image: Picture, matrix: NDArray[Any], side: int, samples: int, repeat: bool = True
 ) -> NDArray[np.float32]:
-    """As `cut_picture`, but (3, side, side) and from 0 to 1."""
+    """Cut as `cut_picture` does, but into (3, side, side) planes from 0 to 1."""
     out = np.empty((3, side, side), np.float32)
     kernels().cut_planes(_rows(image), _doubles(matrix), samples, repeat, out)
     return out
 
 
 def diffuse(values: NDArray[Any], known: NDArray[Any]) -> NDArray[np.float32]:
-    """Carries the (height, width[, channels]) values smoothly to where `known` is 0."""
+    """Extend the (height, width[, channels]) values smoothly to where `known` is 0."""
     out = np.array(values, np.float32, order="C")
     kernels().diffuse(_floats(known), np.atleast_3d(out))
     return out
@@ -87,7 +87,7 @@ def diffuse(values: NDArray[Any], known: NDArray[Any]) -> NDArray[np.float32]:
 def match_patch(
     area: NDArray[Any], patch: NDArray[Any], weight: NDArray[Any], wanted: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """An RGB patch's weighted squared difference at the `wanted` places in `area`, else inf."""
+    """Return an RGB patch's weighted squared error at the `wanted` places of `area`, else inf."""
     out = np.empty(wanted.shape, np.float32)
     kernels().match_patch(*map(_floats, (area, patch, weight)), np.ascontiguousarray(wanted), out)
     return out
@@ -96,7 +96,7 @@ def match_patch(
 def update_yuv(
     image: Picture, last: Picture | None, matrix: NDArray[Any], planes: Sequence[Picture]
 ) -> None:
-    """Brings the 4:2:0 Y, Cb and Cr `planes` from showing `last` to showing `image`.
+    """Convert `image` into the 4:2:0 Y, Cb and Cr `planes`, skipping what is the same as in `last`.
 
     The pictures have 3 or 4 channels. `matrix` is (3, 4): from red, green, blue and 1. Chroma is
     that of the mean of four pixels, and an odd last row or column counts twice.
@@ -105,7 +105,7 @@ def update_yuv(
 
 
 def _rows(image: Picture) -> Picture:
-    """With each row in one piece."""
+    """Copy the picture unless each of its rows is contiguous already."""
     return (
         image if image.strides[0] > 0 and image.strides[1:] == (image.shape[2], 1) else image.copy()
     )

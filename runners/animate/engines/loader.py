@@ -26,7 +26,7 @@ class EngineLoader:
     """Holds one engine and the face tracker. Threads may share it."""
 
     def __init__(self, name: str, settings: EngineSettings) -> None:
-        """The device of `settings` may still be "auto" or "cuda"."""
+        """Check the choices, and settle a device of "auto" or "cuda"."""
         if name not in (names := ("auto", *ENGINES)):
             raise UsageError(f"--engine is {name!r}; it must be one of {', '.join(names)}")
         if settings.precision not in PRECISIONS:
@@ -51,7 +51,7 @@ class EngineLoader:
         self._engine: Engine | None = None
 
     def engine(self, options: Options, monitor: Monitor) -> Engine:
-        """The engine, not yet loaded."""
+        """Return the engine without loading its models, or refuse options that it lacks."""
         for name in options.changed():
             if name in _DRIVING_CROP:
                 self._require(options.flag(name), lambda engine: engine.reads_crop)
@@ -60,7 +60,7 @@ class EngineLoader:
             return self._engine
 
     def finder(self, wanted: bool, monitor: Monitor) -> FaceFinder | None:
-        """The tracker, if it is wanted or the engine can't do without."""
+        """Return the tracker, if it is wanted or the engine can't do without."""
         if not (wanted or self.kind.needs_face):
             return None
         with self._lock:
@@ -74,7 +74,7 @@ class EngineLoader:
             return self._finder
 
     def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
-        """Get ready to draw. The inputs have passed their checks, so the engine is named now."""
+        """Load the models, and tell the user which engine runs. Call it once inputs are checked."""
         engine = self.engine(options, monitor)
         if not self._announced:
             self._announced = True

@@ -38,12 +38,11 @@ class View:
 
     image: Image
     face: Face | None
-    """None only for an engine that does without: in a ready crop, or in a box given by hand."""
+    """The landmarks. An engine that does without may get None, for a ready crop or a bare box."""
     crop: Matrix
-    time: float = 0.0
-    """In seconds."""
+    time: float = 0.0  # in seconds
     restarted: bool = True
-    """Earlier frames say nothing of this one: it follows the start, a cut or a loss."""
+    """Whether this frame follows the start, a cut or a loss, so that earlier ones don't count."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +81,11 @@ class Portrait(Protocol):
         ...
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
-        """The source as it is set by hand, with what `aim` gave on top."""
+        """Return the target that the hand controls set, with the result of `aim` on top."""
         ...
 
     def shortfalls(self, controls: Controls) -> list[str]:
-        """A warning for each control that this face can't follow in full."""
+        """Return a warning for each control that this face can't follow in full."""
         ...
 
     def draw(self, target: Target, canvas: Image) -> Image | None:
@@ -102,7 +101,7 @@ class QueuesWork(Protocol):
     """A portrait that can set a GPU to work on one frame while the one before is finished."""
 
     def begin(self, target: Target) -> bool:
-        """Whether it has begun. `draw` then gets the same target, later."""
+        """Queue a frame if possible, and return whether it did. `draw` later gets this target."""
         ...
 
 
@@ -114,41 +113,41 @@ class FillsArea(Protocol):
 
 
 class Engine(Protocol):
-    """Threads share an engine. Making one is quick: `load` does the slow part."""
+    """A way to draw moving faces. Threads share one, and all slow work waits for `load`."""
 
     name: ClassVar[str]
-    """As in `--engine NAME` and in motion files."""
+    """The NAME of `--engine NAME`, which motion files also store."""
     merit: ClassVar[str]
-    """Completes "--engine NAME ...", for a user who was given another one."""
+    """The end of the hint "--engine NAME ...", for a user who was given another engine."""
     uses_gpu: ClassVar[bool]
     draws_animals: ClassVar[bool]
     needs_face: ClassVar[bool]
-    """It works from landmarks, so neither a ready crop nor a bare box is enough."""
+    """Whether it works from landmarks, so that neither a ready crop nor a bare box is enough."""
     reads_crop: ClassVar[bool]
-    """It measures motion in the driver's crop, whose box must be steady over each shot."""
+    """Whether it measures motion in the driver's crop, whose box must be steady over each shot."""
     reach: ClassVar[float]
     """The square that it is given, and may change, has this many times the side of the crop."""
     layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]]
     """The type and shape of each array that a stored motion may hold."""
     title: str
-    """Completes "Using ..."."""
+    """The end of the message "Using ..."."""
 
     def __init__(self, settings: EngineSettings, finder: FaceFinder | None) -> None:
-        """There is a `finder` if it `needs_face`."""
+        """Make the engine. One that `needs_face` always gets a `finder`."""
         ...
 
     @staticmethod
     def suits(settings: EngineSettings) -> bool:
-        """Whether `--engine auto` may choose it."""
+        """Tell whether `--engine auto` may choose this engine."""
         ...
 
     @staticmethod
     def read_foreign(file: InputFile) -> ForeignMotion | None:
-        """The file's motion, if it is in a format of this engine's."""
+        """Read another program's motion file, or return None if this engine knows no such."""
         ...
 
     def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:
-        """Raise `UsageError` for what it can't honour. It is told if a video drives a still."""
+        """Raise `UsageError` for options or kinds of input that this engine can't honour."""
         ...
 
     def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
@@ -156,11 +155,11 @@ class Engine(Protocol):
         ...
 
     def is_possible(self, name: str, value: NDArray[Any]) -> bool:
-        """Whether an array of a stored motion could have been measured."""
+        """Tell whether an array of a stored motion could have been measured."""
         ...
 
     def required(self, options: Options) -> list[str]:
-        """The arrays of `layout` that a motion must hold under these options."""
+        """Name the arrays of `layout` that a motion must hold under these options."""
         ...
 
     def reader(self, options: Options) -> MotionReader: ...
@@ -168,7 +167,7 @@ class Engine(Protocol):
     def prepare(
         self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
     ) -> Portrait:
-        """`previous` is the same face in the frame before.
+        """Make a source face ready to be drawn. `previous` is the same face in the frame before.
 
         A source `video` keeps its own place and size: the driver's shift and zoom are left out.
         """

@@ -1,4 +1,4 @@
-"""The engines by name. It loads none of them until asked, so `--help` can list them."""
+"""Lists the engines by name without importing them, so that `--help` stays quick."""
 
 from __future__ import annotations
 
@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .protocol import Engine
 
-ENGINES = {
-    "liveportrait": "LivePortraitEngine",
-    "mesh": "MeshEngine",
-}
+ENGINES = {"liveportrait": "LivePortraitEngine", "mesh": "MeshEngine"}
 """Each engine's folder and its class. `--engine auto` takes the first that suits."""
 
 
@@ -25,10 +22,10 @@ def all_engines() -> list[type[Engine]]:
 
 
 def flags_for(able: Callable[[type[Engine]], bool]) -> str:
-    """The `--engine` flags of those that are able, for a message."""
+    """Return the `--engine` flags of the engines that pass a test, for a message."""
     return " or ".join(f"--engine {engine.name}" for engine in all_engines() if able(engine))
 
 
 def without_face() -> str:
-    """The advice for a box in which no face is found."""
+    """Return the advice for a box in which no face is found."""
     return f"only {flags_for(lambda engine: not engine.needs_face)} can do without one"

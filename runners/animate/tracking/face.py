@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..geometry import Box, Framing, Square, rotation_angles
-from .window import MESH_FRAMING
+
+MESH_FRAMING = Framing(1.5)  # the mesh network expects this much around a face
 
 # Pairs are in the picture's order: left, then right.
 EYE_CORNERS = ((33, 133), (362, 263))
@@ -36,7 +37,7 @@ _UPRIGHT = np.array([[1, 0, 0], [0, _COS, -_SIN], [0, _SIN, _COS]])
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """`points` is (478, 3): x and y in pixels, and z on the same scale, away from the camera."""
+    """A face's (478, 3) landmarks: x and y in pixels, and z on that scale, away from the camera."""
 
     points: NDArray[np.float32]
 
@@ -58,19 +59,19 @@ class Face:
 
     @cached_property
     def window(self) -> Square:
-        """Where the mesh network sees this face best."""
+        """The square in which the mesh network sees this face best."""
         dx, dy = self.points[EYE_CORNERS[1][1], :2] - self.points[EYE_CORNERS[0][0], :2]
         return Square.around_box(self.box, MESH_FRAMING, float(np.arctan2(dy, dx)))
 
     def square(self, framing: Framing) -> Square:
-        """The crop around this face."""
+        """Return the crop around this face."""
         points = self.points[:, :2]
         outline = points[_JAW + _BROWS_AND_NOSE]
         return Square.around_points(outline, points[_EYES], points[_MOUTH], framing)
 
     @cached_property
     def rotation(self) -> NDArray[np.float64]:
-        """Columns: the head's own right, down and backward axes, in the picture's frame."""
+        """A matrix whose columns are the head's own right, down and backward axes."""
         points = self.points.astype(np.float64)
         right = _unit((points[_RIGHT] - points[_LEFT]).sum(axis=0))
         back = _unit(_cross(right, points[NOSE_BASE] - points[FOREHEAD]))
@@ -102,7 +103,7 @@ class Face:
 
 
 def _cross(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
-    """`np.cross` takes ten times as long for one pair, and every frame needs several."""
+    """Return one cross product, for which `np.cross` takes ten times as long."""
     (ax, ay, az), (bx, by, bz) = a.tolist(), b.tolist()
     return np.array([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])
 

@@ -1,9 +1,11 @@
-"""The detector and the mesh network, on single pictures."""
+"""Finds faces and their landmarks in single pictures."""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import cv2
@@ -15,22 +17,27 @@ from ....configs import load_config
 from ....models import face_tracker
 from ....models.store import fetch
 from ....ops import Session
+from ....ops.arrays.raster import cut_planes
 from ..geometry import Box, Square
 from ..images import Image
-from .face import Face
-from .window import MESH_FRAMING, SIDE, to_picture, window_planes
+from .face import MESH_FRAMING, Face
 
-_PERSON_SIDE = 256
+# The networks' inputs, in pixels a side.
+_SIDE, _PERSON_SIDE = 192, 256
 _CELLS = 48
-_ANCHORS = (np.indices((_CELLS, _CELLS))[::-1].reshape(2, -1).T + 0.5) * (SIDE / _CELLS)
+_ANCHORS = (np.indices((_CELLS, _CELLS))[::-1].reshape(2, -1).T + 0.5) * (_SIDE / _CELLS)
+# Presence logits. Clear faces score over 20; coins, wheels and the like up to 12.
 _LIKELY, _CERTAIN = 4.0, 18.0
-"""Presence logits. Clear faces score over 20; coins, wheels and the like up to 12."""
-_SAME_FACE = 0.3
-"""Windows whose centres are closer than this share of a side show one face."""
+# In sides of a window.
+_SAME_FACE = 0.3  # windows whose centres are closer show one face
+_AROUND_BOX, _SECOND_LOOK = 1.5, 2.5
+_TILE_STEP = 0.76
+# How many tiles span the picture, in the first search for small faces and in the last.
+_COARSE_TILES, _FINE_TILES = 2.5, 5
 
 
 class FaceFinder:
-    """Finds faces and their landmarks. It keeps no state, and threads may share it."""
+    """Runs the detector and the mesh network. It keeps no state, and threads may share it."""
 
     def __init__(
         self, weights: str | os.PathLike[str] | None = None, monitor: Monitor | None = None
@@ -54,7 +61,7 @@ class FaceFinder:
         return Session(face_tracker.person_graph(self._files), threads=1, optimize=False)
 
     def person(self, image: Image) -> NDArray[np.float32]:
-        """For each pixel of a head-and-shoulders picture, the chance that it shows a person."""
+        """Return the probability that each pixel of a head-and-shoulders picture is a person's."""
         small = cv2.resize(image, (_PERSON_SIDE, _PERSON_SIDE), interpolation=cv2.INTER_AREA)
         planes = small.transpose(2, 0, 1)[None] / np.float32(255)
         straight, mirrored = (
@@ -64,8 +71,10 @@ class FaceFinder:
         return cv2.resize((straight + mirrored[:, ::-1]) / 2, image.shape[1::-1])
 
     def find(self, image: Image) -> list[Face]:
-        """Every face in the picture, the largest first."""
-        faces = self._find_in(image, views(image)) or self._find_in(image, _tiles(image, 5))
+        """Return every face in the picture, the largest first."""
+        faces = self._find_in(image, views(image)) or self._find_in(
+            image, _tiles(image, _FINE_TILES)
+        )
         return sorted(faces, key=lambda face: -face.size)
 
     def _find_in(self, image: Image, places: Iterable[Square]) -> list[Face]:
@@ -80,10 +89,10 @@ class FaceFinder:
         return faces
 
     def fit(self, image: Image, box: Box) -> Face | None:
-        """The face in a box that was given by hand, if the networks can see one there."""
+        """Return the face in a box that was given by hand, if the networks can see one there."""
         window = Square.around_box(box, MESH_FRAMING)
         left, top, right, bottom = box
-        found = self.detect(image, Square(window.x, window.y, 1.5 * window.side))
+        found = self.detect(image, Square(window.x, window.y, _AROUND_BOX * window.side))
         inside = [w for w in found if left <= w.x <= right and top <= w.y <= bottom]
         for candidate in [*sorted(inside, key=window.distance), window]:
             if face := self.settle(image, candidate):
@@ -91,16 +100,16 @@ class FaceFinder:
         return None
 
     def detect(self, image: Image, view: Square) -> list[Square]:
-        """Mesh windows around what the detector takes for faces in `view`, the surest first."""
-        result = self._detector.run({"image": window_planes(image, view, repeat=False) * 2 - 1})
+        """Return a window around each likely face in `view`, the surest first."""
+        result = self._detector.run({"image": _planes(image, view, repeat=False) * 2 - 1})
         logits = result["logits"].ravel()
         kept = np.flatnonzero(logits > 0)
         kept = kept[np.argsort(-logits[kept])]
         scores = 1 / (1 + np.exp(-logits[kept]))
         rows = result["boxes"][0, kept].reshape(-1, 8, 2)
         sizes = rows[:, 1].max(axis=1)
-        places = to_picture(rows[:, [0, 2, 3]] + _ANCHORS[kept, None], view)
-        sizes = np.maximum(sizes * (view.side / SIDE), 1)
+        places = _to_picture(rows[:, [0, 2, 3]] + _ANCHORS[kept, None], view)
+        sizes = np.maximum(sizes * (view.side / _SIDE), 1)
 
         windows = []
         free = np.ones(len(kept), bool)
@@ -114,30 +123,30 @@ class FaceFinder:
             free &= ~near
         return windows
 
-    def landmarks(self, image: Image, window: Square, doubt: float = 0) -> Face | None:
-        """One run of the mesh network. `doubt` is the presence logit that a face must exceed."""
-        result = self._mesh.run({"image": window_planes(image, window, repeat=True)})
+    def landmarks(self, image: Image, window: Square, least: float = 0) -> Face | None:
+        """Run the mesh network once. A face must score a presence logit above `least`."""
+        result = self._mesh.run({"image": _planes(image, window, repeat=True)})
         points = result["points"]
-        if not (result["presence"][0] > doubt and np.isfinite(points).all()):
+        if not (result["presence"][0] > least and np.isfinite(points).all()):
             return None
-        depth = points[:, 2] * np.float32(window.side / SIDE)
-        return Face(np.column_stack([to_picture(points[:, :2], window), depth]))
+        depth = points[:, 2] * np.float32(window.side / _SIDE)
+        return Face(np.column_stack([_to_picture(points[:, :2], window), depth]))
 
     def settle(self, image: Image, window: Square) -> Face | None:
-        """Runs the mesh network from a rough window until the window fits the face."""
+        """Run the mesh network from a rough window until the window fits the face."""
         face = self.landmarks(image, window)
         for _ in range(2):
             face = face and self.landmarks(image, face.window)
         return face
 
     def confirm(self, image: Image, window: Square) -> Face | None:
-        """`settle`, for a window that may well show something that only resembles a face."""
+        """Settle on the face in a window, unless it is something that only resembles one."""
         if (face := self.settle(image, window)) is None:
             return None
         window = face.window
         if self.landmarks(image, window, _CERTAIN):
             return face
-        again = self.detect(image, Square(window.x, window.y, 2.5 * window.side, window.angle))
+        again = self.detect(image, replace(window, side=_SECOND_LOOK * window.side))
         seen = any(same_face(window, other) for other in again)
         return face if seen and self.landmarks(image, window, _LIKELY) else None
 
@@ -148,23 +157,38 @@ def same_face(first: Square, second: Square) -> bool:
 
 
 def views(image: Image) -> Iterator[Square]:
-    """Where to look: the whole, a wider view for close-ups, then parts for small faces."""
+    """Yield where to look: the whole, a wider view for close-ups, then parts for small faces."""
     height, width = image.shape[:2]
     longest = max(height, width)
     yield Square((width - 1) / 2, (height - 1) / 2, longest)
     yield Square((width - 1) / 2, (height - 1) / 2, 2 * longest)
-    yield from _tiles(image, 2.5)
+    yield from _tiles(image, _COARSE_TILES)
 
 
 def _tiles(image: Image, zoom: float) -> Iterator[Square]:
     height, width = image.shape[:2]
     side = max(height, width) / zoom
-    if side < SIDE:
+    if side < _SIDE:
         return
     columns, rows = (
-        np.linspace(side / 2, length - side / 2, int(np.ceil((length / side - 1) / 0.76)) + 1)
+        np.linspace(side / 2, length - side / 2, math.ceil((length / side - 1) / _TILE_STEP) + 1)
         if length > side
         else [length / 2]
         for length in (width, height)
     )
     yield from (Square(float(x), float(y), side) for y in rows for x in columns)
+
+
+def _to_picture(points: NDArray[np.float32], window: Square) -> NDArray[np.float32]:
+    """Take (..., 2) points from a network's output into the picture."""
+    matrix = window.inverse(_SIDE)
+    return (points @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
+
+
+def _planes(image: Image, window: Square, *, repeat: bool) -> NDArray[np.float32]:
+    """Cut a network's input, from 0 to 1. Beyond the picture its edge repeats, or all is black."""
+    # Averaging four samples a pixel keeps sensor noise and aliasing out of the landmarks.
+    samples = 2 if window.side > 1.5 * _SIDE else 1
+    matrix = window.inverse(_SIDE)
+    matrix[:, 2] += matrix[:, :2].sum(axis=1) / 2
+    return cut_planes(image, matrix, _SIDE, samples, repeat)[None]

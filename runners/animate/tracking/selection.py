@@ -26,7 +26,7 @@ class TrackedFace:
     """One chosen face in one frame."""
 
     face: Face | None
-    """None where an engine does without landmarks."""
+    """The landmarks, or None where an engine does without."""
     box: Box | None = None
     restarted: bool = True
     shot: int = 0
@@ -39,7 +39,7 @@ class TrackedFace:
 
 
 class _Follower:
-    """One face. It is in a new shot when it turns up again in a picture that looks different."""
+    """Tracks one face, and counts a new shot when it returns in a picture that looks different."""
 
     def __init__(self, tracker: FaceTracker) -> None:
         self._tracker, self._shot = tracker, 0
@@ -57,7 +57,7 @@ class _Follower:
 
 
 class FaceSelector:
-    """The chosen faces of one input, left to right. They are chosen in the first frame with any.
+    """Chooses faces in the first frame of an input that has any, and tracks them, left to right.
 
     Without a `finder`, nothing is looked for. With `optional`, a picture without a face is
     taken as it is. `flag` is the option that made the choice, and `way_out` what to advise when
@@ -92,7 +92,7 @@ class FaceSelector:
             self._followers = [_Follower(FaceTracker(self._finder, face)) for face in faces]
 
     def track(self, image: Image) -> list[TrackedFace | None]:
-        """An entry for each chosen face, None while it is absent. Empty until they are chosen."""
+        """Return each chosen face, or None while it is absent. The list is empty until a choice."""
         self._frames += 1
         if self._frames == 1 and self._box:
             self._check_box(image)

@@ -11,16 +11,14 @@ from ..images import Image
 from .face import Face
 from .finder import FaceFinder, same_face, views
 
-_THUMBNAIL = 24
-_CUT_LEVELS = 22.0
-"""A cut changes a thumbnail by more grey levels than this, and by far more than of late."""
-_CUT_COLOURS = 10.0
-_SLACK = 0.012
-"""The window stays put within this share of its side, so that it feeds no noise back."""
-_REFIT = 0.06
-"""A face this far from its window is measured again from a better one."""
-_SURVEY_FRAMES = 15
-"""Other faces are looked for this often, so that none is later taken for ours."""
+_THUMBNAIL = 24  # in pixels a side
+# A cut changes a thumbnail, and its sorted colours, by more grey levels than these.
+_CUT_LEVELS, _CUT_COLOURS = 22.0, 10.0
+_CUT_OVER_USUAL, _USUAL_FOLLOWS = 3, 0.3  # and by this many times a running mean of its change
+# In sides of the window.
+_SLACK = 0.012  # the window stays put within this, so that it feeds no noise back
+_REFIT = 0.06  # a face this far from its window is measured again from a better one
+_SURVEY_FRAMES = 15  # other faces are looked for this often, so that none is later taken for ours
 
 
 class FaceTracker:
@@ -42,7 +40,7 @@ class FaceTracker:
         self._usual_change = 0.0
 
     def track(self, frame: Image) -> Face | None:
-        """The face in the next frame, or None while it is absent."""
+        """Return the face in the next frame, or None while it is absent."""
         self._frames += 1
         cut = self._is_cut(frame)
         face = self._follow(frame) if self._locked and not cut else None
@@ -79,10 +77,10 @@ class FaceTracker:
         whole, *parts = views(frame)
         if last is None and self._frames == 1:
             return next(iter(self._finder.find(frame)), None)
-        looks = [whole, parts[self._frames % len(parts)]]
+        places = [whole, parts[self._frames % len(parts)]]
         if last is not None:
-            looks.insert(0, Square(last.x, last.y, 2 * last.side))
-        found = [window for view in looks for window in self._finder.detect(frame, view)]
+            places.insert(0, Square(last.x, last.y, 2 * last.side))
+        found = [window for view in places for window in self._finder.detect(frame, view)]
         self._others = [
             min((w for w in found if same_face(w, other)), key=other.distance, default=other)
             for other in self._others
@@ -99,24 +97,28 @@ class FaceTracker:
             return False
         changes = np.abs(self._thumbnail - previous)
         change = float(changes.sum()) / changes.size
-        slight = change <= max(_CUT_LEVELS, 3 * self._usual_change)
+        slight = change <= max(_CUT_LEVELS, _CUT_OVER_USUAL * self._usual_change)
         if slight or _same_colours(previous, self._thumbnail):
-            self._usual_change += 0.3 * (change - self._usual_change)
+            self._usual_change += _USUAL_FOLLOWS * (change - self._usual_change)
             return False
-        self._usual_change = change / 3
+        self._usual_change = change / _CUT_OVER_USUAL
         # A bystander whose part of the picture did not change is still there.
         scale = _THUMBNAIL / np.array(frame.shape[:2])
-        self._others = [w for w in self._others if _around(changes, w, scale) < _CUT_LEVELS / 2]
+        self._others = [
+            w for w in self._others if _change_around(changes, w, scale) < _CUT_LEVELS / 2
+        ]
         return True
 
 
 def _same_colours(first: NDArray[np.float32], second: NDArray[np.float32]) -> bool:
-    """Motion within a scene moves colours about, where a cut brings new ones."""
+    """Tell motion within a scene, which moves colours about, from a cut, which brings new ones."""
     before, after = (np.sort(x.reshape(-1, 3), axis=0) for x in (first, second))
     return bool(np.abs(after - before).mean() < _CUT_COLOURS)
 
 
-def _around(changes: NDArray[np.float32], window: Square, scale: NDArray[np.float64]) -> float:
+def _change_around(
+    changes: NDArray[np.float32], window: Square, scale: NDArray[np.float64]
+) -> float:
     centre, reach = np.array([window.y, window.x]), window.side / 3
     top, left = np.clip((centre - reach) * scale, 0, _THUMBNAIL - 1).astype(int)
     bottom, right = np.clip((centre + reach) * scale, 0, _THUMBNAIL - 1).astype(int)

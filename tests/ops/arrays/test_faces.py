@@ -60,7 +60,7 @@ def test_a_flow_is_held_by_walls_and_room():
     lengths = np.linalg.norm(wanted, axis=2)
     wanted *= (limited(lengths, room, 0.6) / lengths)[..., None]
     room[0] = wanted[0] = 0
-    faces.hold_flow(flow, floats([[1, 0]]), wall[None], room)
+    faces.limit_flow(flow, floats([[1, 0]]), wall[None], room)
     assert np.allclose(flow, wanted, atol=1e-4) and not flow[0].any()
 
 
@@ -112,7 +112,7 @@ def test_arrays_that_do_not_fit_are_refused(eye):
         lambda: faces.fine_detail(noise(8, 9), field, field),
         lambda: faces.optical_flow(*[field[1:], [field[1:]] * 2, field[1:], field[1:]], 1, 1),
         lambda: faces.relief_flow(flow, pair, pair, np.ones((2, 8, 8), "f"), (0, 1), field, pair),
-        lambda: faces.hold_flow(flow, pair[None], field[None, 1:], field),
+        lambda: faces.limit_flow(flow, pair[None], field[None, 1:], field),
         lambda: faces.relax_edges(ways, np.int32([[0, -1]]), ways[:1], ways[0, :1], ways[0], 1),
         lambda: faces.shade(noise(4, 4), np.ones((256, 4), "f"), noise(4, 4, 3)),
         lambda: faces.draw_eye(eye, still, faces.Glance(), noise(4, 4, 4)),

@@ -39,7 +39,7 @@ EXPRESSIONS = tuple(_SLIDERS)
 
 
 def expression(controls: Controls) -> Floats:
-    """The (21, 3) change of `exp`."""
+    """Return the (21, 3) change of `exp` that the controls ask for."""
     change = np.zeros((21, 3))
     for name, ends in _SLIDERS.items():
         amount = getattr(controls, name)

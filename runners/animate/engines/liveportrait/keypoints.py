@@ -51,18 +51,18 @@ _EXPRESSIVE[[3, 4, 9], 1] = _EXPRESSIVE[[5, 8, 9], 2] = True
 
 
 def degrees(logits: Floats) -> Floats:
-    """The mean of a histogram of 66 bins, three degrees each."""
+    """Return the mean angle of a histogram of 66 bins, three degrees each."""
     weights = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
     return 3 * (weights @ np.arange(66)) / weights.sum(axis=-1) - 97.5
 
 
 def rotation(angles: Floats) -> Floats:
-    """Pitch, yaw and roll in degrees, as a matrix that multiplies rows from the right."""
+    """Turn pitch, yaw and roll in degrees into a matrix that multiplies rows from the right."""
     return rotation_matrix(np.asarray(angles, np.float64)).T
 
 
 def from_heads(heads: Mapping[str, Floats]) -> Motion:
-    """The motion network's outputs as pose, with the face's own `kp` and its `angles`."""
+    """Turn the motion network's outputs into a pose, with the face's own `kp` and its `angles`."""
     angles = degrees(np.concatenate([heads[name] for name in ("pitch", "yaw", "roll")]))
     return {
         "R": rotation(angles).astype(np.float32),
@@ -75,14 +75,14 @@ def from_heads(heads: Mapping[str, Floats]) -> Motion:
 
 
 def place(shape: Floats, pose: Motion) -> Floats:
-    """A face's keypoints in a pose."""
+    """Return a face's keypoints in a pose."""
     return pose["scale"] * (shape @ pose["R"] + pose["exp"]) + pose["t"] * (1, 1, 0)
 
 
 def relative_pose(
     source: Motion, driver: Motion, reference: Motion | None, region: Region, *, video: bool
 ) -> Motion:
-    """The source, changed as the driver has changed since its reference."""
+    """Return the source's pose, changed as the driver has changed since its reference."""
     if reference is None:
         neutral = 0 * CLOSED_LIPS if region == "eyes" and not video else CLOSED_LIPS
         reference = {**driver, "exp": neutral}
@@ -103,7 +103,7 @@ def absolute_pose(source: Motion, driver: Motion) -> Motion:
 
 
 def within_region(source: Motion, pose: Motion, region: Region, *, whole_face: bool) -> Motion:
-    """`pose` where the region takes it, and the source elsewhere."""
+    """Take the parts of `pose` that belong to the region, and the rest from the source."""
     entries = _REGIONS.get(region, _EXPRESSIVE | whole_face)
     moved = pose if region in ("all", "pose") else source
     return {
@@ -115,7 +115,7 @@ def within_region(source: Motion, pose: Motion, region: Region, *, whole_face: b
 
 
 def hull_gain(source: Floats, first: Floats) -> float:
-    """Scales a driver's motion to a source whose keypoints span another volume."""
+    """Return the factor that fits a driver's motion to keypoints that span another volume."""
     from scipy.spatial import ConvexHull, QhullError
 
     try:
@@ -125,7 +125,7 @@ def hull_gain(source: Floats, first: Floats) -> float:
 
 
 def openness(landmarks: Floats) -> Motion:
-    """Each eye's and the lips' gap over its width, from the 203 landmarks."""
+    """Measure each eye's and the lips' gap over its width, from the 203 landmarks."""
 
     def ratio(top: int, bottom: int, left: int, right: int) -> float:
         gap, width = np.linalg.norm(landmarks[[top, left]] - landmarks[[bottom, right]], axis=1)

@@ -29,7 +29,7 @@ _LANDMARK_EYES, _LANDMARK_MOUTH = [0, 6, 12, 18, 24, 30, 36, 42], [48, 66]
 
 
 class Networks:
-    """Threads may share it."""
+    """The networks of one model on one device. Threads may share them."""
 
     def __init__(self, settings: EngineSettings) -> None:
         self._weights, self._device = settings.weights, settings.device
@@ -55,7 +55,7 @@ class Networks:
         return from_heads({name: _finite(value, "motion") for name, value in heads.items()})
 
     def source(self, view: View, keypoints: Floats) -> dict[str, Any]:
-        """The warping network's inputs that do not depend on the driver."""
+        """Compute the warping network's inputs that do not depend on the driver."""
         known = {
             **self._run("appearance", image=placement.to_planes(network_input(view), self._device)),
             "source": _row(keypoints),
@@ -66,7 +66,7 @@ class Networks:
         return self.start_frame(source, keypoints)()
 
     def start_frame(self, source: dict[str, Any], keypoints: Floats) -> Callable[[], Image]:
-        """Queues the work on a GPU. The call that it returns waits, once, for the picture."""
+        """Queue a frame on the device, and return a function that waits, once, for its picture."""
         features = self._session("warping_frame").start(source | {"driving": _row(keypoints)})
         planes = self._session("generator_folded").start(features.value)
         pixels = placement.to_pixels(planes.value["image"])  # truncated, as LivePortrait does
@@ -92,7 +92,7 @@ class Networks:
         return self._small("lips", source, ratio, wanted).reshape(21, 3)
 
     def openness(self, view: View) -> Motion:
-        """The ratios by the landmark model that the retargeting networks were trained with."""
+        """Measure eyes and lips by the landmark model that the retargeting networks learnt from."""
         assert view.face is not None
         image = flatten(view.image)
         points = self._landmarks(image, view.face.square(_LANDMARK_FRAMING))

@@ -15,7 +15,7 @@ _FEATHER = 16
 
 @functools.cache
 def feather() -> Image:
-    """The crop's opacity, which falls to zero over its outermost pixels."""
+    """Return the crop's opacity, which falls to zero over its outermost pixels."""
     places = np.arange(CROP)
     outside = np.maximum(0, np.maximum(_FEATHER - places, places - (CROP - _FEATHER)))
     opacity = 1 - np.hypot(outside, outside[:, None]) / _FEATHER
@@ -23,7 +23,7 @@ def feather() -> Image:
 
 
 class Paster:
-    """Touches only the rectangle around the crop, and no pixel where the crop is transparent."""
+    """Pastes crops at one place of a picture, and changes no pixel where they are transparent."""
 
     def __init__(self, matrix: Matrix, shape: tuple[int, ...]) -> None:
         self._matrix, self.area = matrix, bounds(matrix, shape)

@@ -22,12 +22,13 @@ from .paste import Paster
 
 log = logging.getLogger("voxwarp")
 
+# Gaps over widths.
 _LIPS_APART = 0.03
 _EYES_NEARLY_SHUT, _EYES_OPEN = 0.18, 0.39
 
 
 class NeuralPortrait:
-    """Whatever is constant for the source is computed once, when it is first needed.
+    """A source face. Whatever is constant for it is computed once, when it is first needed.
 
     `first` is the same face in a source video's first frame.
     """
@@ -92,7 +93,7 @@ class NeuralPortrait:
         return crop
 
     def keypoints(self, target: Target) -> Floats:
-        """Where the warping network is to put the source's keypoints."""
+        """Return where the warping network is to put the source's keypoints."""
         if "keypoints" in target:
             return target["keypoints"]
         options, rest = self._options, self.rest
@@ -107,7 +108,7 @@ class NeuralPortrait:
         return rest + options.multiplier * (x - rest)
 
     def _pose(self, target: Target) -> Motion:
-        """What `aim` gave, within the chosen region."""
+        """Return the pose of a target from `aim`, limited to the chosen region."""
         pose = {name.removeprefix(UNSMOOTHED): value for name, value in target.items()}
         region, whole_face = self._options.region, self._options.relative and not self._video
         return pose | keypoints.within_region(self._own, pose, region, whole_face=whole_face)
@@ -138,7 +139,7 @@ class NeuralPortrait:
 
     @cached_property
     def _correction(self) -> Floats:
-        """Closes the source's lips, and holds a source video's eyes."""
+        """The change of keypoints that closes the source's lips and steadies a video's eyes."""
         options, eyes, lips = self._options, None, None
         if options.normalize_lips and options.relative and self.openness:
             lips = 0.0 if self.openness["lips"][0] >= _LIPS_APART else None
@@ -160,7 +161,7 @@ class NeuralPortrait:
 
 
 class AnimalPortrait(NeuralPortrait):
-    """An animal takes the change of its keypoints under the driver's whole pose."""
+    """An animal's face, which takes the change of its keypoints under the driver's whole pose."""
 
     _start: tuple[Motion, Floats, float] | None = None
 

@@ -1,4 +1,4 @@
-"""Ramps and limits without corners."""
+"""Smooth ramps and limits."""
 
 from __future__ import annotations
 
@@ -8,24 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[Any]
-"""Single or double precision."""
+Floats = NDArray[Any]  # of single or double precision
 
 
 def ramp(x: Any, start: Any, end: Any) -> Any:
-    """0 at `start` and 1 at `end`, which may be the smaller, and flat beyond them."""
+    """Rise smoothly from 0 at `start` to 1 at `end`, which may be the smaller (smoothstep)."""
     t = (x - start) / (end - start)
     t = t.clip(0, 1, out=t) if isinstance(t, np.ndarray) else min(max(float(t), 0.0), 1.0)
     return t * t * (3 - 2 * t)
 
 
 def clamp(x: Any, low: Any, high: Any) -> float:
-    """For single numbers, on which `np.clip` takes twenty times as long."""
+    """Clip a single number, on which `np.clip` takes twenty times as long."""
     return float(min(max(x, low), high))
 
 
 def soft_limit(x: Any, limit: Any, knee: float = 0.7) -> Any:
-    """`x` itself up to `knee` times the limit, then ever closer to plus or minus the limit."""
+    """Keep `x` up to `knee` times the limit, and bend what is larger towards the limit."""
     size, straight = abs(x), knee * limit
     if isinstance(size, float) and isinstance(straight, float) and size <= straight:
         return x
@@ -37,11 +36,11 @@ def soft_limit(x: Any, limit: Any, knee: float = 0.7) -> Any:
 
 
 def shorten(vector: Floats, limit: float, knee: float = 0.7) -> Floats:
-    """The vector with its length softly limited."""
+    """Apply `soft_limit` to a vector's length."""
     length = math.hypot(*vector.tolist())
     return vector * (soft_limit(length, limit, knee) / length) if length else vector
 
 
 def mix(below: Any, above: Any, share: Any) -> Any:
-    """Lays colours `above` over colours `below`; `share` has no axis of channels."""
+    """Lay colours `above` over colours `below`; `share` has no axis of channels."""
     return below + (above - below) * share[..., None]

@@ -15,6 +15,7 @@ from ...media.file import InputFile
 from ...options import Controls, Options
 from ...tracking import Face, FaceFinder
 from ..protocol import EngineSettings, Portrait, View
+from .blendshapes import Blendshapes
 from .head import Head
 from .portrait import MeshPortrait, VideoState
 from .reader import SteadyReader
@@ -27,8 +28,7 @@ class MeshEngine:
     merit = "is quicker but plainer"
     uses_gpu = draws_animals = reads_crop = False
     needs_face = True
-    reach = 1.35
-    """Hair and hats must fit in what is moved, and the neck needs room to give."""
+    reach = 1.35  # hair and hats must fit in what is moved, and the neck needs room to bend
     layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]] = {"points": ("float32", (478, 3))}
 
     def __init__(self, settings: EngineSettings, finder: FaceFinder | None) -> None:
@@ -41,17 +41,17 @@ class MeshEngine:
 
     @staticmethod
     def read_foreign(file: InputFile) -> None:
-        """No other program stores these landmarks."""
+        """Recognise no file: no other program stores these landmarks."""
 
     @cached_property
-    def _topology(self) -> MeshTopology:
-        return MeshTopology(self._finder.triangles)
+    def _shapes(self) -> Blendshapes:
+        return Blendshapes(MeshTopology(self._finder.triangles))
 
     def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:
-        """It honours everything that its abilities allow."""
+        """Refuse nothing beyond what the engine's abilities rule out."""
 
     def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
-        """The tracker's weights are all that it needs."""
+        """Load nothing: the tracker's weights are all that this engine needs."""
 
     def is_possible(self, name: str, value: NDArray[Any]) -> bool:
         return bool((np.abs(value) < 1e5).all() and np.ptp(value, axis=0).min() > 1e-2)
@@ -66,14 +66,8 @@ class MeshEngine:
         self, view: View, options: Options, *, video: bool = False, previous: Portrait | None = None
     ) -> MeshPortrait:
         assert view.face is not None
-        if not video:
-            portrait = MeshPortrait(view, options, self._topology, self._finder, None)
-            portrait.calibrate(view.image, view.face, self._finder)
-            return portrait
-        video_state = previous.video_state if isinstance(previous, MeshPortrait) else None
-        video_state = video_state or VideoState(
-            SteadyReader(self._finder.triangles), Head.of(view.face.points).eyes
-        )
-        steady = replace(view, face=Face(video_state.reader.read(view)["points"]))
-        # The background is not kept apart: filled in anew for every frame, it would shimmer.
-        return MeshPortrait(steady, options, self._topology, None, video_state)
+        state = previous.video_state if isinstance(previous, MeshPortrait) else None
+        if video:
+            state = state or VideoState(self.reader(options), Head.of(view.face.points).eyes)
+            view = replace(view, face=Face(state.reader.read(view)["points"]))
+        return MeshPortrait(view, options, self._shapes, self._finder, state if video else None)

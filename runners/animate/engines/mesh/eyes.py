@@ -1,171 +1,134 @@
-"""Blinks and gaze: lids that slide over an eyeball which keeps its shape."""
+"""Draws blinks and gaze, as lids that slide over an eyeball which keeps its shape."""
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from .....ops.arrays.faces import Blink, EyeShape, Glance, draw_eye
-from .....ops.arrays.raster import diffuse
 from ...images import Image
 from . import anatomy
-from .curves import Floats, ramp, shorten, soft_limit
+from .curves import Floats, clamp, ramp, shorten, soft_limit
 from .eyeball import Eyeball
-from .palette import LUMA, Palette
+from .eyelid import EyeGrid, paint_shut_lid
+from .palette import Palette
 
-# Lengths are in eye widths.
-_LASHES = 0.06
-_FARTHEST_GAZE = 0.27
-_LOWER_SHARE = 0.2
-"""Of a blink, the lower lid does this much."""
-_SQUINT = 0.2
-"""A full smile's cheeks do this much of the eye's closing before the upper lid does any."""
-_REACH = np.array([(x, y) for x in (-0.25, 1.25) for y in (-0.68, 0.52)])
-WIDEST = 0.4
-"""An opening grows by less than this share."""
-
-
-class _ShutLid(NamedTuple):
-    """What a blink brings into view."""
-
-    maps: Floats
-    """For each pixel: its skin's RGB, how far below the lid's edge the lashes reach, and how far
-    down it goes as the eye's corners relax."""
-    lash_colour: list[float]
+# In eye widths.
+_PATCH = np.array([(x, y) for x in (-0.25, 1.25) for y in (-0.68, 0.52)])
+_SOFTEST_EDGE, _LID_SKIN = 0.025, (0.12, 0.24)
+_CLEAR_OF_CORNERS, _CLEAR_OF_LIDS = (0.02, 0.2), 0.005
+_FARTHEST_GAZE, _FARTHEST_GAZE_UP, _LONGEST_GAZE, _LEAST_GAZE = 0.27, 0.1, 0.33, 0.03
+_EYEBALL_REPLACED = 0, 0.03  # as the gaze moves
+_LID_SEARCH, _LID_SEARCH_STEP, _LID_SEARCH_PENALTY = 0.13, 0.02, 4
+# As shares of the eye's opening.
+MOST_WIDENING = 0.4
+_LOWER_LID_SHARE = 0.2
+_SQUINT = 0.2  # a full smile's cheeks close the eye this far before the upper lid moves
+_LASHES_TURN, _LID_UNFOLDS = (0.25, 1), 0.05
+# The light on the eyeball: shares of the full one, and where they are lost, in eye widths.
+_UNDER_LID, _LID_SHADE, _LID_SHADE_ENDS = 0.68, 0.32, (-0.04, 0.15)
+_WET_RIM_SHADE, _WET_RIM = 0.1, (0.07, 0)
+_MIDDLE_LIGHT, _SIDE_SHADE = 1.04, 0.9
+_BLINK_SHADOW = 0.3
+# Other shares.
+_UNDER_IRIS = 0.7  # of its radius
+_BARE_EYEBALL = 0.3, 0.8  # of the clearance from the corners
 
 
 class Eye:
-    """`across` runs from 0 to 1 between the eye's corners, and `down` from their line."""
-
     def __init__(self, image: Image, points: Floats, side: int, palette: Palette) -> None:
         upper, lower = points[anatomy.UPPER_LIDS[side]], points[anatomy.LOWER_LIDS[side]]
         corner, span = upper[0], upper[-1] - upper[0]
         self._side, self._palette = side, palette
-        self._width = width = max(float(np.hypot(*span)), 1.0)
+        width = max(float(np.hypot(*span)), 1.0)
         self._axes = np.array([span, [-span[1], span[0]]], np.float32)
 
         def local(places: Floats) -> Floats:
             return (places - corner) @ self._axes.T / width**2
 
-        reach = corner + _REACH @ self._axes
-        low, high = (
-            np.clip(edge, 0, image.shape[1::-1]).astype(int)
-            for edge in (reach.min(axis=0), reach.max(axis=0) + 1)
-        )
+        box = corner + _PATCH @ self._axes
+        edges = np.clip([box.min(axis=0), box.max(axis=0) + 1], 0, image.shape[1::-1])
+        low, high = edges.astype(int)
         self.area = np.s_[low[1] : high[1], low[0] : high[0]]
-        self._patch = image[self.area][..., :3].astype(np.float32)
-        self.visible = min(self._patch.shape[:2]) >= 4
-        if not self.visible:
+        patch = image[self.area][..., :3].astype(np.float32)
+        self._visible = min(patch.shape[:2]) >= 4
+        if not self._visible:
             return
-        self._y, self._x = np.indices(self._patch.shape[:2], np.float32)
-        pixels = local(np.dstack([self._x, self._y]) + low).astype(np.float32)
-        self._across, self._down = across, _ = cv2.split(pixels)
-        self._upper = _lid(local(upper), across)
-        self._gap = np.maximum(_lid(local(lower), across) - self._upper, 0)
-        self._soft = max(1.0 / width, 0.025)
-        brow = (local(upper[4]) - local(points[anatomy.BROWS[side]]).mean(axis=0))[1]
-        self._span = float(np.clip(0.5 * brow, 0.12, 0.24))
+        y, x = np.indices(patch.shape[:2], np.float32)
+        across, down = cv2.split(local(np.dstack([x, y]) + low).astype(np.float32))
+        lid = _lid_curve(local(upper), across)
+        gap = np.maximum(_lid_curve(local(lower), across) - lid, 0)
+        to_brow = (local(upper[4]) - local(points[anatomy.BROWS[side]]).mean(axis=0))[1]
+        soft, lid_skin = max(1 / width, _SOFTEST_EDGE), clamp(to_brow / 2, *_LID_SKIN)
+        self._grid = EyeGrid(patch, across, down, down - lid, gap, width, soft, lid_skin)
 
         iris = points[anatomy.IRISES[side]]
         self._iris = iris[0] - low, max(float(np.hypot(*(iris[1:] - iris[0]).T).mean()), 0.5)
-        self._look = local(iris[0]) - (0.5, 0)
-        under_iris = np.abs(across - 0.5 - self._look[0]) < 0.7 * self._iris[1] / width
-        self._gap += self._missed_gap(under_iris)
-        self._inner = ramp(np.minimum(across, 1 - across), 0.02, 0.2)
-        maps = np.dstack([self._down - self._upper, self._gap, self._inner]).astype(np.float32)
-        down = self._axes[1].tolist()
-        self._shape = EyeShape(image[self.area].copy(), maps, down, self._soft, self._span)
+        self._own_gaze = local(iris[0])[0] - np.float64(0.5)
+        gap += self._missed_gap()
+        self._inner = ramp(np.minimum(across, 1 - across), *_CLEAR_OF_CORNERS)
+        maps = np.dstack([self._grid.under_lid, gap, self._inner]).astype(np.float32)
+        self._shape = EyeShape(
+            image[self.area].copy(), maps, self._axes[1].tolist(), soft, lid_skin
+        )
 
-    def _missed_gap(self, under_iris: NDArray[np.bool_]) -> Floats:
-        """How much lower the picture shows the lower lid, where it meets the iris."""
-        arch = np.sqrt(self._gap / max(float(self._gap.max()), 1e-3))
-        below = self._down - self._upper - self._gap
-        step = max(0.02, 0.8 / self._width)
-        offsets = np.arange(-step, 0.13, step)
+    def _missed_gap(self) -> Floats:
+        """Measure how much lower than its landmarks the lower lid meets the iris."""
+        grid = self._grid
+        arch = np.sqrt(grid.gap / max(float(grid.gap.max()), 1e-3))
+        aside = np.abs(grid.across - 0.5 - self._own_gaze)
+        under_iris = aside < _UNDER_IRIS * self._iris[1] / grid.width
+        below, step = grid.under_lid - grid.gap, max(_LID_SEARCH_STEP, 0.8 / grid.width)
+        offsets = np.arange(-step, _LID_SEARCH, step)
         bands = [under_iris & (np.abs(below - offset) < 0.6 * step) for offset in offsets]
         if len(bands) < 3 or not all(band.any() for band in bands):
             return 0 * arch
-        reds = [self._patch[band, 0].mean() for band in bands]
+        rises = np.diff([grid.patch[band, 0].mean() for band in bands])
         middles = offsets[1:] - step / 2
-        return arch * max(float(middles[(np.diff(reds) * (1 - 4 * middles)).argmax()]), 0)
+        return arch * max(float(middles[(rises * (1 - _LID_SEARCH_PENALTY * middles)).argmax()]), 0)
 
     @cached_property
     def _ball(self) -> Eyeball:
-        under_upper = self._down - self._upper
-        over_lower = self._gap - under_upper
-        depth = np.minimum(under_upper, over_lower)
-        seen = ramp(depth, 0.005, 0.005 + 1.5 * self._soft) * ramp(self._inner, 0.3, 0.8)
-        # A ball that the upper lid shades, with a wet rim along the lower one.
-        light = (0.68 + 0.32 * ramp(under_upper, -0.04, 0.15)) * (
-            1 - 0.1 * ramp(over_lower, 0.07, 0)
-        )
-        light *= 1.04 - 0.9 * np.minimum((self._across - 0.5) ** 2, 0.25)
-        return Eyeball(self._patch, seen, light, *self._iris, self._palette)
+        grid = self._grid
+        over_lower = grid.gap - grid.under_lid
+        depth = np.minimum(grid.under_lid, over_lower)
+        seen = ramp(depth, _CLEAR_OF_LIDS, _CLEAR_OF_LIDS + 1.5 * grid.soft)
+        seen *= ramp(self._inner, *_BARE_EYEBALL)
+        light = _UNDER_LID + _LID_SHADE * ramp(grid.under_lid, *_LID_SHADE_ENDS)
+        light *= 1 - _WET_RIM_SHADE * ramp(over_lower, *_WET_RIM)
+        light *= _MIDDLE_LIGHT - _SIDE_SHADE * np.minimum((grid.across - 0.5) ** 2, 0.25)
+        return Eyeball(grid.patch, seen, light, *self._iris, self._palette)
 
     @cached_property
-    def _shut_lid(self) -> _ShutLid:
-        across, light = self._across, cv2.transform(self._patch, LUMA[None])
-        above = self._upper - self._down
-        below = -above - self._gap
-        near = np.abs(across - 0.5) < 0.55
-        skin = ((above > _LASHES) & (above < _LASHES + self._span)) | (np.abs(below - 0.2) < 0.08)
-        colour: Floats = self._patch
-        if (skin := skin & near).any():
-            skin &= light >= np.percentile(light[skin], 30)
-            colour = cv2.GaussianBlur(diffuse(self._patch, skin), (0, 0), 0.08 * self._width)
-
-        # The lid lies on a ball, is creased where it was folded, and has fine lines along it.
-        height = (-above / np.maximum(self._gap, 0.1)).clip(-2, 2)
-        dome = np.exp(-(((across - 0.5) / 0.3) ** 2) - ((height - 0.2) / 0.45) ** 2)
-        crease = np.exp(-(((above - 0.07) / (0.03 + self._soft)) ** 2))
-        wave = above * 70 + 1.5 * np.sin(7 * across + 25 * above)
-        lines = np.sin(wave) * np.sin(0.37 * wave + 5 * across) * float(ramp(self._width, 25, 60))
-        shade = 0.9 + 0.17 * dome - 0.09 * crease + 0.025 * lines
-        colour = colour * (shade * self._palette.grain_for(*shade.shape) ** 1.7)[..., None]
-
-        rim = near & (np.abs(above) < 0.06)
-        darkest = rim & (light <= np.percentile(light[rim], 20)) if rim.any() else light >= 0
-        lash_colour = 0.85 * self._patch[darkest].mean(axis=0)
-        outward = across if self._side else 1 - across
-        slanted = outward - 0.7 * (outward - 0.3) * (below + 0.06)
-        hairs = np.sin(95 * slanted + 2 * np.sin(31 * slanted)) * float(ramp(self._width, 25, 70))
-        lashes = (0.035 + 0.05 * ramp(outward, 0.1, 0.7)) * (1 + 0.3 * hairs)
-
-        corners = 0.075 * ramp(outward, 0.55, 1) + 0.025 * ramp(outward, 0.4, 0)
-        sag = (
-            corners * ramp(np.abs(across - 0.5), 0.74, 0.52) * ramp(np.abs(self._down), 0.42, 0.08)
-        )
-        sag *= min(float(self._gap.max()) / 0.33, 1.2)
-        return _ShutLid(np.dstack([colour, lashes, sag]).astype(np.float32), lash_colour.tolist())
+    def _shut_lid(self) -> tuple[Floats, list[float]]:
+        return paint_shut_lid(self._grid, self._side, self._palette)
 
     def draw(self, change: float, gaze: Floats, smile: float, out: Image) -> None:
-        """`change` is that of the opening, as a share of it; `gaze` is in eye widths."""
-        if not self.visible or (abs(change) < 1e-3 and np.abs(gaze).max() < 1e-3):
+        """Draw the eye with its opening changed by a share, and its gaze by eye widths."""
+        if not self._visible or (abs(change) < 1e-3 and np.abs(gaze).max() < 1e-3):
             return
-        closing = min(-float(change), 1) if change < 0 else -float(soft_limit(change, WIDEST, 0.5))
+        closing = min(-float(soft_limit(change, MOST_WIDENING, 0.5) if change > 0 else change), 1)
         squint = min(max(closing, 0), _SQUINT * smile)
-        lower_part = squint + _LOWER_SHARE * (closing - squint)
-        shadow = 0.3 * min(abs(closing - squint) * 3, 1)
-        shut = float(ramp(closing, 0.25, 1))
-        lid = self._shut_lid if closing - lower_part > 0.05 else ()
-        blink, glance = Blink(closing, lower_part, shadow, shut, *lid), Glance()
-        if share := float(ramp(np.hypot(*gaze) + max(-closing, 0) / 3, 0, 0.03)):
-            glance = Glance(self._ball.white, self._ball.iris, self._way(gaze).tolist(), share)
+        lower_part = squint + _LOWER_LID_SHARE * (closing - squint)
+        shadow = _BLINK_SHADOW * min(abs(closing - squint) * 3, 1)
+        lid = self._shut_lid if closing - lower_part > _LID_UNFOLDS else ()
+        blink = Blink(closing, lower_part, shadow, ramp(closing, *_LASHES_TURN), *lid)
+        glance = Glance()
+        if share := ramp(np.hypot(*gaze) + max(-closing, 0) / 3, *_EYEBALL_REPLACED):
+            glance = Glance(self._ball.white, self._ball.iris, self._iris_move(gaze), share)
         draw_eye(self._shape, blink, glance, out[self.area])
 
-    def _way(self, gaze: Floats) -> Floats:
-        """In pixels. An iris that the source already shows in a corner goes no further into it."""
-        room = max(_FARTHEST_GAZE - self._look[0] * np.sign(gaze[0]), 0.03)
-        gaze = shorten(np.array([soft_limit(gaze[0], room), soft_limit(gaze[1], 0.1)]), 0.33)
-        return gaze @ self._axes
+    def _iris_move(self, gaze: Floats) -> list[float]:
+        """Return the move in pixels. An iris that is in a corner goes no further into it."""
+        room = max(_FARTHEST_GAZE - self._own_gaze * np.sign(gaze[0]), _LEAST_GAZE)
+        gaze = np.array([soft_limit(gaze[0], room), soft_limit(gaze[1], _FARTHEST_GAZE_UP)])
+        return (shorten(gaze, _LONGEST_GAZE) @ self._axes).tolist()
 
 
-def _lid(points: Floats, across: Floats) -> Floats:
-    """The height of a smooth lid through the points, which is 0 at and beyond the corners."""
+def _lid_curve(points: Floats, across: Floats) -> Floats:
+    """Fit a smooth lid to the points and return its height, which is 0 beyond the corners."""
 
     def terms(x: Floats) -> list[Floats]:
         x = np.clip(x, 0, 1)

@@ -12,18 +12,22 @@ from .....ops.arrays.raster import diffuse, match_patch
 from ...images import Image
 from .curves import Floats
 
-_WORKING_PATCH = 20
-"""Patches are matched on a copy so small that they have this many pixels a side."""
+# In pixels of the small copy on which patches are matched.
+_WORKING_PATCH, _TINT_SIGMA, _TINT_DEPTH = 20, 1.5, 6
+# In squared grey levels.
+_COST_FLOOR, _TOLERATED_MISFIT = 4, 100
+# Shares.
+_HIDDEN_WEIGHT = 0.15  # without it, any patch with one fitting corner would do
+_MISFIT_OVER_VARIANCE = 1.5
 
-
+# A patch's corner, the corner that it is copied from if any fits, and a correction of its colour.
 _Patch = tuple[NDArray[np.int64], NDArray[np.int64] | None, Floats]
-"""A corner, the corner that it is copied from if any fits, and a correction of its colour."""
 
 
 def quilt(
     image: Image, hidden: NDArray[np.bool_], wanted: NDArray[np.bool_], patch: float
 ) -> Image:
-    """Fills `hidden`: smoothly, and where `wanted` with patches of `patch` pixels from nearby.
+    """Fill `hidden`: smoothly, and where `wanted` with patches of `patch` pixels from nearby.
 
     Patches are laid from the rim inwards, each the best match for what is already there, so
     lines and textures carry on (Efros and Freeman's image quilting).
@@ -85,30 +89,31 @@ def _match_patches(
         if not todo.flat[cell]:
             continue
         centre = np.array(divmod(cell, todo.shape[1]))
-        todo[_square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)] = False
+        core = _square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)
+        todo[core] = False
         place = np.clip(centre - side // 2, 0, last)
         here, first = _square(place, side), np.maximum(place - reach, 0)
         usable = whole[_square(first, 2 * reach + 1)]
         if not (usable.any() and known[here].any()):
             continue
-        # The hidden part counts a little too, or any patch with one fitting corner would do.
         guess = diffuse(filled[here], known[here])
-        weight = np.where(known[here], np.float32(1), np.float32(0.15))
+        weight = np.where(known[here], np.float32(1), np.float32(_HIDDEN_WEIGHT))
         weight /= weight.sum()
         costs = match_patch(image[_square(first, 2 * reach + side)], guess, weight, usable)
         rows, columns = np.indices(costs.shape) + (first - place)[:, None, None]
-        costs = (costs + 4) * (1 + np.hypot(rows, columns) / reach)
+        costs = (costs + _COST_FLOOR) * (1 + np.hypot(rows, columns) / reach)
         origin = first + np.unravel_index(costs.argmin(), costs.shape)
         found = image[_square(origin, side)]
         # With nothing alike nearby, a smooth fill is less wrong than the least bad patch.
         misfit = (np.square(found - guess).mean(axis=2) * weight).sum()
-        if misfit > 1.5 * guess[known[here]].var(axis=0).mean() + 100:
+        variance = guess[known[here]].var(axis=0).mean()
+        if misfit > _MISFIT_OVER_VARIANCE * variance + _TOLERATED_MISFIT:
             patches.append((place, None, found))
             continue
         # The correction dies away inwards, or it would add up from patch to patch.
-        tint = cv2.GaussianBlur(diffuse(filled[here] - found, known[here]), (0, 0), 1.5)
-        tint *= np.exp(-depth[here] / 6)[..., None]
+        tint = cv2.GaussianBlur(diffuse(filled[here] - found, known[here]), (0, 0), _TINT_SIGMA)
+        tint *= np.exp(-depth[here] / _TINT_DEPTH)[..., None]
         np.copyto(filled[here], found + tint, where=~known[here][..., None])
-        known[_square(np.maximum(centre - side // 3, 0), 2 * (side // 3) + 1)] = True
+        known[core] = True
         patches.append((place, origin, tint))
     return patches

@@ -1,4 +1,4 @@
-"""A face taken apart into where the head is and what the face does."""
+"""Splits a face's landmarks into the pose of the head and the shape of the face."""
 
 from __future__ import annotations
 
@@ -14,10 +14,16 @@ from ...tracking.face import Face
 from . import anatomy
 from .curves import Floats, ramp
 
-_SPREAD = 0.345
-"""The rigid points' distance from their middle (root mean square), in face sizes."""
-_USUAL_MOUTH = 0.255
-"""The width of a mouth at rest, in face sizes."""
+# In face sizes.
+_RIGID_SPREAD = 0.345  # the rigid landmarks' distance from their middle (root mean square)
+_USUAL_MOUTH = 0.255  # its width at rest
+PARTED_LIPS = 0.012
+CLEAR_SMILE = FAINT_SMILE, FULL_SMILE = 0.012, 0.04  # how far the mouth's corners rise
+_GAPING, _NOT_WIDENED, _CURVED_UP = (0.02, 0.08), (0.03, 0), (-0.015, 0.015)
+# What the lips' gap, their curve and their width add to a smile.
+_GAP_WEIGHT, _CURVE_WEIGHT, _WIDTH_WEIGHT = 0.45, 0.85, 0.3
+_IRIS_SHOWS = 0.08, 0.2  # the lids' gap over the eye's width
+
 _RIGID = np.array(anatomy.RIGID)
 _MEAN = np.full(len(_RIGID), 1 / len(_RIGID))
 _LIDS = np.array([anatomy.UPPER_LIDS, anatomy.LOWER_LIDS])
@@ -27,7 +33,7 @@ _IRISES = np.array(anatomy.IRISES)[:, 0]
 
 @dataclass(frozen=True)
 class Head:
-    """`points = pivot + size * shape @ rotation.T`.
+    """A face's landmarks, as `points = pivot + size * shape @ rotation.T`.
 
     The pivot lies between the ears, and a size is about the distance from forehead to chin.
     """
@@ -40,13 +46,13 @@ class Head:
     @classmethod
     def of(cls, points: Floats) -> Head:
         rigid = _centred(points)[1]
-        size = max(math.sqrt(np.vdot(rigid, rigid) / len(rigid)) / _SPREAD, 1e-3)
+        size = max(math.sqrt(np.vdot(rigid, rigid) / len(rigid)) / _RIGID_SPREAD, 1e-3)
         rotation = Face(points.astype(np.float32)).rotation
         pivot = np.add(points[anatomy.EARS[0]], points[anatomy.EARS[1]], dtype=np.float64) / 2
         return cls(pivot, size, rotation, (points - pivot) @ (rotation / size))
 
     def moved_to(self, points: Floats) -> Head:
-        """The same head in another frame, placed by the best rigid fit."""
+        """Return the same head in another frame, placed by the best rigid fit."""
         (our_middle, ours), (their_middle, theirs) = self._rigid, _centred(points)
         weights, left, right = cv2.SVDecomp(theirs.T @ ours)
         if cv2.determinant(left @ right) < 0:
@@ -55,6 +61,9 @@ class Head:
         size = max(float(weights.sum() / max(np.vdot(ours, ours), 1e-9)), 1e-3)
         pivot = their_middle - size * rotation @ our_middle
         return Head(pivot, size, rotation, (points - pivot) @ (rotation / size))
+
+    def with_shape(self, shape: Floats) -> Head:
+        return Head(self.pivot, self.size, self.rotation, shape)
 
     @cached_property
     def _rigid(self) -> tuple[Floats, Floats]:
@@ -82,12 +91,11 @@ class Head:
     def gaze(self) -> Floats:
         """How far right and down the irises lie, in eye widths. The wider eye counts for more."""
         offsets = (self.shape[_IRISES] - self.shape[_EYE_CORNERS].sum(axis=1) / 2)[:, :2]
-        weights = ramp(self.eyes, 0.08, 0.2) + 1e-3
+        weights = ramp(self.eyes, *_IRIS_SHOWS) + 1e-3
         return weights @ (offsets / self.eye_widths[:, None]) / weights.sum()
 
     @property
     def lip_gap(self) -> float:
-        """In face sizes."""
         return lip_gap(self.shape)
 
     @property
@@ -95,28 +103,25 @@ class Head:
         left, right = self.shape[anatomy.UPPER_LIP[0]], self.shape[anatomy.UPPER_LIP[-1]]
         return max(math.dist(left.tolist(), right.tolist()), 1e-3)
 
-    @property
-    def smile(self) -> float:
-        """How far the mouth's corners lie above the middle of the upper lip, in face sizes."""
-        heights = self.shape[anatomy.UPPER_LIP, 1]
-        return float(heights[5] - (heights[0] + heights[-1]) / 2 + 0.45 * max(self.lip_gap, 0))
-
     @cached_property
-    def seeming_smile(self) -> float:
+    def apparent_smile(self) -> float:
         """How far the mouth's corners seem to have risen, with no neutral face to compare with."""
-        wider = self.mouth_width - _USUAL_MOUTH
+        heights, wider = self.shape[anatomy.UPPER_LIP, 1], self.mouth_width - _USUAL_MOUTH
+        curve = heights[5] - (heights[0] + heights[-1]) / 2 + _GAP_WEIGHT * max(self.lip_gap, 0)
         # Parted lips that are not drawn wide are no smile, however they curve.
-        curve = self.smile * (1 - ramp(self.lip_gap, 0.02, 0.08) * ramp(wider, 0.03, 0))
-        return float(0.85 * curve + 0.3 * max(wider, 0) * ramp(self.smile, -0.015, 0.015))
+        rise = curve * (1 - ramp(self.lip_gap, *_GAPING) * ramp(wider, *_NOT_WIDENED))
+        return float(
+            _CURVE_WEIGHT * rise + _WIDTH_WEIGHT * max(wider, 0) * ramp(curve, *_CURVED_UP)
+        )
 
 
 def _centred(points: Floats) -> tuple[Floats, Floats]:
-    """The middle of the rigid points, and their ways from it."""
+    """Return the middle of the rigid landmarks, and their offsets from it."""
     rigid = points.take(_RIGID, axis=0)
     middle = _MEAN @ rigid
     return middle, rigid - middle
 
 
 def lip_gap(shape: Floats) -> float:
-    """The gap between the lips' middles, or its change if `shape` is a change."""
+    """Return the gap between the lips' middles, or its change if `shape` is a change."""
     return float(shape[anatomy.LOWER_LIP[5], 1] - shape[anatomy.UPPER_LIP[5], 1])

@@ -76,12 +76,12 @@ class Mouth:
         self._pixel = 1 / clamp(head.size, 16, _FINEST)
         self._blur = palette.blur / head.size
 
-    def draw(self, ways: Floats, out: Image) -> None:
-        """The face's points have gone `ways` pixels."""
-        parting = np.abs(ways[_LIPS[1]] - ways[_LIPS[0]]).max() / self._size
+    def draw(self, moves: Floats, out: Image) -> None:
+        """The face's points have gone `moves` pixels."""
+        parting = np.abs(moves[_LIPS[1]] - moves[_LIPS[0]]).max() / self._size
         if parting < 1e-4:
             return
-        lips = self._opening(self._points + ways[_LIPS])
+        lips = self._opening(self._points + moves[_LIPS])
         if lips.gap < 1e-3:
             return
         own = self._own_teeth

@@ -1,4 +1,4 @@
-"""The light, colours, grain and sharpness of a picture, for whatever is painted into it."""
+"""Measures a picture's light, colours, grain and sharpness, for whatever is painted into it."""
 
 from __future__ import annotations
 
@@ -13,18 +13,33 @@ from .curves import Floats, ramp, soft_limit
 from .head import Head
 
 LUMA = np.array([0.3, 0.59, 0.11], np.float32)
+# In grey levels.
+BRIGHTEST = 250
+_LAMP = 228  # what is brighter is likely to be a lamp or a window, and tells no more of the light
+_RELIGHT_FLOOR, _GRAIN_FLOOR = 4, 10
+# The brightness of teeth, over that of the whites of the eyes, the highlights and the skin.
+_OVER_EYES, _OVER_HIGHLIGHTS, _LEAST_OVER_SKIN = 1.27, 0.9, 1.06
+_MOST_OVER_FACE, _LESS_IF_EYES_SHOW = 2.2, 0.6
+# Percentiles of brightness.
+_LIT_SKIN, _EYE_WHITES, _HIGHLIGHTS, _SHADOWS, _EDGES = (50, 90), (86, 97), (97, 99.7), (0, 2), 99
+# Tints: each channel over the grey, less 1.
 _IVORY = np.array([0.028, 0, -0.065])
-_PINK = np.array([0.74, 0.38, 0.39])
-"""A tongue's colour as a share of the teeth's."""
-_OVER_EYES, _UNDER_SCENE = 1.27, 0.9
-"""Teeth are this bright against the whites of the eyes, and against the picture's highlights."""
-_LAMP = 228
-"""What is brighter is likely to be a lamp or a window, and says no more of the light on a face."""
+_COLOURFUL_LIPS, _COLOURFUL_SKIN = (0.03, 0.25), (0.02, 0.15)
+# Shares in mixtures.
+_EYES_WEIGHT, _OWN_CAST, _SHARED_CAST = 0.45, 0.35, 0.45
+_TONGUE, _TONGUE_WEIGHT = np.array([0.74, 0.38, 0.39]), 0.6  # its colour, over that of the teeth
+_CAVITY_OF_SHADOW, _CAVITY_OF_FLESH, _LIGHTEST_CAVITY = 0.45, 0.1, 0.3
+_GRAIN_KEPT = 0.6
+# The lids' gap over the eye's width, and the shares of that gap at which whites are sampled.
+_WHITES_SHOW, _ACROSS_WHITES = (0.1, 0.18), (0.35, 0.5, 0.65, 0.8)
+# In face sizes.
+_EYES_PATCH, _TRIAL_BLUR, _CHEEK_PATCH, _GRAIN_SIGMA = (0.6, 0.14), 0.006, 0.13, 0.004
+_LEAST_FLATTENING = 0.3  # of edges, by the trial blur
 
 
 @dataclass(frozen=True)
 class Palette:
-    """Colours are RGB from 0 to 255."""
+    """The look of one picture. Colours are RGB from 0 to 255."""
 
     skin: Floats
     lip: Floats
@@ -44,18 +59,19 @@ class Palette:
         skin = _skin(image, points)
         lip = np.median(colours_at(image, points[None, anatomy.LOWER_LIP_FLESH])[0], axis=0)
         white = _white(image, head, skin)
-        colourful = ramp(np.abs(_tint(lip) - _tint(white)).max(), 0.03, 0.25)
-        flesh = lip + (white * _PINK - lip) * 0.6 * colourful
+        colourful = ramp(np.abs(_tint(lip) - _tint(white)).max(), *_COLOURFUL_LIPS)
+        flesh = lip + (white * _TONGUE - lip) * _TONGUE_WEIGHT * colourful
         everywhere = colours_at(image, points[None, : anatomy.SKIN_POINTS])[0]
-        darkest = _ranked(everywhere, 0, 2)
-        cavity = np.minimum(0.45 * darkest + 0.1 * flesh, 0.3 * flesh)
+        darkest = _ranked(everywhere, *_SHADOWS)
+        cavity = _CAVITY_OF_SHADOW * darkest + _CAVITY_OF_FLESH * flesh
+        cavity = np.minimum(cavity, _LIGHTEST_CAVITY * flesh)
         return cls(skin, lip, white, flesh, cavity, _blur(image, head), _grain(image, head))
 
     def relit(self, image: Image, head: Head) -> Palette:
-        """For a later frame of a video. Measured anew, the teeth would darken with each blink."""
+        """Adapt to a later frame of a video. Measured anew, teeth would darken with each blink."""
         skin = _skin(image, head.points[:, :2])
-        gain = (skin + 4) / (self.skin + 4)
-        white = np.minimum(self.white * gain, 250)
+        gain = (skin + _RELIGHT_FLOOR) / (self.skin + _RELIGHT_FLOOR)
+        white = np.minimum(self.white * gain, BRIGHTEST)
         return replace(self, skin=skin, lip=self.lip * gain, white=white, flesh=self.flesh * gain)
 
     def grain_for(self, rows: int, columns: int) -> Floats:
@@ -65,7 +81,7 @@ class Palette:
 
 
 def colours_at(image: Image, places: Floats) -> Floats:
-    """The picture's RGB at (rows, columns, 2) places."""
+    """Sample the picture's RGB at (rows, columns, 2) places."""
     colours = cv2.remap(
         image, places.astype(np.float32), None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
     )
@@ -74,37 +90,38 @@ def colours_at(image: Image, places: Floats) -> Floats:
 
 def _skin(image: Image, points: Floats) -> Floats:
     around = np.array([(x, y) for x in (-2, 0, 2) for y in (-2, 0, 2)])
-    return _ranked(colours_at(image, points[anatomy.CHEEKS, None] + around), 50, 90)
+    return _ranked(colours_at(image, points[anatomy.BARE_SKIN, None] + around), *_LIT_SKIN)
 
 
 def _white(image: Image, head: Head, skin: Floats) -> Floats:
-    """Skin says little of the light, so this goes by the eyes and the picture's highlights."""
+    """Guess the colour of teeth from the eyes and the highlights. Skin tells little of it."""
     points = head.points[:, :2]
     upper, lower = (points[np.array(lids)] for lids in (anatomy.UPPER_LIDS, anatomy.LOWER_LIDS))
-    inside = np.concatenate([upper + share * (lower - upper) for share in (0.35, 0.5, 0.65, 0.8)])
+    inside = np.concatenate([upper + share * (lower - upper) for share in _ACROSS_WHITES])
     places = cv2.resize(inside[:, 1:-1], (32, len(inside)))
-    eyes = _ranked(colours_at(image, places), 86, 97)
+    eyes = _ranked(colours_at(image, places), *_EYE_WHITES)
     step = max(max(image.shape) // 96, 1)
-    scene = _ranked(image[::step, ::step, :3].astype(np.float32), 97, 99.7)
+    scene = _ranked(image[::step, ::step, :3].astype(np.float32), *_HIGHLIGHTS)
 
-    seen = float(ramp(head.eyes.max(), 0.1, 0.18))
+    seen = ramp(head.eyes.max(), *_WHITES_SHOW)
     of_eyes, of_scene, of_skin = (float(colour @ LUMA) for colour in (eyes, scene, skin))
-    by_eyes, by_scene = _OVER_EYES * of_eyes, _UNDER_SCENE * min(of_scene, _LAMP)
-    level = by_scene + 0.45 * seen * (by_eyes - by_scene)
+    by_eyes, by_scene = _OVER_EYES * of_eyes, _OVER_HIGHLIGHTS * min(of_scene, _LAMP)
+    level = by_scene + _EYES_WEIGHT * seen * (by_eyes - by_scene)
     # A face in shadow before a bright window must not get glowing teeth.
-    level = min(level, (2.2 - 0.6 * seen) * max(of_eyes, of_skin))
-    level = min(max(level, 1.06 * of_skin), 228)
+    level = min(level, (_MOST_OVER_FACE - _LESS_IF_EYES_SHOW * seen) * max(of_eyes, of_skin))
+    level = min(max(level, _LEAST_OVER_SKIN * of_skin), _LAMP)
 
     # A cast that the highlights share is the light's, or the varnish's.
     cast = _tint(eyes)
     shared = np.clip(_tint(scene) @ cast / max(cast @ cast, 1e-6), 0, 1)
-    tint = cast * (0.35 + 0.45 * shared) + _IVORY * ramp(np.abs(_tint(skin)).max(), 0.02, 0.15)
+    tint = cast * (_OWN_CAST + _SHARED_CAST * shared)
+    tint = tint + _IVORY * ramp(np.abs(_tint(skin)).max(), *_COLOURFUL_SKIN)
     white = level * (1 + tint)
-    return white * min(250 / max(white.max(), 1), 1)
+    return white * min(BRIGHTEST / max(white.max(), 1), 1)
 
 
 def _ranked(colours: Floats, low: float, high: float) -> Floats:
-    """The mean of the colours between two percentiles of brightness."""
+    """Average the colours that lie between two percentiles of brightness."""
     colours = colours.reshape(-1, 3)
     order = np.argsort(np.einsum("ij,j->i", colours, LUMA))
     first = int(low / 100 * len(order))
@@ -123,21 +140,22 @@ def _grey_patch(image: Image, centre: Floats, width: float, height: float) -> Fl
 
 
 def _blur(image: Image, head: Head) -> float:
-    """The sharper the edges around the eyes, the more a known blur flattens them."""
+    """Estimate the picture's blur by how much a known one flattens the edges around the eyes."""
     centre = head.points[[iris[0] for iris in anatomy.IRISES], :2].mean(axis=0)
-    grey = _grey_patch(image, centre, 0.6 * head.size, 0.14 * head.size)
-    known = max(0.006 * head.size, 1.0)
+    grey = _grey_patch(image, centre, *np.multiply(_EYES_PATCH, head.size))
+    known = max(_TRIAL_BLUR * head.size, 1.0)
     fine, coarse = (
-        np.percentile(np.hypot(*np.gradient(picture)), 99)
+        np.percentile(np.hypot(*np.gradient(picture)), _EDGES)
         for picture in (grey, cv2.GaussianBlur(grey, (0, 0), known))
     )
-    return float(known / np.sqrt(max((fine / max(coarse, 1e-3)) ** 2 - 1, 0.3)))
+    return float(known / np.sqrt(max((fine / max(coarse, 1e-3)) ** 2 - 1, _LEAST_FLATTENING)))
 
 
 def _grain(image: Image, head: Head) -> Floats:
-    cheeks = head.points[anatomy.APPLES]
+    cheeks = head.points[anatomy.CHEEK_MIDDLES]
     nearer = cheeks[cheeks[:, 2].argmin(), :2]
-    grey = _grey_patch(image, nearer, 0.13 * head.size, 0.13 * head.size) + 10
-    detail = grey / cv2.GaussianBlur(grey, (0, 0), max(0.004 * head.size, 1)) - 1
+    grey = _grey_patch(image, nearer, *[_CHEEK_PATCH * head.size] * 2) + _GRAIN_FLOOR
+    detail = grey / cv2.GaussianBlur(grey, (0, 0), max(_GRAIN_SIGMA * head.size, 1)) - 1
     # Freckles and the rims of glasses are no grain.
-    return (1 + 0.6 * soft_limit(detail, 3 * np.median(np.abs(detail)) + 1e-4)).astype(np.float32)
+    detail = soft_limit(detail, 3 * np.median(np.abs(detail)) + 1e-4)
+    return (1 + _GRAIN_KEPT * detail).astype(np.float32)

@@ -17,11 +17,12 @@ from ...tracking import Face, FaceFinder
 from ...tracking.finder import same_face
 from ..protocol import Motion, Target, View
 from . import backdrop
-from .bounds import Figure
-from .controls import by_hand
-from .creases import Creases, strengths
+from .blendshapes import Blendshapes
+from .bounds import Foreground
+from .controls import apply_controls
+from .creases import Creases, expressions
 from .curves import Floats
-from .eyes import WIDEST, Eye
+from .eyes import MOST_WIDENING, Eye
 from .head import Head
 from .mouth import Mouth, snap_lips
 from .palette import Palette
@@ -29,15 +30,17 @@ from .reader import SteadyReader
 from .relief import Relief
 from .retarget import Retargeter, at_rest
 from .skin import Skin
-from .topology import MeshTopology
 
-_AXES = ("pitch", "yaw", "roll")
-_TRIALS = np.array(
-    [(pitch, 0, 0) for pitch in (-10, 10)] + [(0, yaw, 0) for yaw in (-16, -12, -8, 8, 12, 16)],
-    float,
-)
-"""One trial's angles are off by about half a degree, too much to tell the nod from a pair."""
-_USUAL_RESPONSE = np.array([0.83, 0.96])
+_AXES = "pitch", "yaw", "roll"
+# In degrees. One trial is off by about half a degree, so there are several.
+_TRIAL_TURNS = [(pitch, 0, 0) for pitch in (-10, 10)]
+_TRIAL_TURNS += [(0, yaw, 0) for yaw in (-16, -12, -8, 8, 12, 16)]
+_NOTICED_SHORTFALL = 2
+# The tracked turn over the relief's, for pitch and yaw, and the limits of the correcting gain.
+_USUAL_RESPONSE, _GAINS = np.array([0.83, 0.96]), (0.85, 1.32)
+# In face sizes.
+_SOFT_EDGES = 0.02
+_BYSTANDER_RADIUS, _OWN_RADIUS = 0.55, 0.6
 
 
 @dataclass
@@ -51,30 +54,31 @@ class VideoState:
 
 
 @dataclass
-class _Sheets:
-    """Copies of the picture to draw on. Used again, only what has `changed` needs restoring."""
+class _Scratch:
+    """Copies of the picture to draw on. When they are used again, only `dirty` is restored."""
 
     eyes: Image
     face: Image
-    changed: backdrop.Area
+    dirty: backdrop.Area
 
 
 class MeshPortrait:
-    """Works at the picture's own resolution, on the upright rectangle around the crop.
+    """Draws at the picture's own resolution, on the upright rectangle around the crop.
 
-    Without a `finder`, the background is not kept apart and gives way around the head.
+    A frame of a video has a `video_state`. Its background gives way around the head: filled in
+    anew for every frame, it would shimmer.
     """
 
     def __init__(
         self,
         view: View,
         options: Options,
-        topology: MeshTopology,
-        finder: FaceFinder | None,
+        shapes: Blendshapes,
+        finder: FaceFinder,
         video_state: VideoState | None,
     ) -> None:
         assert view.face is not None
-        self.video_state, self._options = video_state, options
+        self.video_state, self._shapes = video_state, shapes
         self.area = area = _area(view.crop, view.image)
         corner = np.array([area[1].start, area[0].start, 0])
         picture = view.image[area]
@@ -83,112 +87,111 @@ class MeshPortrait:
         self._layer = _with_alpha(picture)
         self._behind = None
         alpha = self._layer[..., 3].copy()
-        figure = Figure(alpha, alpha > 127)
-        if finder and alpha.min() == 255:
-            layers = backdrop.split(view.image, Head.of(view.face.points), area, finder.person)
-            if layers:
-                figure, self._behind = layers.figure, _with_alpha(layers.background)
-                self._layer[..., 3] = figure.opacity
+        foreground = Foreground(alpha, alpha > 127)
+        if not video_state:
+            if alpha.min() == 255 and (
+                layers := backdrop.split(view.image, Head.of(view.face.points), area, finder.person)
+            ):
+                foreground, self._behind = layers.foreground, _with_alpha(layers.background)
+                self._layer[..., 3] = foreground.opacity
+            others = [(c - corner[:2], r) for c, r in _bystanders(view.image, view.face, finder)]
+            foreground = foreground._replace(bystanders=others)
 
-        if finder:
-            others = _bystanders(view.image, view.face, finder)
-            figure = figure._replace(bystanders=[(c - corner[:2], radius) for c, radius in others])
-
-        self._topology = topology
         self._tracked = tracked = Head.of(view.face.points - corner)
         self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
         first_eyes = video_state.first_eyes if video_state else None
-        self._retargeter = Retargeter(tracked, topology, options, first_eyes)
-        self._skin = Skin(head, topology)
+        self._retargeter = Retargeter(tracked, shapes, options, first_eyes)
+        self._skin = Skin(head, shapes)
         if video_state and video_state.palette and video_state.creases and not view.restarted:
             palette, self._creases = video_state.palette.relit(picture, head), video_state.creases
         else:
             palette = Palette.of(picture, head)
-            self._creases = Creases(head, topology.triangles, palette)
+            self._creases = Creases(head, finder.triangles, palette)
             if video_state:
                 video_state.palette, video_state.creases = palette, self._creases
         self._eyes = [Eye(self._layer, head.points[:, :2], side, palette) for side in (0, 1)]
         self._mouth = Mouth(self._layer, head, palette)
-        edges = _edges(view.crop, corner[:2])
-        self._relief = Relief(head, topology.triangles, figure, edges, options.stitching)
-        self._outside = _outside(edges, picture, self._skin.border)
-        self._spare_sheets: list[_Sheets] = []
+        edges = _crop_edges(view.crop, corner[:2])
+        self._relief = Relief(head, finder.triangles, foreground, edges, options.stitching)
+        self._outside = _outside_crop(edges, picture, self._skin.border)
+        self._spare: list[_Scratch] = []
+        if not video_state:
+            self._calibrate(view.image, view.face, finder)
 
-    def calibrate(self, source: Image, face: Face, finder: FaceFinder) -> None:
-        """Steers pitch and yaw so that this face seems to turn as others do.
+    def _calibrate(self, source: Image, face: Face, finder: FaceFinder) -> None:
+        """Draw and track some trial turns, and steer pitch and yaw by what the tracker sees.
 
-        How a relief seems to turn depends on the picture: its light, its hair, a moustache.
+        How far a relief seems to turn depends on the picture: its light, its hair, a moustache.
         """
         rest, canvas = Head.of(face.points), source.copy()
-        shown, seen = [np.zeros(3)], [np.zeros(3)]
-        for turn in _TRIALS:
+        drawn, seen = [np.zeros(3)], [np.zeros(3)]
+        for turn in np.array(_TRIAL_TURNS, float):
             self.draw(at_rest() | {"turn": turn}, canvas)
             if (turned := finder.settle(canvas, face.window)) is None:
                 return
-            shown.append(self._relief.shown(turn))
+            drawn.append(self._relief.possible_turn(turn))
             seen.append(rest.moved_to(turned.points).angles - rest.angles)
-        (pitch, yaw, _), (seen_pitch, seen_yaw, _) = np.transpose(shown), np.transpose(seen)
+        (pitch, yaw, _), (seen_pitch, seen_yaw, _) = np.transpose(drawn), np.transpose(seen)
         responses = [pitch @ seen_pitch / (pitch @ pitch), yaw @ seen_yaw / (yaw @ yaw)]
-        gains = np.clip(_USUAL_RESPONSE / np.maximum(responses, 0.1), 0.85, 1.32)
+        gains = np.clip(_USUAL_RESPONSE / np.maximum(responses, 1e-1), *_GAINS)
         # A relief that turns to either side seems to look down, and seldom equally on both.
-        level = pitch == 0
-        nod = np.polyfit(yaw[level], seen_pitch[level], 2)[:2]
+        nod = np.polyfit(yaw[pitch == 0], seen_pitch[pitch == 0], 2)[:2]
         self._relief.gains[:2] = gains
-        self._relief.nod = nod * gains[0] / _USUAL_RESPONSE[0]
+        self._relief.pitch_from_yaw = nod * gains[0] / _USUAL_RESPONSE[0]
 
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         return self._retargeter.aim(motion, reference, origin)
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
-        return by_hand(controls, self._tracked, self._topology, driven or at_rest())
+        return apply_controls(controls, self._tracked, self._shapes, driven or at_rest())
 
     def shortfalls(self, controls: Controls) -> list[str]:
         target = self.edit(controls)
-        turns = zip(_AXES, target["turn"], self._relief.shown(target["turn"]), strict=True)
+        possible = self._relief.possible_turn(target["turn"])
         found = [
             f"the mesh engine gives this face {given:.0f}° of {name}, not {asked:g}°"
-            for name, asked, given in turns
-            if abs(asked - given) > 2
+            for name, asked, given in zip(_AXES, target["turn"], possible, strict=True)
+            if abs(asked - given) > _NOTICED_SHORTFALL
         ]
-        if target["lids"].min() > 2 * WIDEST:
+        if target["lids"].min() > 2 * MOST_WIDENING:
             found.append("the mesh engine can't open eyes much wider than the picture shows them")
         return found
 
     def draw(self, target: Target, canvas: Image) -> None:
         try:
-            sheets = self._spare_sheets.pop()
+            scratch = self._spare.pop()
         except IndexError:  # the first call, or other threads are drawing
-            sheets = _Sheets(self._layer.copy(), self._layer.copy(), np.s_[:0, :0])
-        self._draw_expression(target, sheets)
+            scratch = _Scratch(self._layer.copy(), self._layer.copy(), np.s_[:0, :0])
+        self._draw_expression(target, scratch)
         if self._outside is not None:
-            cv2.copyTo(self._layer, self._outside, sheets.face)
+            cv2.copyTo(self._layer, self._outside, scratch.face)
         flow = self._relief.flow(target["turn"], target["shift"])
-        warp_image(sheets.face, flow, canvas[self.area], behind=self._behind)
+        warp_image(scratch.face, flow, canvas[self.area], behind=self._behind)
         if self.video_state is None:
-            self._spare_sheets.append(sheets)
+            self._spare.append(scratch)
 
-    def _draw_expression(self, target: Target, sheets: _Sheets) -> None:
-        eyes, face, amounts = sheets.eyes, sheets.face, strengths(target["skin"])
-        face[sheets.changed] = self._layer[sheets.changed]
+    def _draw_expression(self, target: Target, scratch: _Scratch) -> None:
+        eyes, face, amounts = scratch.eyes, scratch.face, expressions(target["skin"])
+        face[scratch.dirty] = self._layer[scratch.dirty]
         for eye in self._eyes:
             eyes[eye.area] = self._layer[eye.area]
-        for eye, change, smile in zip(self._eyes, target["lids"], amounts[0].tolist(), strict=True):
+        for eye, change, smile in zip(self._eyes, target["lids"], amounts["smile"], strict=True):
             eye.draw(change, target["gaze"], smile, eyes)
             face[eye.area] = eyes[eye.area]
         if not target["skin"].any():
             return
-        ways = self._skin.move(target["skin"])
-        points = self._head.points[: len(ways), :2] + ways
-        sheets.changed = _around(np.concatenate([points, self._skin.border]), self._head.size)
-        self._skin.draw(ways, eyes, face)
+        moves = self._skin.move(target["skin"])
+        points = self._head.points[: len(moves), :2] + moves
+        scratch.dirty = _box_around(np.concatenate([points, self._skin.border]), self._head.size)
+        self._skin.draw(moves, eyes, face)
         self._creases.draw(amounts, points, face)
-        self._mouth.draw(ways, face)
+        self._mouth.draw(moves, face)
 
 
-def _around(points: Floats, size: float) -> backdrop.Area:
-    """The points' box, with room for the soft edges of what is drawn between them."""
+def _box_around(points: Floats, size: float) -> backdrop.Area:
+    """Return the points' box, with room for the soft edges of what is drawn between them."""
     left, top, width, height = cv2.boundingRect(points.astype(np.float32))
-    margin = 4 + int(0.02 * size)
+    margin = 4 + int(_SOFT_EDGES * size)
     return (
         slice(max(top - margin, 0), max(top + height + margin, 0)),
         slice(max(left - margin, 0), max(left + width + margin, 0)),
@@ -196,12 +199,12 @@ def _around(points: Floats, size: float) -> backdrop.Area:
 
 
 def _bystanders(image: Image, face: Face, finder: FaceFinder) -> Iterator[tuple[Floats, float]]:
-    """Discs that cover the faces nearby, and leave this one a little room."""
+    """Yield discs that cover the faces nearby, and leave this one a little room."""
     own = face.window
     for window in finder.detect(image, Square(own.x, own.y, 3 * own.side)):
         if not same_face(window, own) and (other := finder.confirm(image, window)):
             apart = float(np.linalg.norm(other.center - face.center))
-            yield other.center, min(0.55 * other.size, apart - 0.6 * face.size)
+            yield other.center, min(_BYSTANDER_RADIUS * other.size, apart - _OWN_RADIUS * face.size)
 
 
 def _with_alpha(picture: Image) -> Image:
@@ -218,15 +221,15 @@ def _area(crop: Matrix, image: Image) -> backdrop.Area:
     return slice(top, bottom), slice(left, right)
 
 
-def _edges(crop: Matrix, corner: Floats) -> Floats:
-    """Four rows (a, b, c): a·x + b·y + c is how far a pixel of the area lies inside that edge."""
+def _crop_edges(crop: Matrix, corner: Floats) -> Floats:
+    """Return a row (a, b, c) for each edge: a·x + b·y + c is how far inside it a pixel lies."""
     rows = np.column_stack([crop[:, :2], crop[:, :2] @ corner + crop[:, 2]])
     rows = np.concatenate([rows, (0, 0, CROP - 1) - rows])
     return rows / np.hypot(rows[:, :1], rows[:, 1:2])
 
 
-def _outside(edges: Floats, picture: Image, reach: Floats) -> Image | None:
-    """A mask of the pixels beyond the crop, if an expression can reach any."""
+def _outside_crop(edges: Floats, picture: Image, reach: Floats) -> Image | None:
+    """Return a mask of the pixels beyond the crop, if an expression can reach any."""
     if (reach @ edges[:, :2].T + edges[:, 2]).min() > 0:
         return None
     y, x = np.ogrid[: picture.shape[0], : picture.shape[1]]

@@ -16,31 +16,50 @@ import numpy as np
 from ...options import Options
 from ..protocol import Motion, Target
 from . import anatomy
-from .creases import strengths
-from .curves import Floats, clamp, ramp
-from .head import Head, lip_gap
-from .topology import MeshTopology
+from .blendshapes import Blendshapes
+from .creases import expressions
+from .curves import Floats, clamp, ramp, soft_limit
+from .head import FAINT_SMILE, FULL_SMILE, Head, lip_gap
 
-_OPEN_EYE = 0.3
-_NARROWEST_OPEN_EYE = 0.2
-_SHUT_EYE = 0.085
-"""The tracker leaves up to this gap between lids that touch."""
+# The lids' gap over the eye's width.
+_OPEN_EYE, _NARROWEST_OPEN_EYE = 0.3, 0.2
+_SHUT_EYE = 0.085  # the tracker leaves up to this gap between lids that touch
+# As shares of an eye's opening.
+_BLINKING, _NARROWEST_USUAL = 0.75, 0.8
+_WINK = 0.15, 0.55  # between the two eyes
+_STILL_WIDENS, _SMILE_SQUINT = 0.1, 0.18
+_EXTRA_CLOSING = 0.9
+# Gaze, in eye widths.
 _LEVEL_GAZE = np.array([0, -0.1])
-_GAZE_GAIN = 1.7
-"""The tracker reports about half of the way that an iris really goes."""
-_FULL_SMILE, _FAINT_SMILE = 0.04, 0.012
-"""How far the mouth's corners rise in them."""
-_SMILE_BOOST, _CHEEK_BOOST = 0.12, 0.5
-"""The tracker falls short of a smile's corners, and more so of its cheeks."""
-_BROW_GAIN = 1.2
-_SMILE_SQUINT = 0.18
-_NARROWING = 0.9
-_PARTED_LIPS = 0.008
-_LIPS = np.reshape(anatomy.OUTER_LIPS + anatomy.UPPER_LIP + anatomy.LOWER_LIP, (2, 2, -1))
-"""The outer edges and the inner ones, of the upper and the lower lip."""
+# In degrees. In profile the tracker guesses half of the face.
+_FACE_SEEN = 65, 35
+# Gains on what the tracker reports, which falls short of the real moves.
+_GAZE_GAIN, _BROW_GAIN, _SMILE_BOOST, _CHEEK_BOOST = 1.7, 1.2, 0.12, 0.5
+# Gains on what it overstates.
+_NOSE_GAIN, _VERTICAL_GAZE_GAIN = 0.8, 0.3
+_FALSE_JAW_SWING = 0.7  # the share of a sideways move of the jaw that is the tracker's error
+# Other shares.
+_CHIN_FOLLOWS_LIP = 0.75
+_MOST_LIP_GROWTH = 0.35
+_MOST_SMILE_SHOWN, _SHOWN_SMILE_GAIN = 0.8, 1.2
+_GLUM_BOOST = 0.8
+# The rise of the mouth's corners, in face sizes.
+_GLUM_BELOW, _MOST_GLUM, _FAINT_BOOST = 0.004, 0.015, 0.004
+_BOOSTED_SMILE, _UNBOOSTED_SMILE = (0.004, 0.022), (0.045, 0.02)
+_GRINNING_CLIP, _GRINNING_STILL, _SQUINTING = (0.005, 0.03), (0.003, 0.02), (0, 0.03)
+_STILL_SMILES = -0.03, 0.05
+# Other lengths, in face sizes.
+WIDEST_GRIN, _WIDEST_STILL_GRIN = 0.07, 0.075  # the lips' gap while the jaw stays shut
+_PARTED_LIPS, _THINNEST_LIP = 0.008, 0.01
+_HIGHEST_LIP = 0.045  # an upper lip that rose further would squash the nose
+_LIP_DROP_ALONE, _JAW_DROPS = 0.015, (0, 0.05)
+_PLAUSIBLE_MOVE = 0.8, 0.5
+
+_LIP_EDGES = np.reshape(anatomy.OUTER_LIPS + anatomy.INNER_LIPS, (2, 2, -1))
+_LIPS, _JAW = _LIP_EDGES.ravel(), np.array(anatomy.OUTLINE + anatomy.CHIN)
+_BROWS = np.ravel(anatomy.BROW_EDGES)
 
 _REGIONS = {
-    "all": {"turn", "shift", "brows", "mouth", "lids", "gaze"},
     "expression": {"brows", "mouth", "lids", "gaze"},
     "pose": {"turn", "shift"},
     "lips": {"mouth"},
@@ -54,178 +73,185 @@ def at_rest() -> Target:
 
 
 class Retargeter:
-    """`first_eyes` is how open the eyes are in a source video's first frame; None for a still."""
+    """Makes targets for one source face.
+
+    `first_eyes` is how open the eyes are in a source video's first frame, and None for a still.
+    """
 
     def __init__(
-        self, source: Head, topology: MeshTopology, options: Options, first_eyes: Floats | None
+        self, source: Head, shapes: Blendshapes, options: Options, first_eyes: Floats | None
     ) -> None:
-        self._source, self._topology, self._options = source, topology, options
+        self._source, self._shapes, self._options = source, shapes, options
         self._first_eyes = first_eyes
         self._reference: tuple[Floats, Head] | None = None
         heights = source.shape[: anatomy.SKIN_POINTS, 1:2]
         eye_line, nose_base = heights[anatomy.LOWER_LIDS].mean(), heights[anatomy.NOSE].mean()
-        self._lower_face = ramp(heights, eye_line, max(nose_base, eye_line + 0.01))
+        self._lower_face = ramp(heights, eye_line, max(nose_base, eye_line + 1e-2))
 
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         options, source = self._options, self._source
         if options.relative and reference is not None:
-            neutral = self.neutral(reference["points"])
+            neutral = self._neutral(reference["points"])
             driver = neutral.moved_to(motion["points"])
-            target = self._relative(driver, neutral)
-            if origin is not None:
-                start = neutral.moved_to(origin["points"])
-                target["turn"] = _between(start.angles, driver.angles)
-                target["shift"] = self._shift(driver, start)
+            start = neutral if origin is None else neutral.moved_to(origin["points"])
+            target = self._relative_expression(driver, neutral)
+            target["turn"] = _turn(start.angles, driver.angles)
+            target["shift"] = self._shift(driver, start)
         else:
             driver = Head.of(motion["points"])
             target = self._absolute(driver, reference)
         self._keep_region(target)
 
-        if options.relative and (options.retarget_eyes or options.retarget_lips):
+        if options.relative and options.retargets:
             target = at_rest()
         if options.retarget_eyes:
-            target["lids"] = self._lids_for(_seen_eyes(driver))
+            target["lids"] = lids_for(_eye_openness(driver), source)
         elif options.steady_eyes and self._first_eyes is not None:
             steady = np.where(self._first_eyes < _NARROWEST_OPEN_EYE, _OPEN_EYE, self._first_eyes)
-            target["lids"] = self._lids_for(steady * (1 + target["lids"]))
+            target["lids"] = lids_for(steady * (1 + target["lids"]), source)
         if options.retarget_lips:
             self._set_lips(target, driver.lip_gap / driver.mouth_width * source.mouth_width)
         elif options.normalize_lips and options.relative and source.lip_gap > _PARTED_LIPS:
-            target["skin"] = target["skin"] - source.lip_gap * self._topology.opening
+            target["skin"] = target["skin"] - source.lip_gap * self._shapes.jaw_open
         return {name: change * options.multiplier for name, change in target.items()}
 
-    def neutral(self, points: Floats) -> Head:
+    def _neutral(self, points: Floats) -> Head:
         known = self._reference
         if known is None or not np.array_equal(known[0], points):
             known = self._reference = points.copy(), Head.of(points)
         return known[1]
 
-    def _relative(self, driver: Head, neutral: Head) -> Target:
+    def _relative_expression(self, driver: Head, neutral: Head) -> Target:
         # If the reference frame caught a blink or a wink, count from open eyes.
         wider = neutral.eyes.max()
-        blinking = wider < 0.75 * _NARROWEST_OPEN_EYE
-        usual = np.where(neutral.eyes < 0.75 * wider, wider, neutral.eyes)
-        usual = np.full(2, _OPEN_EYE) if blinking else np.maximum(usual, 0.8 * _NARROWEST_OPEN_EYE)
-        gaze = driver.gaze - (_LEVEL_GAZE if blinking else neutral.gaze)
-        turn = _between(neutral.angles, driver.angles)
-        # In profile the tracker guesses half of the face.
-        seen = ramp(np.abs(driver.angles[:2]).max(), 65, 35)
+        usual = np.where(neutral.eyes < _BLINKING * wider, wider, neutral.eyes)
+        usual, rest_gaze = np.maximum(usual, _NARROWEST_USUAL * _NARROWEST_OPEN_EYE), neutral.gaze
+        if wider < _BLINKING * _NARROWEST_OPEN_EYE:
+            usual, rest_gaze = np.full(2, _OPEN_EYE), _LEVEL_GAZE
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
-        change[anatomy.WHOLE_BROWS] *= _BROW_GAIN
+        change[_BROWS] *= _BROW_GAIN
         change[anatomy.OUTER_LIPS, 1] = self._outer_lips(driver, neutral)
-        seen *= ramp(np.abs(change).max(), 0.8, 0.5)  # no face changes that much
+        trust = ramp(np.abs(driver.angles[:2]).max(), *_FACE_SEEN)
+        trust *= ramp(np.abs(change).max(), *_PLAUSIBLE_MOVE)
         return {
-            "turn": turn,
-            "shift": self._shift(driver, neutral),
-            "skin": seen * self._smiled(self._topology.clean(change)),
-            "lids": seen * _paired(_narrowed(_seen_eyes(driver) / usual) - 1),
-            "gaze": seen * _GAZE_GAIN * gaze * _is_open(driver).max(),
+            "skin": trust * self._complete_smile(self._clean(change)),
+            "lids": trust * _pair_eyes(_close_further(_eye_openness(driver) / usual) - 1),
+            "gaze": trust * _GAZE_GAIN * (driver.gaze - rest_gaze) * _gaze_trust(driver),
         }
 
-    def _smiled(self, change: Floats) -> Floats:
-        """Completes a tracked smile, and leaves out as much of it as the source shows already."""
-        topology, source = self._topology, self._source
-        smile = _FULL_SMILE * sum(strengths(change)[0].tolist()) / 2
-        shown = clamp(source.seeming_smile - _FAINT_SMILE, 0, 0.8 * smile)
-        bared = clamp(min(source.lip_gap, lip_gap(change)), 0, 0.07) * ramp(smile, 0.005, 0.03)
-        change = change + (self._smile_boost(smile) - 1.2 * shown) * topology.smiling
-        return change + _CHEEK_BOOST * (smile - shown) * topology.cheeks - bared * topology.baring
+    def _clean(self, change: Floats) -> Floats:
+        """Take the tracker's usual errors out of a change of shape, and smooth it."""
+        down, topology = change[:, 1], self._shapes.topology
+        lift = min(_mean(down, anatomy.OUTER_UPPER_LIP[3:-3]), 0.0)
+        down[_LIPS] += soft_limit(lift, _HIGHEST_LIP, 0.5) - lift
+        change[topology.nose] *= _NOSE_GAIN
+        change[_JAW, 0] -= _FALSE_JAW_SWING * _mean(change[:, 0], anatomy.CHIN + anatomy.JAW)
+        drop = down[anatomy.LOWER_LIP[5]] - max(down[anatomy.UPPER_LIP[5]], 0)
+        lag = max(_CHIN_FOLLOWS_LIP * (drop - _LIP_DROP_ALONE) - _mean(down, anatomy.CHIN), 0)
+        down += lag * ramp(drop, *_JAW_DROPS) * self._shapes.chin
+        return topology.smooth(change)
+
+    def _complete_smile(self, change: Floats) -> Floats:
+        """Strengthen a tracked smile, and leave out as much of it as the source shows already."""
+        shapes, source = self._shapes, self._source
+        smile = FULL_SMILE * sum(expressions(change)["smile"]) / 2
+        shown = clamp(source.apparent_smile - FAINT_SMILE, 0, _MOST_SMILE_SHOWN * smile)
+        bared = clamp(min(source.lip_gap, lip_gap(change)), 0, WIDEST_GRIN)
+        bared *= ramp(smile, *_GRINNING_CLIP)
+        change = change + (self._smile_boost(smile) - _SHOWN_SMILE_GAIN * shown) * shapes.smile
+        return change + _CHEEK_BOOST * (smile - shown) * shapes.cheeks - bared * shapes.grin
 
     def _smile_boost(self, smile: float) -> float:
-        """A faint smile needs the most help to be seen, above all on lips that turn down."""
-        glum = clamp(0.004 - self._source.seeming_smile, 0, 0.015)
-        return float(_SMILE_BOOST * smile + (0.004 + 0.8 * glum) * ramp(smile, 0.004, 0.022))
+        """Return what to add to a smile. A faint one needs most, above all on downturned lips."""
+        glum = clamp(_GLUM_BELOW - self._source.apparent_smile, 0, _MOST_GLUM)
+        faint = (_FAINT_BOOST + _GLUM_BOOST * glum) * ramp(smile, *_BOOSTED_SMILE)
+        return float(_SMILE_BOOST * smile + faint)
 
     def _outer_lips(self, driver: Head, neutral: Head) -> Floats:
-        """How far down their edges go, if full and thin lips alike change by the same share."""
+        """Return how far the lips' outer edges drop, so that full and thin lips change alike."""
         own, now, before = heights = np.array(
-            [head.shape[_LIPS, 1] for head in (self._source, driver, neutral)]
+            [head.shape[_LIP_EDGES, 1] for head in (self._source, driver, neutral)]
         )
         thickness = np.abs(heights[1:, 0, :, 2:-2] - heights[1:, 1, :, 2:-2]).mean(axis=2)
-        growth = (thickness[0] / np.maximum(thickness[1], 0.01) - 1).clip(-0.35, 0.35)
+        growth = thickness[0] / np.maximum(thickness[1], _THINNEST_LIP) - 1
+        growth = growth.clip(-_MOST_LIP_GROWTH, _MOST_LIP_GROWTH)
         return (now[1] - before[1] + (own[0] - own[1]) * growth[:, None]).ravel()
 
     def _absolute(self, driver: Head, reference: Motion | None) -> Target:
-        """Copies measures, not points, which would also copy the driver's features."""
+        """Copy the driver's measures. Its landmarks would also copy the shape of its face."""
         source, relative = self._source, self._options.relative
         target = at_rest()
         # A source that smiles already has gone part of the way.
-        theirs, own = driver.seeming_smile, source.seeming_smile
-        smile = theirs - (np.clip(own - _FAINT_SMILE, 0, max(theirs, 0)) if relative else own)
-        smile += self._smile_boost(smile) * ramp(smile, 0.045, 0.02)
-        target["skin"] = np.clip(smile, -0.03, 0.05) * self._topology.smiling
+        theirs, own = driver.apparent_smile, source.apparent_smile
+        smile = theirs - (np.clip(own - FAINT_SMILE, 0, max(theirs, 0)) if relative else own)
+        smile += self._smile_boost(smile) * ramp(smile, *_UNBOOSTED_SMILE)
         gap = max(driver.lip_gap, source.lip_gap) if relative else driver.lip_gap
-        grin = np.clip(gap - source.lip_gap, 0, 0.075) * ramp(theirs, 0.003, 0.02)
-        target["skin"] = target["skin"] + grin * self._topology.baring
+        grin = np.clip(gap - source.lip_gap, 0, _WIDEST_STILL_GRIN) * ramp(theirs, *_GRINNING_STILL)
+        target["skin"] = np.clip(smile, *_STILL_SMILES) * self._shapes.smile
+        target["skin"] += grin * self._shapes.grin
         self._set_lips(target, gap)
-        openness = _paired(_seen_eyes(driver) / _OPEN_EYE)
-        # How high an iris lies says more of a face than of its gaze.
-        gaze = (driver.gaze - (_LEVEL_GAZE if relative else source.gaze)) * (1, 0.3)
-        target["gaze"] = _GAZE_GAIN * gaze * _is_open(driver).max()
+        openness = _pair_eyes(_eye_openness(driver) / _OPEN_EYE)
+        gaze = (driver.gaze - (_LEVEL_GAZE if relative else source.gaze)) * (1, _VERTICAL_GAZE_GAIN)
+        target["gaze"] = _GAZE_GAIN * gaze * _gaze_trust(driver)
         if relative:
-            target["lids"] = (
-                np.minimum(openness, 1.1 - (0.1 + _SMILE_SQUINT) * ramp(smile, 0, 0.03)) - 1
-            )
+            squint = (_STILL_WIDENS + _SMILE_SQUINT) * ramp(smile, *_SQUINTING)
+            target["lids"] = np.minimum(openness, 1 + _STILL_WIDENS - squint) - 1
             return target
-        target["lids"] = self._lids_for(openness * _OPEN_EYE)
-        target["turn"] = _between(source.angles, driver.angles)
+        target["lids"] = lids_for(openness * _OPEN_EYE, source)
+        target["turn"] = _turn(source.angles, driver.angles)
         if reference is not None:
-            target["shift"] = self._shift(driver, self.neutral(reference["points"]))
+            target["shift"] = self._shift(driver, self._neutral(reference["points"]))
         return target
 
-    def _shift(self, driver: Head, neutral: Head) -> Floats:
-        if self._first_eyes is not None:
+    def _shift(self, driver: Head, start: Head) -> Floats:
+        if self._first_eyes is not None:  # a source video keeps its own place
             return np.zeros(3)
-        moved = (driver.pivot - neutral.pivot)[:2] / neutral.size
-        return np.append(moved, np.log(driver.size / neutral.size))
+        x, y = (driver.pivot - start.pivot)[:2] / start.size
+        return np.array([x, y, np.log(driver.size / start.size)])
 
     def _keep_region(self, target: Target) -> None:
-        if self._options.region == "all":
+        if not (kept := _REGIONS.get(self._options.region)):
             return
-        kept = _REGIONS[self._options.region]
         for name in {"turn", "shift", "lids", "gaze"} - kept:
             target[name] = np.zeros_like(target[name])
-        if "shift" in kept and "mouth" not in kept:
-            target["shift"][2] = 0
+        target["shift"][2] = 0
         share = self._lower_face * ("mouth" in kept) + (1 - self._lower_face) * ("brows" in kept)
         target["skin"] = target["skin"] * share
 
-    def _lids_for(self, openness: Floats) -> Floats:
-        return lids_for(openness, self._source)
-
     def _set_lips(self, target: Target, gap: float) -> None:
         missing = gap - self._source.lip_gap - lip_gap(target["skin"])
-        target["skin"] = target["skin"] + missing * self._topology.opening
+        target["skin"] = target["skin"] + missing * self._shapes.jaw_open
 
 
 def lids_for(openness: Floats, source: Head) -> Floats:
-    """The `lids` that give each eye this gap over its width."""
+    """Return the `lids` of a target that give each eye this gap over its width."""
     return openness / np.maximum(source.eyes, _SHUT_EYE) - 1
 
 
-def _between(start: Floats, end: Floats) -> Floats:
+def _mean(values: Floats, landmarks: list[int]) -> float:
+    return sum(map(values.item, landmarks)) / len(landmarks)
+
+
+def _turn(start: Floats, end: Floats) -> Floats:
     return (end - start + 180) % 360 - 180
 
 
-def _is_open(head: Head) -> Floats:
-    return ramp(head.eyes, _SHUT_EYE, _NARROWEST_OPEN_EYE)
+def _gaze_trust(head: Head) -> float:
+    return float(ramp(head.eyes, _SHUT_EYE, _NARROWEST_OPEN_EYE).max())
 
 
-def _seen_eyes(head: Head) -> Floats:
-    """How open the eyes are, without the gap that the tracker leaves between shut lids."""
-    return head.eyes * ramp(head.eyes, 0.5 * _SHUT_EYE, 2 * _SHUT_EYE)
+def _eye_openness(head: Head) -> Floats:
+    """Return how open the eyes are, without the gap that the tracker leaves between shut lids."""
+    return head.eyes * ramp(head.eyes, _SHUT_EYE / 2, 2 * _SHUT_EYE)
 
 
-def _narrowed(openness: Floats) -> Floats:
-    """Lids that slide over a picture of an open eye look less closed than real ones.
-
-    The slit of a downcast eye stays open.
-    """
-    return openness - _NARROWING * openness**2 * np.maximum(1 - openness, 0)
+def _close_further(openness: Floats) -> Floats:
+    """Narrow half-shut eyes: lids that slide over an open eye look less closed than real ones."""
+    return openness - _EXTRA_CLOSING * openness**2 * np.maximum(1 - openness, 0)
 
 
-def _paired(lids: Floats) -> Floats:
-    """Both eyes alike, unless one clearly winks."""
+def _pair_eyes(lids: Floats) -> Floats:
+    """Make both eyes alike, unless one clearly winks."""
     left, right = lids.tolist()
     both = (left + right) / 2
-    return both + (lids - both) * ramp(abs(left - right), 0.15, 0.55)
+    return both + (lids - both) * ramp(abs(left - right), *_WINK)

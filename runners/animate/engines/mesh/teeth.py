@@ -48,7 +48,7 @@ _LOWER = [
 def _row(upper: bool, shrink: int) -> Floats:
     """Tooth, flesh and their coverage, from past the biting edge (the first row) to the gums."""
     far, shorter, rounded, lights = np.array(_UPPER if upper else _LOWER).T
-    borders = np.append(0, far)
+    borders = np.array([0, *far])
     x = np.arange(-_WIDTH * _PIXELS, _WIDTH * _PIXELS + 1) / _PIXELS
     up = np.arange(-_TIP * _PIXELS, _ROOT * _PIXELS)[:, None] / _PIXELS
     # No two sides of a real mouth are quite alike.

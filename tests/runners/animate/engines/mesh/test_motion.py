@@ -14,7 +14,7 @@ from voxwarp.runners.animate.tracking import Face, FaceTracker
 @pytest.fixture
 def aim(engine, lady, motions):
     def target(motion, reference, source=lady.face.points, first_eyes=None, **options):
-        retargeter = Retargeter(Head.of(source), engine._topology, Options(**options), first_eyes)
+        retargeter = Retargeter(Head.of(source), engine._shapes, Options(**options), first_eyes)
         return retargeter.aim(motions[motion], motions.get(reference))
 
     return target
