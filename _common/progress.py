@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,3 +26,18 @@ class Monitor:
             self.progress(stage, done, total)
         if self.cancel is not None and self.cancel.is_set():
             raise Cancelled(f"cancelled during {stage}")
+
+
+class Pace:
+    """A pace estimates how long each stage will go on, from the progress reported so far."""
+
+    def __init__(self) -> None:
+        self._starts: dict[str, tuple[float, int]] = {}
+
+    def seconds_left(self, stage: str, done: int, total: int | None) -> float | None:
+        now = time.monotonic()
+        # The first step often includes getting ready, so the pace is counted from its end.
+        if not 0 < self._starts.get(stage, (0, 0))[1] <= done:
+            self._starts[stage] = now, done
+        since, first = self._starts[stage]
+        return (now - since) / (done - first) * (total - done) if total and done > first else None

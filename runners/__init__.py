@@ -14,10 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["Animator", "Cancelled", "Segmenter", "VoxwarpError"]
 
 # Imported on first use, so that `--help` and each runner don't pay for the other's libraries.
-_HOMES = {
-    "Animator": ".animate",
-    "Segmenter": ".segment",
-}
+_HOMES = {"Animator": ".animate", "Segmenter": ".segment"}
 
 
 def __getattr__(name: str) -> Any:

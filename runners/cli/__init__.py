@@ -1,4 +1,4 @@
-"""The commands. Each is a thin wrapper of the Python API, and only this package prints."""
+"""The commands. They turn flags into calls of the library, and only this package prints."""
 
 from .app import animate_main, main, segment_main
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import logging
 import statistics
-import time
+import timeit
 from pathlib import Path
 from typing import Annotated
 
@@ -38,11 +40,8 @@ def bench(
     difference = trial.difference(sessions["voxwarp"].run(feeds), expected)
 
     times: dict[str, list[float]] = {name: [] for name in sessions}
-    for _ in range(runs):
-        for name, session in sessions.items():
-            start = time.perf_counter()
-            session.run(feeds)
-            times[name].append(time.perf_counter() - start)
+    for _, name in itertools.product(range(runs), sessions):  # They take turns.
+        times[name].append(timeit.timeit(functools.partial(sessions[name].run, feeds), number=1))
     seconds = {name: statistics.median(each) for name, each in times.items()}
     plan = sessions["voxwarp"].explain(feeds)
     heaviest = sorted(plan.steps, key=lambda step: -step.seconds)[:_HEAVIEST]

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import typer
 
 from ..._common.errors import fold_lines
-from ..._common.progress import Progress
+from ..._common.progress import Pace, Progress
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print a JSON summary on stdout.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show only warnings and errors.")]
@@ -32,12 +32,12 @@ _log = logging.getLogger("voxwarp")
 
 
 def one_line(text: str) -> str:
-    """`text` with line breaks folded, and control codes (from file names, say) spelled out."""
+    """Fold line breaks, and spell out control codes, which a file's name may hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in fold_lines(text))
 
 
 def print_message(text: str) -> None:
-    """One line on standard error. The work goes on if nobody is there to read it."""
+    """Print one line on standard error. The work goes on if nobody is there to read it."""
     with contextlib.suppress(OSError):
         # Looked up each time: a live progress bar replaces sys.stderr.
         print(one_line(text), file=sys.stderr)
@@ -64,7 +64,7 @@ def messages() -> Iterator[None]:
 
 @contextlib.contextmanager
 def progress(quiet: bool = False) -> Iterator[Progress | None]:
-    """A progress callback: bars on a terminal, and a line now and then in a log file.
+    """Yield a progress callback: bars on a terminal, and a line now and then in a log file.
 
     `quiet` also hides the informational messages, for the rest of the command.
     """
@@ -80,27 +80,25 @@ def progress(quiet: bool = False) -> Iterator[Progress | None]:
 
 def _amount(stage: str, done: int, total: int | None) -> str:
     if stage.startswith("downloading") and done:
-        return format_size(done) + (f" of {format_size(total)}" if total else "")
+        from rich.filesize import decimal
+
+        return decimal(done) + (f" of {decimal(total)}" if total else "")
     return f"{done}/{total}" if total else str(done or "")
 
 
 def _occasional_lines() -> Progress:
-    last = time.monotonic()
-    starts: dict[str, tuple[float, int]] = {}
-    announced: set[str] = set()
+    """Log a line every ten seconds, and an early one when a stage is going to take long."""
+    pace, began = Pace(), time.monotonic()
+    last, estimated = began, set[str]()
 
     def report(stage: str, done: int, total: int | None) -> None:
         nonlocal last
-        now = time.monotonic()
-        if stage not in starts or done < starts[stage][1] or done == 0:
-            starts[stage] = (now, done)
-        since, first = starts[stage]
-        left = (now - since) / (done - first) * (total - done) if total and done > first else 0
-        long_wait = left > 3 * _LOG_INTERVAL_S and now - since > 1 and stage not in announced
-        if long_wait or now - last >= _LOG_INTERVAL_S:
+        now, left = time.monotonic(), pace.seconds_left(stage, done, total) or 0
+        early = left > 3 * _LOG_INTERVAL_S and now - began > 1 and stage not in estimated
+        if early or now - last >= _LOG_INTERVAL_S:
             last = now
-            if left > 0:
-                announced.add(stage)
+            if left:
+                estimated.add(stage)
             estimate = f", about {_duration(left)} left" if left >= 1 else ""
             _log.info("%s %s%s", stage, _amount(stage, done, total), estimate)
 
@@ -147,13 +145,6 @@ def _bars() -> Iterator[Progress]:
         yield report
 
 
-def format_size(size: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{math.ceil(size / 1e3)} kB"
-
-
 def finish(
     summary: dict[str, Any], *, print_plainly: Callable[[dict[str, Any]], None], as_json: bool
 ) -> None:
@@ -164,7 +155,7 @@ def finish(
 
 
 def print_json(summary: Any) -> None:
-    """Paths become text, NumPy values plain numbers, and NaN null."""
+    """Print JSON in which paths are text, NumPy values plain numbers, and NaN is null."""
     print(json.dumps(_plain(summary), indent=2))
 
 
@@ -181,7 +172,7 @@ def _plain(value: Any) -> Any:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str = "") -> None:
-    """Plain columns. `align` has a "<" or ">" for each; left is the default."""
+    """Print plain columns. `align` has a "<" or ">" for each; left is the default."""
     cells = [[one_line(str(cell)) for cell in row] for row in (header, *rows) if row]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sides = align.ljust(len(widths), "<")

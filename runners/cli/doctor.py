@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import platform
@@ -16,19 +17,9 @@ from . import console
 
 # Each group's wheels write the same folder, and the one installed last wins.
 _RIVALS = {
-    "onnxruntime": (
-        "onnxruntime",
-        "onnxruntime-gpu",
-        "onnxruntime-directml",
-        "onnxruntime-openvino",
-    ),
-    "cv2": (
-        "opencv-python-headless",
-        "opencv-python",
-        "opencv-contrib-python",
-        "opencv-contrib-python-headless",
-    ),
-    "cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy-cuda11x", "cupy"),
+    "onnxruntime": [f"onnxruntime{kind}" for kind in ("", "-gpu", "-directml", "-openvino")],
+    "cv2": [f"opencv{a}-python{b}" for a in ("", "-contrib") for b in ("-headless", "")],
+    "cupy": ["cupy-cuda13x", "cupy-cuda12x", "cupy-cuda11x", "cupy"],
 }
 _OTHERS = ("voxwarp", "numpy", "onnx", "av", "nibabel", "scipy")
 _MUST_IMPORT = ("numpy", "onnxruntime", "onnx", "av", "cv2", "nibabel", "scipy.ndimage")
@@ -63,7 +54,7 @@ def doctor(
 
 
 def _check_gpu(report: dict[str, Any]) -> list[str]:
-    """Adds each check's result to the report, and returns the problems."""
+    """Add each check's result to the report, and return the problems."""
     try:
         from ...ops.backends.cuda import opening
         from .gpu_check import check
@@ -87,10 +78,8 @@ def _versions() -> dict[str, str]:
 
     found = {}
     for name in (*_OTHERS, *(name for group in _RIVALS.values() for name in group)):
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 

@@ -20,11 +20,11 @@ _KERNEL_LIMIT, _NETWORK_LIMIT = 1e-4, 2e-2
 _SIDE = 32
 
 Work = Callable[[str], Any]
-"""Takes a device, and returns an array."""
+"""A piece of work takes a device's name, and returns an array."""
 
 
 def check() -> Iterator[dict[str, Any]]:
-    """A row for each check. Raises `DeviceError` if no GPU can be used at all."""
+    """Yield a row for each check. Raises `DeviceError` if no GPU can be used at all."""
     device = placement.resolve("cuda")
     checks: list[tuple[str, Work, float]] = [
         (name, work, _KERNEL_LIMIT) for name, work in _KERNELS.items()
@@ -77,7 +77,7 @@ _KERNELS: dict[str, Work] = {
 
 
 def _unet(precision: str, device: str) -> Any:
-    """With each kind of step: norms, fused endings, padded channels, pooling and upsampling."""
+    """Run a U-Net with norms, fused endings, padded channels, pooling and upsampling."""
     g, seeds = GraphBuilder("check"), itertools.count()
 
     def conv(x: str, inputs: int, outputs: int) -> str:

@@ -74,8 +74,10 @@ def _copy(files: dict[str, Path], folder: Path) -> None:
 
 
 def _size(entry: dict[str, Any]) -> str:
+    from rich.filesize import decimal
+
     sizes = [file["bytes"] for file in entry["files"].values()]
-    known = console.format_size(sum(filter(None, sizes)))
+    known = decimal(sum(filter(None, sizes)))
     return known if None not in sizes else f"over {known}" if any(sizes) else "unknown"
 
 

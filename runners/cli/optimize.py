@@ -53,14 +53,11 @@ def optimize(
     """Rewrite an ONNX model to run faster, and check that its results stay the same."""
     from ...ops.optimize.optimizer import OptimizeOptions, optimize_file
 
-    options, shapes = (
-        OptimizeOptions(device, precision, portable, fp16_attention),
-        parse_shapes(shape),
-    )
+    options = OptimizeOptions(device, precision, portable, fp16_attention)
     target = output or Path(f"{model.stem}.optimized.onnx")
     if output is None and target.exists():
         raise OutputError(f"{target}: exists; name it with -o to replace it")
-    done = optimize_file(model, target, options, shapes)
+    done = optimize_file(model, target, options, parse_shapes(shape))
     if as_json:
         console.print_json(
             {

@@ -9,12 +9,12 @@ from collections.abc import Iterable
 
 
 def command_line(words: Iterable[str]) -> str:
-    """For a POSIX shell, or on Windows for PowerShell."""
+    """Quote a command for a POSIX shell, or on Windows for PowerShell."""
     return " ".join(map(_for_powershell if sys.platform == "win32" else shlex.quote, words))
 
 
 def file_argument(name: str) -> str:
-    """A name that can't be taken for a flag or a home folder."""
+    """Spell a name so that it can't be taken for a flag or a home folder."""
     return f"./{name}" if name.startswith(("-", "~")) else name
 
 

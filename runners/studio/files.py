@@ -22,7 +22,7 @@ class UnknownId(VoxwarpError):
 class StoredFile:
     id: str
     name: str
-    """As the user knows it. It is only ever shown."""
+    """This is the name that the user knows. It is only ever shown."""
     path: Path
     size: int
 
@@ -66,7 +66,7 @@ class FileStore:
         return self.add(path, name)
 
     def reworded(self, message: str) -> str:
-        """With the user's names in place of our paths, as the command would say it."""
+        """Put the user's file names in place of our paths, as the command would say it."""
         for file in list(self._files.values()):
             message = message.replace(str(file.path), file.name)
         message = message.encode(errors="backslashreplace").decode()
@@ -81,6 +81,6 @@ def new_id() -> str:
 
 
 def plain_name(name: str) -> str:
-    """The end of a name, with nothing that means more than itself to a file system or FFmpeg."""
+    """Return the end of a name, without characters that are special to a file system or FFmpeg."""
     plain = re.sub(r"[^\w .+-]", "_", name).encode()[-_NAME_BYTES:].decode(errors="ignore")
     return plain.strip(" .") or "file"

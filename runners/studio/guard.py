@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 UPLOAD_PATH = "/api/files"
 MAX_UPLOAD_BYTES = 2_000_000_000
 MAX_MESSAGE_BYTES = 8_000_000
-"""Of any other request, and of a message on the live socket."""
+"""This limits any request but an upload, and each message on the live socket."""
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # a tunnel changes the port
 _RESPONSE_HEADERS = {
@@ -62,7 +62,7 @@ def _objection(scope: Scope) -> str | None:
 
 
 def _limited(scope: Scope, receive: Receive) -> Receive:
-    """A body that is announced as too long fails before any of it is read."""
+    """Refuse a body that is too long, and before reading any of it if it says its length."""
     limit = MAX_UPLOAD_BYTES if scope["path"] == UPLOAD_PATH else MAX_MESSAGE_BYTES
     announced, received = int(Headers(scope=scope).get("content-length", 0)), 0
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import logging
 import shutil
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..._common.progress import Monitor
+from ..._common.progress import Monitor, Pace
 from .files import FileStore, StoredFile, UnknownId, new_id
 from .messages import collecting
 from .schemas import JobInfo, JobProgress, StrictRequest
@@ -26,7 +25,7 @@ class JobOutputs:
     files: dict[str, Path]
     summary: dict[str, Any]
     command: str | None = None
-    """If it can be said more exactly than before the work."""
+    """This replaces the order's command, if the work has made it more exact."""
 
 
 @dataclass(frozen=True)
@@ -36,83 +35,70 @@ class JobOrder:
     command: str
     inputs: dict[str, StoredFile]
     work: Callable[[Path, Monitor], JobOutputs]
-    """Gets an empty folder to write in."""
-
-
-class StudioJob:
-    def __init__(self, order: JobOrder, files: FileStore) -> None:
-        inputs = {role: file.info for role, file in order.inputs.items()}
-        request = order.request.model_dump(exclude_unset=True)
-        self.info = JobInfo(
-            id=new_id(), kind=order.kind, request=request, command=order.command, inputs=inputs
-        )
-        self.cancel = threading.Event()
-        self._work, self._files, self._folder = order.work, files, files.folder / self.info.id
-        self._stage_began = (0.0, 0)
-
-    def run(self) -> None:
-        info = self.info
-        info.state = "running"
-        try:
-            self._folder.mkdir()
-            with collecting(info.messages, self._files):
-                made = self._work(self._folder, Monitor(self._report, self.cancel))
-            info.files = {kind: self._files.add(path).info for kind, path in made.files.items()}
-            info.summary, info.command = made.summary, made.command or info.command
-        except Exception as error:
-            logging.getLogger("voxwarp").debug("a job failed", exc_info=True)
-            info.error = self._files.explain(error)
-        info.progress, info.state = None, "done" if info.error is None else "failed"
-
-    def remove_files(self) -> None:
-        for file in self.info.files.values():
-            self._files.forget(file.id)
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _report(self, stage: str, done: int, total: int | None) -> None:
-        now, before = time.monotonic(), self.info.progress
-        # The first step often includes getting ready, so the pace is counted from its end.
-        if before is None or before.stage != stage or not 0 < before.done <= done:
-            self._stage_began = now, done
-        since, first = self._stage_began
-        left = (now - since) / (done - first) * (total - done) if total and done > first else None
-        self.info.progress = JobProgress(stage=stage, done=done, total=total, seconds_left=left)
+    """The work gets an empty folder to write in."""
 
 
 class JobBoard:
-    """Every job since the studio started, until it is removed."""
+    """The board holds every job since the studio started, until it is removed."""
 
     def __init__(self, files: FileStore) -> None:
         self._files = files
-        self._jobs: dict[str, tuple[StudioJob, Future[None]]] = {}
+        self.jobs: dict[str, JobInfo] = {}
+        self._cancels: dict[str, threading.Event] = {}  # of the jobs that have not ended
         self._pools = {kind: ThreadPoolExecutor(count) for kind, count in _AT_ONCE.items()}
 
-    def start(self, order: JobOrder) -> JobInfo:
-        job = StudioJob(order, self._files)
-        self._jobs[job.info.id] = job, self._pools[order.kind].submit(job.run)
-        return job.info
-
-    def listed(self) -> list[JobInfo]:
-        return [job.info for job, _ in list(self._jobs.values())]
-
     def __getitem__(self, id: str) -> JobInfo:
-        return self._known(self._jobs.get(id))[0].info
+        if (job := self.jobs.get(id)) is None:
+            raise UnknownId("the studio does not hold that job")
+        return job
+
+    def start(self, order: JobOrder) -> JobInfo:
+        inputs = {role: file.info for role, file in order.inputs.items()}
+        request = order.request.model_dump(exclude_unset=True)
+        job = JobInfo(
+            id=new_id(), kind=order.kind, request=request, command=order.command, inputs=inputs
+        )
+        self.jobs[job.id], self._cancels[job.id] = job, threading.Event()
+        self._pools[order.kind].submit(self._run, job, order)
+        return job
 
     def remove(self, id: str) -> None:
-        """Cancel it, and delete its outputs once it has stopped."""
-        job, future = self._known(self._jobs.pop(id, None))
-        job.cancel.set()
-        future.cancel()
-        future.add_done_callback(lambda _: job.remove_files())
+        """Cancel a job, and delete its outputs once it has stopped."""
+        job = self[id]
+        self.jobs.pop(id, None)
+        if cancel := self._cancels.get(id):
+            cancel.set()
+        else:
+            self._remove_files(job)
 
     def close(self) -> None:
-        for id in list(self._jobs):
+        for id in list(self.jobs):
             self.remove(id)
         for pool in self._pools.values():
             pool.shutdown()
 
-    @staticmethod
-    def _known(entry: tuple[StudioJob, Future[None]] | None) -> tuple[StudioJob, Future[None]]:
-        if entry is None:
-            raise UnknownId("the studio does not hold that job")
-        return entry
+    def _run(self, job: JobInfo, order: JobOrder) -> None:
+        def report(stage: str, done: int, total: int | None) -> None:
+            left = pace.seconds_left(stage, done, total)
+            job.progress = JobProgress(stage=stage, done=done, total=total, seconds_left=left)
+
+        job.state, pace, folder = "running", Pace(), self._files.folder / job.id
+        try:
+            if job.id in self.jobs:
+                folder.mkdir()
+                with collecting(job.messages, self._files):
+                    made = order.work(folder, Monitor(report, self._cancels[job.id]))
+                job.files = {kind: self._files.add(path).info for kind, path in made.files.items()}
+                job.summary, job.command = made.summary, made.command or job.command
+        except Exception as error:
+            logging.getLogger("voxwarp").debug("a job failed", exc_info=True)
+            job.error = self._files.explain(error)
+        del self._cancels[job.id]
+        job.progress, job.state = None, "done" if job.error is None else "failed"
+        if job.id not in self.jobs:
+            self._remove_files(job)
+
+    def _remove_files(self, job: JobInfo) -> None:
+        for file in job.files.values():
+            self._files.forget(file.id)
+        shutil.rmtree(self._files.folder / job.id, ignore_errors=True)

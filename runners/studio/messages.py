@@ -23,7 +23,7 @@ def _divert(record: logging.LogRecord) -> bool:
 
 @contextlib.contextmanager
 def collecting(messages: list[JobMessage], files: FileStore) -> Iterator[None]:
-    """What this thread logs, and any that takes over its context, is appended to `messages`."""
+    """Append to `messages` what this thread logs, and any thread that takes over its context."""
 
     def append(record: logging.LogRecord) -> None:
         warns, text = record.levelno >= logging.WARNING, files.reworded(record.getMessage())

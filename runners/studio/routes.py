@@ -4,15 +4,15 @@ import contextlib
 import dataclasses
 import json
 import logging
-from collections.abc import Awaitable, Callable
-from importlib import resources
-from pathlib import PurePath
+import mimetypes
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, WebSocket, WebSocketDisconnect
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
@@ -33,13 +33,8 @@ from .live import LiveSession
 from .messages import collecting
 from .segmentation import SegmentationService
 
-# Python's own table follows the Windows registry, where scripts are often plain text.
-_PAGE_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
+_PAGE = Path(__file__).with_name("page")
+mimetypes.add_type("text/javascript", ".js")  # The Windows registry often calls it plain text.
 # An upload is never served as anything that a browser would run.
 _MEDIA_TYPES = {f".{kind}": f"image/{kind}" for kind in ("png", "gif", "webp")}
 _MEDIA_TYPES |= {".jpg": "image/jpeg", ".mp4": "video/mp4", ".webm": "video/webm"}
@@ -52,7 +47,7 @@ _DESCRIPTION = (
 
 
 class Workshop:
-    """All that the routes work with."""
+    """The workshop holds all that the routes work with."""
 
     def __init__(self, files: FileStore, jobs: JobBoard) -> None:
         self.files, self.jobs = files, jobs
@@ -184,7 +179,7 @@ def start_segmentation(request: schemas.SegmentRequest, shop: Shop) -> schemas.J
 @api.get("/api/jobs")
 async def list_jobs(shop: Shop) -> list[schemas.JobInfo]:
     """Every job, the oldest first."""
-    return shop.jobs.listed()
+    return list(shop.jobs.jobs.values())
 
 
 @api.get("/api/jobs/{id}")
@@ -213,7 +208,7 @@ async def live(socket: WebSocket, shop: Shop) -> None:
 
 
 def _refusal(error: Exception, files: FileStore) -> tuple[int, str]:
-    """The status, and the line that explains it."""
+    """Return a failure's HTTP status, and the line that explains it."""
     if isinstance(error, HTTPException):
         return error.status_code, error.detail
     if isinstance(error, RequestValidationError | ValidationError):
@@ -223,13 +218,6 @@ def _refusal(error: Exception, files: FileStore) -> tuple[int, str]:
         return 404 if isinstance(error, UnknownId) else 400, files.explain(error)
     logging.getLogger("voxwarp").debug("a request failed", exc_info=error)
     return 500, files.explain(error)
-
-
-def _page_file(content: bytes, suffix: str) -> Callable[[Request], Awaitable[Response]]:
-    async def send(_: Request) -> Response:
-        return Response(content, media_type=_PAGE_TYPES[suffix])
-
-    return send
 
 
 def create_app(files: FileStore, jobs: JobBoard) -> FastAPI:
@@ -253,11 +241,7 @@ def create_app(files: FileStore, jobs: JobBoard) -> FastAPI:
     for kind in (HTTPException, RequestValidationError, VoxwarpError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, refuse)
 
-    own, shared = resources.files(__package__) / "page", resources.files(review)
-    served = {f"/page/{file.name}": file for file in own.iterdir()}
-    served |= {f"/review/{name}": shared / name for name in ("dom.js", "slices.js", "viewer.js")}
-    served["/"] = served.pop("/page/index.html")
-    for path, file in served.items():
-        if (suffix := PurePath(file.name).suffix) in _PAGE_TYPES:
-            app.add_route(path, _page_file(file.read_bytes(), suffix), include_in_schema=False)
+    app.add_route("/", lambda _: FileResponse(_PAGE / "index.html"), include_in_schema=False)
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    app.mount("/review", StaticFiles(directory=Path(review.__file__).parent))
     return app

@@ -74,12 +74,13 @@ def test_a_terminal_gets_bars(capsys, monkeypatch):
 def test_a_log_file_gets_an_early_estimate_and_few_lines(capsys, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(console, "time", clock)
+    monkeypatch.setattr("voxwarp._common.progress.time", clock)
     now = 0
     with console.messages(), console.progress() as report:
-        for frame in range(7):
+        for frame in range(8):
             now = 2 * frame
             report("rendering", frame, 301)
     assert capsys.readouterr().err.splitlines() == [
-        "rendering 1/301, about 10 min left",
-        "rendering 6/301, about 10 min left",
+        "rendering 2/301, about 10 min left",
+        "rendering 7/301, about 10 min left",
     ]
