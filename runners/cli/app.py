@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import importlib
 import os
 import signal
+import sys
 import threading
+import time
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +21,8 @@ from . import console, streams
 # Each name is a module here with a function of that name. They import their libraries only
 # when called, which keeps `--help` quick.
 _COMMANDS = ("animate", "segment", "studio", "compare", "optimize", "bench", "doctor")
+_CLEAN_UP_SECONDS = 3
+_SHELL_LEAVES_WILDCARDS = os.name == "nt"
 
 
 def application() -> typer.Typer:
@@ -72,13 +77,16 @@ def _with_commands(*commands: str) -> typer.Typer:
 
 
 def _run(app: typer.Typer, program: str, argv: Sequence[str] | None) -> int:
-    """0 is success, 1 a failed input, 2 a wrong call, 130 an interruption."""
+    """Return the exit code: 0 is success, 1 a failed input, 2 a wrong call, 130 an interruption."""
     if argv is None and threading.current_thread() is threading.main_thread():
         _unwind_on_signals()
     try:
         with streams.guarded(), console.messages():
+            command = typer.main.get_command(app)
+            if argv is None and _SHELL_LEAVES_WILDCARDS:
+                argv = _with_wildcards_expanded(command, sys.argv[1:])
             try:
-                typer.main.get_command(app).main(args=argv, prog_name=program)
+                command.main(argv, program, windows_expand_args=False)
             except SystemExit as end:
                 return end.code if isinstance(end.code, int) else int(end.code is not None)
     except (KeyboardInterrupt, Cancelled):
@@ -93,13 +101,32 @@ def _run(app: typer.Typer, program: str, argv: Sequence[str] | None) -> int:
     return 0
 
 
+def _with_wildcards_expanded(command: Any, words: list[str]) -> list[str]:
+    """Expand `*.jpg` as a Unix shell does, but leave an option's value, as in `--include *T1*`."""
+    command = getattr(command, "commands", {}).get("".join(words[:1]), command)
+    valued = {name for p in command.params if not getattr(p, "is_flag", True) for name in p.opts}
+    expanded = []
+    for before, word in zip(["", *words], map(os.path.expanduser, words), strict=False):
+        literal = before in valued or word.startswith("-") or os.path.lexists(word)
+        expanded += ([] if literal else sorted(glob.glob(word, recursive=True))) or [word]  # noqa: PTH207
+    return expanded
+
+
 def _unwind_on_signals() -> None:
-    """Have a scheduler's or a closing terminal's signal act like Ctrl-C, which removes drafts."""
+    """Have Ctrl-C, or a scheduler's or a closing terminal's signal, unwind and remove drafts.
+
+    Further signals must not cut that short. If it hangs, a later Ctrl-C ends the process at once.
+    """
+    first: float | None = None
 
     def interrupt(number: int, _: object) -> None:
-        signal.signal(number, lambda *_: None)  # A second one must not cut the clean-up short.
-        raise KeyboardInterrupt
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            raise KeyboardInterrupt
+        if number == signal.SIGINT and time.monotonic() - first > _CLEAN_UP_SECONDS:
+            os._exit(130)
 
-    for number in system.stop_signals():
+    for number in (signal.SIGINT, *system.stop_signals()):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, interrupt)

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
-from voxwarp.runners.cli import main
+from voxwarp.runners.cli import app, main
 
 RUN = "import sys; from voxwarp.runners.cli import main; sys.exit(main())"
 SLOW_WRITE = """
@@ -89,3 +90,47 @@ def test_a_signal_unwinds_unless_it_is_ignored(tmp_path, name, ignored, code, le
         process.communicate()
     assert process.returncode == code
     assert [path.name for path in tmp_path.iterdir()] == left
+
+
+@posix
+def test_a_second_ctrl_c_does_not_cut_the_clean_up_short(tmp_path):
+    program = f"""
+import signal, sys, time
+from voxwarp.models import store
+
+def fetch(*_, **__):
+    try:
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        signal.raise_signal(signal.SIGINT)
+        print("cleaned", flush=True)
+        time.monotonic = lambda now=time.monotonic: now() + 60
+        signal.raise_signal(signal.SIGINT)
+        print("still hanging", flush=True)
+
+store.fetch = fetch
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{RUN}"""
+    command = [sys.executable, "-c", program, "models", "pull", "samples"]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (130, "cleaned\n", "")
+
+
+def test_on_windows_wildcards_name_files_but_not_in_an_options_value(tmp_path, monkeypatch):
+    application, given = typer.Typer(), []
+
+    @application.command()
+    def segment(scans: list[str], include: str = "", quiet: bool = False):
+        given.extend([scans, include])
+
+    application.command("other")(lambda: None)
+    for name in ("a_T1.nii", "b_T1.nii", "[a]_T1.nii"):
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(app, "application", lambda: application)
+    monkeypatch.setattr(app, "_SHELL_LEAVES_WILDCARDS", True)
+    monkeypatch.setattr(app, "_unwind_on_signals", lambda: None)
+    line = "voxwarp segment --quiet ?_T1.nii [a]_T1.nii gone* --include *T1*"
+    monkeypatch.setattr(sys, "argv", line.split())
+    assert main() == 0
+    assert given == [["a_T1.nii", "b_T1.nii", "[a]_T1.nii", "gone*"], "*T1*"]
