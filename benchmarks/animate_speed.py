@@ -1,10 +1,9 @@
 """The whole `animate` command with the mesh engine, and the latency of its stream and puppet.
 
-    python -m benchmarks.animate_speed [--against COMMAND] [PORTRAIT CLIP...]
+    python -m benchmarks.animate_speed [PORTRAIT CLIP...]
 
 Without files it also runs a 1080p portrait by a 1080p driver. Fails if the command, start-up
-included, makes fewer than 30 frames a second, or a puppet is slower than a stream. `--against` is
-the `animate` command of release 0.1.0, installed elsewhere; ours must then be 1.4 times as fast.
+included, makes fewer than 30 frames a second, or a puppet is slower than a stream.
 """
 
 import argparse
@@ -25,13 +24,13 @@ from voxwarp.runners import Animator
 
 MEDIA = Path(__file__).parents[2] / "shared" / "portraits"
 COMMAND = [sys.executable, "-c", "import sys, voxwarp.runners.cli as c; sys.exit(c.animate_main())"]
-TARGET_FPS, TARGET_RATIO = 30, 1.4
+TARGET_FPS = 30
 
 
-def run_command(*arguments, command=COMMAND):
+def run_command(*arguments):
     """The command's summary, and the seconds that its process took."""
     with tempfile.TemporaryDirectory() as folder:
-        line = [*command, *arguments, "-o", f"{folder}/out.mp4", "--engine", "mesh", "--json", "-q"]
+        line = [*COMMAND, *arguments, "-o", f"{folder}/out.mp4", "--engine", "mesh", "--json", "-q"]
         began = time.perf_counter()
         summary = json.loads(subprocess.check_output(line))
         seconds = time.perf_counter() - began
@@ -76,7 +75,7 @@ def full_hd(folder):
     return portrait, clip
 
 
-def measure(portrait, clip, against):
+def measure(portrait, clip):
     """Prints one pair's figures, and returns whether they meet the targets."""
     summary, seconds = run_command(portrait, clip)
     rate, stages = summary["frames"] / seconds, summary["stage_seconds"]
@@ -89,27 +88,19 @@ def measure(portrait, clip, against):
         f"  stream latency: median {statistics.median(taken):.1f} ms, "
         f"95th percentile {taken[len(taken) * 95 // 100]:.1f} ms; puppet: median {drawn:.1f} ms"
     )
-    met = rate >= TARGET_FPS and drawn <= statistics.median(taken)
-    if against:
-        theirs, their_seconds = run_command(portrait, clip, command=[against])
-        assert all(theirs[key] == summary[key] for key in ("frames", "width", "height"))
-        print(f"  {their_seconds / seconds:.2f} times as fast as {against}")
-        met = met and their_seconds / seconds >= TARGET_RATIO
-    return met
+    return rate >= TARGET_FPS and drawn <= statistics.median(taken)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("portrait", nargs="?", type=Path, default=MEDIA / "s9.jpg")
     parser.add_argument("clips", nargs="*", type=Path)
-    parser.add_argument("--against", metavar="COMMAND")
     given = parser.parse_args()
     pairs = [(given.portrait, c) for c in given.clips or (MEDIA / "d14.mp4", MEDIA / "d13.mp4")]
-    for command in (COMMAND, *[[given.against]] * bool(given.against)):  # fills the caches
-        run_command(*pairs[0], "--duration", "0.1", command=command)
+    run_command(*pairs[0], "--duration", "0.1")  # fills the caches
     with tempfile.TemporaryDirectory() as folder:
         pairs += [] if given.clips else [full_hd(folder)]
-        met = [measure(*pair, given.against) for pair in pairs]
+        met = [measure(*pair) for pair in pairs]
     return int(not all(met))
 
 

@@ -56,13 +56,14 @@ LAYERS = {
         "geometry",
     ],
     "runners/animate": [
-        "__init__ animator assembly batch stream puppet",
+        "__init__ animator batch stream puppet",
         "pipeline",
         "render",
         "driving",
+        "call",
         "engines",
         "tracking media",
-        "options result geometry images stages",
+        "options result geometry images threads",
     ],
 }
 HOMES = {

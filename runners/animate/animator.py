@@ -5,29 +5,30 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-import time
 from collections.abc import Generator, Iterable
 from fractions import Fraction
 from typing import Any
 
 from ..._common.errors import UsageError, VoxwarpError
 from ..._common.progress import Monitor, Progress
-from .assembly import Assembly, result_name
 from .batch import animate_all
+from .call import Call
 from .engines.loader import EngineLoader
 from .engines.protocol import EngineSettings
 from .images import Image
-from .media.frame import Colour, TimedFrame
+from .media.file import name_of
+from .media.frame import Colour, Still, TimeSpan
 from .media.inputs import Input
 from .media.output import Destination
 from .media.output_file import Writable
 from .media.video import Track
 from .options import parse_choices
+from .pipeline.inputs import open_driver, open_source, result_name
+from .pipeline.job import Job
+from .pipeline.writing import write
 from .puppet import Puppet
 from .result import Animation
 from .stream import Stream
-
-_NOT_FOR_STREAMS = ("reference", "start", "duration", "audio", "format", "steady_eyes")
 
 
 class Animator:
@@ -77,10 +78,9 @@ class Animator:
         the source to the hand controls. Setting `cancel` raises `Cancelled` and writes nothing,
         but for a camera or a pipe it ends the recording.
         """
-        began, parts = time.perf_counter(), self._parts(options, Monitor(progress, cancel))
-        job = parts.job(parts.scene_builder(source, _rate(fps)), parts.driver(driving, _rate(fps)))
-        name = result_name(source, driving)
-        return parts.write(job, output, name, save_motion, began)
+        call = self._call(options, Monitor(progress, cancel), fps)
+        job = Job(call, open_source(call, source), open_driver(call, driving))
+        return write(call, job, output, result_name(source, driving), save_motion)
 
     def animate_many(
         self,
@@ -97,8 +97,8 @@ class Animator:
 
         The list goes driver by driver. A pair that fails has its error there, and the rest go on.
         """
-        parts = self._parts(options, Monitor(progress, cancel))
-        return animate_all(parts, sources, drivers, folder, _rate(fps))
+        call = self._call(options, Monitor(progress, cancel), fps)
+        return animate_all(call, sources, drivers, folder)
 
     def frames(
         self,
@@ -110,13 +110,13 @@ class Animator:
         cancel: threading.Event | None = None,
         **options: Any,
     ) -> Generator[Image]:
-        """The animation's frames as arrays, each the caller's to keep."""
-        parts = self._parts(options, Monitor(progress, cancel))
-        job = parts.job(parts.scene_builder(source, _rate(fps)), parts.driver(driving, _rate(fps)))
-        job.prepare(parts.monitor, parts.load)
+        """Yield the animation's frames as arrays, each the caller's to keep."""
+        call = self._call(options, Monitor(progress, cancel), fps)
+        job = Job(call, open_source(call, source), open_driver(call, driving))
+        job.prepare()
 
         def images() -> Generator[Image]:
-            with contextlib.closing(job.frames(parts.monitor)) as frames:
+            with contextlib.closing(job.frames()) as frames:
                 for frame in frames:
                     yield frame.image.copy()
 
@@ -125,57 +125,28 @@ class Animator:
     def stream(
         self, source: Input, *, fps: float = 30, progress: Progress | None = None, **options: Any
     ) -> Stream:
-        """A `Stream` that animates a still from frames that the caller pushes, `fps` a second."""
-        parts, rate = self._parts(options, Monitor(progress)), _rate(fps)
-        if unfit := [name for name in parts.options.changed() if name in _NOT_FOR_STREAMS]:
-            raise UsageError(f"a stream can't honour {unfit[0]}")
-        scene = parts.still_scene(parts.scene_builder(source), "a stream")
-        scene.warn_of_shortfalls(parts.controls)
-        return Stream(scene, lambda: parts.live(scene, rate), rate)
+        """Return a `Stream`, which animates a still from pushed frames, `fps` a second."""
+        return Stream(self._call(options, Monitor(progress), fps), source)
 
     def puppet(self, source: Input, *, progress: Progress | None = None, **options: Any) -> Puppet:
-        """A `Puppet` that draws a still from hand controls, as quickly as a stream does."""
-        parts = self._parts(options, Monitor(progress))
-        return parts.puppet(parts.scene_builder(source, any_controls=True))
+        """Return a `Puppet`, which draws a still from hand controls as quickly as a stream does."""
+        return Puppet(self._call(options, Monitor(progress)), source)
 
-    def edit(
-        self,
-        source: Input,
-        output: Writable | None = None,
-        *,
-        pitch: float = 0,
-        yaw: float = 0,
-        roll: float = 0,
-        eyes: float | None = None,
-        lips: float | None = None,
-        progress: Progress | None = None,
-        **options: Any,
-    ) -> Image:
-        """A still with its head turned by these degrees, and its eyes and lips opened this far.
+    def edit(self, source: Input, output: Writable | None = None, **options: Any) -> Image:
+        """Return a still as hand controls such as `yaw=10` pose it, and write it to any `output`.
 
-        An opening is the gap over the width: 0 is shut, 0.35 an open eye, 0.5 a wide mouth. The
-        `options` also hold `smile`, `brows`, `wink`, `pout`, `gaze_x` and `gaze_y`, from -1 to 1.
         For a video, give the same controls to `animate`, with None as the driver.
         """
-        controls = {"pitch": pitch, "yaw": yaw, "roll": roll, "eyes": eyes, "lips": lips}
-        parts = self._parts(controls | options, Monitor(progress))
-        still = (builder := parts.scene_builder(source)).source
-        destination = (
-            None
-            if output is None
-            else Destination(output, parts.options.format, still=True, inputs=[still.name])
-        )
-        image = parts.puppet(builder).draw()
-        if destination:
-            frame = TimedFrame(image, Fraction(0), still.tick)
-            destination.write([frame], Track(still, Colour(), None, steady_background=True))
-        return image
+        if output is None:
+            return self.puppet(source, **options).draw()
+        inputs = filter(None, [name_of(source)])
+        destination = Destination(output, options.get("format"), still=True, inputs=inputs)
+        still = Still(self.puppet(source, **options).draw(), "")
+        destination.write(still.frames(TimeSpan()), Track(still, Colour(), None, True))
+        return still.image
 
-    def _parts(self, given: dict[str, Any], monitor: Monitor) -> Assembly:
-        return Assembly(self._loader, *parse_choices(given), monitor)
-
-
-def _rate(fps: float) -> Fraction:
-    if not 0.01 <= fps <= 1000:
-        raise UsageError(f"fps is {fps}; it must be between 0.01 and 1000")
-    return Fraction(fps).limit_denominator(1001)
+    def _call(self, options: dict[str, Any], monitor: Monitor, fps: float = 25) -> Call:
+        if not 0.01 <= fps <= 1000:
+            raise UsageError(f"fps is {fps}; it must be between 0.01 and 1000")
+        rate = Fraction(fps).limit_denominator(1001)
+        return Call(self._loader, *parse_choices(options), monitor, rate)

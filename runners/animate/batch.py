@@ -1,4 +1,4 @@
-"""Every portrait by every driver."""
+"""Animates every source by every driver."""
 
 from __future__ import annotations
 
@@ -6,23 +6,25 @@ import contextlib
 import functools
 import logging
 import os
-import time
 from collections.abc import Iterable
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..._common.errors import InputError, OutputError, UsageError, VoxwarpError
-from .assembly import Assembly, result_name
+from .call import Call
 from .driving.replay import ReplayedDriver
-from .media.inputs import Input, is_live, open_input
+from .media.inputs import is_live, open_input
 from .media.output import is_folder
 from .media.output_file import OutputFile
 from .options import FORMATS
+from .pipeline.inputs import open_driver, open_source, result_name
+from .pipeline.job import Job
+from .pipeline.writing import write
 from .render.scenes import SceneBuilder
 from .result import Animation, described
+from .threads import Stopwatch
 
 log = logging.getLogger("voxwarp")
 
@@ -34,44 +36,38 @@ _OF_ONE_PAIR = (InputError, OutputError, UsageError)
 
 
 def animate_all(
-    parts: Assembly, sources: Any, drivers: Any, folder: str | os.PathLike[str], rate: Fraction
+    call: Call, sources: Any, drivers: Any, folder: str | os.PathLike[str]
 ) -> list[Animation | VoxwarpError]:
     sources, drivers = _listed(sources, "sources"), _listed(drivers, "drivers")
-    for given in (*sources, *drivers):
-        if isinstance(given, str | os.PathLike) and is_live(os.fspath(given)):
-            raise UsageError(f"{given}: a camera or a pipe can't be one of several inputs")
+    for given in filter(is_live, (*sources, *drivers)):
+        raise UsageError(f"{given}: a camera or a pipe can't be one of several inputs")
     if os.fspath(folder) == "-" or (
         Path(folder).suffix[1:].lower() in FORMATS and not is_folder(folder)
     ):
         raise UsageError(f"{folder}: several results need a folder; see also --format")
     folder = os.path.join(folder, "")  # noqa: PTH118
     OutputFile(folder, "folder").check([], folder=True)
-    parts.check()
+    _ = call.engine, call.sound  # If these fail, they would fail for every pair.
 
-    @functools.cache
-    def opened(index: int) -> Input:
-        return open_input(sources[index], "source")
-
+    opened = functools.cache(lambda index: open_input(sources[index], "source"))
     prepared: dict[int, SceneBuilder] = {}
     results: list[Animation | VoxwarpError] = []
     for driving in drivers:
         with contextlib.ExitStack() as stack:
             try:
-                driver = parts.driver(driving, rate)
+                driver = open_driver(call, driving)
                 if len(sources) > 1 and driving is not None:
                     driver = ReplayedDriver(driver, stack)
             except _OF_ONE_PAIR as error:
                 results += [_failed(error, results)] * len(sources)
                 continue
             for index, source in enumerate(sources):
-                began, name = time.perf_counter(), result_name(source, driving)
+                call.watch, name = Stopwatch(), folder + result_name(source, driving)
                 try:
-                    builder = prepared.get(index) or parts.scene_builder(opened(index), rate)
+                    builder = prepared.get(index) or open_source(call, opened(index))
                     if builder.source.still and len(drivers) > 1 and index < _KEPT_PORTRAITS:
                         prepared[index] = builder
-                    result = parts.write(
-                        parts.job(builder, driver), None, folder + name, None, began
-                    )
+                    result = write(call, Job(call, builder, driver), None, name)
                 except _OF_ONE_PAIR as error:
                     results.append(_failed(error, results))
                 else:

@@ -36,7 +36,7 @@ class Framing:
 
 @dataclass(frozen=True)
 class Square:
-    """Centre and side in pixels. `angle` is in radians, clockwise on the screen."""
+    """A square by its centre and side in pixels. `angle` is in radians, clockwise on the screen."""
 
     x: float
     y: float
@@ -72,13 +72,13 @@ class Square:
         return np.column_stack([linear, pixels / 2 - linear @ (self.x, self.y)])
 
     def inverse(self, pixels: int) -> Matrix:
-        """From the crop's pixels back to the picture's."""
+        """Return the matrix from the crop's pixels back to the picture's."""
         cos, sin = (self.side / pixels * f(self.angle) for f in (math.cos, math.sin))
         x, y = self.x - (cos - sin) * pixels / 2, self.y - (sin + cos) * pixels / 2
         return np.array([[cos, -sin, x], [sin, cos, y]])
 
     def distance(self, other: Square) -> float:
-        """How far the two are apart, as a share of the side."""
+        """Return how far the two squares are apart, as a share of the side."""
         shift = np.hypot(self.x - other.x, self.y - other.y) / self.side
         return float(
             max(shift, abs(np.log(other.side / self.side)) / 2, abs(self._turn(other)) / 2)
@@ -96,7 +96,7 @@ class Square:
         return (other.angle - self.angle + np.pi) % (2 * np.pi) - np.pi
 
     def following(self, other: Square) -> Square:
-        """This square, moved and resized just enough to keep the face of `other` well inside."""
+        """Move and resize this square just enough to keep the face of `other` well inside."""
         side = min(max(self.side, other.side / 1.4), other.side * 1.4)
         x, y = (
             min(max(own, theirs - 0.2 * side), theirs + 0.2 * side)
@@ -119,20 +119,20 @@ class MeanSquare:
 
 
 def whole(shape: Sequence[int]) -> Matrix:
-    """The crop that is a whole picture of this shape, stretched to a square."""
+    """Return the crop that is a whole picture of this shape, stretched to a square."""
     across, down = CROP / shape[1], CROP / shape[0]
     return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
 
 
 def widened(matrix: Matrix, factor: float) -> Matrix:
-    """The crop with the same centre and `factor` times the side."""
+    """Return the crop with the same centre and `factor` times the side."""
     if factor == 1:
         return matrix
     return (matrix - [0, 0, CROP / 2]) / factor + [0, 0, CROP / 2]
 
 
 def cut(image: Image, matrix: Matrix, pixels: int = CROP) -> Image:
-    """The crop, black where it leaves the picture."""
+    """Cut the crop out of the picture. It is black where it leaves the picture."""
     if is_whole(image, matrix):
         return resize(image, pixels, pixels)
     scale = math.sqrt(abs(np.linalg.det(matrix[:, :2])))
@@ -150,14 +150,14 @@ def is_whole(image: Image, matrix: Matrix) -> bool:
 
 
 def resize(image: Image, width: int, height: int) -> Image:
-    """Bilinear, as LivePortrait resizes, until that would skip most of the pixels."""
+    """Resize bilinearly, as LivePortrait does, unless that would skip most of the pixels."""
     aliases = width < image.shape[1] * _ALIASES_BELOW / 2
     method = cv2.INTER_AREA if aliases else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.uint8)
 
 
 def bounds(matrix: Matrix, shape: Sequence[int]) -> tuple[slice, slice]:
-    """The rows and columns of a picture that its crop can touch."""
+    """Return the rows and columns of a picture that its crop can touch."""
     corners = np.array([[x, y, 1] for x in (-1, CROP) for y in (-1, CROP)])
     corners = corners @ cv2.invertAffineTransform(matrix).T
     left, top = np.clip(np.floor(corners.min(axis=0)), 0, shape[1::-1]).astype(int).tolist()
@@ -168,7 +168,7 @@ def bounds(matrix: Matrix, shape: Sequence[int]) -> tuple[slice, slice]:
 def uncut(
     crop: NDArray[Any], matrix: Matrix, area: tuple[slice, slice], border: int = cv2.BORDER_CONSTANT
 ) -> NDArray[Any]:
-    """A crop laid back over an area of its picture, by default with zeros around it."""
+    """Lay a crop back over an area of its picture, by default with zeros around it."""
     rows, columns = area
     local = np.column_stack([matrix[:, :2], matrix @ (columns.start, rows.start, 1)])
     size = columns.stop - columns.start, rows.stop - rows.start
@@ -184,7 +184,7 @@ def limited_size(height: int, width: int, limit: int | None) -> tuple[int, int]:
 
 
 def rotation_matrix(angles: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Pitch, then yaw, then roll, in degrees.
+    """Return the rotation by pitch, then yaw, then roll, all in degrees.
 
     Positive pitch looks down, positive yaw turns the nose to the picture's left, and positive
     roll is clockwise on the screen.
@@ -196,12 +196,12 @@ def rotation_matrix(angles: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def rotation_angles(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The inverse of `rotation_matrix`."""
+    """Return the pitch, yaw and roll from which `rotation_matrix` makes this matrix."""
     (xx, _, _), (yx, _, _), (zx, zy, zz) = matrix.tolist()
     return np.degrees([math.atan2(zy, zz), math.atan2(-zx, math.hypot(xx, yx)), math.atan2(yx, xx)])
 
 
 def _axes(angle: float) -> NDArray[np.float64]:
-    """Rows: a square's right and down directions."""
+    """Return a square's right and down directions, as rows."""
     cos, sin = math.cos(angle), math.sin(angle)
     return np.array([[cos, sin], [-sin, cos]])

@@ -11,7 +11,7 @@ Image = NDArray[np.uint8]
 
 
 def flatten(image: Image) -> Image:
-    """RGB, with white behind whatever is transparent."""
+    """Return the picture as RGB, with white behind whatever is transparent."""
     if image.shape[2] == 3:
         return image
     alpha = cv2.cvtColor(np.ascontiguousarray(image[..., 3]), cv2.COLOR_GRAY2RGB)

@@ -8,8 +8,8 @@ The command builds its flags from these fields, so this file imports no large li
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -30,7 +30,7 @@ _FACE = "N|all|L,T,R,B"
 def _option(
     default: Any, help: str, metavar: str | None = None, limits: tuple[float, float] | None = None
 ) -> Any:
-    """A field with all that the command needs to offer it as a flag."""
+    """Make a field that holds all that the command needs to offer it as a flag."""
     return field(default=default, metadata={"help": help, "metavar": metavar, "limits": limits})
 
 
@@ -48,11 +48,16 @@ class _Choices:
                 raise UsageError(f"{self.flag(option.name)} is {value!r}; it must be {span}")
 
     def changed(self) -> list[str]:
-        """The names of the options that differ from their defaults."""
+        """Return the names of the options that differ from their defaults."""
         return [f.name for f in fields(self) if getattr(self, f.name) != f.default]
 
+    def refuse(self, names: Iterable[str] | Callable[[str], bool], reason: str) -> None:
+        """Raise `UsageError` if an option that is listed, or passes the test, has been changed."""
+        for name in filter(names if callable(names) else [*names].__contains__, self.changed()):
+            raise UsageError(f"{self.flag(name)} {reason}")
+
     def flag(self, name: str) -> str:
-        """The option as it is written on the command line."""
+        """Return the option as it is written on the command line."""
         if name == "relative":
             return "--relative" if getattr(self, name) else "--absolute"
         return ("--no-" if getattr(self, name) is False else "--") + name.replace("_", "-")
@@ -125,14 +130,14 @@ class Options(_Choices):
             _check_face(name, getattr(self, name))
         if self.driving_face == "all" and self.face != "all":
             raise UsageError("--driving-face all needs --face all")
-        if self.reference is not None and not self.relative:
-            raise UsageError("--reference does not go with --absolute")
+        if not self.relative:
+            self.refuse(["reference"], "does not go with --absolute")
         if not self.crop:
-            cropping = ("crop_", "driving_", "face")
-            clashes = [name for name in self.changed() if name.startswith(cropping)]
-            clashes += ["paste_back"] * bool(self.paste_back)
-            if clashes := [name for name in clashes if name != "crop_driving" or self.crop_driving]:
-                raise UsageError(f"{self.flag(clashes[0])} does not go with --no-crop")
+            self.refuse(self._needs_crop, "does not go with --no-crop")
+
+    def _needs_crop(self, name: str) -> bool:
+        cropping = name.startswith(("crop_", "driving_", "face", "paste_back"))
+        return cropping and (name == "crop_rotation" or getattr(self, name) is not False)
 
     @property
     def pastes(self) -> bool:
@@ -176,19 +181,23 @@ class Controls(_Choices):
     def sets_openness(self) -> bool:
         return self.eyes is not None or self.lips is not None
 
+    def updated(self, given: Mapping[str, Any]) -> Controls:
+        """Return a copy with the controls that a caller has given by name."""
+        return replace(self, **_known_values(given, [*vars(self)], "control"))
+
 
 def parse_choices(given: Mapping[str, Any]) -> tuple[Options, Controls]:
-    """The options and the controls among a caller's keyword arguments."""
-    plain = plain_values(given)
-    known = [*Options.__dataclass_fields__, *Controls.__dataclass_fields__]
-    if unknown := [name for name in plain if name not in known]:
-        raise UsageError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
-    by_hand = {name: plain.pop(name) for name in Controls.__dataclass_fields__ if name in plain}
+    """Sort a caller's keyword arguments into options and controls."""
+    controls = Controls.__dataclass_fields__
+    plain = _known_values(given, [*Options.__dataclass_fields__, *controls], "option")
+    by_hand = {name: plain.pop(name) for name in controls if name in plain}
     return Options(**plain), Controls(**by_hand)
 
 
-def plain_values(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Boxes and numbers often come as NumPy values."""
+def _known_values(given: Mapping[str, Any], known: list[str], kind: str) -> dict[str, Any]:
+    """Check the names, and make plain Python values of NumPy's boxes and numbers."""
+    if unknown := [name for name in given if name not in known]:
+        raise UsageError(f"unknown {kind} {unknown[0]!r}; the {kind}s are {', '.join(known)}")
     return {k: v.tolist() if hasattr(v, "tolist") and k != "audio" else v for k, v in given.items()}
 
 

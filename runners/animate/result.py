@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Animation:
-    """Times are seconds on the input's own clock."""
+    """A summary of a finished animation. Times are seconds on the input's own clock."""
 
     output: Path | None
     """None if the result went into a file object."""
@@ -33,7 +33,7 @@ class Animation:
 
 
 def described(result: Animation) -> str:
-    """In one line."""
+    """Describe a result in one line: its name, size and length, and how fast it was made."""
     size = f"{result.width}x{result.height}"
     if result.duration:
         pace = result.frames / result.elapsed

@@ -12,6 +12,7 @@ import logging
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
@@ -40,11 +41,12 @@ _ANIMAL = "Use a model for cats and dogs. Needs --face L,T,R,B."
 _SAVE_MOTION = "Also save the driver's motion, to use as DRIVING later."
 
 _STAGES = 4
+_DOUBLE_PRESS_SECONDS = 1
 _REGION_ALIASES = {"exp": "expression", "lip": "lips"}
 
 
 def _face(text: str, flag: str) -> Any:
-    """A number or a box. `Options` judges any other text."""
+    """Parse a number or a box, and leave any other text for `Options` to judge."""
     parts = text.strip("()[] ").replace(",", " ").split()
     with contextlib.suppress(ValueError):
         return int(parts[0]) if len(parts) == 1 else tuple(map(float, parts))
@@ -71,7 +73,7 @@ _PARSERS: dict[str, Callable[[str, str], Any]] = {
 
 
 def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives `command` a flag for each field of `Options` and `Controls`, as its `**chosen`."""
+    """Give `command` a flag for each field of `Options` and `Controls`, as its `**chosen`."""
     own = list(inspect.signature(command, eval_str=True).parameters.values())[:-1]
     flags = [
         _parameter(option, get_type_hints(group)[option.name], group is Controls)
@@ -86,7 +88,7 @@ def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameter(option: dataclasses.Field[Any], kind: Any, by_hand: bool) -> inspect.Parameter:
-    """A control that is not given is None, so that `--yaw 0` counts as a pose."""
+    """Make an option's flag. A control defaults to None, so that `--yaw 0` counts as a pose."""
     default, names = None if by_hand else option.default, []
     if option.name == "relative":
         names = ["--relative/--absolute"]
@@ -171,7 +173,7 @@ def animate(
 
 
 def suit_process_to_frames() -> None:
-    """These hold for the whole process, so the library leaves them to its caller."""
+    """Tune the heap and OpenCV's threads. That affects the process, so the library does not."""
     import cv2
 
     keep_heap()
@@ -181,7 +183,7 @@ def suit_process_to_frames() -> None:
 
 
 def _sources_and_drivers(paths: list[str]) -> tuple[list[str], list[str]]:
-    """Of more than two, the drivers begin with the first that is no still picture."""
+    """Split the paths. Of more than two, the drivers begin with the first that is no still."""
     from ..animate.media.inputs import moves
 
     if len(paths) <= 2:
@@ -205,22 +207,22 @@ def _summary(sources: list[str], drivers: list[str], results: list[Any]) -> dict
 
 @contextlib.contextmanager
 def _interrupt_ends_recording(driving: str | None) -> Iterator[threading.Event | None]:
-    """A camera never ends by itself, so the first Ctrl-C finishes the file. The second aborts."""
+    """A camera never ends by itself, so Ctrl-C finishes the file. A later one aborts."""
     from ..animate.media.inputs import is_live
 
-    if (
-        not (driving and is_live(driving))
-        or threading.current_thread() is not threading.main_thread()
-    ):
+    if not is_live(driving) or threading.current_thread() is not threading.main_thread():
         yield None
         return
-    stop = threading.Event()
+    stop, presses = threading.Event(), []
 
-    def finish(*_: object) -> None:
-        signal.signal(signal.SIGINT, previous)
-        stop.set()
+    def finish(number: int, frame: Any) -> None:
+        presses.append(time.monotonic())
+        if len(presses) == 1:
+            stop.set()
+        elif presses[-1] - presses[0] > _DOUBLE_PRESS_SECONDS and callable(previous):
+            previous(number, frame)
 
-    previous = signal.signal(signal.SIGINT, finish)
+    previous: Any = signal.signal(signal.SIGINT, finish)
     try:
         yield stop
     finally:

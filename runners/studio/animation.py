@@ -1,4 +1,4 @@
-"""From the studio's requests to calls of `Animator`."""
+"""Turns the studio's requests into calls of `Animator`."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from PIL import Image as Pillow
 from ..._common.errors import InputError
 from ..._common.progress import Monitor
 from ..animate import Animator, Puppet, Stream
-from ..animate.assembly import result_name
 from ..animate.driving.motion_file import open_recording
 from ..animate.images import Image, flatten
+from ..animate.media.decode import open_container
 from ..animate.media.file import InputFile
 from ..animate.media.frame import DEFAULT_RATE, SYNTHETIC, TimeSpan
 from ..animate.media.inputs import moves, open_footage, open_input
 from ..animate.media.picture import open_picture
-from ..animate.media.video_file import open_container
 from ..animate.options import Controls, Options, parse_choices
+from ..animate.pipeline.inputs import result_name
 from ..animate.tracking import FaceFinder
 from ..animate.tracking.selection import FaceSelector
 from .commands import command_line, file_argument
@@ -71,7 +71,7 @@ class AnimationService:
         return JobOrder("animate", request, command, inputs, work)
 
     def pose(self, request: PortraitRequest) -> tuple[bytes, str]:
-        """A preview, and the command that draws it at full size."""
+        """Return a preview, and the command that draws it at full size."""
         source = self._files[request.source]
         options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
         side = min(options.max_size or PREVIEW_SIDE, PREVIEW_SIDE)
@@ -81,7 +81,7 @@ class AnimationService:
         return jpeg(picture), _command(source, None, name, request.engine, options, controls)
 
     def stream(self, request: PortraitRequest) -> tuple[Stream, str]:
-        """A stream, and the command that records the same from the first camera."""
+        """Return a stream, and the command that records the same from the first camera."""
         source = self._files[request.source]
         options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
         options = self._on_same_face(source, options)
@@ -108,7 +108,7 @@ class AnimationService:
         return FoundFaces(width=width, height=height, still=still, boxes=boxes, largest=largest)
 
     def _on_same_face(self, source: StoredFile, options: Options) -> Options:
-        """In a shrunken picture small faces get lost, and the numbers shift. A box holds."""
+        """Choose the face by its box, since shrinking loses small faces and shifts the numbers."""
         number = options.face
         if not (options.max_size and options.crop and isinstance(number, int | str)):
             return options
@@ -121,12 +121,12 @@ class AnimationService:
 
 
 def jpeg(image: Image) -> bytes:
-    """Of a picture that we drew."""
+    """Encode a picture that we drew, marked as synthetic."""
     return _encoded(Pillow.fromarray(flatten(image)), comment=SYNTHETIC)
 
 
 def thumbnail(file: StoredFile) -> bytes:
-    """The first frame as the runner sees it, in a format that any browser shows."""
+    """Return the first frame as the runner sees it, in a format that any browser shows."""
     picture = Pillow.fromarray(flatten(_first_frame(file)[0]))
     picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
     return _encoded(picture)
@@ -139,7 +139,7 @@ def _encoded(picture: Pillow.Image, **settings: str) -> bytes:
 
 
 def _checked(stored: StoredFile) -> InputFile:
-    """A playlist would have FFmpeg read the files that it names."""
+    """Open an upload, but refuse a playlist: FFmpeg would read the files that it names."""
     file = open_input(stored.path, stored.name)
     if not (open_recording(file) or open_picture(file)):
         open_container(file, alone=True).close()
@@ -147,7 +147,7 @@ def _checked(stored: StoredFile) -> InputFile:
 
 
 def _first_frame(stored: StoredFile) -> tuple[Image, bool]:
-    """With whether it is the only one."""
+    """Return an upload's first frame, and whether that is its only one."""
     file = _checked(stored)
     if open_recording(file):
         raise InputError(f"{file.name}: is a motion file, and holds no picture")

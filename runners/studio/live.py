@@ -31,7 +31,7 @@ class LiveSession:
         self._messages: list[JobMessage] = []
 
     async def run(self) -> None:
-        """Until the other side leaves, which raises `WebSocketDisconnect`, or a message is bad."""
+        """Serve until a message is bad, or the client leaves and `WebSocketDisconnect` comes."""
         request = PortraitRequest.model_validate_json(await self._next())
         with collecting(self._messages, self._files):
             stream, command = await run_in_threadpool(self._animation.stream, request)

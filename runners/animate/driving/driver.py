@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Protocol
 
-from ...._common.progress import Monitor
 from ..engines.protocol import Motion
 from ..images import Image
-from ..media.frame import Timeline, TimeSpan
-from .neutral import Looks
+from ..media.frame import Timeline
+from .neutral import FaceMeasures
 
 ChosenReferences = Mapping[tuple[int, int | None], Motion]
 """Reference frames by face and shot. Shot None stands for all."""
@@ -24,7 +22,7 @@ class DrivingFace:
     motion: Motion
     restarted: bool = False
     shot: int = 0
-    looks: Looks | None = None
+    measures: FaceMeasures | None = None
     """None where no landmarks were taken."""
     reference: Motion | None = None
     origin: Motion | None = None
@@ -43,30 +41,22 @@ class DrivingFrame:
     """The driving faces, for showing side by side."""
 
 
-class Driver(Protocol):
-    timeline: Timeline
+class Driver:
+    """A source of motion. This base class gives none, which leaves a face to the hand controls."""
 
-    def survey(self, span: TimeSpan, monitor: Monitor) -> None:
-        """Look through the footage beforehand, if the options call for that."""
-        ...
-
-    def references(self) -> ChosenReferences: ...
-
-    def driving_frames(self, span: TimeSpan) -> Generator[DrivingFrame]: ...
-
-
-class NoDriver:
-    """Leaves the source to the hand controls."""
+    needs_no_preparation = False
+    """Whether `frames` may begin before `survey`, and before the engine has loaded."""
 
     def __init__(self) -> None:
         self.timeline = Timeline()
         self.timeline.name, self.timeline.still = "", True
 
-    def survey(self, span: TimeSpan, monitor: Monitor) -> None:
-        pass
+    def survey(self) -> None:
+        """Look through the input beforehand, if the options call for that."""
 
     def references(self) -> ChosenReferences:
+        """Return the reference frames that the user has chosen. The engine has loaded by now."""
         return {}
 
-    def driving_frames(self, span: TimeSpan) -> Generator[DrivingFrame]:
+    def frames(self) -> Generator[DrivingFrame]:
         yield DrivingFrame(Fraction(0), self.timeline.tick, [])

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from fractions import Fraction
 
-from ..engines.protocol import Engine, MotionReader, View
+from ..call import Call
+from ..engines.protocol import MotionReader, View
 from ..engines.registry import without_face
 from ..geometry import Framing, Matrix, Square, cut, whole
 from ..images import Image, flatten
 from ..media.frame import TimedFrame, Timeline
-from ..options import Options
-from ..tracking import Face, FaceFinder
+from ..tracking import Face
 from ..tracking.selection import FaceSelector, TrackedFace
 from .driver import DrivingFace, DrivingFrame
-from .neutral import Looks
+from .neutral import FaceMeasures
 
 _LIKE_A_CROP = (0.3, 0.8)
 """In a ready crop, the face takes up about this share of the side."""
@@ -29,20 +29,18 @@ class MotionExtractor:
 
     def __init__(
         self,
-        engine: Engine,
-        finder: FaceFinder | None,
-        options: Options,
+        call: Call,
         timeline: Timeline,
-        *,
         steady: Mapping[tuple[int, int], Square] | None = None,
-        as_is: bool | None = None,
+        ready_crop: bool | None = None,
         quiet: bool = False,
     ) -> None:
+        engine, options = call.engine, call.options
         self._engine, self._options, self._steady = engine, options, steady or {}
         has_box = not isinstance(options.driving_face, int | str)
         landmarks = engine.needs_face or options.retargets
         self.selector = FaceSelector(
-            finder,
+            call.loader.finder(options.crop or options.retargets, call.monitor),
             options.driving_face,
             timeline.name,
             "--driving-face",
@@ -54,14 +52,15 @@ class MotionExtractor:
         self.framing = Framing(
             options.driving_crop_scale, options.driving_crop_x, options.driving_crop_y
         )
-        self.as_is = as_is
+        self.ready_crop = ready_crop
+        """Whether the frames are crops already. None until a face has been seen."""
         self._readers: dict[int, MotionReader] = {}
         self._squares: dict[int, tuple[int, Square]] = {}
 
     def track(self, image: Image) -> list[TrackedFace | None]:
         tracked_faces = self.selector.track(image)
-        if self.as_is is None and (first := next(filter(None, tracked_faces), None)):
-            self.as_is = self._is_ready_crop(image, first.face)
+        if self.ready_crop is None and (first := next(filter(None, tracked_faces), None)):
+            self.ready_crop = self._is_ready_crop(image, first.face)
         return tracked_faces
 
     def extract(self, frame: TimedFrame) -> DrivingFrame:
@@ -81,12 +80,16 @@ class MotionExtractor:
         if index not in self._readers:
             self._readers[index] = self._engine.reader(self._options)
         view = View(image, tracked.face, matrix, float(time), tracked.restarted)
-        looks = Looks.of(tracked.face) if tracked.face else None
+        measures = FaceMeasures.of(tracked.face) if tracked.face else None
         motion = self._readers[index].read(view)
-        return DrivingFace(motion, tracked.restarted, tracked.shot, looks)
+        return DrivingFace(motion, tracked.restarted, tracked.shot, measures)
 
     def _crop(self, index: int, tracked: TrackedFace | None, image: Image) -> Matrix:
-        if tracked and not self.as_is and (self._engine.reads_crop or self._options.side_by_side):
+        if (
+            tracked
+            and not self.ready_crop
+            and (self._engine.reads_crop or self._options.side_by_side)
+        ):
             own = tracked.square(self.framing)
             shot, square = self._squares.get(index, (None, own))
             if shot != tracked.shot:

@@ -3,7 +3,7 @@
 voxwarp-motion.json   version, engine, frames, still, rate, tick, end, arrays
 000000/ticks.npy      (n, 2) int64: each frame's time and duration, in ticks
 000000/state.npy      (n, faces) uint8: absent, tracked, restarted, first of a new shot
-000000/looks.npy      (n, faces, 7) float32, optional: see `Looks`; NaN where it is unknown
+000000/looks.npy      (n, faces, 7) float32, optional: see `FaceMeasures`; NaN where it is unknown
 000000/NAME.npy       (n, faces, ...) for each name in `arrays`
 000001/...            the next 256 frames
 """
@@ -14,7 +14,7 @@ import contextlib
 import json
 import math
 import zipfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -22,14 +22,14 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from ...._common.errors import InputError, OutputError, VoxwarpError
+from ...._common.errors import InputError, VoxwarpError
 from ..engines.protocol import Engine
 from ..engines.registry import all_engines, engine_class
 from ..media.file import InputFile
 from ..media.frame import Timeline, TimeSpan
 from ..media.output_file import OutputFile
 from .driver import DrivingFace, DrivingFrame
-from .neutral import Looks
+from .neutral import FaceMeasures
 from .recording import ForeignRecording, Recording
 
 VERSION = 1
@@ -41,24 +41,24 @@ _ABSENT, _TRACKED, _RESTARTED, _NEW_SHOT = range(4)
 
 class MotionWriter:
     def __init__(
-        self, archive: zipfile.ZipFile, name: str, engine: Engine, clock: Timeline
+        self, archive: zipfile.ZipFile, file: OutputFile, engine: Engine, clock: Timeline
     ) -> None:
-        self._archive, self._name, self._engine, self._clock = archive, name, engine, clock
+        self._archive, self._file, self._engine, self._clock = archive, file, engine, clock
         self._waiting: list[DrivingFrame] = []
         self._shots: dict[int, int] = {}
         self._arrays: list[str] = []
         self._frames, self._zero, self._end = 0, Fraction(0), Fraction(0)
 
-    def add(self, frame: DrivingFrame) -> None:
+    def add(self, frame: DrivingFrame) -> DrivingFrame:
+        """Store the frame, and pass it on."""
         if not self._frames and not self._waiting:
             self._zero = frame.time
         self._waiting.append(DrivingFrame(frame.time - self._zero, frame.duration, frame.faces))
         self._end = frame.time - self._zero + frame.duration
         if len(self._waiting) == _CHUNK:
-            try:
+            with self._file.writing():
                 self._flush()
-            except OSError as error:
-                raise OutputError(f"{self._name}: can't be written: {error.strerror}") from error
+        return frame
 
     def finish(self) -> None:
         self._flush()
@@ -83,13 +83,13 @@ class MotionWriter:
             (round(frame.time / tick), max(round(frame.duration / tick), 1)) for frame in frames
         ]
         state = np.zeros((len(frames), faces), np.uint8)
-        looks = np.full((*state.shape, len(Looks._fields)), np.nan, np.float32)
+        measures = np.full((*state.shape, len(FaceMeasures._fields)), np.nan, np.float32)
         arrays: dict[str, NDArray[Any]] = {}
         for row, frame in enumerate(frames):
             for face, found in enumerate(frame.faces):
                 if found is None:
                     continue
-                looks[row, face] = found.looks or np.nan
+                measures[row, face] = found.measures or np.nan
                 new_shot = self._shots.get(face, found.shot) != found.shot
                 self._shots[face] = found.shot
                 state[row, face] = _NEW_SHOT if new_shot else _TRACKED + found.restarted
@@ -99,7 +99,7 @@ class MotionWriter:
                         arrays[name] = np.zeros((*state.shape, *shape), kind)
                     arrays[name][row, face] = found.motion[name]
         self._arrays = list(arrays) or self._arrays
-        arrays |= {"ticks": np.array(ticks, np.int64), "state": state, "looks": looks}
+        arrays |= {"ticks": np.array(ticks, np.int64), "state": state, "looks": measures}
         for name, array in arrays.items():
             with self._archive.open(f"{self._frames // _CHUNK:06d}/{name}.npy", "w") as member:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
@@ -107,10 +107,12 @@ class MotionWriter:
 
 
 @contextlib.contextmanager
-def saving_motion(file: OutputFile, engine: Engine, clock: Timeline) -> Iterator[MotionWriter]:
+def saving_motion(
+    file: OutputFile, engine: Engine, clock: Timeline
+) -> Iterator[Callable[[DrivingFrame], DrivingFrame]]:
     with file.draft() as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-        writer = MotionWriter(archive, file.name, engine, clock)
-        yield writer
+        writer = MotionWriter(archive, file, engine, clock)
+        yield writer.add
         writer.finish()
 
 
@@ -148,7 +150,7 @@ class MotionFile(Recording):
         with self._opened() as archive:
             for first in range(0, self._frames, _CHUNK):
                 ticks, state, arrays = self._chunk(archive, first, engine)
-                looks = _stored_looks(archive, first, state.shape)
+                measures = _stored_measures(archive, first, state.shape)
                 for row, (time, duration) in enumerate(ticks.tolist()):
                     if not last < time < 2**48 or not 0 < duration * self.tick < 3600:
                         raise ValueError("its times are out of order")
@@ -157,7 +159,7 @@ class MotionFile(Recording):
                     for face, code in enumerate(state[row].tolist()):
                         shots[face] += code == _NEW_SHOT
                         motion = {name: array[row, face] for name, array in arrays.items()}
-                        known = Looks(*looks[row, face].tolist())
+                        known = FaceMeasures(*measures[row, face].tolist())
                         found = DrivingFace(
                             motion,
                             code > _TRACKED,
@@ -194,8 +196,8 @@ class MotionFile(Recording):
             raise InputError(f"{self.name}: the motion file is damaged: {cause}") from error
 
 
-def _stored_looks(archive: zipfile.ZipFile, first: int, faces: tuple[int, ...]) -> NDArray[Any]:
-    name, shape = f"{first // _CHUNK:06d}/looks.npy", (*faces, len(Looks._fields))
+def _stored_measures(archive: zipfile.ZipFile, first: int, faces: tuple[int, ...]) -> NDArray[Any]:
+    name, shape = f"{first // _CHUNK:06d}/looks.npy", (*faces, len(FaceMeasures._fields))
     if name not in archive.NameToInfo:  # release 0.1.0 wrote none
         return np.full(shape, np.nan)
     return _array(archive, name, "float32", shape)
@@ -204,7 +206,7 @@ def _stored_looks(archive: zipfile.ZipFile, first: int, faces: tuple[int, ...]) 
 def _array(
     archive: zipfile.ZipFile, name: str, kind: str, wanted: tuple[int | None, ...]
 ) -> NDArray[Any]:
-    """The header is checked before any data is read. None in `wanted` is a count of faces."""
+    """Read an array after checking its header. None in `wanted` is any number of faces."""
     if name not in archive.NameToInfo:
         raise KeyError(name)
     with archive.open(name) as member:
@@ -236,7 +238,7 @@ def _ratio(pair: Any, low: float, high: float) -> Fraction:
 
 
 def open_recording(file: object) -> Recording | None:
-    """The motion that `file` holds, or None if it is not an `InputFile` of motion."""
+    """Open stored motion. Return None if `file` is not an `InputFile` that holds any."""
     if not isinstance(file, InputFile):
         return None
     if file.head.startswith(b"PK\3\4"):

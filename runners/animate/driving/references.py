@@ -19,7 +19,7 @@ import numpy as np
 
 from ..options import Options
 from .driver import ChosenReferences, DrivingFace, DrivingFrame
-from .neutral import Looks
+from .neutral import FaceMeasures
 
 log = logging.getLogger("voxwarp")
 
@@ -28,7 +28,7 @@ _SHORTEST_SEARCH, _LONGEST_SEARCH = 3, 10
 _MOST_FRAMES = 300
 _CLEARLY_BETTER = 2.0
 _WORTH_A_CHANGE = 0.5
-"""Both in units of `Looks.strain`."""
+"""Both in units of `FaceMeasures.distance_from_neutral`."""
 _AT_REST_SECONDS = 0.3
 """Lips that close within a word part again sooner."""
 _FRONTAL_TURN = 12
@@ -46,10 +46,10 @@ class _Shot:
 
 
 class References:
-    """`source` is how a still portrait looks: if its lips are parted, the driver's may be too."""
+    """Gives each driving face its reference. `source` describes the portrait, if it is a still."""
 
     def __init__(
-        self, name: str, chosen: ChosenReferences, options: Options, source: Looks | None
+        self, name: str, chosen: ChosenReferences, options: Options, source: FaceMeasures | None
     ) -> None:
         self._name, self._chosen = name, chosen
         self._automatic = options.relative and options.reference is None
@@ -58,7 +58,7 @@ class References:
         self._told = False
 
     def for_clip(self, frames: Iterator[DrivingFrame]) -> Generator[DrivingFrame]:
-        """The same frames with their references. It reads ahead only after a doubtful frame."""
+        """Yield the frames with their references, reading ahead only after a doubtful frame."""
         waiting: deque[DrivingFrame] = deque()
 
         def coming() -> Iterator[DrivingFrame]:
@@ -73,70 +73,84 @@ class References:
             yield self._attached(frame)
 
     def for_live(self, frame: DrivingFrame) -> DrivingFrame:
-        """The frame with its references, from earlier frames only."""
+        """Return the frame with its references, chosen from earlier frames only."""
         for _, shot in self._begin_shots(frame):
-            if fault := self._looks(shot.reference).fault():
-                shot.settling, shot.turning = True, self._looks(shot.reference).turned
+            if fault := self._measures(shot.reference).why_not_neutral():
+                shot.settling, shot.turning = True, self._measures(shot.reference).turned
                 self._tell(logging.INFO, fault, frame.time, "motion will count from a calmer frame")
         for index, face in enumerate(frame.faces):
-            if face and face.looks and self._shots[index].settling:
+            if face and face.measures and self._shots[index].settling:
                 self._settle(self._shots[index], face, frame.time)
         return self._attached(frame)
 
     def _begin_shots(self, frame: DrivingFrame) -> Iterator[tuple[int, _Shot]]:
-        """Gives each new shot its first or its chosen frame, and yields those that are in doubt."""
+        """Give each new shot its first or its chosen frame, and yield those that are in doubt."""
         for index, face in enumerate(frame.faces):
             if face and (index not in self._shots or self._shots[index].number != face.shot):
                 chosen = self._chosen.get((index, face.shot)) or self._chosen.get((index, None))
                 reference = DrivingFace(chosen) if chosen else face
                 self._shots[index] = _Shot(face.shot, reference, reference)
-                if self._automatic and face.looks and self._looks(face).doubtful:
+                if self._automatic and face.measures and self._measures(face).doubtful:
                     yield index, self._shots[index]
-                elif self._automatic and face.looks and (fault := face.looks.fault()):
+                elif (
+                    self._automatic and face.measures and (fault := face.measures.why_not_neutral())
+                ):
                     kept = "so is the source's, and motion counts from that frame"
                     self._tell(logging.INFO, fault, frame.time, kept)
 
     def _search(
         self, shot: _Shot, start: Fraction, later: Iterator[tuple[Fraction, DrivingFace | None]]
     ) -> None:
-        first = self._looks(shot.reference)
+        """Replace the shot's reference by the most neutral of its next frames, if need be."""
+        first = self._measures(shot.reference)
         seen, calm = [(start, shot.reference, first)], []
         for time, face in itertools.islice(later, _MOST_FRAMES):
-            if face and face.looks:
-                seen.append((time, face, face.looks))
-                calm += [] if face.looks.fault() else seen[-1:]
+            if face and face.measures:
+                seen.append((time, face, face.measures))
+                calm += [] if face.measures.why_not_neutral() else seen[-1:]
             if time - start >= (_SHORTEST_SEARCH if calm else _LONGEST_SEARCH):
                 break
-        usual = Looks(*np.median([looks for *_, looks in calm], axis=0)) if calm else None
-        if not (fault := first.fault(usual)):
+        usual = (
+            FaceMeasures(*np.median([measures for *_, measures in calm], axis=0)) if calm else None
+        )
+        if not (fault := first.why_not_neutral(usual)):
             return
-        time, face, looks = min(calm or seen, key=lambda entry: entry[2].strain(usual))
-        if calm or looks.strain() < first.strain() - _CLEARLY_BETTER:
+        time, face, measures = min(
+            calm or seen, key=lambda entry: entry[2].distance_from_neutral(usual)
+        )
+        if (
+            calm
+            or measures.distance_from_neutral() < first.distance_from_neutral() - _CLEARLY_BETTER
+        ):
             shot.reference, shot.origin = face, face if first.turned else shot.origin
             told = f"motion counts from the frame at {float(time):.2f} s instead (see --reference)"
             self._tell(logging.INFO, fault, start, told)
-        elif fault := first.fault(slight=False):
+        elif fault := first.why_not_neutral(slight=False):
             advice = "pick a neutral one with --reference SECONDS or --reference auto"
             self._tell(logging.WARNING, fault, start, f"motion counts from that frame; {advice}")
 
     def _settle(self, shot: _Shot, face: DrivingFace, time: Fraction) -> None:
         """Small steps, taken as the face relaxes, leave the portrait at rest and make no jump."""
-        looks = self._looks(face)
-        if looks.strain() < self._looks(shot.reference).strain() - _WORTH_A_CHANGE:
+        measures = self._measures(face)
+        if (
+            measures.distance_from_neutral()
+            < self._measures(shot.reference).distance_from_neutral() - _WORTH_A_CHANGE
+        ):
             shot.reference = face
-        if shot.turning and looks.turn < self._looks(shot.origin).turn:
-            shot.origin, shot.turning = face, looks.turn > _FRONTAL_TURN
-        if looks.fault() or shot.turning:
+        if shot.turning and measures.turn < self._measures(shot.origin).turn:
+            shot.origin, shot.turning = face, measures.turn > _FRONTAL_TURN
+        if measures.why_not_neutral() or shot.turning:
             shot.calm_since = None
         elif shot.calm_since is None:
             shot.calm_since = time
         elif time - shot.calm_since >= _AT_REST_SECONDS:
             shot.reference, shot.settling = face, False
 
-    def _looks(self, face: DrivingFace) -> Looks:
-        assert face.looks is not None
-        like_source = face.looks.lips < 1.5 * self._source_lips
-        return face.looks._replace(lips=0) if like_source else face.looks
+    def _measures(self, face: DrivingFace) -> FaceMeasures:
+        """Return the face's measures. Lips that are as parted as the source's count as shut."""
+        assert face.measures is not None
+        like_source = face.measures.lips < 1.5 * self._source_lips
+        return face.measures._replace(lips=0) if like_source else face.measures
 
     def _attached(self, frame: DrivingFrame) -> DrivingFrame:
         faces = list(frame.faces)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import av
@@ -13,18 +14,17 @@ from av.video.reformatter import Interpolation, VideoReformatter
 
 from ...._common.errors import InputError
 from ..images import Image
+from .colour import CONVERTED_TRANSFERS, to_srgb
+from .file import InputFile
 from .filters import deinterlaced
-from .frame import DEFAULT_RATE, MAX_PIXELS, Colour, check_size
-from .hdr import HDR_TRANSFERS, to_sdr
+from .frame import DEFAULT_RATE, MAX_PIXELS, check_size
 
 # The default conversion is quicker, but about one level too dark.
-EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-
-_YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
+_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 def open_for_reading(file: Any, **settings: str) -> Any:
-    """A container on an FFmpeg address or a binary file, with FFmpeg's `settings`."""
+    """Open an FFmpeg address or a binary file as a container, with FFmpeg's `settings`."""
     # A playlist that poses as a clip must not reach the network.
     settings.setdefault("protocol_whitelist", "file")
     # PyAV 18 fails on tags that are not UTF-8 unless told otherwise. 19 dropped the argument.
@@ -32,14 +32,29 @@ def open_for_reading(file: Any, **settings: str) -> Any:
     return av.open(file, "r", container_options=settings, **lenient)
 
 
+def open_container(
+    file: InputFile, wanted: str = "a picture or a video", *, alone: bool = False
+) -> Any:
+    """Open a user's file. With `alone`, FFmpeg may open no other file, so a playlist fails."""
+    on_disk = isinstance(file.content, Path) and f"file:{file.content.absolute()}"
+    try:
+        if alone:
+            return open_for_reading(file.open(), protocol_whitelist="none")
+        return open_for_reading(on_disk or file.open())
+    except (av.FFmpegError, ValueError) as error:
+        cause = f"is not {wanted} that can be read"
+        if file.head[4:8] == b"ftyp":
+            cause = "is damaged or cut short before its index, so not one frame could be read"
+        raise InputError(f"{file.name}: {cause}") from error
+
+
 def moving_pictures(container: Any) -> list[Any]:
-    """The picture streams, without an album's cover."""
+    """Return the picture streams, leaving out an album's cover."""
     cover = av.stream.Disposition.attached_pic
     return [stream for stream in container.streams.video if not stream.disposition & cover]
 
 
-def video_stream(container: Any, name: str) -> Any:
-    """The container's main picture stream, after a check of its size."""
+def _main_stream(container: Any, name: str) -> Any:
     if not (streams := moving_pictures(container)):
         raise InputError(f"{name}: has no video" + ", only sound" * bool(container.streams.audio))
     best = container.streams.best("video")
@@ -54,11 +69,11 @@ def video_stream(container: Any, name: str) -> Any:
 
 
 class Decoder:
-    """`exact` is for frames that will be shown; the others are only measured."""
+    """Decodes a video stream. `exact` colours take longer, and are for frames that are shown."""
 
     def __init__(self, container: Any, name: str, *, exact: bool) -> None:
         self._container, self._name, self._exact = container, name, exact
-        self.stream = stream = video_stream(container, name)
+        self.stream = stream = _main_stream(container, name)
         rates = (stream.guessed_rate, stream.average_rate)
         self.rate = Fraction(next((r for r in rates if r and 0.01 < r <= 240), DEFAULT_RATE))
         self.tick = Fraction(stream.time_base or 1 / self.rate)
@@ -76,12 +91,12 @@ class Decoder:
         self._codec.options = {"max_pixels": str(2 * MAX_PIXELS)}
         self._reformatter = VideoReformatter()
         self._size: tuple[int, int] | None = None
+        self._step = max(round(1 / self.rate / self.tick), 1) * self.tick
 
     def pictures(self) -> Iterator[tuple[Any, Fraction]]:
-        """Decoded pictures with their times on the container's clock, which always rise."""
-        step = max(round(1 / self.rate / self.tick), 1) * self.tick
+        """Yield the decoded pictures with their times on the container's clock, always rising."""
         last: Fraction | None = None
-        shift = Fraction(0)
+        step, shift = self._step, Fraction(0)
         for picture in deinterlaced(self._decoded()):
             if picture.pts is None:
                 time = Fraction(0) if last is None else last + step
@@ -98,7 +113,7 @@ class Decoder:
             yield picture, time
 
     def duration(self, picture: Any) -> Fraction:
-        return (picture.duration or max(round(1 / self.rate / self.tick), 1)) * self.tick
+        return (picture.duration or 0) * self.tick or self._step
 
     def _decoded(self) -> Iterator[Any]:
         try:
@@ -120,44 +135,33 @@ class Decoder:
             return []
 
     def image(self, picture: Any) -> Image:
-        """Upright, with square pixels, and of the first frame's size."""
+        """Return the picture upright, with square pixels, and at the first frame's size."""
         check_size(picture.width, picture.height, self._name)
-        alpha = self._exact and any(part.is_alpha for part in picture.format.components)
-        settings: dict[str, Any] = {"interpolation": EXACT} if self._exact else {}
-        hdr = picture.color_trc in HDR_TRANSFERS
-        layout = "rgb48le" if hdr and self._exact else "rgba" if alpha else "rgb24"
-        aspect = self.stream.sample_aspect_ratio
-        width = round(picture.width * aspect) if aspect and 0.2 < aspect < 5 else picture.width
-        try:
-            rgb = self._reformatter.reformat(
-                picture,
-                width=width,
-                format=layout,
-                src_color_range=picture.color_range,
-                threads=1,
-                **settings,
-            )
-        except av.FFmpegError as error:
-            raise InputError(f"{self._name}: its colours can't be converted: {error}") from error
-        image: Any = rgb.to_ndarray()
-        if hdr:
-            image = to_sdr(image, picture.color_trc, picture.color_primaries)
-        image = _upright(image, picture)
+        image = _upright(self._rgb(picture), picture)
         self._size = self._size or image.shape[:2]
-        image = _fitted(image, *self._size)
+        image = _letterboxed(image, *self._size)
         # FFmpeg pads rows, which does no harm to what is only measured.
         return np.ascontiguousarray(image) if self._exact else image
 
-
-def colour_of(picture: Any) -> Colour:
-    """The coding under which a result looks as this picture does."""
-    if picture.color_trc in HDR_TRANSFERS or picture.colorspace not in _YUV_MATRICES:
-        return Colour()
-    if picture.format.is_rgb or picture.format.has_palette:
-        return Colour()
-    return Colour(
-        picture.colorspace, picture.color_range, picture.color_primaries, picture.color_trc
-    )
+    def _rgb(self, picture: Any) -> Image:
+        alpha = self._exact and any(part.is_alpha for part in picture.format.components)
+        layout = "rgba" if alpha else "rgb24"
+        if (converted := picture.color_trc in CONVERTED_TRANSFERS) and self._exact:
+            # FFmpeg's exact conversion from 4:2:0 to packed 16-bit RGB gives wrong colours.
+            layout = "gbrap16le" if alpha else "gbrp16le"
+        aspect = self.stream.sample_aspect_ratio
+        width = round(picture.width * aspect) if aspect and 0.2 < aspect < 5 else picture.width
+        method = _EXACT if self._exact else None
+        try:
+            image: Any = self._reformatter.reformat(
+                picture, width=width, format=layout, interpolation=method, threads=1
+            ).to_ndarray()
+        except av.FFmpegError as error:
+            raise InputError(f"{self._name}: its colours can't be converted: {error}") from error
+        if not converted:
+            return image
+        rgb = to_srgb(image[..., :3], picture.color_trc, picture.color_primaries)
+        return np.dstack([rgb, (image[..., 3] >> 8).astype(np.uint8)]) if alpha else rgb
 
 
 def _upright(image: Image, picture: Any) -> Image:
@@ -173,7 +177,7 @@ def _upright(image: Image, picture: Any) -> Image:
     return image
 
 
-def _fitted(image: Image, height: int, width: int) -> Image:
+def _letterboxed(image: Image, height: int, width: int) -> Image:
     """Screen and call recordings change size midway: keep the shape, and add black bars."""
     if image.shape[:2] == (height, width):
         return image

@@ -1,4 +1,4 @@
-"""A file that is read: on disk, or in memory."""
+"""Treats input files alike, whether they are on disk or in memory."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ FileLike = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 @dataclass(frozen=True, eq=False)
 class InputFile:
-    """It can be opened many times at once. `name` is for messages."""
+    """A file that can be opened many times at once. `name` is for messages."""
 
     name: str
     content: Path | bytes
@@ -32,13 +32,13 @@ class InputFile:
 
     @cached_property
     def head(self) -> bytes:
-        """The first bytes, by which formats are told apart."""
+        """The file's first bytes, by which formats are told apart."""
         with self.open() as file:
-            return file.read(64)
+            return file.read(1 << 16)
 
 
 def as_file(given: Any, role: str) -> InputFile | None:
-    """The file that a path, bytes or a binary file object stands for; None for anything else.
+    """Return the file that a path, bytes or a file object stands for, or None for anything else.
 
     A file object is read from where it stands to its end, at once. `role` names one without a name.
     """
@@ -60,7 +60,7 @@ def as_file(given: Any, role: str) -> InputFile | None:
 
 
 def name_of(given: Any) -> str | None:
-    """The path of a file, an open file or an opened PIL image."""
+    """Return the path of a file, an open file or an opened PIL image, if it has one."""
     if not isinstance(given, str | os.PathLike):
         given = getattr(given, "name", None) or getattr(given, "filename", None)
     return os.fsdecode(given) if given and isinstance(given, str | os.PathLike) else None

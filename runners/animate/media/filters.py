@@ -1,53 +1,66 @@
-"""FFmpeg's filters: deinterlacing, and what all graphs need."""
+"""Passes pictures or sound through FFmpeg's filters."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import Any
 
 import av.filter
 
 
-def drain(graph: Any) -> Iterator[Any]:
-    """The frames that a filter graph has ready."""
-    with contextlib.suppress(av.BlockingIOError, av.EOFError):
-        while True:
-            yield graph.pull()
+def filtered(frames: Iterable[Any], connect: Callable[[Any, Any], object]) -> Iterator[Any]:
+    """Yield what a graph makes of the frames. `connect(graph, first_frame)` links its nodes."""
+    graph = av.filter.Graph()
+    for number, frame in enumerate(itertools.chain(frames, [None])):
+        if number == 0 and frame is None:
+            return
+        if number == 0:
+            connect(graph, frame)
+            graph.configure()
+        graph.push(frame)
+        with contextlib.suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                yield graph.pull()
+
+
+def picture_input(graph: Any, first: Any, tick: Fraction) -> Any:
+    """Add the node by which pictures like `first` enter the graph."""
+    return graph.add_buffer(
+        width=first.width, height=first.height, format=first.format, time_base=tick
+    )
+
+
+def _one_filter(name: str, arguments: str) -> Callable[[Any, Any], object]:
+    return lambda graph, first: graph.link_nodes(
+        picture_input(graph, first, Fraction(1, 1000)),
+        graph.add(name, arguments),
+        graph.add("buffersink"),
+    )
+
+
+def cropped(picture: Any, arguments: str | None) -> Any:
+    return next(filtered([picture], _one_filter("crop", arguments))) if arguments else picture
 
 
 def deinterlaced(pictures: Iterator[Any]) -> Iterator[Any]:
-    """The same pictures with the same times, those that are flagged as two fields made whole."""
+    """Yield the pictures at their own times, deinterlacing those that are flagged as interlaced."""
+    bwdif = _one_filter("bwdif", "mode=send_frame:deint=interlaced")
+    stamps: deque[tuple[int | None, int]] = deque()
 
-    def form(picture: Any) -> tuple[int, int, str]:
-        return picture.width, picture.height, picture.format.name
+    def noted(picture: Any) -> Any:
+        stamps.append((picture.pts, picture.duration))
+        return picture
 
-    for _, run in itertools.groupby(pictures, form):
-        graph: Any = None
-        stamps: deque[tuple[int | None, int]] = deque()
-        for picture in itertools.chain(run, [None]):
-            if graph is None and picture is not None and picture.interlaced_frame:
-                graph = _deinterlacer(picture)
-            if graph is None:
-                yield from [picture] * (picture is not None)
+    for _, run in itertools.groupby(pictures, lambda p: (p.width, p.height, p.format.name)):
+        for picture in run:
+            if not picture.interlaced_frame:
+                yield picture
                 continue
-            if picture is not None:
-                stamps.append((picture.pts, picture.duration))
-            graph.push(picture)
-            for whole in drain(graph):  # the filter runs one picture behind, on a clock of its own
+            # The filter takes the rest of the run. It is one picture behind, on a clock of its own.
+            for whole in filtered(map(noted, itertools.chain([picture], run)), bwdif):
                 whole.pts, whole.duration = stamps.popleft()
                 yield whole
-
-
-def _deinterlacer(first: Any) -> Any:
-    graph = av.filter.Graph()
-    size = {"width": first.width, "height": first.height}
-    graph.link_nodes(
-        graph.add_buffer(**size, format=first.format, time_base=Fraction(1, 1000)),
-        graph.add("bwdif", "mode=send_frame:deint=interlaced"),
-        graph.add("buffersink"),
-    ).configure()
-    return graph

@@ -1,10 +1,11 @@
-"""A timed frame, and what all sources of frames have in common."""
+"""Defines a timed frame, and what all sources of frames have in common."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any, TypeVar
 
 from ...._common.errors import InputError
 from ..images import Image
@@ -17,12 +18,15 @@ SYNTHETIC = "Synthetic media: animated by voxwarp"
 
 DEFAULT_RATE = Fraction(25)
 
+T = TypeVar("T", bound=Any)
+
 
 @dataclass(frozen=True)
 class TimedFrame:
     """An upright picture, shown from `time` for `duration` seconds."""
 
-    image: Image
+    image: Any
+    """An `Image`. Within a reader it is the decoder's own picture, until that is converted."""
     time: Fraction
     duration: Fraction
 
@@ -51,12 +55,15 @@ class TimeSpan:
             return cls(first)
         return cls(first, first + Fraction(duration).limit_denominator(10**6))
 
-    # A frame belongs to the span that holds its middle, so rounded time stamps do no harm.
-    def is_before(self, time: Fraction, duration: Fraction) -> bool:
-        return time + duration / 2 <= self.start
-
-    def is_after(self, time: Fraction, duration: Fraction) -> bool:
-        return self.end is not None and time + duration / 2 > self.end
+    def cut(self, items: Iterable[T]) -> Generator[T]:
+        """Yield the items that lie in this span, and read no further than its end."""
+        for item in items:
+            # A frame belongs to the span that holds its middle, so rounded stamps do no harm.
+            middle = item.time + item.duration / 2
+            if self.end is not None and middle > self.end:
+                return
+            if middle > self.start:
+                yield item
 
 
 class Timeline:
@@ -65,11 +72,11 @@ class Timeline:
     name: str
     still = False
     live = False
-    """It runs on whether or not it is read, so frames are dropped when the reader is slow."""
+    """A camera, a pipe or a stream: each frame is drawn without looking at later ones."""
     rate = DEFAULT_RATE
     """Frames a second, on average."""
     tick = 1 / DEFAULT_RATE
-    """Every time is a whole number of these."""
+    """The unit of its time stamps, in seconds."""
     length: Fraction | None = None
     sound: InputFile | None = None
     """The file that holds the sound, if there is any."""
@@ -80,17 +87,17 @@ class Timeline:
     dropped = 0
 
     def count(self, span: TimeSpan) -> int | None:
-        """About how many frames the span holds."""
+        """Estimate how many frames the span holds."""
         ends = [end for end in (self.length, span.end) if end is not None]
         return max(round((min(ends) - span.start) * self.rate), 1) if ends else None
 
 
 class Footage(Timeline):
-    """A source of frames."""
+    """Anything that gives pictures in time: a still, a clip, a camera or a caller's arrays."""
 
     colour = Colour()
     repeatable = True
-    """`frames` can be called more than once."""
+    """Whether `frames` can be called more than once."""
 
     def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         raise NotImplementedError

@@ -27,15 +27,13 @@ Input = FileLike | InputFile | Pillow.Image | np.ndarray[Any, Any] | Iterable[An
 
 
 def open_input(given: Input, role: str) -> Any:
-    """`given` as an `InputFile` if it is one, else as it is. A file object is read only once."""
-    if isinstance(given, str | os.PathLike) and is_live(os.fspath(given)):
-        return given
-    return as_file(given, role) or given
+    """Return a file as an `InputFile`, so that it is read only once, and all else unchanged."""
+    return given if is_live(given) else as_file(given, role) or given
 
 
 def open_footage(given: Input, role: str, rate: Fraction, *, exact: bool) -> Footage:
-    """`role` names what has no name in messages, and `rate` times loose pictures."""
-    if isinstance(given, str | os.PathLike) and (live := _live_source(os.fspath(given))):
+    """Open any input. `role` names a nameless one in messages; `rate` is for loose pictures."""
+    if live := _live_source(given):
         return live
     if file := as_file(given, role):
         return open_picture(file) or VideoFile(file, exact=exact)
@@ -61,21 +59,17 @@ class Arrays(Footage):
             self.length = len(images) * self.tick
 
     def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
-        size = None
-        for number, given in enumerate(self._images):
-            time = number * self.tick
-            if span.is_after(time, self.tick):
-                return
-            if not span.is_before(time, self.tick):
-                # A generator may reuse its array while earlier frames are still in flight.
-                image = as_image(given, name := f"{self.name}, frame {number}")
-                if image.shape[:2] != (size := size or image.shape[:2]):
-                    raise InputError(f"{name}: has shape {image.shape}, unlike the frames before")
-                yield TimedFrame(image, time, self.tick)
+        size, images = None, enumerate(self._images)
+        for frame in span.cut(TimedFrame(given, n * self.tick, self.tick) for n, given in images):
+            # A generator may reuse its array while earlier frames are still in flight.
+            image = as_image(frame.image, name := f"{self.name}, frame {frame.time / self.tick}")
+            if image.shape[:2] != (size := size or image.shape[:2]):
+                raise InputError(f"{name}: has shape {image.shape}, unlike the frames before")
+            yield TimedFrame(image, frame.time, self.tick)
 
 
 def as_image(given: Any, name: str) -> Image:
-    """A copy, as RGB or RGBA, of a grey, RGB or RGBA array, a PIL image or a picture file."""
+    """Copy a grey, RGB or RGBA array, a PIL image or a picture file to RGB or RGBA."""
     if isinstance(given, Pillow.Image):
         return pixels_of(given, name)
     if file := as_file(given, name):
@@ -93,9 +87,9 @@ def as_image(given: Any, name: str) -> Image:
     return np.repeat(image, 3, axis=2) if image.shape[2] == 1 else np.array(image, order="C")
 
 
-def is_live(name: str) -> bool:
+def is_live(given: object) -> bool:
     """Whether this names a camera or a pipe."""
-    return _live_source(name) is not None
+    return _live_source(given) is not None
 
 
 def moves(name: str) -> bool:
@@ -107,8 +101,10 @@ def moves(name: str) -> bool:
     return Path(name).suffix.lower() not in WRITTEN
 
 
-def _live_source(name: str) -> Footage | None:
-    if name == "-":
+def _live_source(given: object) -> Footage | None:
+    if not isinstance(given, str | os.PathLike):
+        return None
+    if (name := os.fspath(given)) == "-":
         return Pipe(None)
     try:
         mode = os.stat(name).st_mode  # noqa: PTH116

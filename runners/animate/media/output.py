@@ -1,4 +1,4 @@
-"""Where a result goes. It appears whole or not at all."""
+"""Checks where a result is to go, and writes it there, whole or not at all."""
 
 from __future__ import annotations
 
@@ -11,34 +11,26 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
-from ...._common.errors import OutputError, UsageError
+import av
+
+from ...._common.errors import InputError, OutputError, UsageError
 from ...._common.files import scratch_folder
 from ..images import flatten
 from .frame import TimedFrame
-from .gif import GifWriter
+from .gif import write_gif
 from .output_file import OutputFile, Writable, unused_name
 from .picture import WRITTEN, is_ours, write_picture
-from .video import CONTAINERS, Track, VideoWriter
-from .y4m import Y4mWriter
+from .video import CONTAINERS, Track, write_video
+from .y4m import write_y4m
 
 log = logging.getLogger("voxwarp")
 
 _FOLDER, _Y4M = "/", ".y4m"
 _SUFFIXES = (*CONTAINERS, ".gif", _Y4M, *WRITTEN)
 _WITH_ALPHA = (_FOLDER, ".png", ".webp", ".webm", ".gif")
+_NO_ALPHA = "%s can't hold transparency, so the background is white; WebM, GIF and PNG keep it"
 _FRAME_NAME = re.compile(r"\d{6,}\.png")
-
-
-class Writer(Protocol):
-    def write(self, frame: TimedFrame) -> None: ...
-
-    def finish(self) -> None: ...
-
-    def close(self) -> None:
-        """Let go of everything, whether finished or not."""
-        ...
 
 
 class Destination:
@@ -79,8 +71,14 @@ class Destination:
     def holds_sound(self) -> bool:
         return self._kind in CONTAINERS
 
+    @property
+    def live(self) -> bool:
+        """Whether each frame goes straight on to a reader, rather than into a file."""
+        streamed = self._kind == _Y4M or (self._piped and self._kind == ".mkv")
+        return streamed and not (self.file.path or getattr(self.file.stream, "seekable", bool)())
+
     @contextlib.contextmanager
-    def sparing(self, interrupted: Callable[[], bool]) -> Iterator[None]:
+    def keeping_existing_if(self, interrupted: Callable[[], bool]) -> Iterator[None]:
         """Write beside an existing file, and replace that only if there was no interruption."""
         named = self.file.path
         if named is None or self._kind == _FOLDER or not named.exists():
@@ -95,44 +93,33 @@ class Destination:
                 self.file.path = beside.replace(named)
 
     def write(self, frames: Iterable[TimedFrame], track: Track) -> None:
-        with contextlib.ExitStack() as stack:
-            writer = None
-            for frame in frames:
-                if frame.image.shape[2] == 4 and self._kind not in _WITH_ALPHA:
-                    if writer is None:
-                        log.warning(
-                            "%s can't hold transparency, so the background is white; "
-                            "WebM, GIF and PNG keep it",
-                            self.name,
-                        )
-                    frame = replace(frame, image=flatten(frame.image))
-                with self.file.writing():
-                    writer = writer or self._open(frame, track, stack)
-                    writer.write(frame)
-            if writer:
-                with self.file.writing():
-                    writer.finish()
-
-    def _open(self, first: TimedFrame, track: Track, stack: contextlib.ExitStack) -> Writer:
-        writer: Writer
-        if self._kind == _FOLDER:
-            writer = _PictureWriter(stack.enter_context(self._folder()), None)
-        elif self._kind == _Y4M and self.file.path is None:
-            writer = Y4mWriter(self.file.send, first, track)
-        elif self._kind == ".mkv" and self._piped:
-            writer = VideoWriter(None, self._kind, first, track)
-        else:
-            draft = stack.enter_context(self.file.draft())
-            if self._kind in WRITTEN:
-                writer = _PictureWriter(draft, self._kind)
-            elif self._kind == _Y4M:
-                writer = Y4mWriter(stack.enter_context(draft.open("wb")).write, first, track)
-            elif self._kind == ".gif":
-                writer = GifWriter(draft, first, track)
+        frames = self._prepared(frames)
+        first, kind = next(frames), self._kind
+        frames = itertools.chain([first], frames)
+        with self.file.writing():
+            if kind == _FOLDER:
+                with self._folder() as folder:
+                    for number, frame in enumerate(frames):
+                        write_picture(frame.image, folder / f"{number:06d}.png", ".png", fast=True)
+            elif kind == _Y4M and self.file.path is None:
+                write_y4m(frames, first, track, self.file.send)
+            elif kind == ".mkv" and self._piped:
+                write_video(frames, first, track, None, kind)
             else:
-                writer = VideoWriter(draft, self._kind, first, track)
-        stack.callback(writer.close)
-        return writer
+                with self.file.draft() as draft:
+                    _write_file(frames, first, track, draft, kind)
+
+    def _prepared(self, frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
+        """Yield the frames, without transparency if the format has none."""
+        try:
+            for number, frame in enumerate(frames):
+                if frame.image.shape[2] == 4 and self._kind not in _WITH_ALPHA:
+                    if number == 0:
+                        log.warning(_NO_ALPHA, self.name)
+                    frame = replace(frame, image=flatten(frame.image))
+                yield frame
+        except (OSError, av.FFmpegError) as error:  # It must not pass for a failure to write.
+            raise InputError(f"a frame could not be read: {error}") from error
 
     @contextlib.contextmanager
     def _folder(self) -> Iterator[Path]:
@@ -144,11 +131,10 @@ class Destination:
             return
         with scratch_folder(folder) as scratch:
             yield scratch
-            with self.file.writing():
-                for earlier in self._frames_there(ours=True):
-                    earlier.unlink()
-                for frame in sorted(scratch.iterdir()):
-                    frame.replace(folder / frame.name)
+            for earlier in self._frames_there(ours=True):
+                earlier.unlink()
+            for frame in sorted(scratch.iterdir()):
+                frame.replace(folder / frame.name)
 
     def _frames_there(self, *, ours: bool) -> list[Path]:
         frames = (
@@ -163,18 +149,16 @@ def is_folder(given: object) -> bool:
     return os.fspath(given).endswith(("/", os.sep)) or os.path.isdir(given)  # noqa: PTH112
 
 
-class _PictureWriter:
-    """Writes one picture, or without a `suffix` numbered PNG frames into a folder."""
-
-    def __init__(self, path: Path, suffix: str | None) -> None:
-        self._path, self._suffix, self._numbers = path, suffix, itertools.count()
-
-    def write(self, frame: TimedFrame) -> None:
-        path = self._path if self._suffix else self._path / f"{next(self._numbers):06d}.png"
-        write_picture(frame.image, path, self._suffix or ".png", fast=not self._suffix)
-
-    def finish(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+def _write_file(
+    frames: Iterable[TimedFrame], first: TimedFrame, track: Track, path: Path, suffix: str
+) -> None:
+    if suffix == _Y4M:
+        with path.open("wb") as file:
+            write_y4m(frames, first, track, file.write)
+    elif suffix == ".gif":
+        write_gif(frames, first, track, path)
+    elif suffix in WRITTEN:
+        for frame in frames:
+            write_picture(frame.image, path, suffix)
+    else:
+        write_video(frames, first, track, path, suffix)

@@ -1,4 +1,4 @@
-"""A file that is written: on disk, or into a caller's file object. It arrives whole."""
+"""Writes a file whole or not at all, on disk or into a caller's file object."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Writable = str | os.PathLike[str] | IO[bytes]
 
 
 class OutputFile:
-    """`path` is None for a file object, and `role` names one without a name."""
+    """A file to write. `path` is None for a file object, and `role` names a nameless one."""
 
     def __init__(self, given: Writable, role: str) -> None:
         self.name = name_of(given) or role
@@ -60,9 +60,9 @@ class OutputFile:
 
     @contextlib.contextmanager
     def draft(self) -> Iterator[Path]:
-        """Where to write. What is there is delivered if the block succeeds, and else removed."""
+        """Yield a path to write to. It is delivered if the block succeeds, and else removed."""
         if self.path:
-            with atomic_path(self.path) as draft:
+            with atomic_path(self.path) as draft, self.writing():
                 yield draft
             return
         with self.writing(), scratch_folder(Path(tempfile.gettempdir())) as folder:
@@ -81,6 +81,7 @@ class OutputFile:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
+        """Turn the system's errors within the block into one that names this file."""
         try:
             yield
         except (OSError, av.FFmpegError) as error:
@@ -89,6 +90,6 @@ class OutputFile:
 
 
 def unused_name(stem: str, suffix: str) -> Path:
-    """`stem`, with a number if a file has that name."""
+    """Return `stem` plus `suffix`, with a number between them if a file has that name."""
     names = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
     return next(Path(name + suffix) for name in names if not os.path.lexists(name + suffix))

@@ -8,6 +8,7 @@ import io
 import logging
 import warnings
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import IO, Any
@@ -18,15 +19,16 @@ from PIL import Image as Pillow
 
 from ...._common.errors import InputError, VoxwarpError
 from ..images import Image
+from .colour import CONVERTED_TRANSFERS, WIDE_PRIMARIES, to_srgb
+from .decode import Decoder, open_container
 from .file import InputFile
 from .frame import SYNTHETIC, Footage, Still, TimedFrame, TimeSpan, check_size, too_large
 
 log = logging.getLogger("voxwarp")
 
 WRITTEN = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
-# Pillow knows more, but some of the others start outside programs.
+# These are names of Pillow's plugins. It has more, but some of those start outside programs.
 _READ = ("Jpeg", "Png", "WebP", "Gif", "Bmp", "Tiff", "Avif", "Jpeg2K", "Ppm")
-"""As Pillow's plugins spell them."""
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _XMP = (
@@ -39,8 +41,8 @@ _XMP = (
 
 
 def open_picture(file: InputFile) -> Footage | None:
-    """A still or an animation, or None if the file is no picture."""
-    head, name = file.head, file.name
+    """Open a still or an animated picture. Return None if the file is neither."""
+    head, name = file.head[:64], file.name
     if head[4:8] == b"ftyp" and head[8:12] in _HEIC_BRANDS and b"avif" not in head:
         _enable_heic(name)
     with _reading(name), file.open() as stream:
@@ -49,9 +51,9 @@ def open_picture(file: InputFile) -> Footage | None:
         except UnidentifiedImageError:
             return None
         if not _is_animated(picture, name):
-            return Still(pixels_of(picture, name), name)
+            return Still(_still_pixels(picture, file), name)
 
-        def pages() -> Generator[Pillow.Image]:
+        def pages() -> Iterator[Pillow.Image]:
             with file.open() as stream:
                 yield from ImageSequence.Iterator(_open(stream))
 
@@ -59,13 +61,13 @@ def open_picture(file: InputFile) -> Footage | None:
 
 
 def footage_of(picture: Pillow.Image, name: str) -> Footage:
-    """A caller's PIL image. An animation that stands at a later frame gives just that frame."""
+    """Wrap a caller's PIL image. An animation that stands at a later frame gives only that."""
     with _reading(name):
         if not _is_animated(picture, name) or picture.tell():
             return Still(pixels_of(picture, name), name)
         copies = [page.copy() for page in ImageSequence.Iterator(picture)]
         picture.seek(0)
-        return AnimatedPicture(name, lambda: (page for page in copies), copies[0])
+        return AnimatedPicture(name, copies.__iter__, copies[0])
 
 
 class AnimatedPicture(Footage):
@@ -74,24 +76,24 @@ class AnimatedPicture(Footage):
     tick = Fraction(1, 1000)
 
     def __init__(
-        self, name: str, pages: Callable[[], Generator[Pillow.Image]], first: Pillow.Image
+        self, name: str, pages: Callable[[], Iterator[Pillow.Image]], first: Pillow.Image
     ) -> None:
         self.name, self._pages = name, pages
         first.load()
         self.rate = 1 / _delay(first)
 
     def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
+        for frame in span.cut(self._timed_pages()):
+            yield replace(frame, image=pixels_of(frame.image, self.name))
+
+    def _timed_pages(self) -> Iterator[TimedFrame]:
         time = Fraction(0)
         try:
-            with _reading(self.name), contextlib.closing(self._pages()) as pages:
-                for page in pages:
+            with _reading(self.name):
+                for page in self._pages():
                     page.load()
-                    duration = _delay(page)
-                    if span.is_after(time, duration):
-                        return
-                    if not span.is_before(time, duration):
-                        yield TimedFrame(pixels_of(page, self.name), time, duration)
-                    time += duration
+                    yield TimedFrame(page, time, _delay(page))
+                    time += _delay(page)
         except InputError:
             if not time:
                 raise
@@ -163,10 +165,27 @@ def _delay(page: Pillow.Image) -> Fraction:
     return Fraction(milliseconds if milliseconds > 10 else 100, 1000)
 
 
+def _still_pixels(picture: Pillow.Image, file: InputFile) -> Image:
+    """PNG, AVIF and HEIC may state their colours as a video does, which only FFmpeg reads."""
+    if picture.format in ("AVIF", "HEIF") or (picture.format == "PNG" and b"cICP" in file.head):
+        with contextlib.suppress(InputError, StopIteration), open_container(file) as container:
+            decoder = Decoder(container, file.name, exact=True)
+            coded, _ = next(decoder.pictures())
+            converted = coded.color_trc in CONVERTED_TRANSFERS
+            if converted or coded.color_primaries in WIDE_PRIMARIES:
+                picture.info.pop("icc_profile", None)
+                image, deep = pixels_of(picture, file.name), decoder.image(coded)
+                if not converted or deep.shape[:2] != image.shape[:2]:  # FFmpeg gave one tile
+                    signal = image[..., :3] * np.uint16(257)
+                    deep = to_srgb(signal, coded.color_trc, coded.color_primaries)
+                return np.dstack([deep[..., :3], image[..., 3:]])
+    return pixels_of(picture, file.name)
+
+
 def pixels_of(picture: Pillow.Image, name: str) -> Image:
-    """Upright sRGB, with alpha only if something is transparent."""
+    """Return the picture as upright sRGB, with alpha only if something is transparent."""
     check_size(*picture.size, name)
-    profile = picture.info.get("icc_profile")
+    profile = picture.info.get("icc_profile") or b""
     with _reading(name), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # damaged tags count as none
         picture.load()
@@ -176,25 +195,22 @@ def pixels_of(picture: Pillow.Image, name: str) -> Image:
         white = 1 if picture.mode == "F" and values.max() <= 1 else 65535
         white = 255 if picture.mode in ("I", "F") and 1 < values.max() <= 255 else white
         picture = Pillow.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
-    alpha = None
+    alpha, grey = None, Pillow.getmodebase(picture.mode) == "L"
     if picture.has_transparency_data:
         picture = (picture.convert("LA") if picture.mode == "La" else picture).convert("RGBA")
         alpha = np.asarray(picture.getchannel("A"))
-    rgb = np.array(_to_srgb(picture, profile, name))
+    if picture.mode != "CMYK":
+        picture = picture.convert("L" if grey and profile[16:20] == b"GRAY" else "RGB")
+    rgb = np.array(_through_profile(picture, profile, name) if profile else picture.convert("RGB"))
     return rgb if alpha is None or alpha.min() == 255 else np.dstack([rgb, alpha])
 
 
-def _to_srgb(picture: Pillow.Image, profile: bytes | None, name: str) -> Pillow.Image:
-    if picture.mode != "CMYK":
-        picture = picture.convert("RGB")
-    if profile and profile[16:20] == picture.mode.ljust(4).encode():
-        from PIL import ImageCms
+def _through_profile(picture: Pillow.Image, profile: bytes, name: str) -> Any:
+    from PIL import ImageCms
 
-        try:
-            given = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            if "sRGB" not in (given.profile.profile_description or ""):
-                wanted = ImageCms.createProfile("sRGB")
-                return ImageCms.buildTransform(given, wanted, picture.mode, "RGB").apply(picture)
-        except (ImageCms.PyCMSError, OSError, ValueError):
-            log.warning("%s: its colour profile is damaged, and was ignored", name)
-    return picture.convert("RGB")
+    try:
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(picture, io.BytesIO(profile), srgb, outputMode="RGB")
+    except ImageCms.PyCMSError:
+        log.warning("%s: its colour profile is damaged or does not fit, and was ignored", name)
+        return picture.convert("RGB")

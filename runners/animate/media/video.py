@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import av
 
+from .decode import open_container
 from .frame import SYNTHETIC, Colour, TimedFrame, Timeline
-from .sound import Sound
+from .sound import SoundTrack
 from .yuv import YuvConverter
 
 log = logging.getLogger("voxwarp")
@@ -42,70 +44,73 @@ class Track:
     steady_background: bool
 
 
-class VideoWriter:
-    """Writes to `path`, or as a Matroska stream to standard output if that is None."""
+@contextlib.contextmanager
+def open_for_writing(target: Any, kind: str, **settings: str) -> Iterator[Any]:
+    """Open a container. If the block fails, a further error in closing it hides nothing."""
+    container = av.open(target, "w", format=kind, container_options=settings)
+    try:
+        yield container
+        container.close()
+    finally:
+        with contextlib.suppress(av.FFmpegError, OSError):
+            container.close()
 
-    def __init__(self, path: Path | None, suffix: str, first: TimedFrame, track: Track) -> None:
-        kind = CONTAINERS[suffix]
-        settings = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
-        if path is None:
-            settings = {"flush_packets": "1", "cluster_time_limit": "0", "live": "1"}
-        target = f"file:{path.absolute()}" if path else f"pipe:{sys.stdout.fileno()}"
-        self._container = av.open(target, "w", format=kind, container_options=settings)
-        self._container.metadata["comment"] = SYNTHETIC
-        colour, self._zero = track.colour, first.time
-        self._durations: dict[int, int] = {}
-        self._sound: Sound | None = None
 
-        height, width, channels = first.image.shape
-        live = track.clock.live or path is None
-        self._stream: Any
-        if kind == "webm":
-            self._stream = self._container.add_stream("libvpx-vp9", track.clock.rate, dict(_VP9))
-        else:
-            tuning = _H264_LIVE if live else _H264_PORTRAIT if track.steady_background else _H264
-            self._stream = self._container.add_stream("libx264", track.clock.rate, dict(tuning))
-            if height * width > _PLAYABLE_PIXELS:
-                log.warning("many players can't show %dx%d video; see --max-size", width, height)
-            height, width = height + height % 2, width + width % 2  # 4:2:0 H.264 needs even sides
-        codec = self._stream.codec_context
-        codec.width, codec.height = width, height
-        codec.pix_fmt = "yuva420p" if channels == 4 else "yuv420p"
-        self._converter = YuvConverter(codec.pix_fmt, (height, width), track.colour)
-        codec.time_base = self._stream.time_base = self._tick = track.clock.tick
-        codec.colorspace, codec.color_range = colour.matrix, colour.range
-        codec.color_primaries, codec.color_trc = colour.primaries, colour.transfer
-        codec.thread_type = "SLICE" if live else "FRAME"
-        if track.steady_background and not live and kind != "webm":
-            codec.thread_count = 1 + height * width // _PIXELS_A_THREAD
-        if track.sound and track.sound.sound:
+def write_video(
+    frames: Iterable[TimedFrame], first: TimedFrame, track: Track, path: Path | None, suffix: str
+) -> None:
+    """Write to `path`, or as a Matroska stream to standard output if that is None."""
+    kind, tick = CONTAINERS[suffix], track.clock.tick
+    settings = {"movflags": "+faststart"} if kind in ("mp4", "mov") else {}
+    if path is None:
+        settings = {"flush_packets": "1", "cluster_time_limit": "0", "live": "1"}
+    target = f"file:{path.absolute()}" if path else f"pipe:{sys.stdout.fileno()}"
+    with open_for_writing(target, kind, **settings) as container, contextlib.ExitStack() as stack:
+        container.metadata["comment"] = SYNTHETIC
+        stream = _add_video(container, first, track, live=track.clock.live or path is None)
+        converter = YuvConverter(stream.pix_fmt, (stream.height, stream.width), track.colour)
+        sound = None
+        if track.sound and (file := track.sound.sound):
+            source, start = stack.enter_context(open_container(file)), track.sound.origin
             encoder = "libopus" if kind == "webm" else "aac"
-            start = track.sound.origin + first.time
-            self._sound = Sound(track.sound.sound, start, self._container, encoder)
+            sound = SoundTrack(file.name, source, start + first.time, container, encoder)
+        durations: dict[int, int] = {}
 
-    def write(self, frame: TimedFrame) -> None:
-        picture = self._converter.convert(frame.image)
-        picture.pts = stamp = round((frame.time - self._zero) / self._tick)
-        picture.time_base = self._tick
-        self._durations[stamp] = max(round(frame.duration / self._tick), 1)
-        self._mux(picture)
-        if self._sound:
-            self._sound.advance(frame.time + frame.duration - self._zero)
+        def encode(picture: Any) -> None:
+            for packet in stream.encode(picture):
+                # Without this, the last frame of a variable-rate clip has the wrong length.
+                packet.duration = durations.pop(packet.pts, packet.duration)
+                container.mux(packet)
 
-    def finish(self) -> None:
-        self._mux(None)
-        if self._sound:
-            self._sound.finish()
-        self._container.close()
+        for frame in frames:
+            picture, stamp = converter.convert(frame.image), round((frame.time - first.time) / tick)
+            picture.pts, picture.time_base = stamp, tick
+            durations[stamp] = max(round(frame.duration / tick), 1)
+            encode(picture)
+            if sound:
+                sound.advance(frame.time + frame.duration - first.time)
+        encode(None)
+        if sound:
+            sound.finish()
 
-    def close(self) -> None:
-        if self._sound:
-            self._sound.close()
-        with contextlib.suppress(av.FFmpegError):
-            self._container.close()
 
-    def _mux(self, picture: Any) -> None:
-        for packet in self._stream.encode(picture):
-            # Without this, the last frame of a variable-rate clip has the wrong length.
-            packet.duration = self._durations.pop(packet.pts, packet.duration)
-            self._container.mux(packet)
+def _add_video(container: Any, first: TimedFrame, track: Track, *, live: bool) -> Any:
+    height, width, channels = first.image.shape
+    if container.format.name == "webm":
+        stream = container.add_stream("libvpx-vp9", track.clock.rate, dict(_VP9))
+    else:
+        tuning = _H264_LIVE if live else _H264_PORTRAIT if track.steady_background else _H264
+        stream = container.add_stream("libx264", track.clock.rate, dict(tuning))
+        if height * width > _PLAYABLE_PIXELS:
+            log.warning("many players can't show %dx%d video; see --max-size", width, height)
+        height, width = height + height % 2, width + width % 2  # 4:2:0 H.264 needs even sides
+        if tuning is _H264_PORTRAIT:
+            stream.thread_count = 1 + height * width // _PIXELS_A_THREAD
+    codec, colour = stream.codec_context, track.colour
+    codec.width, codec.height = width, height
+    codec.pix_fmt = "yuva420p" if channels == 4 else "yuv420p"
+    codec.time_base = stream.time_base = track.clock.tick
+    codec.colorspace, codec.color_range = colour.matrix, colour.range
+    codec.color_primaries, codec.color_trc = colour.primaries, colour.transfer
+    codec.thread_type = "SLICE" if live else "FRAME"
+    return stream

@@ -1,20 +1,23 @@
-"""A video file."""
+"""Reads a video file, from any point in time."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import av
 
 from ...._common.errors import InputError
-from .decode import Decoder, colour_of, open_for_reading
+from .aperture import clean_apertures
+from .colour import CONVERTED_TRANSFERS
+from .decode import Decoder, open_container
 from .file import InputFile
-from .frame import Footage, TimedFrame, TimeSpan
+from .filters import cropped
+from .frame import Colour, Footage, TimedFrame, TimeSpan
 
 log = logging.getLogger("voxwarp")
 
@@ -22,24 +25,20 @@ _SLACK = Fraction(1, 5)
 """A whole file may end this many seconds before its declared length."""
 _SEEK_MARGINS = (1, 12)
 """Seconds to aim before the start. Files without an index often land past the aim."""
+_YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
 
 
 class VideoFile(Footage):
     def __init__(self, file: InputFile, *, exact: bool) -> None:
         self._file, self.name, self._exact = file, file.name, exact
         self._warned = False
-        with open_container(file) as container:
-            decoder = Decoder(container, self.name, exact=exact)
-            first = next(decoder.pictures(), None)
-            if first is None:
-                raise InputError(
-                    f"{file.name}: is damaged or cut short: not one frame could be read"
-                )
-            picture, self.origin = first
-            self.rate, self.tick, self.colour = decoder.rate, decoder.tick, colour_of(picture)
+        with contextlib.ExitStack() as stack:
+            decoder, _, (picture, self.origin) = self._open_at(Fraction(0), stack)
+            container, stream = decoder.stream.container, decoder.stream
+            self.rate, self.tick, self.colour = decoder.rate, decoder.tick, _colour_of(picture)
             self.sound = file if container.streams.audio else None
-            self.length = _declared_length(container, decoder.stream)
-            self._declared_frames = decoder.stream.frames
+            self.length, self._declared_frames = _declared_length(container, stream), stream.frames
+            self._apertures = clean_apertures(file) if "mov" in container.format.name else {}
 
     def count(self, span: TimeSpan) -> int | None:
         if span == TimeSpan() and self._declared_frames:
@@ -48,19 +47,22 @@ class VideoFile(Footage):
 
     def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         with contextlib.ExitStack() as stack:
-            decoder, pictures, (picture, time) = self._begin(span.start, stack)
-            # Each frame lasts until the next, so the decoder runs one ahead.
-            while picture is not None:
-                following, end = next(pictures, None) or (None, time + decoder.duration(picture))
-                timing = time - self.origin, end - time
-                if span.is_after(*timing):
-                    return
-                if not span.is_before(*timing):
-                    yield TimedFrame(decoder.image(picture), *timing)
-                picture, time = following, end
-            self._check_end(decoder, time - self.origin)
+            decoder, pictures, first = self._open_at(span.start, stack)
+            for frame in span.cut(self._timed(decoder, pictures, *first)):
+                aperture = self._apertures.get((frame.image.width, frame.image.height))
+                yield replace(frame, image=decoder.image(cropped(frame.image, aperture)))
 
-    def _begin(
+    def _timed(
+        self, decoder: Decoder, pictures: Iterator[Any], picture: Any, time: Fraction
+    ) -> Iterator[TimedFrame]:
+        """Each frame lasts until the next, so the decoder runs one ahead."""
+        while picture is not None:
+            following, end = next(pictures, None) or (None, time + decoder.duration(picture))
+            yield TimedFrame(picture, time - self.origin, end - time)
+            picture, time = following, end
+        self._check_end(decoder, time - self.origin)
+
+    def _open_at(
         self, start: Fraction, stack: contextlib.ExitStack
     ) -> tuple[Decoder, Iterator[tuple[Any, Fraction]], tuple[Any, Fraction]]:
         """Open the file at a picture no later than `start`."""
@@ -91,21 +93,14 @@ class VideoFile(Footage):
             log.warning("%s: %d damaged frames were skipped", self.name, decoder.damaged)
 
 
-def open_container(
-    file: InputFile, wanted: str = "a picture or a video", *, alone: bool = False
-) -> Any:
-    """With `alone`, FFmpeg may open no other file, so a playlist fails."""
-    on_disk = isinstance(file.content, Path) and f"file:{file.content.absolute()}"
-    try:
-        if alone:
-            return open_for_reading(file.open(), protocol_whitelist="none")
-        return open_for_reading(on_disk or file.open())
-    except (av.FFmpegError, ValueError) as error:
-        if file.head[4:8] == b"ftyp":
-            cause = "is damaged or cut short before its index, so not one frame could be read"
-        else:
-            cause = f"is not {wanted} that can be read"
-        raise InputError(f"{file.name}: {cause}") from error
+def _colour_of(picture: Any) -> Colour:
+    """Return the coding under which a result looks as this picture does."""
+    rgb = picture.format.is_rgb or picture.format.has_palette
+    if rgb or picture.color_trc in CONVERTED_TRANSFERS or picture.colorspace not in _YUV_MATRICES:
+        return Colour()
+    return Colour(
+        picture.colorspace, picture.color_range, picture.color_primaries, picture.color_trc
+    )
 
 
 def _declared_length(container: Any, stream: Any) -> Fraction | None:

@@ -1,9 +1,8 @@
-"""Uncompressed video (YUV4MPEG2), which another program can show without delay."""
+"""Writes uncompressed video (YUV4MPEG2), which another program can show without delay."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from .frame import Colour, TimedFrame
 from .video import Track
@@ -13,31 +12,19 @@ _BT601 = Colour(matrix=6)
 """The format names no matrix, and its readers assume this one."""
 
 
-class Y4mWriter:
+def write_y4m(
+    frames: Iterable[TimedFrame], first: TimedFrame, track: Track, send: Callable[[bytes], object]
+) -> None:
     """The format has a steady rate and no time stamps, so frames are repeated or left out."""
-
-    def __init__(self, send: Callable[[Any], object], first: TimedFrame, track: Track) -> None:
-        self._send, self._zero, self._rate = send, first.time, track.clock.rate
-        height, width = (side + side % 2 for side in first.image.shape[:2])
-        self._converter = YuvConverter("yuv420p", (height, width), _BT601)
-        self._written, self._last = 0, b""
-        rate = f"{self._rate.numerator}:{self._rate.denominator}"
-        send(f"YUV4MPEG2 W{width} H{height} F{rate} Ip A1:1 C420jpeg XSYNTHETIC=voxwarp\n".encode())
-
-    def write(self, frame: TimedFrame) -> None:
-        start = round((frame.time - self._zero) * self._rate)
-        end = max(round((frame.time + frame.duration - self._zero) * self._rate), start + 1)
-        self._repeat(until=start)
-        self._last = b"FRAME\n" + self._converter.convert(frame.image).to_ndarray().tobytes()
-        self._repeat(until=end)
-
-    def finish(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-    def _repeat(self, until: int) -> None:
-        for _ in range(self._written, until):
-            self._send(self._last)
-        self._written = max(self._written, until)
+    height, width = (side + side % 2 for side in first.image.shape[:2])
+    converter, rate = YuvConverter("yuv420p", (height, width), _BT601), track.clock.rate
+    ratio = f"{rate.numerator}:{rate.denominator}"
+    send(f"YUV4MPEG2 W{width} H{height} F{ratio} Ip A1:1 C420jpeg XSYNTHETIC=voxwarp\n".encode())
+    written, data = 0, b""
+    for frame in frames:
+        start = round((frame.time - first.time) * rate)
+        end = max(round((frame.time + frame.duration - first.time) * rate), start + 1)
+        previous, data = data, b"FRAME\n" + converter.convert(frame.image).to_ndarray().tobytes()
+        for number in range(written, end):
+            send(previous if number < start else data)
+        written = max(written, end)

@@ -13,7 +13,7 @@ from ..images import Image
 from .frame import Colour
 
 _LUMA_SHARES = {1: (0.2126, 0.0722), 4: (0.3, 0.11), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
-"""Of red and blue, for FFmpeg's numbers of the matrices (ITU-T H.273). Any other is BT.601."""
+"""The shares of red and blue in luma, by the matrix's number in ITU-T H.273."""
 _BT601 = 0.299, 0.114
 _FULL_RANGE = 2
 
@@ -37,7 +37,7 @@ class YuvConverter:
         self._last: Image | None = None
 
     def convert(self, image: Image) -> av.VideoFrame:
-        """The picture, which holds this frame until the next call."""
+        """Return the converter's one picture, which holds this frame until the next call."""
         image = np.ascontiguousarray(image)
         update_yuv(image, self._last, self._matrix, self._planes[:3])
         for alpha in self._planes[3:]:
@@ -47,7 +47,7 @@ class YuvConverter:
 
 
 def _matrix(colour: Colour) -> NDArray[np.float64]:
-    """(3, 4): from red, green, blue and 1 to Y, Cb and Cr."""
+    """Return the (3, 4) matrix from red, green, blue and 1 to Y, Cb and Cr."""
     red, blue = _LUMA_SHARES.get(colour.matrix, _BT601)
     luma = np.array([red, 1 - red - blue, blue])
     rows = np.array([luma, ((0, 0, 1) - luma) / (2 - 2 * blue), ((1, 0, 0) - luma) / (2 - 2 * red)])

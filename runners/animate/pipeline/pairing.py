@@ -17,7 +17,7 @@ log = logging.getLogger("voxwarp")
 def paired_by_time(
     frames: Iterator[DrivingFrame], driving: Timeline, scenes: Iterator[Scene], source: Timeline
 ) -> Iterator[FramePair]:
-    """Each source frame with the driving frame that shows at its time, while both last."""
+    """Pair each source frame with the driving frame that shows at its time, while both last."""
     frame, began = next(frames, None), False
     for scene in scenes:
         time, duration = scene.frame.time, scene.frame.duration

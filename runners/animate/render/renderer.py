@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -17,6 +17,8 @@ from ..media.frame import TimedFrame
 from ..options import Controls, Options
 from .scenes import Scene
 from .smoothing import Smoother
+
+_AT_REST = Controls()
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,10 @@ class Painter:
 
 
 class Renderer:
-    """A frame comes out `lag` frames after it went in. Source face i follows driving face i.
+    """Aims, smooths and draws. Source face i follows driving face i.
 
-    With `overlap` it comes one later still if a GPU draws it, so that the next is queued by then.
+    A frame comes out `lag` frames after it went in. With `overlap` it comes one later still if a
+    GPU draws it, so that the next is queued by then.
     """
 
     def __init__(
@@ -78,7 +81,7 @@ class Renderer:
         overlap: bool = False,
     ) -> None:
         self._painter = Painter(options)
-        self._controls = controls if controls.changed() else None
+        self.controls = controls
         self._lag, self._overlap = lag, overlap
         self._smoothers: dict[int, Smoother] = defaultdict(lambda: Smoother(smoothing))
         self._held: dict[int, DrivingFace] = {}
@@ -102,7 +105,7 @@ class Renderer:
         self._waiting.append(pair)
         return self._frames(keep=self._lag)
 
-    def flush(self) -> Iterator[TimedFrame]:
+    def flush(self) -> Generator[TimedFrame]:
         yield from self._frames(keep=0)
         yield from self._painted(keep=0)
 
@@ -110,8 +113,8 @@ class Renderer:
         while len(self._waiting) > keep:
             pair = self._waiting.popleft()
             targets = [self._smoothers[index].pop() for index in range(len(pair.scene.portraits))]
-            if self._controls:
-                targets = pair.scene.edit(self._controls, targets)
+            if self.controls != _AT_REST:
+                targets = pair.scene.edit(self.controls, targets)
             latest, self._latest = self._latest, (pair.scene, targets)
             held = latest is not None and latest[0] is pair.scene and _same(latest[1], targets)
             begun = self._overlap and not held and pair.scene.begin(targets)

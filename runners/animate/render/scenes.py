@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
-from ..driving.neutral import Looks
+from ..driving.neutral import FaceMeasures
 from ..engines.protocol import Engine, FillsArea, Portrait, QueuesWork, Target, View
 from ..engines.registry import without_face
 from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
@@ -41,21 +41,21 @@ class Scene:
     faces: Sequence[Face | None] = ()
 
     @property
-    def looks(self) -> Looks | None:
-        """Those of the face whose lips are the least parted."""
-        return min((Looks.of(face) for face in self.faces if face), default=None)
+    def measures(self) -> FaceMeasures | None:
+        """The measures of the face whose lips are the least parted."""
+        return min((FaceMeasures.of(face) for face in self.faces if face), default=None)
 
     @cached_property
     def source_crops(self) -> list[Image]:
         return [cut(self.frame.image, matrix) for matrix in self.crops]
 
     def edit(self, controls: Controls, driven: list[Target | None]) -> list[Target | None]:
-        """Each face as it is set by hand, with its driven target on top."""
+        """Return each face's target as the controls set it, with its driven target on top."""
         pairs = zip(self.portraits, driven, strict=True)
         return [portrait.edit(controls, target) if portrait else None for portrait, target in pairs]
 
     def warn_of_shortfalls(self, controls: Controls) -> bool:
-        """Whether a face can't follow the controls in full."""
+        """Warn of each control that a face can't follow in full. Return whether there was any."""
         present = [portrait for portrait in self.portraits if portrait and controls.changed()]
         warnings = dict.fromkeys(w for portrait in present for w in portrait.shortfalls(controls))
         for warning in warnings:
@@ -63,7 +63,7 @@ class Scene:
         return bool(warnings)
 
     def begin(self, targets: list[Target | None]) -> bool:
-        """Whether an engine has begun on these targets, which `draw` must then be given."""
+        """Queue these targets on a GPU. If that returns true, `draw` must be given them later."""
         begun = False
         for index, portrait in self._queuing.items():
             if (target := targets[index]) is not None:
@@ -76,7 +76,7 @@ class Scene:
         return {i: p for i, p in enumerate(portraits) if isinstance(p, QueuesWork)}
 
     def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
-        """The whole picture, and the crop of each face whose engine drew one."""
+        """Return the whole picture, and the crop of each face whose engine drew one."""
         source = self.frame.image
         result = self._canvas() if targets and targets[0] is not None else source.copy()
         drawn: list[Image | None] = []
@@ -94,7 +94,7 @@ class Scene:
         return result, drawn
 
     def _canvas(self) -> Image:
-        """A copy of the source, but for what a lone portrait is about to fill."""
+        """Copy the source, except for the area that a lone portrait is about to fill."""
         source = self.frame.image
         if self._filled is None:
             return source.copy()
@@ -185,7 +185,7 @@ class SceneBuilder:
         )
 
     def _conformed(self, image: Image) -> Image:
-        """Within the size limit, and with as many channels as the first frame."""
+        """Bring the picture within the size limit, and to the first frame's channels."""
         self._channels = self._channels or image.shape[2]
         if image.shape[2] != self._channels:
             opaque = np.full(image.shape[:2], 255, np.uint8)

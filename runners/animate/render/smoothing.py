@@ -16,7 +16,7 @@ _LONGEST_LAG = 32
 
 
 def lag_for(variance: float) -> int:
-    """How many frames ahead still matter. Their weight falls by a fixed factor with each."""
+    """Return how many frames ahead still matter. Each weighs less by a fixed factor."""
     q = _PROCESS_VARIANCE
     settled = (math.sqrt(q * q + 4 * q * variance) - q) / 2
     if settled <= 0:

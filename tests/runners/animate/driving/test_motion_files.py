@@ -124,7 +124,7 @@ def test_a_damaged_motion_file_plays_or_is_refused_in_one_line(
 ):
     # Preparing the portrait for each of some eighty files would take most of the time.
     small, refused = portrait[::2, ::2], 0
-    scene = animator.stream(small)._scene
+    scene = animator.puppet(small)._scene
     monkeypatch.setattr(
         "voxwarp.runners.animate.render.scenes.SceneBuilder.build", lambda *_: scene
     )

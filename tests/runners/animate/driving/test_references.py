@@ -8,14 +8,14 @@ import pytest
 
 from voxwarp._common.errors import InputError
 from voxwarp.runners.animate.driving.driver import DrivingFace, DrivingFrame
-from voxwarp.runners.animate.driving.neutral import Looks
+from voxwarp.runners.animate.driving.neutral import FaceMeasures
 from voxwarp.runners.animate.driving.references import References
 from voxwarp.runners.animate.options import Options
 from voxwarp.runners.animate.tracking import FaceFinder, FaceTracker
 
 from .. import clips
 
-CALM = Looks(lips=0, eyes=0.33, mouth_width=0.55, corners_up=0, pitch=0, yaw=0, roll=0)
+CALM = FaceMeasures(lips=0, eyes=0.33, mouth_width=0.55, corners_up=0, pitch=0, yaw=0, roll=0)
 OPEN, BLINK, TURNED = (CALM._replace(**x) for x in ({"lips": 0.1}, {"eyes": 0.17}, {"yaw": 30}))
 SMILE, PRESSED = CALM._replace(mouth_width=0.66, corners_up=0.03), CALM._replace(mouth_width=0.5)
 
@@ -23,7 +23,7 @@ SMILE, PRESSED = CALM._replace(mouth_width=0.66, corners_up=0.03), CALM._replace
 def chosen(looks, *, live=False, source=None, cut=99, **options):
     """For each frame, of ten a second, the numbers of its reference and of its pose's origin."""
     frames = (
-        DrivingFrame(n / 10, 0.1, [one and DrivingFace({"n": n}, shot=int(n >= cut), looks=one)])
+        DrivingFrame(n / 10, 0.1, [one and DrivingFace({"n": n}, shot=int(n >= cut), measures=one)])
         for n, one in enumerate(looks)
     )
     references = References("d", {}, Options(**options), source)
@@ -67,7 +67,7 @@ def test_each_shot_gets_its_own():
 
 
 def test_a_neutral_first_frame_costs_no_reading_ahead():
-    first = DrivingFrame(0, 1, [DrivingFace({"n": 0}, looks=CALM)])
+    first = DrivingFrame(0, 1, [DrivingFace({"n": 0}, measures=CALM)])
     frames = itertools.chain([first], map(pytest.fail, ["a second frame was read"]))
     assert next(References("d", {}, Options(), None).for_clip(frames))
 

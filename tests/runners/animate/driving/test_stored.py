@@ -1,7 +1,8 @@
-"""Motion files that release 0.1.0 wrote. Never write them anew.
+"""Motion files that releases wrote. Never write them anew.
 
-Their driver is the sample portrait (public domain): upright, tilted clockwise by 4° and 8°, absent,
-back, and then darker and mirrored as a new shot. LivePortrait measured it with the seeded weights.
+The driver of 0.1.0's is the sample portrait (public domain): upright, tilted clockwise by 4° and
+8°, absent, back, and then darker and mirrored as a new shot. LivePortrait measured it with the
+seeded weights. The driver of 0.2.0's is that portrait turned aside, gaping, at rest and tilted.
 """
 
 from fractions import Fraction
@@ -48,3 +49,16 @@ def test_it_drives_a_portrait(animator, stored, portrait, tmp_path):
     assert (result.no_driving_face, result.duration) == ([(0.15, 0.19)], 0.263)
     rest, _, tilted, held, *_ = animator.frames(portrait, stored)
     assert (tilted != rest).any() and (held == tilted).all()
+
+
+def test_the_measures_that_0_2_0_added_are_read_and_used(mesh, portrait, caplog):
+    stored = Path(__file__).with_name("stored") / "format1_measures_mesh.motion"
+    engine = mesh._loader.engine(Options(), Monitor())
+    faces = [frame.faces[0] for frame in MotionFile(as_file(stored, "")).read(engine)]
+    with np.load(stored) as arrays:
+        np.testing.assert_array_equal([f.measures for f in faces], arrays["000000/looks"][:, 0])
+        points = [face.motion["points"] for face in faces]
+        np.testing.assert_array_equal(points, arrays["000000/points"][:, 0])
+    assert (faces[0].measures.yaw, faces[1].measures.lips) == pytest.approx((16.08, 0.26), abs=0.01)
+    assert len(list(mesh.frames(portrait, stored))) == 4
+    assert "the mouth is open at 0.00 s" in caplog.text

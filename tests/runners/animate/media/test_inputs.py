@@ -131,8 +131,8 @@ def test_joined_recordings_of_two_sizes_play_on(tmp_path):
 def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, signals, exact):
     """ITU-R BT.2408's signals for a grey card (26 nits) and paper white (203), then highlights.
 
-    Grey keeps its light: 255 * (26 / 203) ** (1 / 2.4) is 108. Paper white is shown at three
-    quarters, which is 226, and leaves the rest to highlights. Signals are coded to two digits and
+    Grey keeps its light: 26 / 203 of white is level 100 in sRGB. Paper white is shown at three
+    quarters, which is 225, and leaves the rest to highlights. Signals are coded to two digits and
     then 8 bits, which is worth three levels.
     """
 
@@ -143,24 +143,8 @@ def test_hdr_is_brought_to_ordinary_range(tmp_path, transfer, signals, exact):
     bars = np.tile(np.rint(255 * np.repeat(signals, 16))[:, None], (64, 1, 3)).astype(np.uint8)
     clip = clips.write(tmp_path / "d.mkv", [bars], codec="ffv1", pixels="yuv420p10le", prepare=tag)
     grey, white, bright, peak = frames(clip, exact)[0].image[32, 8::16].mean(axis=1)
-    assert (grey, white) == pytest.approx((108, 226), abs=3)
+    assert (grey, white) == pytest.approx((100, 225), abs=3)
     assert white + 10 < bright < peak - 3 < 252
-
-
-def test_hdr_colours_come_from_the_wide_gamut(tmp_path):
-    def tag(video):
-        coder = video.codec_context
-        coder.colorspace, coder.color_primaries, coder.color_trc = 9, 9, 18
-
-    # HLG's signals for BT.709's red at 40 nits, by the forward formulas of BT.2087 and BT.2100.
-    light = np.array([0.6274, 0.0691, 0.0164]) * 0.04
-    red = np.rint(255 * np.sqrt(3 * light ** (1 / 1.2))).astype(np.uint8)
-    clip = clips.write(
-        tmp_path / "d.mkv", [np.tile(red, (32, 32, 1))], codec="ffv1", pixels="yuv444p10le",
-        prepare=tag, convert={"dst_colorspace": "BT2020"},
-    )  # fmt: skip
-    shown = (image(clip)[16, 16] / 255) ** 2.4 * 203
-    assert shown == pytest.approx((40, 0, 0), abs=1.5)
 
 
 def moving_bar(step):

@@ -56,7 +56,7 @@ def test_a_stream_holds_without_a_face_and_can_be_reset(animator, portrait, turn
     assert (stream.push(0 * turning[0]) == moved_copy).all()
     stream.reset()
     assert clips.distance(stream.push(turning[6]), rest) < clips.distance(moved_copy, rest) / 10
-    with pytest.raises(UsageError, match="a stream can't honour reference"):
+    with pytest.raises(UsageError, match="reference does not go with a stream"):
         animator.stream(portrait, reference=1)
 
 
@@ -72,7 +72,7 @@ class Webcam:
         )
 
     def __call__(self, device):
-        self.device = device
+        self.device, self.opened_on = device, threading.current_thread()
         return self
 
     def isOpened(self):
@@ -103,6 +103,7 @@ def test_a_camera_drops_frames_and_stopping_keeps_the_recording(
         portrait, "camera:1", tmp_path / "out.mp4", progress=progress, cancel=stop
     )
     assert (webcam.device, webcam.released) == (1, True)
+    assert webcam.opened_on is threading.current_thread()  # macOS needs the main one
     assert 6 <= len(clips.read(result.output).images) == result.frames <= 9
     assert result.dropped_frames >= webcam.given - result.frames - 3 > 10
     assert (tmp_path / "out.mp4").read_bytes() == b"precious"
@@ -133,10 +134,7 @@ def poured(tmp_path, data):
         ("d.nut", "rawvideo"),
     ],
 )
-def test_a_pipe_loses_nothing_while_the_reader_keeps_up(
-    mesh, portrait, turning, tmp_path, name, codec, monkeypatch
-):
-    monkeypatch.setattr(live.Pipe, "patience", 600)
+def test_a_pipe_replaces_a_file_with_all_its_frames(mesh, portrait, turning, tmp_path, name, codec):
     data = clips.write(tmp_path / name, turning[:6], 25, codec=codec).read_bytes()
     (tmp_path / "out.mp4").write_bytes(b"replace me")
     result = mesh.animate(
@@ -147,17 +145,22 @@ def test_a_pipe_loses_nothing_while_the_reader_keeps_up(
 
 
 @posix
-def test_a_pipe_drops_frames_rather_than_lag_and_keeps_their_times(
-    mesh, portrait, turning, tmp_path
-):
-    data = clips.write(tmp_path / "d.mkv", turning[:2] * 40, 100).read_bytes()
+def test_a_pipe_drops_frames_only_for_a_live_output(mesh, portrait, turning, tmp_path):
+    class Player:
+        def write(self, data):
+            time.sleep(0.05)
+
+    data = clips.write(tmp_path / "d.mkv", turning[:2] * 12, 200).read_bytes()
     result = mesh.animate(
-        portrait, poured(tmp_path, data), tmp_path / "out.mp4", progress=lambda *_: time.sleep(0.1)
+        portrait, poured(tmp_path, data), tmp_path / "out.mp4", progress=lambda *_: time.sleep(0.03)
     )
-    played = clips.read(result.output)
-    assert result.frames + result.dropped_frames == 80
-    assert result.frames < 30
-    assert float(played.end) == pytest.approx(0.8, abs=0.06)
+    assert (len(clips.read(result.output).images), result.dropped_frames) == (24, 0)
+
+    (tmp_path / "pipe").unlink()
+    result = mesh.animate(portrait, poured(tmp_path, data), Player(), format="y4m")
+    assert result.frames + result.dropped_frames == 24
+    assert result.frames < 16
+    assert result.duration == pytest.approx(0.12, abs=0.01)
 
 
 @posix
@@ -192,3 +195,35 @@ def test_the_command_between_two_pipes_answers_before_its_input_ends(portrait, t
     with av.open(io.BytesIO(video)) as container:
         first = next(container.decode(video=0)).to_ndarray(format="rgb24")
     assert clips.distance(first, portrait) < 4
+
+
+@posix
+def test_two_quick_presses_of_ctrl_c_keep_a_recording(portrait, turning, tmp_path):
+    Image.fromarray(portrait).save(tmp_path / "s.png")
+    data = clips.write(tmp_path / "d.nut", turning, 2, codec="rawvideo").read_bytes()
+    (folder := tmp_path / "out").mkdir()
+    with subprocess.Popen(
+        [*COMMAND, tmp_path / "s.png", "-", "-o", folder / "a.mp4", "--engine", "mesh", "-q"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdin.write(data)
+        while not list(folder.iterdir()) and process.poll() is None:
+            time.sleep(0.02)
+        for _ in range(2):
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.01)
+        assert process.stderr.read() == b""
+    assert clips.read(folder / "a.mp4").images
+
+
+def test_on_macos_loading_the_video_libraries_prints_nothing(tmp_path):
+    for name in ("av", "cv2"):
+        (tmp_path / f"{name}.py").write_text("import os; os.write(2, b'implemented in both')")
+    code = (
+        "import os, sys, voxwarp.runners.animate; sys.platform = 'darwin';"
+        "import voxwarp.runners.animate.media, av, cv2; os.write(2, b'ours')"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert ended.stderr == b"ours"

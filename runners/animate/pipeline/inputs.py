@@ -1,0 +1,55 @@
+"""Opens the source and the driver of an animation."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ...._common.errors import UsageError
+from ..call import Call
+from ..driving.driver import Driver
+from ..driving.footage import FootageDriver
+from ..driving.motion_file import open_recording
+from ..driving.recording import RecordedDriver
+from ..media.file import name_of
+from ..media.inputs import Input, open_footage, open_input
+from ..render.scenes import SceneBuilder
+
+_WITHOUT_DRIVER = (
+    *("face", "stitching", "max_size", "paste_back", "side_by_side", "start", "duration", "audio"),
+    *("format", "crop", "crop_scale", "crop_x", "crop_y", "crop_rotation"),
+)
+
+
+def open_source(call: Call, given: Input, *, still_for: str = "") -> SceneBuilder:
+    """`still_for` names a use that takes only a still, and may set its eyes and lips later."""
+    given, options = open_input(given, "source"), call.options
+    if recording := open_recording(given):
+        raise UsageError(f"{recording.name}: is a motion file; the portrait comes first")
+    footage = open_footage(given, "source", call.rate, exact=True)
+    if still_for and not footage.still:
+        raise UsageError(f"{footage.name}: is a video, and {still_for} needs a still")
+    measured = bool(still_for) or options.measures_openness or call.controls.sets_openness
+    wanted = (options.crop or measured) and not call.loader.settings.animal
+    return SceneBuilder(call.engine, call.loader.finder(wanted, call.monitor), options, footage)
+
+
+def open_driver(call: Call, given: Input | None) -> Driver:
+    if given is None:
+        call.options.refuse(lambda name: name not in _WITHOUT_DRIVER, "needs a driver")
+        return Driver()
+    given = open_input(given, "driving")
+    if recording := open_recording(given):
+        return RecordedDriver(call, recording)
+    return FootageDriver(call, open_footage(given, "driving", call.rate, exact=False))
+
+
+def result_name(source: Input, driving: Input | None) -> str:
+    """Return `SOURCE--DRIVING`, the name of a result that the caller does not name."""
+    stems = []
+    for given, role in ((source, "source"), (driving, "edited" if driving is None else "driving")):
+        name = name_of(given) or role
+        stem = "pipe" if name == "-" else re.sub("[:<>]", "", Path(name).stem)
+        stems.append(os.fsencode(stem)[:100].decode(errors="ignore"))
+    return "--".join(stems)
