@@ -31,7 +31,13 @@ def failures() -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        raise RuntimeFailure(" ".join(str(error).split()).split(" : ", 3)[-1][:400]) from error
+        raise RuntimeFailure(_one_line(str(error))) from error
+
+
+def _one_line(message: str) -> str:
+    """Shorten a long message in its middle: the node comes first, and the cause after C++ names."""
+    line = " ".join(message.split()).split(" : ", 3)[-1]
+    return line if len(line) <= 800 else f"{line[:200]} ... {line[-595:]}"
 
 
 def session_options(threads: int, weights: Mapping[str, Array]) -> tuple[Any, list[Any]]:

@@ -16,7 +16,7 @@ from ...core.device import Buffer, Call, Capabilities, DeviceSettings, Runner, S
 from ...core.program import SEGMENT, Program, Step, sharing
 from . import launch, norms, sessions
 from .gpu import Gpu, GpuArray, on_gpu
-from .operators import KERNELS
+from .operators import KERNELS, WATCHING
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -94,6 +94,8 @@ class Cuda:
     def __init__(self, gpu: Gpu, settings: DeviceSettings) -> None:
         self.name, self.variant = f"cuda:{gpu.index}", f"cuda {settings.precision}"
         self._gpu, self._settings = gpu, settings
+        with gpu.active():  # Once this flag is raised, it stays so: the session leaves float16.
+            self._overflow = gpu.zeros((1,), np.int32) if settings.precision == "fp16" else None
 
     def lower(self, editor: Editor) -> Iterable[Step | ir.Node]:
         from .lowering import lower
@@ -131,9 +133,10 @@ class Cuda:
 
     def kernel(self, step: Step, program: Program, slots: Mapping[str, Slot]) -> Call:
         inputs = [slots[name].array if name else None for name in step.inputs]
+        attributes = step.attributes | ({"overflow": self._overflow} if step.op in WATCHING else {})
         with self._gpu.active():
             output = slots[step.outputs[0]].array
-            return _Kernel(self._gpu, KERNELS[step.op](self._gpu, step.attributes, inputs, output))
+            return _Kernel(self._gpu, KERNELS[step.op](self._gpu, attributes, inputs, output))
 
     def kernel_bytes(self, step: Step, program: Program) -> int:
         names = step.attributes["weights"] if step.op == SEGMENT else step.inputs
@@ -197,13 +200,12 @@ class Cuda:
     def copy_out(
         self, arrays: Mapping[str, Any], inputs: Mapping[str, Any], out: Mapping[str, Any]
     ) -> Pending[dict[str, Any]]:
-        gpu, stay, mixed = self._gpu, any(map(on_gpu, inputs.values())), self._settings.precision
-        results, fetched, not_finite = dict(arrays), [], None
+        gpu, stay = self._gpu, any(map(on_gpu, inputs.values()))
+        results, fetched, not_finite = dict(arrays), [], self._overflow
         with gpu.active():
             for name, array in arrays.items():
                 there = on_gpu(array)
-                if there and mixed != "fp32" and array.dtype in launch.FLOAT_NAMES:
-                    not_finite = gpu.zeros((1,), np.int32) if not_finite is None else not_finite
+                if there and not_finite is not None and array.dtype in launch.FLOAT_NAMES:
                     norms.find_not_finite(gpu, array, not_finite)()
                 if name in out:
                     results[name] = out[name]

@@ -105,12 +105,14 @@ def _bias_into_layer_norm(editor: Editor, norm: ir.Node) -> None:
     bias = editor.constant(np.ascontiguousarray(np.broadcast_to(_take_bias(editor, conv), rows)))
     inputs = [editor.add("Reshape", [x, editor.constant(rows, np.int64)]), bias, *norm.inputs[1:]]
     epsilon = given.get("epsilon", 1e-5)
-    fused = _add(editor, "com.microsoft.SkipLayerNormalization", inputs, rows, epsilon=epsilon)
+    fused = add_shaped(
+        editor, "com.microsoft.SkipLayerNormalization", inputs, rows, epsilon=epsilon
+    )
     editor.replace(y, editor.add("Reshape", [fused, editor.constant(shape, np.int64)]))
 
 
-def _add(editor: Editor, name: str, inputs: list[Any], shape: Any, **given: Any) -> ir.Value:
-    """A node whose shape can't be inferred."""
+def add_shaped(editor: Editor, name: str, inputs: list[Any], shape: Any, **given: Any) -> ir.Value:
+    """Add a node whose shape can't be inferred."""
     y: Any = editor.add(name, inputs, **given)
     y.type, y.shape = inputs[0].type, ir.Shape(shape)
     editor.infer(y.producer())
@@ -133,13 +135,15 @@ def _split(editor: Editor, conv: ir.Node, padded: dict[ir.Value, ir.Value]) -> N
     if more_in:
         *size, channels = static_shape(x)
         if x not in padded:
-            padded[x] = _add(editor, step, [x], (*size, channels + more_in))
+            padded[x] = add_shaped(editor, step, [x], (*size, channels + more_in))
         x = padded[x]
     passes = (bias is not None) + (residual is not None) + bool(given["activation"])
     if more_out or passes > 1 or (bias is not None and math.prod(shape) >= _WORTH_A_BIAS_STEP):
         ending = {name: given.pop(name) for name in activation.DEFAULTS}
         bare = editor.add(kind(conv), [x, weight], **given)
-        editor.replace(conv.outputs[0], _add(editor, step, [bare, bias, residual], shape, **ending))
+        editor.replace(
+            conv.outputs[0], add_shaped(editor, step, [bare, bias, residual], shape, **ending)
+        )
     elif more_in:
         inputs = [x, weight, bias, residual]
         editor.replace(conv.outputs[0], editor.add(kind(conv), inputs, **given))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ...._common.errors import DeviceError, DeviceMemoryError, InputError
+from ...._common.cache import cache_dir
 from ...core.arrays import Pending
 from . import sources
 
@@ -32,6 +34,7 @@ def on_gpu(array: Any) -> bool:
 
 def import_cupy() -> Any:
     """The only import of CuPy, and so the place where the tests put their stand-in."""
+    os.environ.setdefault("CUPY_CACHE_DIR", str(cache_dir() / "cuda"))  # for compiled kernels
     try:
         import cupy
     except ImportError as error:

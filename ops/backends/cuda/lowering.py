@@ -27,7 +27,7 @@ from ...operators import DOMAIN
 from ...passes import epilogues
 from ...passes.precision import coordinate_nodes, to_float16
 from ...passes.rule import Report, apply
-from . import endings, expansions
+from . import endings, expansions, overflow
 from .operators import RESIZE_CONCAT
 
 # From opset 22 on, ONNX Runtime puts Elu, MaxPool and others on the CPU.
@@ -46,6 +46,8 @@ def lower(editor: Editor, precision: str) -> Iterator[Step | ir.Node]:
     for node in editor.nodes():
         _drop_unit_batch(editor, node)
         expansions.mend_average_pool(editor, node)
+    if precision == "fp16":
+        overflow.watch(editor)
     for node in coordinate_nodes(editor.graph):
         if node.op_type in _PRODUCTS and node.outputs[0].dtype == ir.DataType.FLOAT:
             node.meta[EXACT] = True

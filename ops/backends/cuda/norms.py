@@ -39,6 +39,7 @@ def norm(
     alpha: float = 0.0,
     beta: float = 0.0,
     slopes: Sequence[float] = (),
+    overflow: GpuArray | None = None,
 ) -> list[Launch]:
     """The operator `Norm`, in three launches: partial statistics, coefficients, result."""
     if not x.size:
@@ -76,7 +77,7 @@ def norm(
             offset=offset, gain_bias=table(gain_bias, gain is not None),
             offset_bias=table(offset_bias, gain is not None), y=y,
             slopes=table(slopes, activation == "PRelu"),
-            activation=(_code(activation), alpha, beta),
+            activation=(_code(activation), alpha, beta), overflow=overflow,
             channels_last=channels_last, packs=row // width, rows=rows, count=x.size // width,
         ),
     ]  # fmt: skip
@@ -93,8 +94,15 @@ def finish_conv(
     alpha: float = 0.0,
     beta: float = 0.0,
     slopes: Sequence[float] = (),
+    overflow: GpuArray | None = None,
 ) -> list[Launch]:
-    """Channels last. If `y` has more channels than `x`, they are zeros; if fewer, the first."""
+    """Add a bias and a residual and activate, with the channels last.
+
+    If `y` has more channels than `x`, they are zeros, and if it has fewer, they are the first.
+    The int32 `overflow` is set to 1 if a value does not fit float16.
+    """
+    if x.shape == y.shape and bias is None and not slopes:  # Flat, any shape moves in wide packs.
+        x, y, residual = (a if a is None else a.reshape(-1) for a in (x, y, residual))
     pitch, channels = x.shape[-1], min(x.shape[-1], y.shape[-1])
     width = pack_width(y.shape[-1], y, x, bias, residual)
     return [
@@ -103,6 +111,7 @@ def finish_conv(
             slopes=gpu.upload(np.array(slopes), np.float32) if activation == "PRelu" else None,
             activation=(_code(activation), alpha, beta), y=y, channels=channels, pitch=pitch,
             whole=pitch % width == 0, packs=y.shape[-1] // width, count=y.size // width,
+            overflow=overflow,
         )
     ]  # fmt: skip
 

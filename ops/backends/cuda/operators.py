@@ -17,6 +17,9 @@ the ResizeNearest that it goes through first, or None."""
 FINISH_CONV = "FinishConv"
 """A step for `norms.finish_conv`, with the inputs x, bias and residual."""
 
+WATCHING = ("Norm", FINISH_CONV)
+"""These steps take the flag `overflow` among their attributes."""
+
 
 def _grid_sample(gpu: Gpu, a: Attributes, inputs: Sequence[GpuArray], y: GpuArray) -> list[Launch]:
     options = {name: value for name, value in a.items() if name != "size"}

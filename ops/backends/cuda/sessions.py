@@ -22,7 +22,9 @@ from .gpu import INSTALL_HINT, Gpu, GpuArray
 
 PROVIDER = "CUDAExecutionProvider"
 SHRINK = "memory.enable_memory_arena_shrinkage"
-_OUT_OF_MEMORY = re.compile("out of memory|failed to allocate|ALLOC_FAILED|Available memory", re.I)
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|failed to allocate|alloc(ation)?[ _]failed|available memory", re.IGNORECASE
+)
 # Some operators upload small tables, whose pinned memory only a synchronising run gives back.
 _RUNS_BETWEEN_DRAINS = 1000
 # y = Neg(Conv(x, x)), serialised, because importing onnx takes longer than the trial.

@@ -24,7 +24,7 @@ struct Activation {
 DEVICE float gelu(float v) { return 0.5f * v * (1 + erff(v * 0.70710678f)); }
 
 template <int Width>
-DEVICE void activate(Pack<float, Width>& values, const Activation& a) {
+DEVICE void apply_activation(Pack<float, Width>& values, const Activation& a) {
   const auto apply = [&](auto function) {
 #pragma unroll
     for (int k = 0; k < Width; ++k) values.at[k] = function(values.at[k]);
@@ -49,4 +49,22 @@ DEVICE void activate(Pack<float, Width>& values, const Activation& a) {
     case kGelu:
       return apply([](float v) { return gelu(v); });
   }
+}
+
+// Sets *overflow, unless it is null, if a value is NaN or does not fit float16.
+template <int Width>
+DEVICE void watch(const Pack<float, Width>& values, int* overflow) {
+  bool fits = true;
+#pragma unroll
+  for (int k = 0; k < Width; ++k) fits &= fabsf(values.at[k]) <= 65504;
+  if (!fits && overflow) *overflow = 1;
+}
+
+// Activates the values and stores them. An activation may hide an overflow, or cause one.
+template <class T, int Width>
+DEVICE void store_activated(T* to, Pack<float, Width>& values, const Activation& a, int* overflow) {
+  if (sizeof(T) == 2) watch(values, overflow);
+  apply_activation(values, a);
+  if (sizeof(T) == 2) watch(values, overflow);
+  store(to, values);
 }

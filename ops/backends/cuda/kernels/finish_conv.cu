@@ -16,8 +16,8 @@ DEVICE Pack<float, Width> load_part(const T* from, int left, bool whole) {
 // `whole`, x and the residual can be read in packs too. bias, residual and slopes are optional.
 template <class T, int Width>
 KERNEL finish_conv(const T* __restrict__ x, const T* bias, const T* residual, const float* slopes,
-                   Activation activation, T* __restrict__ y, int channels, int pitch, int whole,
-                   Divisor packs, i64 count) {
+                   Activation activation, int* overflow, T* __restrict__ y, int channels, int pitch,
+                   int whole, Divisor packs, i64 count) {
   FOR_EACH(i, count) {
     i64 pixel = i;
     const int first = peel(pixel, packs) * Width, left = channels - first;
@@ -34,7 +34,6 @@ KERNEL finish_conv(const T* __restrict__ x, const T* bias, const T* residual, co
 #pragma unroll
       for (int k = 0; k < Width; ++k) value.at[k] *= value.at[k] < 0 ? slope.at[k] : 1;
     }
-    activate(value, activation);
-    store(y + i * Width, value);
+    store_activated(y + i * Width, value, activation, overflow);
   }
 }

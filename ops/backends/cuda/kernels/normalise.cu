@@ -17,8 +17,8 @@ DEVICE Pack<float, Width> per_channel(const float* table, i64 first, bool channe
 template <class T, int Width>
 KERNEL normalise(const T* x, const float* scale, const float* shift, const T* gain, const T* offset,
                  const float* gain_bias, const float* offset_bias, const float* slopes,
-                 Activation activation, T* y, int channels_last, Divisor packs, Divisor rows,
-                 i64 count) {
+                 Activation activation, int* overflow, T* y, int channels_last, Divisor packs,
+                 Divisor rows, i64 count) {
   FOR_EACH(i, count) {
     Pack<float, Width> value = load<Width>(x + i * Width);
     i64 first = i;
@@ -46,7 +46,6 @@ KERNEL normalise(const T* x, const float* scale, const float* shift, const T* ga
 #pragma unroll
       for (int k = 0; k < Width; ++k) value.at[k] *= value.at[k] < 0 ? slope.at[k] : 1;
     }
-    activate(value, activation);
-    store(y + i * Width, value);
+    store_activated(y + i * Width, value, activation, overflow);
   }
 }
