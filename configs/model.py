@@ -90,26 +90,26 @@ class ModelConfig:
         return self.path.parent == _FOLDER
 
     def table(self, key: str, kind: type[T]) -> T:
-        """The table `[key]` as the dataclass `kind`; see `parse_table`."""
+        """Parse the table `[key]` as the dataclass `kind`; see `parse_table`."""
         if key not in self.tables:
             raise ModelError(f"{self.path}: has no [{key}] table")
         return parse_table(kind, self.tables[key], str(self.path), key)
 
 
 def is_inner_path(name: str) -> bool:
-    """Whether `folder / name` stays inside the folder, on every platform."""
+    """Tell whether `folder / name` stays inside the folder, on every platform."""
     path = PureWindowsPath(name)
     return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
 
 
 def config_names(table: str | None = None) -> list[str]:
-    """The built-in models; with `table`, only those that have it."""
+    """List the built-in models, or only those that have the table `table`."""
     names = sorted(path.stem for path in _FOLDER.glob("*.toml"))
     return [name for name in names if table is None or table in load_config(name).tables]
 
 
 def load_config(name: str | os.PathLike[str]) -> ModelConfig:
-    """A built-in model by name, or a user's config by its path."""
+    """Read a built-in model's config by its name, or a user's by its path."""
     path = Path(name)
     if isinstance(name, str) and path.suffix.lower() != ".toml":
         if name not in config_names():

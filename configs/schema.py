@@ -32,7 +32,7 @@ def parse_table(kind: type[T], table: Any, source: str, key: str = "") -> T:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known name, or all of them."""
+    """Word the end of a message about an unknown name: the nearest known name, or all of them."""
     names = sorted(known)
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean {close[0]!r}?"

@@ -22,7 +22,7 @@ BUILDERS = {
 
 
 def built_graph(builder: str, checkpoint: Path) -> Path:
-    """The ONNX file that one of `BUILDERS` makes of a checkpoint."""
+    """Return the cached ONNX file that one of `BUILDERS` makes of a checkpoint."""
     module, function = BUILDERS[builder]
 
     def build() -> onnx.ModelProto:
@@ -32,7 +32,7 @@ def built_graph(builder: str, checkpoint: Path) -> Path:
 
 
 def sampler_graph(shape: tuple[int, ...]) -> Path:
-    """Samples any volume "x" under the affine "theta" at `shape` points, corners aligned."""
+    """Return a graph that samples a volume "x" at `shape` points under the affine "theta"."""
 
     def build() -> onnx.ModelProto:
         from ..graph import GraphBuilder

@@ -13,7 +13,7 @@ _WIDTHS = (16, 32, 64, 128)
 
 
 def build(checkpoint: Path) -> onnx.ModelProto:
-    """(1, 1, D, H, W) in multiples of 32, to the brain's logit at each voxel."""
+    """Build the network from (1, 1, D, H, W), in multiples of 32, to the brain's logits."""
     g = GraphBuilder("deepbet", Weights(read_checkpoint(checkpoint), checkpoint))
     x = g.input("x", (1, 1, "depth", "height", "width"))
     x = _activate(g, g.conv(x, "init.0", shape=(16, 1, 7, 7, 7), stride=2), 16)

@@ -19,7 +19,7 @@ def _builder(name: str, checkpoint: Path) -> GraphBuilder:
 
 
 def build_head(checkpoint: Path) -> onnx.ModelProto:
-    """A head at 64^3 to four probability maps, of which the first is the brain."""
+    """Build the network from a head at 64^3 to four probability maps. The first is the brain."""
     g = _builder("hippodeep_head", checkpoint)
     x, skips = g.input("x", (1, 1, 64, 64, 64)), []
     for level in range(4):
@@ -35,7 +35,7 @@ def build_head(checkpoint: Path) -> onnx.ModelProto:
 
 
 def build_affine(checkpoint: Path) -> onnx.ModelProto:
-    """The head's maps to the 12 numbers of the affine from MNI space, less the identity."""
+    """Build the network from those maps to the 3x4 affine from MNI space, less the identity."""
     g = _builder("hippodeep_affine", checkpoint)
     maps = g.input("x", (1, 4, 64, 64, 64))
     x = g.concat([g.slice(maps, 1, 1, 2), g.slice(maps, 1, 3, 4)])
@@ -51,7 +51,7 @@ def build_affine(checkpoint: Path) -> onnx.ModelProto:
 
 
 def build_hippocampi(checkpoint: Path) -> onnx.ModelProto:
-    """A 107x72x68 box of MNI space in LAS to soft masks of the left and right hippocampus."""
+    """Build the network from a 107x72x68 box of MNI space in LAS to soft masks, left and right."""
     g = _builder("hippodeep_hippocampi", checkpoint)
     box = g.slice(g.input("x", (1, 1, *_BOX)), 4, 2, 66)
     masks = []

@@ -56,7 +56,7 @@ class _UNet:
         return g.model()
 
     def _numbered(self, prefix: str, member: str) -> Iterator[str]:
-        """The first is always given, so that a missing one is reported by name."""
+        """Yield the numbered layers. The first always comes, so that its absence is reported."""
         names = (f"{prefix}.{index}" for index in itertools.count(1))
         yield f"{prefix}.0"
         yield from itertools.takewhile(lambda n: f"{n}.{member}.weight" in self.g.weights, names)

@@ -1,4 +1,4 @@
-"""What a warm start needs of an nnU-Net checkpoint, without reading it again."""
+"""Keeps what a warm start needs of an nnU-Net checkpoint, so that it is not read again."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..._common.errors import ModelError
 
 @dataclass(frozen=True)
 class Architecture:
-    """What the tensors don't tell. Widths, kernels and depths are read from them."""
+    """The settings that a checkpoint's tensors don't show. Widths and depths are read from them."""
 
     residual: bool
     channels: int
@@ -37,7 +37,7 @@ class FoldFacts:
 
 
 def read_fold(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The checkpoint, and its tensors without the names that only repeat others."""
+    """Return the checkpoint, and its tensors without the names that only repeat others."""
     from ..checkpoint import read_checkpoint
 
     saved = read_checkpoint(path)

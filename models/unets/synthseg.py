@@ -23,7 +23,7 @@ _TORCH_NAMES = {
 
 
 def build(checkpoint: Path) -> onnx.ModelProto:
-    """(1, 1, D, H, W) in multiples of 16, to a probability for each label, in ascending order."""
+    """Build the network from (1, 1, D, H, W), in multiples of 16, to each label's probability."""
     g = GraphBuilder("synthseg", Weights(_read_keras(checkpoint), checkpoint))
     x, skips = g.input("x", (1, 1, "depth", "height", "width")), []
     for level in range(_LEVELS):
@@ -43,7 +43,7 @@ def _pair(g: GraphBuilder, x: str, name: str) -> str:
 
 
 def _read_keras(path: Path) -> dict[str, Any]:
-    """The layers of the U-Net, under torch's names and axis order."""
+    """Read the U-Net's tensors, under torch's names and in its axis order."""
     import h5py
 
     tensors = {}

@@ -14,7 +14,7 @@ _TWO = (2, 2, 2)
 
 
 def build(checkpoint: Path) -> onnx.ModelProto:
-    """(1, 1, D, H, W) in multiples of 64, to the depth inside the brain in mm, negative outside."""
+    """Build the network from (1, 1, D, H, W), in multiples of 64, to depth in the brain in mm."""
     saved = read_checkpoint(checkpoint)
     state = saved.get("model_state_dict", saved) if isinstance(saved, dict) else saved
     g = GraphBuilder("synthstrip", Weights(state, checkpoint))

@@ -1,4 +1,4 @@
-"""Reading scans and writing labels: NIfTI, Analyze, MGZ, NRRD, MHA and DICOM."""
+"""Reads scans and writes labels as NIfTI, Analyze, MGZ, NRRD, MHA and DICOM."""
 
 from .read import Source, read_scan, source_files
 from .scan import Scan

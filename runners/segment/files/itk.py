@@ -1,4 +1,4 @@
-"""NRRD and MetaImage files through SimpleITK, and its images."""
+"""Reads and writes NRRD and MetaImage files through SimpleITK, and takes its images as scans."""
 
 from __future__ import annotations
 
@@ -15,15 +15,14 @@ from numpy.typing import NDArray
 from ...._common.errors import InputError
 from ..geometry.affines import Matrix
 from .names import suffix_of
-from .scan import Limits, Scan, check_affine, make_scan
-from .streams import MAX_RATIO
+from .scan import MAX_GZIP_RATIO, Limits, Scan, check_affine, make_scan
 from .units import millimetres_per
 
 LIBRARY_BYTES = 110 << 20
-"""What SimpleITK itself takes. It counts against a memory limit with the scan."""
+"""SimpleITK itself takes this much memory, which counts against a limit with the scan."""
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
-"""From ITK's and DICOM's world to RAS, and back."""
+"""This matrix converts between RAS and the LPS coordinates of ITK and DICOM."""
 
 _MODALITY = "0008|0060"
 _NO_ORIENTATION = "its header has no orientation; LPS is assumed"
@@ -43,8 +42,8 @@ def simple_itk(name: object) -> Any:
 
 
 @contextlib.contextmanager
-def reporting(name: object) -> Iterator[None]:
-    """ITK's exceptions run over many lines, of which the last says what is wrong."""
+def _reporting(name: object) -> Iterator[None]:
+    """Turn ITK's exception into one line. Of its many lines, the last says what is wrong."""
     try:
         yield
     except RuntimeError as error:
@@ -59,7 +58,7 @@ def read_file(path: Path, limits: Limits) -> Scan:
     if not (header.startswith(b"NRRD") if is_nrrd else b"ElementDataFile" in header):
         kind = "an NRRD" if is_nrrd else "a MetaImage"
         raise InputError(f"{name}: is not {kind} file, or its header is cut short")
-    with reporting(name):
+    with _reporting(name):
         reader = simple_itk(path).ImageFileReader()
         reader.SetImageIO("NrrdImageIO" if is_nrrd else "MetaImageIO")
         reader.SetFileName(name)
@@ -74,9 +73,9 @@ def read_file(path: Path, limits: Limits) -> Scan:
 
 
 def from_image(image: Any, limits: Limits) -> Scan:
-    """From a SimpleITK image, whose voxels are neither copied nor changed."""
+    """Make a scan of a SimpleITK image, whose voxels are neither copied nor changed."""
     name = "the image"
-    with reporting(name):
+    with _reporting(name):
         _check_size(name, image, image.GetNumberOfComponentsPerPixel(), limits)
         # A second handle shares the voxels, and keeps them as they are if the caller changes them.
         scan = _scan(name, type(image)(image), _affine(name, image))
@@ -86,7 +85,7 @@ def from_image(image: Any, limits: Limits) -> Scan:
 
 
 def _check_size(name: str, source: Any, components: int, limits: Limits) -> int:
-    """Returns the bytes of an image, or of the one that a reader is about to read."""
+    """Check an image, or one that a reader is about to read, and return its size in bytes."""
     itk = simple_itk(name)
     dtype = itk.GetArrayViewFromImage(itk.Image([1, 1], source.GetPixelID())).dtype
     shape = (*source.GetSize(), *([components] if components > 1 else []))
@@ -103,7 +102,7 @@ def _affine(name: str, source: Any) -> Matrix:
 
 
 def _scan(name: str, image: Any, affine: Matrix) -> Scan:
-    rank, array = image.GetDimension(), np.asarray(_Borrowed(image))
+    rank, array = image.GetDimension(), np.asarray(_VoxelView(image))
     array = array.transpose(*range(rank)[::-1], *range(rank, array.ndim))
     scan = make_scan(name, array, LPS @ affine)
     scan.nbytes += LIBRARY_BYTES
@@ -111,7 +110,7 @@ def _scan(name: str, image: Any, affine: Matrix) -> Scan:
 
 
 def _header_text(path: Path) -> bytes:
-    """Up to where the voxels would start."""
+    """Read a file's header, up to where the voxels would start."""
     with path.open("rb") as file:
         start = re.sub(rb"\r(?!\n)", b"\n", file.read(1 << 20))
     ending = rb"\r?\n\r?\n" if start.startswith(b"NRRD") else rb"(?m)^ElementDataFile.*\n"
@@ -119,13 +118,13 @@ def _header_text(path: Path) -> bytes:
 
 
 def _field(header: bytes, key: bytes) -> bytes:
-    """NRRD writes "key: value", and MetaImage "Key = value"."""
+    """Return a header's entry. NRRD writes "key: value", and MetaImage "Key = value"."""
     found = re.search(rb"^(?:%s) *(?::(?!=)|=)(.*)$" % key, header, re.M | re.I)
     return found[1].strip() if found else b""
 
 
 def _nrrd_placement(header: bytes, affine: Matrix, warnings: list[str]) -> Matrix:
-    """ITK takes every length for millimetres, and makes up what the header leaves out."""
+    """Apply the header's units, which ITK ignores, and warn of what ITK had to make up."""
     directions = _field(header, b"space ?directions")
     if not directions or not re.match(rb"(?i)right|left|[RL][AP]S", _field(header, b"space")):
         warnings.append(_NO_ORIENTATION)
@@ -148,7 +147,7 @@ def _meta_placement(header: bytes, affine: Matrix, warnings: list[str]) -> Matri
 
 
 def data_files(path: Path) -> list[Path]:
-    """The file that a detached header names, if it is one file and is there."""
+    """List the file that a detached header names, if it is one file and is there."""
     data = path.parent / _data_name(_header_text(path)).decode(errors="replace")
     return [data] if data.is_file() else []
 
@@ -157,8 +156,8 @@ def _data_name(header: bytes) -> bytes:
     return _field(header, b"ElementDataFile|data ?file") or b"LOCAL"
 
 
-class _Borrowed:
-    """Lends an ITK image's voxels to NumPy, and keeps the image alive for as long."""
+class _VoxelView:
+    """Shows an ITK image's voxels to NumPy, and keeps the image alive for as long."""
 
     def __init__(self, image: Any) -> None:
         import SimpleITK
@@ -168,17 +167,14 @@ class _Borrowed:
 
 
 def _check_length(path: Path, header: bytes, size: int) -> None:
-    """ITK allocates what a header claims, and fills a short MetaImage with zeros."""
+    """Refuse a short file. ITK would allocate what it claims, and fill a MetaImage with zeros."""
     data_file, encoding = _data_name(header), _field(header, b"encoding")
     if header.startswith(b"NRRD") and not encoding.startswith((b"raw", b"gz")):
         return
-    packed = encoding.startswith(b"gz") or _field(header, b"CompressedData")[:1] in (
-        b"T",
-        b"t",
-        b"1",
-    )
+    packed = encoding.startswith(b"gz")
+    packed |= _field(header, b"CompressedData").startswith((b"T", b"t", b"1"))
     if (stated := _field(header, b"CompressedDataSize")).isdigit():
-        size, packed = max(int(stated), size // MAX_RATIO), False
+        size, packed = max(int(stated), size // MAX_GZIP_RATIO), False
     if data_file.upper() == b"LOCAL":
         length = path.stat().st_size - len(header)
     elif data_file.startswith(b"LIST") or b"%" in data_file:
@@ -187,7 +183,7 @@ def _check_length(path: Path, header: bytes, size: int) -> None:
         length = other.stat().st_size
     else:
         raise InputError(f"{path}: its voxels should be in {other}, which is missing")
-    if length * (MAX_RATIO if packed else 1) < size:
+    if length * (MAX_GZIP_RATIO if packed else 1) < size:
         raise InputError(f"{path}: is truncated: it ends before its last voxel")
 
 

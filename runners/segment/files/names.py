@@ -1,4 +1,4 @@
-"""What a path's name, or a file's first bytes, say about its format."""
+"""Tells a file's format from its name or its first bytes."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ ITK = (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
 READABLE = (*NIFTI, *PAIR, *MGH, *ITK, ".zip")
 WRITABLE = (*NIFTI, ".mgz", ".seg.nrrd", ".nrrd", ".mha", ".dcm")
 
-DICOM_START = 132
-"""How many bytes `starts_as_dicom` needs."""
+DICOM_START = 132  # the bytes that `starts_as_dicom` needs
 _DICOM_INDEXES = ("DICOMDIR", "DIRFILE")  # the second is Philips' own
 
 
 def suffix_of(path: PurePath) -> str:
-    """The scan format's suffix in lower case, or nothing. DICOM files go by their content."""
+    """Return a scan format's suffix in lower case, or "". DICOM files go by their content."""
     return next((suffix for suffix in READABLE if path.name.lower().endswith(suffix)), "")
 
 
@@ -29,12 +28,12 @@ def stem_of(path: Path) -> str:
 
 
 def is_seg(output: Path) -> bool:
-    """Whether labels of this name are a DICOM SEG."""
+    """Tell whether labels of this name are written as DICOM."""
     return output.suffix.lower() == ".dcm"
 
 
 def pair_of(path: Path) -> tuple[Path, Path]:
-    """The header and the voxels, given either. Each may be compressed, and in either case."""
+    """Return the header and the voxels, given either. Each may be compressed or upper case."""
     stem, found = stem_of(path), []
     for kind in (".hdr", ".img"):
         endings = (kind, kind.upper(), f"{kind}.gz", f"{kind.upper()}.GZ", f"{kind.upper()}.gz")
@@ -57,7 +56,7 @@ def is_read_as_dicom(path: Path) -> bool:
 
 
 def may_be_dicom(path: PurePath) -> bool:
-    """Some scanners call their slices .img, so that suffix does not rule a file out."""
+    """Tell whether a name allows DICOM. Some scanners call their slices .img."""
     hidden = path.name.startswith(".") or path.name.upper() in _DICOM_INDEXES
     return not hidden and suffix_of(path) in ("", ".img")
 
@@ -79,7 +78,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def starts_as_dicom(start: bytes) -> bool:
-    """With the standard's mark; or, as older systems save it, at once with its first two tags."""
+    """Recognise the standard's mark, or the two tags with which older systems start a file."""
     if start[128:] == b"DICM":
         return True
     explicit = start[4:6].isalpha() and start[4:6].isupper()

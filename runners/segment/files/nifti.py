@@ -1,8 +1,9 @@
-"""NIfTI, Analyze and MGZ. nibabel reads the headers; the voxels go straight into one array."""
+"""Reads NIfTI, Analyze and MGZ files, and takes nibabel's images as scans."""
 
 from __future__ import annotations
 
 import contextlib
+import gzip
 import math
 import zlib
 from collections.abc import Iterator
@@ -10,17 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...._common.errors import InputError, VoxwarpError
 from ..geometry.affines import Matrix
 from ..geometry.orientation import axis_codes
-from .names import MGH, PAIR, pair_of, suffix_of
-from .scan import Limits, Scan, check_affine, make_scan
-from .streams import GZIP_MAGIC, MAX_RATIO, Inflater
+from .names import MGH, NIFTI, PAIR, pair_of, suffix_of
+from .scan import MAX_GZIP_RATIO, Limits, Scan, check_affine, make_scan
 from .units import millimetres_per
 
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # per metre and per micron, by NIfTI's unit code
-_NIFTI1_BYTES, _NIFTI2_BYTES, _MGH_BYTES = 348, 540, 284
+_HEADER_BYTES = 540  # of NIfTI-2, whose header is the longest
+_PIECE = 1 << 20
 
 
 def read_file(path: Path, limits: Limits) -> Scan:
@@ -29,53 +31,52 @@ def read_file(path: Path, limits: Limits) -> Scan:
     if not header_path.exists() or not data_path.exists():
         missing = data_path if header_path.exists() else header_path
         raise InputError(f"{name}: is half of a pair, and {missing.name} is missing")
-    with _reporting(name), contextlib.ExitStack() as files:
-        stream, room = files.enter_context(_opened(header_path))
-        if suffix in MGH:
-            header, position = _mgh_header(name, stream)
-        else:
-            header, position = _nifti_header(name, stream, paired=suffix in PAIR)
-        shape, dtype = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
-        limits.check(name, shape, dtype)
+    with _reporting(name):
+        with _open(header_path) as stream:
+            start = stream.read(_HEADER_BYTES)
+        header = _mgh_header(name, start) if suffix in MGH else _nifti_header(name, start, suffix)
+        limits.check(name, tuple(map(int, header.get_data_shape())), header.get_data_dtype())
         affine, warnings = _placement(name, header)
-        if suffix in PAIR:
-            stream, room = files.enter_context(_opened(data_path))
-            position, offset = 0, int(header.get_data_offset())
-        else:
-            offset = int(header.get_data_offset()) or position + 4
-        size = math.prod(shape) * dtype.itemsize
-        if offset + size > room or offset < position:
-            raise EOFError
-        for start in range(position, offset, 1 << 20):  # extensions
-            _read(stream, min(1 << 20, offset - start))
-        data = np.empty(size, np.uint8)
-        if stream.readinto(data.data) < size:
-            raise EOFError
-        if isinstance(stream, Inflater):
-            stream.verify()
-        array = data.view(dtype).reshape(shape, order="F")
-        if not dtype.isnative:
-            array = array.byteswap(inplace=True).view(dtype.newbyteorder("="))
+        array = _read_voxels(data_path, header)
         slope, intercept = header.get_slope_inter()
     return _scan(name, array, affine, header, (slope or 1.0, intercept or 0.0), warnings)
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, int]]:
-    """The file's content, and the most bytes that it can hold."""
+def _open(path: Path) -> Any:
     suffix = suffix_of(path)
     with path.open("rb") as file:
-        packed = suffix != ".img" and file.read(2) == GZIP_MAGIC  # voxels may start with anything
-        if packed != suffix.endswith("gz"):
-            state = "gzip-compressed" if packed else "not gzip-compressed"
-            raise InputError(f"{path}: is {state}, which its name {suffix} does not fit")
-        room = file.seek(0, 2) * (MAX_RATIO if packed else 1)
-        file.seek(0)
-        yield Inflater(file) if packed else file, room
+        packed = suffix != ".img" and file.read(2) == b"\x1f\x8b"  # voxels may start with anything
+    if packed != suffix.endswith("gz"):
+        state = "gzip-compressed" if packed else "not gzip-compressed"
+        raise InputError(f"{path}: is {state}, which its name {suffix} does not fit")
+    return gzip.open(path) if packed else path.open("rb")
+
+
+def _read_voxels(path: Path, header: Any) -> NDArray[Any]:
+    """Read the voxels in pieces, since nibabel's own reader holds a compressed scan's twice."""
+    shape, dtype = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
+    size, offset = math.prod(shape) * dtype.itemsize, int(header.get_data_offset())
+    if suffix_of(path) in NIFTI:
+        offset = max(offset, header.single_vox_offset)  # some programs leave it at 0
+    if offset + size > path.stat().st_size * (MAX_GZIP_RATIO if suffix_of(path)[-1] == "z" else 1):
+        raise EOFError
+    data = np.empty(size, np.uint8)
+    with _open(path) as stream:
+        stream.seek(offset)
+        if sum(stream.readinto(data[at : at + _PIECE]) for at in range(0, size, _PIECE)) < size:
+            raise EOFError
+        try:
+            while stream.read(_PIECE):  # gzip's checksum comes last
+                pass
+        except gzip.BadGzipFile as error:
+            if not str(error).startswith("Not a gzipped file"):  # bytes after it do no harm
+                raise
+    array = data.view(dtype).reshape(shape, order="F")
+    return array if dtype.isnative else array.byteswap(inplace=True).view(dtype.newbyteorder("="))
 
 
 def from_image(image: Any, limits: Limits) -> Scan:
-    """From a nibabel image of any kind. It is not changed."""
+    """Make a scan of a nibabel image of any kind, without changing it."""
     from nibabel.arrayproxy import ArrayProxy
 
     name, data = image.get_filename() or "the image", image.dataobj
@@ -115,7 +116,7 @@ def _reporting(name: str) -> Iterator[None]:
         raise
     except EOFError:
         raise InputError(f"{name}: is truncated: it ends before its last voxel") from None
-    except zlib.error as error:
+    except (zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{name}: its compressed data is damaged ({error})") from None
     except OSError as error:
         raise InputError(f"{name}: can't be read: {error.strerror or error}") from error
@@ -125,50 +126,29 @@ def _reporting(name: str) -> Iterator[None]:
         raise InputError(f"{name}: its header is damaged ({error})") from None
 
 
-def _read(stream: Any, size: int) -> bytes:
-    buffer = bytearray(size)
-    return bytes(buffer[: stream.readinto(memoryview(buffer))])
+def _nifti_header(name: str, start: bytes, suffix: str) -> Any:
+    from nibabel import Nifti1Header, Nifti2Header, Spm2AnalyzeHeader
+
+    kind: Any
+    for kind in (Nifti1Header, Nifti2Header, *([Spm2AnalyzeHeader] if suffix in PAIR else [])):
+        if kind.may_contain_header(start):
+            header = kind(start[: kind.sizeof_hdr], check=False)
+            if not 0 <= header["dim"][0] <= 7:
+                raise ValueError("it claims over 7 dimensions")
+            pixdim = header["pixdim"]  # as nibabel mends them, but without a word on stderr
+            pixdim[0], pixdim[1:4] = -1 if pixdim[0] < 0 else 1, np.abs(pixdim[1:4])
+            return header
+    raise InputError(f"{name}: is not a NIfTI file, or its header is cut short")
 
 
-def _nifti_header(name: str, stream: Any, *, paired: bool) -> tuple[Any, int]:
-    import nibabel
-
-    block = _read(stream, _NIFTI1_BYTES)
-    sizes = {int.from_bytes(block[:4], "little"): "<", int.from_bytes(block[:4], "big"): ">"}
-    for kind, size, magic_at, magic in (
-        (nibabel.Nifti1Header, _NIFTI1_BYTES, 344, b"n+1"),
-        (nibabel.Nifti2Header, _NIFTI2_BYTES, 4, b"n+2"),
-    ):
-        if size in sizes:
-            block += _read(stream, size - len(block))
-            if len(block) < size:
-                raise EOFError
-            marked = block.startswith(
-                (magic, magic.replace(b"+", b"i" if paired else b"+")), magic_at
-            )
-            if marked or (paired and size == _NIFTI1_BYTES):
-                header = (kind if marked else nibabel.Spm2AnalyzeHeader)(
-                    block, sizes[size], check=False
-                )
-                if not 0 <= header["dim"][0] <= 7:
-                    raise ValueError(f"it claims {header['dim'][0]} dimensions")
-                pixdim = header["pixdim"]  # as nibabel mends them, but without a word on stderr
-                pixdim[0], pixdim[1:4] = -1 if pixdim[0] < 0 else 1, np.abs(pixdim[1:4])
-                return header, size
-    raise InputError(f"{name}: is not a NIfTI file, whatever its name says")
-
-
-def _mgh_header(name: str, stream: Any) -> tuple[Any, int]:
+def _mgh_header(name: str, start: bytes) -> Any:
     from nibabel.freesurfer.mghformat import MGHHeader
 
-    block = _read(stream, _MGH_BYTES)
-    if not block.startswith(b"\0\0\0\1"):
-        raise InputError(f"{name}: is not an MGH file, whatever its name says")
-    if len(block) < _MGH_BYTES:
-        raise EOFError
-    header = MGHHeader(block[:90], check=False)
-    header["goodRASFlag"] = int.from_bytes(block[28:30], "big")  # nibabel sets it with its default
-    return header, _MGH_BYTES
+    if not start.startswith(b"\0\0\0\1") or len(start) < 90:
+        raise InputError(f"{name}: is not an MGH file, or its header is cut short")
+    header = MGHHeader(start[:90], check=False)
+    header["goodRASFlag"] = int.from_bytes(start[28:30], "big")  # nibabel sets it with its default
+    return header
 
 
 def _has(header: Any, field: str) -> bool:
@@ -180,7 +160,7 @@ def _is_nifti(header: Any) -> bool:
 
 
 def _placement(name: str, header: Any) -> tuple[Matrix, list[str]]:
-    """The affine in millimetres, and what is doubtful about it."""
+    """Return the affine in millimetres, and warnings of what is doubtful about it."""
     warnings = []
     with np.errstate(all="ignore"):
         affine = np.array(header.get_best_affine(), np.float64)
@@ -208,7 +188,7 @@ def _placement(name: str, header: Any) -> tuple[Matrix, list[str]]:
 
 
 def _unit(header: Any, warnings: list[str]) -> float:
-    """In millimetres. Most programs that mean millimetres leave NIfTI's code at 0."""
+    """Return the header's unit in millimetres. Most programs that mean those leave it at 0."""
     if _is_nifti(header):
         return _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
     if _has(header, "vox_units"):

@@ -1,4 +1,4 @@
-"""From whatever the caller has to a `Scan`."""
+"""Reads a `Scan` from a path or from an image in memory."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Source: TypeAlias = "Single | Sequence[Single]"
 
 
 def read_scan(source: Source, limits: Limits = Limits(), series: str | None = None) -> Scan:  # noqa: B008
-    """A path, a nibabel or SimpleITK image, or one of these for each channel."""
+    """Read a path, a nibabel or SimpleITK image, or a list with one of these for each channel."""
     parts = list(source) if isinstance(source, list | tuple) else [source]
     if len(parts) not in (1, limits.channels):
         raise UsageError(f"the model takes {limits.channels} channels, not {len(parts)}")
@@ -76,7 +76,7 @@ def _read_path(path: Path, limits: Limits, series: str | None) -> Scan:
 
 
 def source_files(path: Path) -> list[Path]:
-    """Every file that a scan is read from: DICOM slices, or a header and its voxels."""
+    """List every file that a scan is read from: DICOM slices, or a header and its voxels."""
     if path.is_dir() or names.is_dicomdir(path):
         from .dicom.sources import files_on_disk
 

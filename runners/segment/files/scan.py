@@ -18,6 +18,8 @@ from ..geometry.fields import Field, Ramp, Ramped, Stored
 from ..geometry.image import MAX_VOXELS
 from ..memory import gigabytes
 
+MAX_GZIP_RATIO = 1040  # deflate can't shrink anything further
+
 
 @dataclass
 class Scan:
@@ -40,7 +42,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Limits:
-    """What the caller can take."""
+    """The number of channels that the model takes, and the memory that a scan may fill."""
 
     channels: int = 1
     max_bytes: int | None = None
@@ -86,7 +88,7 @@ def make_scan(
     zooms: Sequence[float] | None = None,
     scaling: tuple[float, float] = (1.0, 0.0),
 ) -> Scan:
-    """Axes after the third are channels. `zooms` are used where they agree with the affine."""
+    """Wrap an array. Axes after the third are channels. `zooms` count if they fit the affine."""
     if array.dtype not in SOURCE_TYPES or not array.flags.aligned:
         native = array.dtype.newbyteorder("=")
         array = array.astype(native if native in SOURCE_TYPES else np.float32, order="K")

@@ -15,7 +15,7 @@ _MILLIMETRES = {
 
 
 def millimetres_per(unit: bytes, warnings: list[str]) -> float:
-    """No unit means millimetres. An unknown one does too, and adds a warning."""
+    """Return a unit's length. No unit means millimetres, as does an unknown one, with a warning."""
     name = unit.replace(b"\xc2\xb5", b"u").replace(b"\xb5", b"u").decode(errors="replace")
     for spellings, length in _MILLIMETRES.items():
         if re.fullmatch(spellings, name.strip(" .").lower()):

@@ -1,20 +1,26 @@
-"""Writing labels and probabilities on a scan's grid."""
+"""Writes labels and probabilities on a scan's grid."""
 
 from __future__ import annotations
 
+import io
 import itertools
+import struct
+import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
+from ....ops.core.system import cpu_threads
 from ..geometry.affines import Matrix
+from . import itk
 from .names import ITK, MGH, NIFTI, is_seg, suffix_of
-from .streams import write_gzip
 
+_PIECE = 1 << 20
 _GEOMETRY = (
     "dim_info", "xyzt_units", "qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d",
     "qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z",
@@ -37,7 +43,7 @@ def check_format(path: Path, *, from_dicom: bool) -> None:
 
 
 def format_warnings(path: Path, affine: Matrix, like: Any) -> list[str]:
-    """What other programs will make of labels in this format. A NIfTI scan's own header is kept."""
+    """Warn if other programs will refuse the labels. `like` is a NIfTI scan's own header."""
     if suffix_of(path) not in NIFTI or like is not None or not _is_sheared(affine):
         return []
     return [
@@ -47,7 +53,7 @@ def format_warnings(path: Path, affine: Matrix, like: Any) -> list[str]:
 
 
 def nifti_header(array: NDArray[Any], affine: Matrix, like: Any) -> Any:
-    """With both matrices and their codes exactly as in the header `like`, if there is one."""
+    """Make a header. Its matrices and their codes are exactly those of `like`, if that is given."""
     import nibabel
 
     wide = isinstance(like, nibabel.Nifti2Header) or max(array.shape) > 32767
@@ -75,25 +81,43 @@ def nifti_image(array: NDArray[Any], header: Any) -> Any:
 
 
 def write_nifti(path: Path, header: Any, data: Iterable[NDArray[Any]]) -> None:
-    """`data` are the Fortran-ordered pieces of the array."""
-    header = header.copy()
-    header.set_data_offset(len(header.binaryblock) + 4)
+    """Write an array that comes as Fortran-ordered pieces, so that it never has to exist whole."""
+    start = io.BytesIO()
+    header.copy().write_to(start)
     voxels = (piece.ravel(order="F").view(np.uint8).data for piece in data)
-    parts = itertools.chain([header.binaryblock + bytes(4)], voxels)
+    parts = itertools.chain([start.getbuffer()], voxels)
     with path.open("wb") as file:
         if suffix_of(path).endswith("gz"):
-            write_gzip(file, parts)
+            _write_gzip(file, parts)
         else:
             file.writelines(parts)
+
+
+def _write_gzip(file: BinaryIO, parts: Iterable[memoryview]) -> None:
+    """Write one gzip member from pieces that threads compress apart, as pigz does.
+
+    The `gzip` module takes the same processor time, but on one core.
+    """
+
+    def deflate(piece: memoryview) -> bytes:
+        stream = zlib.compressobj(1, zlib.DEFLATED, -15, 9, zlib.Z_RLE)  # labels come in runs
+        return stream.compress(piece) + stream.flush(zlib.Z_SYNC_FLUSH)
+
+    file.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff")
+    checksum = size = 0
+    with ThreadPoolExecutor(cpu_threads()) as pool:
+        for view in parts:
+            pieces = pool.map(deflate, [view[i : i + _PIECE] for i in range(0, len(view), _PIECE)])
+            checksum, size = zlib.crc32(view, checksum), size + len(view)
+            file.writelines(pieces)
+    file.write(b"\x03\0" + struct.pack("<II", checksum, size & 0xFFFFFFFF))
 
 
 def write_labels(
     path: Path, labels: NDArray[Any], affine: Matrix, like: Any, nrrd_fields: dict[str, str]
 ) -> None:
     if suffix_of(path) in ITK:
-        from .itk import write_file
-
-        write_file(path, labels, affine, nrrd_fields if suffix_of(path) == ".seg.nrrd" else {})
+        itk.write_file(path, labels, affine, nrrd_fields if suffix_of(path) == ".seg.nrrd" else {})
     elif suffix_of(path) in MGH:
         import nibabel
 

@@ -26,7 +26,7 @@ class Grid:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     def box_around(self, other: Grid) -> Box:
-        """The voxels between which those of `other` lie. Empty if they lie outside."""
+        """Return the box of this grid that encloses `other`. It is empty if they lie apart."""
         reach = moved(np.linalg.inv(self.affine) @ other.affine, corners(other.shape))
         low = np.clip(np.floor(reach.min(0)), 0, self.shape).astype(int)
         high = np.clip(np.ceil(reach.max(0)) + 1, 0, self.shape).astype(int)
@@ -38,19 +38,20 @@ class Grid:
 
 
 def placed(linear: Matrix, origin: ArrayLike) -> Matrix:
+    """Make a 4x4 affine from its 3x3 part and its translation."""
     affine = np.eye(4)
     affine[:3, :3], affine[:3, 3] = linear, origin
     return affine
 
 
 def blocks(factors: ArrayLike) -> Matrix:
-    """From the index of a block of voxels to the voxel index of its centre."""
+    """Return the affine from the index of a block of voxels to the voxel index of its centre."""
     sizes = np.broadcast_to(factors, 3).astype(float)
     return placed(np.diag(sizes), (sizes - 1) / 2)
 
 
 def moved(affine: NDArray[Any], points: NDArray[Any]) -> Matrix:
-    """`points` is (N, 3)."""
+    """Apply an affine to points of shape (N, 3)."""
     return points @ affine[:3, :3].T + affine[:3, 3]
 
 

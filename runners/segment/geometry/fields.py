@@ -23,7 +23,7 @@ _SOURCE_VOXELS = 1 << 23  # the most that a resampling reads at once
 
 @dataclass(frozen=True)
 class Ramp:
-    """`clip(x * scale + shift, low, high)`."""
+    """The mapping of values `clip(x * scale + shift, low, high)`."""
 
     scale: float = 1.0
     shift: float = 0.0
@@ -31,6 +31,7 @@ class Ramp:
     high: float = math.inf
 
     def then(self, outer: Ramp) -> Ramp:
+        """Return the ramp that applies this one and then `outer`."""
         if outer.scale == 0:
             return outer
         ends = sorted(end * outer.scale + outer.shift for end in (self.low, self.high))
@@ -38,7 +39,7 @@ class Ramp:
         return Ramp(self.scale * outer.scale, self.shift * outer.scale + outer.shift, low, high)
 
     def apply(self, values: Floats) -> Floats:
-        """In place."""
+        """Map the values in place, and return them."""
         if (self.scale, self.shift) != (1, 0):
             values *= np.float32(self.scale)
             values += np.float32(self.shift)
@@ -57,32 +58,32 @@ class Field(ABC):
 
     @abstractmethod
     def pick(self, indices: Sequence[Indices], ramp: Ramp = _UNCHANGED) -> Floats:
-        """A new contiguous array of the voxels at `np.ix_(*indices)`, put through `ramp`."""
+        """Compute the voxels at `np.ix_(*indices)` as a new array, and apply `ramp` to them."""
 
     @abstractmethod
     def transposed(self, axes: Sequence[int]) -> Field: ...
 
     def unchanged(self) -> NDArray[Any] | None:
-        """The array behind the field, in its own type, if the field only reads it."""
+        """Return the array behind the field in its own type, or None if its values are changed."""
         return None
 
     def read(self, box: Box = (slice(None),) * 3) -> Floats:
         return self.pick([np.arange(n)[part] for n, part in zip(self.shape, box, strict=True)])
 
     def chunks(self) -> Iterator[tuple[slice, Floats]]:
-        """The whole field, a few planes of the first axis at a time."""
+        """Yield the whole field, a few planes of the first axis at a time."""
         planes = max(1, CHUNK_VOXELS // (self.shape[1] * self.shape[2]))
         for start in range(0, self.shape[0], planes):
             part = slice(start, start + planes)
             yield part, self.read((part, slice(None), slice(None)))
 
     def plane_moments(self) -> NDArray[np.float64]:
-        """Per plane of the first axis: mean, summed squared deviation, minimum and maximum."""
+        """Return the mean, summed squared deviation, minimum and maximum of each plane."""
         return np.concatenate([volume.plane_moments(chunk) for _, chunk in self.chunks()])
 
 
 class Stored(Field):
-    """An array of any real type and layout. Values that are not finite read as zero."""
+    """A field that reads an array of any real type and layout. NaN and infinity read as zero."""
 
     def __init__(self, array: NDArray[Any]) -> None:
         self._array, self.shape = array, array.shape
@@ -112,7 +113,7 @@ class Ramped(Field):
 
 
 class Voxelwise(Field):
-    """`function` of the values of fields of one shape. It may change its arguments."""
+    """A field that is a function of other fields of one shape. It may overwrite its arguments."""
 
     def __init__(self, function: Callable[..., Floats], *inputs: Field) -> None:
         self._function, self._inputs, self.shape = function, inputs, inputs[0].shape
@@ -125,7 +126,7 @@ class Voxelwise(Field):
 
 
 class Mapped(Field):
-    """Another field through a linear map along each axis."""
+    """A field that resamples another by a table of taps along each axis."""
 
     def __init__(self, inner: Field, taps: Sequence[AxisTaps]) -> None:
         self._inner, self._taps = inner, tuple(taps)

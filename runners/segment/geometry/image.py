@@ -1,4 +1,4 @@
-"""A scan on its way to a network, with the way back to the grid of the labels."""
+"""A scan as the steps prepare it for a network, and how scores return to the labels' grid."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Unsuitable(Exception):
 
 @dataclass(frozen=True)
 class AxisMap:
-    """Along one axis, the voxels from `start` on, each with its taps. The others have no source."""
+    """The taps by which the voxels from `start` on read scores. Other voxels get none."""
 
     start: int
     taps: AxisTaps
@@ -52,7 +52,7 @@ class AxisMap:
 
 @dataclass(frozen=True)
 class WorkingImage:
-    """What a step receives and returns.
+    """The channels and geometry that a step receives and returns.
 
     Axis `a` runs along axis `axes[a]` of the label grid `target`, backwards if `flipped[a]`.
     `back[a]` says where each label, counted in that direction, reads its scores.
@@ -86,17 +86,17 @@ class WorkingImage:
         return tuple(slice(span.start, span.stop) for span in self.back)
 
     def read(self, box: Box = (slice(None),) * 3) -> Floats:
-        """As a network's input: (1, channels, depth, height, width)."""
+        """Compute a box as a network's input, of shape (1, channels, depth, height, width)."""
         arrays = [channel.read(box) for channel in self.channels]
         return arrays[0][None, None] if len(arrays) == 1 else np.stack(arrays)[None]
 
     def view(self, labels: Array) -> Array:
-        """An array on the target grid, with this image's axis order and directions."""
+        """View an array on the target grid with this image's axis order and directions."""
         directions = tuple(slice(None, None, -1 if flip else 1) for flip in self.flipped)
         return labels.transpose(*self.axes, *range(3, labels.ndim))[directions]  # type: ignore[return-value]
 
     def view_box(self, box: Box) -> Box:
-        """A box of the target grid, as it lies in `view`."""
+        """Return where a box of the target grid lies in `view`."""
         pairs = ((box[axis], self.target.shape[axis]) for axis in self.axes)
         return tuple(
             slice(size - part.stop, size - part.start) if flip else part
@@ -107,7 +107,7 @@ class WorkingImage:
         return replace(self, channels=tuple(map(change, self.channels)))
 
     def reoriented(self, axes: Sequence[int], flips: Sequence[bool] = (False,) * 3) -> WorkingImage:
-        """New axis `a` is the present axis `axes[a]`, reversed if `flips[a]`."""
+        """Make new axis `a` the present axis `axes[a]`, reversed if `flips[a]`."""
         taps, back, move = [], [], np.eye(4)[:, [*axes, 3]]
         for new, (axis, flip) in enumerate(zip(axes, flips, strict=True)):
             size, span = self.shape[axis], self.back[axis]
@@ -133,7 +133,7 @@ class WorkingImage:
         offset: Sequence[float],
         step: Sequence[float] = (1, 1, 1),
     ) -> WorkingImage:
-        """`channels` lie on a new grid, whose voxel `j` is at `offset + step * j` of this one."""
+        """Take `channels` on a new grid, whose voxel `j` is at `offset + step * j` of this one."""
         shape, limit = channels[0].shape, max(_MAX_GROWTH * math.prod(self.shape), _LARGE)
         if math.prod(shape) > min(limit, MAX_VOXELS):
             raise Unsuitable(
@@ -153,7 +153,7 @@ class WorkingImage:
     def boxed(
         self, start: Sequence[int], shape: Sequence[int], keep: Box | None = None
     ) -> WorkingImage:
-        """The box of `shape` at `start`, which may pass the edges. Only `keep` is not zero."""
+        """Cut out the box of `shape` at `start`. Past the edges and outside `keep` it is zero."""
         taps, back = [], []
         for axis, (first, count) in enumerate(zip(start, shape, strict=True)):
             size, index = self.shape[axis], np.arange(first, first + count)
@@ -168,13 +168,13 @@ class WorkingImage:
         return self.boxed([part.start for part in box], [part.stop - part.start for part in box])
 
     def padded(self, shape: Sequence[int]) -> WorkingImage:
-        """Centred in zeros, to at least `shape`."""
+        """Centre the image in zeros, so that it has at least `shape`."""
         sizes = [max(want, size) for want, size in zip(shape, self.shape, strict=True)]
         start = [-((new - old) // 2) for new, old in zip(sizes, self.shape, strict=True)]
         return self.boxed(start, sizes)
 
     def resampled(self) -> WorkingImage:
-        """A step calls this on the grid that it resampled to."""
+        """Make the present grid that of the labels, if the caller asked for the model's grid."""
         if not self.adopt_grid:
             return self
         flat = WorkingImage.of(self.channels, self.affine, self.spacing)

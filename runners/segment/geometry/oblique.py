@@ -1,4 +1,4 @@
-"""Resampling between grids whose axes need not be parallel, which `AxisTaps` can't do."""
+"""Resamples between grids whose axes need not be parallel, which `AxisTaps` can't do."""
 
 from __future__ import annotations
 
@@ -29,17 +29,17 @@ class PlacedField:
         return Grid(self.field.shape, self.affine)
 
     def shrunk(self, voxel_mm: float) -> PlacedField:
-        """Means of whole blocks no larger than `voxel_mm`, so that sampling won't alias."""
+        """Average whole blocks no larger than `voxel_mm`, so that sampling won't alias."""
         factors = np.clip((voxel_mm / self.grid.spacing + 0.2).astype(int), 1, self.field.shape)
         taps = list(map(AxisTaps.averaging, self.field.shape, factors))
         return PlacedField(Mapped(self.field, taps), self.affine @ blocks(factors))
 
     def computed(self) -> PlacedField:
-        """The same values held in memory, to be sampled many times."""
+        """Compute the values once and keep them in memory, to be sampled many times."""
         return PlacedField(Stored(self.field.read()), self.affine)
 
     def sampled(self, grid: Grid, fill: float) -> Floats:
-        """Trilinear values on another grid. Only the box around that grid is read."""
+        """Interpolate linearly on another grid. Only the box around that grid is read."""
         box = self.grid.box_around(grid)
         if 0 in self.grid[box].shape:
             return np.full(grid.shape, fill, np.float32)
@@ -52,7 +52,7 @@ class PlacedField:
 
 
 def slabs(box: Box) -> Iterator[Box]:
-    """`box`, a few planes of its last axis at a time."""
+    """Split a box into a few planes of its last axis at a time."""
     x, y, z = box
     planes = max(CHUNK_VOXELS // max((x.stop - x.start) * (y.stop - y.start), 1), 1)
     for start in range(z.start, z.stop, planes):
@@ -62,7 +62,7 @@ def slabs(box: Box) -> Iterator[Box]:
 def resample_labels(
     labels: NDArray[np.uint8], margin: Floats, affine: Matrix, target: Grid
 ) -> NDArray[np.uint8]:
-    """`labels`, which lie at `affine`, on `target`, with borders placed between their voxels.
+    """Resample labels that lie at `affine` to `target`, placing borders between their voxels.
 
     Neighbours vote with their trilinear weight times `margin`, the lead of their logit over the
     next best. Where two classes meet, that equals interpolating the logits, without storing them.
@@ -101,5 +101,5 @@ def _vote(labels: NDArray[np.uint8], margin: Floats, at: Matrix) -> NDArray[np.u
 
 
 def _is_whole(matrix: Matrix) -> bool:
-    """Whether it maps voxel centres onto voxel centres."""
+    """Tell whether a matrix maps voxel centres onto voxel centres."""
     return bool(np.abs(matrix - matrix.round()).max() < 1e-4)

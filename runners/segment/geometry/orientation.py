@@ -19,14 +19,15 @@ def check_axis_codes(codes: str) -> None:
 
 
 def axis_codes(affine: Matrix) -> str:
-    """The end of the patient that each axis grows towards, such as "RAS"."""
-    rotation = _rotation(affine)
-    world = max(itertools.permutations(range(3)), key=lambda p: _fit(rotation, p))
+    """Name the end of the patient that each axis grows towards, such as "RAS"."""
+    left, _, right = np.linalg.svd(affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
+    rotation, orders = left @ right, itertools.permutations(range(3))
+    world = max(orders, key=lambda order: np.abs(rotation[order, [0, 1, 2]]).sum())
     return "".join(_ENDS[w][int(rotation[w, axis] > 0)] for axis, w in enumerate(world))
 
 
 def reorientation(affine: Matrix, codes: str) -> tuple[list[int], list[bool]]:
-    """The axis order, and the flips after it, that give the orientation `codes`."""
+    """Return the axis order, and the flips after it, that give the orientation `codes`."""
     present = axis_codes(affine)
     pairs = [next(ends for ends in _ENDS if code in ends) for code in codes]
     axes = [next(a for a, code in enumerate(present) if code in ends) for ends in pairs]
@@ -34,15 +35,6 @@ def reorientation(affine: Matrix, codes: str) -> tuple[list[int], list[bool]]:
 
 
 def obliquity_degrees(affine: Matrix) -> float:
-    """The largest angle between a grid axis and the world axis nearest to it."""
+    """Return the largest angle between a grid axis and the world axis nearest to it."""
     cosines = np.abs(affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)).max(axis=0)
     return float(np.degrees(np.arccos(min(cosines.min(), 1))))
-
-
-def _rotation(affine: Matrix) -> Matrix:
-    left, _, right = np.linalg.svd(affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))
-    return left @ right
-
-
-def _fit(rotation: Matrix, world: tuple[int, ...]) -> float:
-    return float(np.abs(rotation[list(world), [0, 1, 2]]).sum())

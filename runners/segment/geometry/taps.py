@@ -46,13 +46,13 @@ class AxisTaps:
 
     @classmethod
     def averaging(cls, size: int, factor: int) -> AxisTaps:
-        """The mean of each whole block of `factor` voxels."""
+        """Take the mean of each whole block of `factor` voxels."""
         index = np.arange(size // factor * factor, dtype=np.int64).reshape(-1, factor)
         return cls(index, np.full(index.shape, 1 / factor, np.float32))
 
     @classmethod
     def blurring(cls, size: int, sigma: float, radius: int, *, reflect: bool) -> AxisTaps:
-        """A Gaussian. Beyond the ends the axis is mirrored, or else zero."""
+        """Smooth with a Gaussian. Beyond the ends the axis is mirrored, or else zero."""
         offset = np.arange(-radius, radius + 1)
         kernel = np.exp(-0.5 * (offset / sigma) ** 2)
         index = np.arange(size)[:, None] + offset
@@ -73,7 +73,7 @@ class AxisTaps:
         return self.index.shape[1] == 1 and bool((self.weight == 1).all())
 
     def after(self, first: AxisTaps) -> AxisTaps:
-        """The map that applies `first`, then this one."""
+        """Return the map that applies `first` and then this one."""
         weight = self.weight[:, :, None] * first.weight[self.index]
         shape = (len(self), self.index.shape[1] * first.index.shape[1])
         return AxisTaps(first.index[self.index].reshape(shape), weight.reshape(shape))
@@ -85,13 +85,13 @@ class AxisTaps:
         return AxisTaps(self.index + offset, self.weight)
 
     def compact(self) -> tuple[Indices, AxisTaps]:
-        """The source indices in use, and the same map over only those."""
+        """Return the source indices in use, and the same map over only those."""
         used, index = np.unique(self.index, return_inverse=True)
         return used, AxisTaps(index.reshape(self.index.shape), self.weight)
 
 
 def _cardinal_spline(distance: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The interpolating cubic B-spline: SciPy's prefilter and basis as one kernel."""
+    """Evaluate the interpolating cubic B-spline: SciPy's prefilter and basis as one kernel."""
     knot = np.floor(distance)[..., None] + np.arange(-1, 3)
     t = np.abs(distance[..., None] - knot)
     basis = np.where(t < 1, 2 / 3 - t**2 + t**3 / 2, (2 - t) ** 3 / 6)

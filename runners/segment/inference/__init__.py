@@ -1,1 +1,1 @@
-"""Running networks within a memory budget, on a whole volume or over sliding windows."""
+"""Runs networks within a memory budget, on a whole volume or over sliding windows."""

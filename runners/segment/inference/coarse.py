@@ -13,7 +13,7 @@ from ..geometry.taps import AxisTaps
 
 
 class CoarseMean:
-    """A block's weighted mean of windows, kept only in the smaller form that `taps` give it.
+    """A block's weighted mean of windows, stored on the scan's coarser grid to save memory.
 
     Resampling is linear, so each window's part of the mean is resampled as it comes. That needs
     `totals` in advance: the sum of all the weights that each voxel of the block will get.

@@ -1,4 +1,4 @@
-"""One network at work on one scan: its runs, and the way from its scores to labels."""
+"""Runs one network on one scan, and turns its scores into labels."""
 
 from __future__ import annotations
 
@@ -32,10 +32,9 @@ class _Run(NamedTuple):
     flip: tuple[int, ...]
 
 
-def _ahead(runs: Iterator[_Run]) -> Iterator[_Run]:
-    for run, _ in itertools.pairwise(itertools.chain(runs, [None])):
-        assert run is not None
-        yield run
+def _one_ahead(runs: Iterator[_Run]) -> Iterator[_Run]:
+    """Yield each run only once the next has been started."""
+    return (run for run, _ in itertools.pairwise(itertools.chain(runs, [None])) if run)
 
 
 class Prediction:
@@ -61,6 +60,7 @@ class Prediction:
         return len(self._flips) * len(self.network.graphs)
 
     def expect(self, inputs: int) -> None:
+        """Add the runs for this many inputs to the total that progress is reported against."""
         self._total += inputs * self.runs_per_input
 
     def network_bytes(self, shape: Sequence[int]) -> int:
@@ -78,13 +78,15 @@ class Prediction:
     def scores(
         self, inputs: Iterable[Floats], image: WorkingImage, *, same_size: bool
     ) -> Iterator[tuple[Floats, Sequence[int] | None]]:
-        """For each input, graph and mirroring: the scores, mirrored back, and their channel order.
+        """Yield the scores and their channel order for each input, graph and mirroring.
 
-        A GPU is given the next run before this one is waited for.
+        The scores are mirrored back. A GPU is given the next run before this one is waited for.
         """
         sideways, runs = reorientation(image.affine, "RAS")[0][0], self._runs(inputs)
         self.context.monitor.step(self._stage, self._done, self._total)
-        for output, shape, flip in runs if self.context.sessions.shares_memory else _ahead(runs):
+        if not self.context.sessions.shares_memory:
+            runs = _one_ahead(runs)
+        for output, shape, flip in runs:
             y = output()
             self.network.check_output(
                 y.shape, self.network.graph_shape(shape) if same_size else None
@@ -157,7 +159,7 @@ class Prediction:
     def decide(
         self, scores: Floats, image: WorkingImage, taps: Sequence[AxisTaps], box: Box
     ) -> None:
-        """Label `box` of the image's view from the scores, which `taps` bring there.
+        """Resample the scores by `taps`, and label `box` of the image's view from them.
 
         From a GPU, the labels may arrive only with `collect_labels`.
         """
@@ -170,7 +172,7 @@ class Prediction:
             self._probabilities.add(network, to_host(scores), image, taps, box)
 
     def collect_labels(self, wait: bool = True) -> None:
-        """Write the labels of all decisions so far; without `wait`, of those that are ready."""
+        """Write the labels of all decisions so far, or without `wait` of those that are ready."""
         if wait and self._decisions:
             self._decisions[-1].wait()  # With that, all are ready.
         while self._decisions and (wait or self._decisions[0].is_ready()):

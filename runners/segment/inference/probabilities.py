@@ -26,7 +26,7 @@ _PIECE_VOXELS = 1 << 20
 
 
 class Probabilities:
-    """`array` is (x, y, z, len(labels)). Where nothing is stored, the background is certain."""
+    """Holds the maps as (x, y, z, label). Where nothing is stored, the background is certain."""
 
     def __init__(self, shape: Sequence[int], labels: Sequence[int]) -> None:
         self.labels = tuple(labels)
@@ -53,7 +53,7 @@ class Probabilities:
     def store(
         self, label: int, box: Box, values: Floats | np.float32, image: WorkingImage | None = None
     ) -> None:
-        """`box` is in the image's view, or without one in the scan's own axes."""
+        """Write a label's values. `box` is in the image's view, or else in the scan's own axes."""
         if label in self.labels:
             target = self.array[..., self.labels.index(label)]
             (target if image is None else image.view(target))[box] = values
@@ -67,7 +67,7 @@ class Probabilities:
         taps: Sequence[AxisTaps],
         box: Box,
     ) -> None:
-        """Bring a network's scores to `box`, a few planes at a time."""
+        """Resample a network's scores to `box` and store them, a few planes at a time."""
         axis = image.axes.index(2)
         step = max(_PIECE_VOXELS * len(taps[axis]) // math.prod(map(len, taps)), 1)
         for start in range(0, len(taps[axis]), step):
@@ -90,7 +90,7 @@ class Probabilities:
             self._let_go()
 
     def _let_go(self) -> None:
-        """The file keeps the pages; they only stop counting against this process."""
+        """Stop the written pages from counting against this process. The file keeps them."""
         if self._map is not None:
             release_pages(self._map)
 

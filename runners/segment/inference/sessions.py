@@ -46,11 +46,11 @@ class Sessions:
         return self._open[graph]
 
     def run(self, graph: Path, x: Floats) -> Floats:
-        """The first output, on the device. It lasts only until the graph is run again."""
+        """Run a graph and return its first output, which stays on the device until the next run."""
         return self.start(graph, x)()
 
     def start(self, graph: Path, x: Floats) -> Callable[[], Floats]:
-        """`run`, which on a GPU is only queued. The call that it returns gives the output."""
+        """Start a run, and return a function that waits for its output."""
         session = self.open(graph)
         for other, shape in list(self._held.items()):
             crowds = self.shares_memory and self._planned[other, shape] > _SMALL
@@ -75,17 +75,17 @@ class Sessions:
 
     @property
     def held_bytes(self) -> int:
-        """The host memory that the sessions keep until the next run."""
+        """The bytes of host memory that the sessions keep until the next run."""
         return sum(self._planned[key] for key in self._held.items()) if self.shares_memory else 0
 
     def output_channels(self, graph: Path, shape: Sequence[int]) -> int:
-        """As the graph states them, or else by trying."""
+        """Return the number of output channels. If the graph does not state it, run it once."""
         if (stated := self.open(graph).outputs[0].shape) and isinstance(stated[1], int):
             return stated[1]
         return self.run(graph, np.zeros(shape, np.float32)).shape[1]
 
     def bytes_for(self, graphs: Sequence[Path], shape: Sequence[int], outputs: int) -> int:
-        """The most host memory that running `graphs` in turn takes, with what idle ones keep."""
+        """Return the most host memory that running `graphs` in turn takes, with idle sessions'."""
         result = 4 * outputs * math.prod(shape[2:])
         if not self.shares_memory:
             return result

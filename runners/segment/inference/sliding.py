@@ -63,7 +63,7 @@ class SlidingWindows:
         return len(self._schedule.windows(self._unfinished))
 
     def run(self, box: Box) -> Box:
-        """Finish at least `box` of the image's view of the labels. Returns the box finished."""
+        """Label at least `box` of the image's view, and return the box that is now finished."""
         touched = [
             np.array([s.target.start < part.stop and part.start < s.target.stop for s in axis])
             for axis, part in zip(self._schedule.extents, box, strict=True)
@@ -85,7 +85,7 @@ class SlidingWindows:
         )
 
     def _plan(self, blocks: Blocks) -> list[Blocks]:
-        """Split the blocks into passes that fit the memory budget, and reserve the largest."""
+        """Split the blocks into passes that fit the memory budget, or refuse the scan."""
         prediction, channels = self._prediction, len(self._image.channels)
         memory, shape = prediction.context.memory, (1, channels, *self._window)
         widths = [max(len(s.taps) for s in axis) for axis in self._schedule.extents]
@@ -138,7 +138,7 @@ class SlidingWindows:
         return CoarseMean(len(scores), totals, [s.taps for s in block])
 
     def _inputs(self, blocks: Blocks, windows: list[tuple[int, ...]]) -> Iterator[Floats]:
-        """The input is prepared once for each layer of windows along the outermost axis."""
+        """Yield the windows' inputs. The steps run once for each layer along the outermost axis."""
         schedule, outer = self._schedule, self._schedule.order[0]
         box = schedule.input_box(blocks)
         for layer_index, layer_windows in itertools.groupby(windows, lambda w: w[outer]):
@@ -173,7 +173,7 @@ class SlidingWindows:
 
 
 def _overlap(extent: BlockExtent, start: int, size: int) -> tuple[slice, slice]:
-    """What a block and a window share, counted in the block and in the window."""
+    """Return the overlap of a block and a window, counted in the block and in the window."""
     origin = extent.source.start
     low, high = max(origin, start), min(extent.source.stop, start + size)
     return slice(low - origin, high - origin), slice(low - start, high - start)

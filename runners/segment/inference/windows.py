@@ -31,13 +31,13 @@ from ..geometry.taps import AxisTaps, Indices
 from ..recipes.config import NetworkConfig
 
 Blocks = NDArray[np.bool_]
-"""A set of blocks, as a 3D mask with one entry for each block."""
+"""A set of blocks is a 3D mask with one entry for each block."""
 
 _MAX_CUTS = 12  # columns along one axis
 
 
 def window_starts(size: int, window: int, config: NetworkConfig) -> Indices:
-    """The first voxel of each window along an axis of `size` voxels."""
+    """Return the first voxel of each window along an axis of `size` voxels."""
     slack = size - window
     if config.tiling == "monai" or window == 1:
         step = max(int(window * (1 - config.overlap)), 1)
@@ -47,7 +47,7 @@ def window_starts(size: int, window: int, config: NetworkConfig) -> Indices:
 
 
 def window_weights(window: Sequence[int], config: NetworkConfig) -> Floats:
-    """Gaussian with sigma an eighth of the window, centred and floored as in nnU-Net or MONAI."""
+    """Return a window's weights. A Gaussian's sigma is an eighth of it, as in nnU-Net and MONAI."""
     if config.blend == "constant":
         return np.ones(window, np.float32)
     monai = config.tiling == "monai"
@@ -118,26 +118,26 @@ class WindowSchedule:
 
     @property
     def largest_ratio(self) -> float:
-        """Of a block's voxels on the label grid to those on the network's."""
+        """The most voxels that a block has on the label grid for each one on the network's."""
         return math.prod(
             max(len(s.taps) / (s.source.stop - s.source.start) for s in axis)
             for axis in self.extents
         )
 
     def _time(self, end: str) -> Indices:
-        """For each block, the time of its "first" or "last" window."""
+        """Return the time of each block's "first" or "last" window."""
         z, y, x = np.ix_(
             *([getattr(s, end) * self._steps[a] for s in self.extents[a]] for a in range(3))
         )
         return z + y + x
 
     def windows(self, blocks: Blocks) -> list[tuple[int, ...]]:
-        """The windows that the blocks need, in the order in which they run."""
+        """List the windows that the blocks need, in the order in which they run."""
         needed = self._needed(blocks).transpose(self.order)
         return [tuple(map(int, row[np.argsort(self.order)])) for row in np.argwhere(needed)]
 
     def _needed(self, blocks: Blocks) -> Blocks:
-        """The same as a mask, with one entry for each window."""
+        """Return a 3D mask of the windows that the blocks need."""
         needed = blocks
         for axis, starts in zip(self.extents, self.starts, strict=True):
             index = np.arange(len(starts))
@@ -146,7 +146,7 @@ class WindowSchedule:
         return needed
 
     def input_box(self, blocks: Blocks) -> list[slice]:
-        """What the blocks' windows cover."""
+        """Return the box of the network's grid that the blocks' windows cover."""
         used = np.nonzero(self._needed(blocks))
         return [
             slice(int(starts[index.min()]), int(starts[index.max()]) + size)
@@ -154,7 +154,7 @@ class WindowSchedule:
         ]
 
     def peak_bytes(self, blocks: Blocks, sum_bytes: int, input_bytes: int) -> int:
-        """The most that open sums and one layer of input take, at these many bytes a voxel."""
+        """Return the most that open sums and one layer of input take, given their bytes a voxel."""
         voxels, size = self.voxels[blocks], self._times + 1
         opened = np.bincount(self._opened[blocks], voxels, size)
         freed = np.bincount(self._closed[blocks] + 1, voxels, size)
@@ -170,8 +170,7 @@ class WindowSchedule:
         Of the splits that fit in `room` bytes, it takes the one that runs the fewest windows. If
         none fits, it takes the one that needs the least memory.
         """
-        options = []
-        inner = self.order[1:]
+        best, inner = None, self.order[1:]
         cuts = (range(1, min(len(self.starts[axis]) + 1, _MAX_CUTS) + 1) for axis in inner)
         for counts in itertools.product(*cuts):
             columns = itertools.product(*map(self._bands, inner, counts))
@@ -180,13 +179,13 @@ class WindowSchedule:
             if peak <= room and len(parts) == 1:
                 return parts, peak
             runs = sum(int(self._needed(part).sum()) for part in parts)
-            options.append(((max(peak, room), runs, peak), counts))
-        (_, _, peak), counts = min(options)
-        columns = itertools.product(*map(self._bands, inner, counts))
-        return [part for a, b in columns if (part := blocks & a & b).any()], peak
+            if best is None or (max(peak, room), runs, peak) < best[0]:
+                best = (max(peak, room), runs, peak), parts
+        assert best is not None
+        return best[1], best[0][2]
 
     def _bands(self, axis: int, count: int) -> list[Blocks]:
-        """All blocks, split along `axis` into `count` sets of about equal width."""
+        """Split all blocks along `axis` into `count` sets of about equal width."""
         middles = np.array([s.source.start + s.source.stop for s in self.extents[axis]]) / 2
         band = (middles * count / (self.starts[axis][-1] + self.window[axis])).astype(int)
         shape = [-1 if a == axis else 1 for a in range(3)]

@@ -1,4 +1,4 @@
-"""The ways from a scan to its labels: networks with steps, and the built-in brain model."""
+"""Pipelines label scans. One runs a config's steps and networks, and one the brain model."""
 
 from __future__ import annotations
 

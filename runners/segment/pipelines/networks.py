@@ -37,7 +37,7 @@ _log = logging.getLogger("voxwarp")
 
 
 class NetworkPipeline:
-    """`open_guide` loads the quicker model that finds chosen labels, when a scan first needs it."""
+    """Runs a config's steps and networks. `open_guide` loads its `guide` model when needed."""
 
     def __init__(
         self, recipe: Recipe, open_guide: Callable[[SegmentOptions, Sessions, Monitor], Pipeline]
@@ -83,7 +83,7 @@ class NetworkPipeline:
         return result
 
     def _find(self, scan: Scan, context: RunContext, is_ct: bool) -> Box | None:
-        """Where the guide finds the chosen labels. None unless it finds every one."""
+        """Return the box around the chosen labels, if the guide model finds every one of them."""
         name, options = self.recipe.spec.guide, self.recipe.options
         if not name or not options.labels or options.grid != "input":
             return None

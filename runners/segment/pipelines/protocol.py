@@ -1,4 +1,4 @@
-"""What every way of labelling a scan looks like."""
+"""The interface of a pipeline, and the work that comes after any of them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from ..recipes import Recipe
 
 @dataclass(frozen=True)
 class Labelled:
-    """What a pipeline makes of a scan."""
+    """The labels that a pipeline made, and what it found out about the scan."""
 
     labels: NDArray[Any]  # uint8 or uint16, in Fortran order
     grid: Grid  # theirs: the scan's, unless the model's own was asked for
@@ -38,7 +38,7 @@ class Pipeline(Protocol):
     def recipe(self) -> Recipe: ...
 
     def label(self, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
-        """All of the model's labels. The context holds the scan; the rest must be reserved."""
+        """Give the scan all of the model's labels, allocating through `context.memory`."""
 
 
 def run_pipeline(pipeline: Pipeline, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:

@@ -1,4 +1,4 @@
-"""From a model's name, its TOML file or an nnU-Net folder to one `Recipe`."""
+"""Turns a model's name, its TOML file or an nnU-Net folder into a `Recipe`."""
 
 from .finding import resolve_model
 from .recipe import Recipe, load_recipe

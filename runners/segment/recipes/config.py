@@ -19,7 +19,7 @@ StepTables = tuple[dict[str, Any], ...]
 
 @dataclass(frozen=True)
 class NetworkConfig:
-    """A network, and how its scores become labels."""
+    """A `[segment.network]` table, which names a network and says how its scores become labels."""
 
     file: str | tuple[str, ...]  # several are averaged
     builder: str | None = None  # None: the file is an ONNX model
@@ -49,7 +49,7 @@ class NetworkConfig:
         if self.mirror and len(set(self.mirror)) < len(self.mirror):
             raise ValueError(f"mirror names an axis twice: {list(self.mirror)}")
         if self.classes is not None:
-            _check_labels("classes", self.classes, lowest=0)
+            _check_labels("classes", self.classes)
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -78,7 +78,7 @@ class SegmentConfig:
     def __post_init__(self) -> None:
         if not self.networks and not self.pipeline:
             raise ValueError('the table [segment.network], with file = "NAME.onnx", is missing')
-        _check_labels("labels", list(self.labels), lowest=0)
+        _check_labels("labels", list(self.labels))
         names = [name.strip().casefold() for name in self.labels.values()]
         if twice := [name for name in names if not name or names.count(name) > 1]:
             raise ValueError(f"each label needs a name of its own, and {twice[0]!r} is not one")
@@ -103,7 +103,7 @@ def parse_steps(tables: StepTables, kinds: Mapping[str, type], source: str, key:
     return steps
 
 
-def _check_labels(key: str, labels: Sequence[int], lowest: int) -> None:
+def _check_labels(key: str, labels: Sequence[int]) -> None:
     for label in labels:
-        if not lowest <= label <= MAX_LABEL:
-            raise ValueError(f"{key} must be from {lowest} to {MAX_LABEL}, not {label}")
+        if not 0 <= label <= MAX_LABEL:
+            raise ValueError(f"{key} must be from 0 to {MAX_LABEL}, not {label}")

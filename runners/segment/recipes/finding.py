@@ -1,4 +1,4 @@
-"""Which config a model's name or path stands for."""
+"""Finds the config that a model's name or path stands for."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _BUNDLE = ("configs/metadata.json", "configs/inference.json", "configs/inference
 
 
 def resolve_model(model: str | os.PathLike[str]) -> str:
-    """A built-in name, or the absolute path of a model whose config can be found.
+    """Check that a model exists, and return its built-in name or its absolute path.
 
     A built-in name wins over a file of that name; "./NAME" or a `Path` means the file.
     """

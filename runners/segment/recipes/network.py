@@ -42,12 +42,12 @@ class LoadedNetwork:
     plans: Any = None  # of an nnU-Net: the JSON data that it was made from
 
     def graph_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        """(1, channels, depth, height, width) as the graphs take it: without a slice's axis."""
+        """Return (1, channels, depth, height, width) without the slices' axis of a 2D network."""
         return tuple(size for axis, size in enumerate(shape, -2) if axis != self.slice_axis)
 
     @property
     def threshold(self) -> float | None:
-        """None where the highest score wins."""
+        """The score above which a channel labels a voxel, or None if the highest score wins."""
         if (self.config.rule or ("argmax" if len(self.classes) > 1 else "threshold")) == "argmax":
             return None
         usual = 0.5 if self.config.output == "probabilities" else 0.0
@@ -55,7 +55,7 @@ class LoadedNetwork:
 
     @property
     def swapped(self) -> list[int] | None:
-        """The channels in the order in which a left-right mirror gives them."""
+        """The order of the output channels after a left-right mirror, if labels trade places."""
         if not self.config.swap:
             return None
         other = dict(self.config.swap) | {right: left for left, right in self.config.swap}
@@ -80,7 +80,7 @@ class LoadedNetwork:
 
 
 def graph_of(path: Path, builder: str | None, source: str) -> Path:
-    """The ONNX file that a builder makes of a checkpoint. Without one, `path` is that file."""
+    """Return the ONNX file that a builder makes of a checkpoint, or `path` without a builder."""
     if builder is not None and builder not in BUILDERS:
         known = ["nnunet", *BUILDERS]
         raise ModelError(f"{source}: unknown builder; {suggestion(builder, known)}")
@@ -143,7 +143,7 @@ def _known(size: int | str | None) -> int | None:
 def _classes(
     config: NetworkConfig, source: str, labels: Sequence[int], outputs: int | None
 ) -> tuple[int, ...]:
-    """The channels take the labels in ascending order, after the background if they compete."""
+    """Give the channels the labels in ascending order, after the background if they compete."""
     named = sorted(label for label in labels if label)
     if not named and not outputs:
         raise ModelError(f"{source}: needs [segment.labels]: the network does not say how many")

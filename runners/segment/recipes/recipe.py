@@ -20,13 +20,17 @@ from ....models.store import fetch, location
 from ....ops.session import ManagedSession
 from .. import steps
 from ..options import SegmentOptions
+from ..steps.align import Align
+from ..steps.geometry import Resample
+from ..steps.intensity import ClipValues, Rescale, Standardise
+from ..steps.labels import FillHoles
 from ..steps.protocol import AfterStep, BeforeStep
 from . import nnunet
 from .config import NetworkConfig, SegmentConfig, parse_steps
 from .finding import find_config
 from .network import LoadedNetwork, describe_graphs, graph_of
 
-_AFTER_ALIGN = (steps.ClipValues, steps.Rescale, steps.Standardise)
+_AFTER_ALIGN = (ClipValues, Rescale, Standardise)
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,17 @@ class Recipe:
 
     @property
     def probability_labels(self) -> list[int]:
-        """Empty unless asked for. The background comes first where all labels compete with it."""
+        """The labels that get a probability map. The background is one if all compete with it."""
         compete = len(self.networks) <= 1 and all(n.threshold is None for n in self.networks)
         return [0] * compete + list(self.names) if self.options.probabilities else []
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        """What a result records of its model. A cohort labels its scans again if this changes."""
+        """The name, and hashes of the weights and the config's data, as a result records them.
+
+        A cohort labels its scans again if a hash changes. Comments and the order of keys don't
+        count.
+        """
         weights = {name: file_sha256(path) for name, path in sorted(self.files.items())}
         stages = [*self.networks, *(n.previous for n in self.networks if n.previous)]
         data = [self.config.tables["segment"], [n.plans for n in stages], [*self.names.items()]]
@@ -83,7 +91,7 @@ class Recipe:
 def load_recipe(
     options: SegmentOptions, open_graph: Callable[[Path], ManagedSession], monitor: Monitor
 ) -> Recipe:
-    """Fetches and builds what the chosen labels need, and no more."""
+    """Fetch and build what the chosen labels need, and no more."""
     config = find_config(options.model)
     spec, source = config.table("segment", SegmentConfig), str(config.path)
     before_ct = parse_steps(spec.before_ct, steps.BEFORE, source, "before_ct")
@@ -137,21 +145,21 @@ def load_recipe(
 def _check_options(
     name: str, spec: SegmentConfig, before: Sequence[BeforeStep], options: SegmentOptions
 ) -> None:
-    """Before anything is downloaded."""
+    """Refuse options that the model can't use, before anything is downloaded."""
     planned = [network.has_plans for network in spec.networks]
     for option in ("folds", "orientation", "postprocess"):
         if getattr(options, option) and not any(planned):
             raise UsageError(f"{option} applies to nnU-Net models, and {name} is none")
     if options.probabilities and any(network.output == "other" for network in spec.networks):
         raise UsageError(f"{name} gives no probabilities")
-    resamples = planned == [True] or any(isinstance(step, steps.Resample) for step in before)
+    resamples = planned == [True] or any(isinstance(step, Resample) for step in before)
     if options.grid == "model" and not resamples:
         raise UsageError(f"{name} has no voxel size of its own to put labels on")
 
 
 def _check_steps(recipe: Recipe) -> None:
     source, before = recipe.config.path, recipe.before
-    aligned = [index for index, step in enumerate(before) if isinstance(step, steps.Align)]
+    aligned = [index for index, step in enumerate(before) if isinstance(step, Align)]
     windowed = [
         network for network in recipe.networks if network.config.window or network.slice_axis
     ]
@@ -164,12 +172,12 @@ def _check_steps(recipe: Recipe) -> None:
     if recipe.options.overlap is not None and not windowed:
         raise UsageError(f"overlap applies to sliding windows, and {recipe.name} has none")
     for step in recipe.after:
-        if isinstance(step, steps.FillHoles) and step.label not in recipe.all_names:
+        if isinstance(step, FillHoles) and step.label not in recipe.all_names:
             raise ModelError(f"{source}: fill_holes has the unknown label {step.label}")
 
 
 def _chosen(model: str, names: dict[int, str], options: SegmentOptions) -> dict[int, str]:
-    """The labels that were asked for, by name or number; all by default."""
+    """Return the labels that the options ask for by name or number, or else all of them."""
     foreground = {label: name for label, name in sorted(names.items()) if label}
     if options.labels is None:
         return foreground
@@ -188,7 +196,7 @@ def _plain(name: str) -> str:
 
 
 def _fetch(config: ModelConfig, weights: str | None, monitor: Monitor, name: str) -> Path:
-    """A file that `[files]` does not list lies beside the config."""
+    """Return a model's file. One that `[files]` does not list lies beside the config."""
     if name not in config.files:
         config = replace(config, files={**config.files, name: FileSpec()})
     if config.built_in and config.files[name].origin is None and location(config, name).exists():

@@ -13,18 +13,6 @@ from .labels import FillHoles, LargestPart
 from .locate import Locate
 from .scores import Blur, KeepTopology
 
-__all__ = [
-    "AFTER",
-    "BEFORE",
-    "REFINE",
-    "Align",
-    "ClipValues",
-    "FillHoles",
-    "Resample",
-    "Rescale",
-    "Standardise",
-]
-
 BEFORE: dict[str, type] = {
     "align": Align,
     "clip": ClipValues,

@@ -1,4 +1,4 @@
-"""Sampling a box of template space, and returning its scores to the scan."""
+"""Samples a box of template space, and returns its scores to the scan."""
 
 from __future__ import annotations
 
@@ -82,14 +82,14 @@ class Align:
 
 
 class _Sampler:
-    """AffineGrid and GridSample with a fixed output size, which `Session` fuses into one kernel."""
+    """Samples under an affine in tiles of one size, so that `Session` compiles one kernel."""
 
     def __init__(self, tile: Sequence[int], device: str) -> None:
         self._tile = np.array(tile)
         self._session = Session(sampler_graph(tuple(tile)), device)
 
     def warp(self, source: Floats, matrix: Matrix, shape: Sequence[int]) -> Floats:
-        """(channels, *shape), where voxel `v` is the source at `matrix @ v`, and zero outside."""
+        """Return (channels, *shape) whose voxel `v` is the source at `matrix @ v`, or else zero."""
         out = np.empty((len(source), *shape), np.float32)
         to_cube = np.linalg.inv(_from_cube((0, 0, 0), np.subtract(source.shape[1:], 1))) @ matrix
         for start in itertools.product(*map(range, (0, 0, 0), shape, self._tile)):
@@ -103,7 +103,7 @@ class _Sampler:
 
 
 def _from_cube(first: Sequence[float] | Matrix, last: Sequence[float] | Matrix) -> Matrix:
-    """The affine that takes -1 to `first` and 1 to `last` on each axis."""
+    """Return the affine that takes -1 to `first` and 1 to `last` on each axis."""
     matrix = np.diag([*(np.subtract(last, first) / 2), 1.0])
     matrix[:3, 3] = np.add(first, last) / 2
     return matrix

@@ -24,7 +24,7 @@ _MAX_SIDE = 1 << 14
 
 
 def _per_axis(value: float | Sequence[float], present: Sequence[float] = ()) -> tuple[float, ...]:
-    """One value is for all axes. Two leave the last axis, that of a 2D network's slices, alone."""
+    """Repeat one value for all axes. Two values leave the last axis as it is in `present`."""
     return (*value, *present[len(value) :]) if isinstance(value, Sequence) else (value,) * 3
 
 
@@ -124,13 +124,14 @@ def regrid(
     channels: Sequence[Field],
     back: Sequence[Order],
 ) -> WorkingImage:
+    """Put `channels`, which `changes` made, into the image. Scores will return by `back`."""
     spans = [change.backward(order) for change, order in zip(changes, back, strict=True)]
     return image.regridded(channels, spans, [c.offset for c in changes], [c.step for c in changes])
 
 
 @dataclass(frozen=True)
 class Resize:
-    """To a fixed shape, whatever the voxel size. Scores return by `back`."""
+    """Resample to a fixed shape, whatever the voxel size. Scores return by `back`."""
 
     shape: int | tuple[int, int, int] | tuple[int, int]
     order: Interpolation = "linear"
@@ -149,7 +150,7 @@ class Resize:
 
 @dataclass(frozen=True)
 class Resample:
-    """To a voxel size in mm. Scores return by `back`.
+    """Resample to a voxel size in mm. Scores return by `back`.
 
     `blur` is the sigma, in new voxels, of a Gaussian on the axes that don't get finer. A scan
     within `tolerance` mm is left as it is. `whole_numbers` cuts the new values towards zero.
@@ -216,7 +217,7 @@ class Pad:
 
 @dataclass(frozen=True)
 class Crop(Pad):
-    """To the box of the voxels that are not zero, then padded or cut about its middle."""
+    """Crop to the box of the voxels that are not zero, then pad or cut it about its middle."""
 
     keep: Literal["nonzero", "positive"] = "nonzero"
     at_most: int = _MAX_SIDE
@@ -236,7 +237,7 @@ class Crop(Pad):
         return image.boxed(start, sides, keep=box)
 
     def _content(self, image: WorkingImage) -> Box:
-        """Reads inwards from each face, so a scan that fills its grid costs next to nothing."""
+        """Find the box by reading inwards from each face, which is quick if the scan fills it."""
         box = [slice(0, size) for size in image.shape]
         for axis, size in enumerate(image.shape):
             first = self._first_filled(image, box, axis, range(size))

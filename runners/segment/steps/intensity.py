@@ -17,7 +17,7 @@ _EXACT_VOXELS = 1 << 26  # percentiles of more voxels than this come from a regu
 
 
 def percentiles(field: Field, ranks: Sequence[float], sample: int | None = None) -> list[float]:
-    """As NumPy interpolates them. With `sample`, of a nearest resize to a cube of that side."""
+    """Return percentiles as NumPy does. With `sample`, take them from a cube of that side."""
     shrink = max(math.prod(field.shape) / _EXACT_VOXELS, 1) ** (1 / 3)
     taps = [AxisChange(n, sample or math.ceil(n / shrink)).forward("nearest") for n in field.shape]
     values = Mapped(field, taps).read().ravel()
@@ -28,7 +28,7 @@ def percentiles(field: Field, ranks: Sequence[float], sample: int | None = None)
 
 
 def standardised(field: Field, mask: Field | None = None) -> Field:
-    """To mean 0 and deviation 1. With a mask of zeros and ones: inside it, and 0 outside."""
+    """Scale to mean 0 and deviation 1. Voxels outside `mask` are not measured, and become 0."""
     if mask is None:
         means, squares, _, _ = field.plane_moments().T
         plane = field.shape[1] * field.shape[2]

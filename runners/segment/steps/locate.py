@@ -1,4 +1,4 @@
-"""Cropping to what a coarse network finds."""
+"""Crops a scan to what a coarse network finds in it."""
 
 from __future__ import annotations
 

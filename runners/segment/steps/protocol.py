@@ -1,4 +1,4 @@
-"""What the three kinds of step look like, and what they may ask of the run."""
+"""The interfaces of the three kinds of step, and what a step may use."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class RefineStep(Protocol):
 class AfterStep(Protocol):
     @property
     def bytes_per_voxel(self) -> int:
-        """The most memory that it takes, beside the labels."""
+        """The most memory that the step takes beside the labels."""
 
     def apply(self, labels: NDArray[Any]) -> None:
         """Change the contiguous labels in place. Their axes may be in any order."""

@@ -15,7 +15,7 @@ from ..geometry.taps import AxisTaps
 
 @dataclass(frozen=True)
 class Blur:
-    """A Gaussian of `sigma` voxels, with zeros beyond the edges."""
+    """Smooth each channel with a Gaussian of `sigma` voxels, with zeros beyond the edges."""
 
     sigma: float
 

@@ -50,3 +50,9 @@ def saved(path, made):
 
 def voxels(path):
     return np.asarray(nib.load(path).dataobj)
+
+
+def least_dice(found, expected):
+    """The lowest Dice of any label that either has. It is 1 only if they are equal."""
+    pairs = [(found == label, expected == label) for label in np.union1d(found, expected)]
+    return min(2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs)

@@ -6,11 +6,7 @@ import pytest
 
 from voxwarp.runners import Segmenter
 
-from .phantoms import voxels
-
-
-def dice(a, b):
-    return 2 * (a & b).sum() / (a.sum() + b.sum())
+from .phantoms import least_dice, voxels
 
 
 @pytest.mark.parametrize(
@@ -18,7 +14,7 @@ def dice(a, b):
     [
         ("deepbet", "deepbet", 0.999),
         ("hippodeep-head", "hippodeep_brain", 0.999),
-        ("hippodeep", "hippodeep_hippocampi", 0.995),
+        ("hippodeep", "hippodeep_hippocampi", 1),
     ],
 )
 def test_matches_the_original_program(shared, model, answer, least):
@@ -31,12 +27,11 @@ def test_matches_the_original_program(shared, model, answer, least):
         result = segmenter.segment(scan.get_filename())
         assert result.warnings == []
         np.testing.assert_array_equal(result.image.affine, scan.affine)
-        for label in range(1, expected.max() + 1):
-            assert dice(result.labels == label, expected == label) >= least
+        assert least_dice(result.labels, expected) >= least
     # Left stays left when the scan is stored mirrored, with its axes in another order.
     turn = [[2, -1], [0, 1], [1, 1]]
     turned = segmenter.segment(scan.as_reoriented(turn)).labels
-    assert np.mean(turned == nib.apply_orientation(result.labels, turn)) > 0.99999
+    assert least_dice(turned, nib.apply_orientation(result.labels, turn)) > 0.9999
 
 
 def test_a_ct_for_a_brain_model_gets_a_warning_that_names_a_better_one(shared, segment):

@@ -1,4 +1,4 @@
-"""A file's frames as stored values. pydicom reads plain ones, and GDCM decodes compressed ones."""
+"""Decodes a file's frames. pydicom reads plain ones, and GDCM compressed ones."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ _DESCRIPTION = (
 )  # fmt: skip
 _DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 TAGS = (*_DESCRIPTION, *_DATA, "NumberOfFrames", "PhotometricInterpretation")
-"""All that `frames` needs of a file."""
+"""These are all the tags that `frames` needs of a file."""
 
 
 def frames(name: str, dataset: Any, wanted: Sequence[int]) -> Iterator[NDArray[Any]]:
-    """Each is rows by columns. `wanted` must ascend."""
+    """Yield the stored values of the frames `wanted`, which must ascend, as rows by columns."""
     from pydicom.encaps import generate_frames
     from pydicom.pixels.utils import iter_pixels
 
@@ -37,9 +37,10 @@ def frames(name: str, dataset: Any, wanted: Sequence[int]) -> Iterator[NDArray[A
 
 
 def _decode(name: str, dataset: Any, data: bytes) -> NDArray[Any]:
-    """SimpleITK has every codec, but it reads only files, and scales them by its own rules.
+    """Decode a frame with SimpleITK.
 
-    So it gets a file with one frame and no tag that it could act on.
+    It has every codec, but reads only files and scales them by its own rules. So it gets a file
+    with one frame and no tag that it could act on.
     """
     from pydicom import Dataset, FileMetaDataset, uid
     from pydicom.encaps import encapsulate

@@ -1,4 +1,4 @@
-"""From a folder, a multi-frame file, a zip or a DICOMDIR to a `Scan`."""
+"""Reads a `Scan` from a folder, a multi-frame file, a zip or a DICOMDIR."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def read_series(path: Path, limits: Limits, series: str | None) -> Scan:
 
 
 def _read_headers(name: str, reader: Reader) -> tuple[list[Slice], str]:
-    """Every file's slices, and a remark on the files that can't be read."""
+    """Return the slices of all files, and a remark on the files that can't be read."""
     slices, causes = [], []
     for file in reader.files():
         try:
@@ -60,7 +60,7 @@ def _cause(error: Exception) -> str:
 
 
 def _without_copies(name: str, reader: Reader, slices: list[Slice]) -> list[Slice]:
-    """A file that was sent or unpacked twice counts once, if its pixels are the same too."""
+    """Drop the copy of a file that was sent or unpacked twice, if its pixels are the same."""
     by_file: dict[File, list[Slice]] = defaultdict(list)
     for item in slices:
         by_file[item.file].append(item)
@@ -86,7 +86,7 @@ def _digest(name: str, reader: Reader, slices: list[Slice]) -> bytes:
 def _planes(
     name: str, reader: Reader, slices: Sequence[Slice]
 ) -> Iterator[tuple[Slice, NDArray[Any]]]:
-    """The stored values of some slices of one file."""
+    """Yield some slices of one file, each with its stored values."""
     file, by_frame = slices[0].file, defaultdict(list)
     for item in sorted(slices, key=lambda item: item.frame):
         by_frame[item.frame].append(item)
@@ -95,10 +95,8 @@ def _planes(
         for parts, frame in zip(by_frame.values(), frames, strict=True):
             for item in parts:
                 (row, column), (columns, rows) = item.tile or (0, 0), item.shape
-                yield (
-                    item,
-                    frame[row : row + rows, column : column + columns].reshape(rows, columns),
-                )
+                plane = frame[row : row + rows, column : column + columns]
+                yield item, plane.reshape(rows, columns)
     except (VoxwarpError, MemoryError):
         raise
     except Exception as error:
@@ -109,8 +107,10 @@ def _planes(
 def _read_voxels(
     name: str, reader: Reader, stacked: Stack, limits: Limits
 ) -> tuple[NDArray[Any], tuple[float, float]]:
-    """And the slope and intercept that are still to be applied. Where the slices share them, the
-    voxels stay in their stored type, which takes half the memory."""
+    """Return the voxels, and the slope and intercept that are still to be applied.
+
+    Where the slices share those, the voxels stay in their stored type, which takes half the memory.
+    """
     slices = stacked.slices
     as_stored = stacked.samples is None and len({(s.scaling, s.dtype) for s in slices}) == 1
     dtype = slices[0].dtype if as_stored else np.dtype(np.float32)

@@ -1,4 +1,4 @@
-"""The DICOM files that a path stands for: itself, or those of a folder, a zip or a DICOMDIR."""
+"""Finds and opens DICOM files: a single one, or those of a folder, a zip or a DICOMDIR."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class File:
 
 
 class Reader(contextlib.ExitStack):
-    """Parses files. It keeps a zip open meanwhile, and pydicom's remarks on odd tags quiet."""
+    """Parses files. While it is open, so is a zip, and pydicom's warnings of odd tags are off."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class Reader(contextlib.ExitStack):
         return file.path.open("rb")
 
     def _listed(self, index: Path) -> list[Path]:
-        """The images that a DICOMDIR names, present or not."""
+        """List the images that a DICOMDIR names, present or not."""
         try:
             records = self.dataset(File(index)).DirectoryRecordSequence
             named = [r["ReferencedFileID"] for r in records if r.get("ReferencedFileID")]
@@ -109,7 +109,7 @@ def _entries(folder: Path) -> dict[str, str]:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """Its own DICOM files; or, if it has none, those of the folders in it."""
+    """List a folder's DICOM files or, if it has none, those of the folders in it."""
     if files := sorted(filter(names.is_dicom, folder.iterdir())):
         return files
     for parent, folders, found in os.walk(folder):
@@ -119,7 +119,7 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def files_on_disk(path: Path) -> list[Path]:
-    """What a folder or a DICOMDIR is read from."""
+    """List the files that a folder or a DICOMDIR is read from."""
     if path.is_dir():
         return _in_folder(path)
     with Reader(path) as reader:
@@ -127,7 +127,7 @@ def files_on_disk(path: Path) -> list[Path]:
 
 
 def zip_holds_dicom(path: Path) -> bool:
-    """True also for one that can't be read: it may be a scan, and reading it will say why not."""
+    """Tell whether a zip may be a scan. A damaged one may, and reading it will name the cause."""
     try:
         with zipfile.ZipFile(path) as archive:
             return any(_dicom_members(path, archive))
@@ -136,7 +136,7 @@ def zip_holds_dicom(path: Path) -> bool:
 
 
 def _open_zip(path: Path) -> zipfile.ZipFile:
-    """Nothing is unpacked to disk, so its members' paths don't matter."""
+    """Open a zip that is within the limits. Nothing is unpacked to disk, so paths don't matter."""
     try:
         archive = zipfile.ZipFile(path)
     except (zipfile.BadZipFile, NotImplementedError, UnicodeError):

@@ -1,4 +1,4 @@
-"""The grid of one volume's slices. Uneven ones get an even grid; a hole among them is refused."""
+"""Puts a volume's slices on a grid. Uneven ones get an even grid, and a hole is refused."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ class Stack:
 
 
 def heights_of(slices: Sequence[Slice]) -> Vector:
+    """Return each slice's position along the slices' normal."""
     return np.array([item.position for item in slices]) @ slices[0].normal
 
 
@@ -82,12 +83,10 @@ def stack(name: str, slices: Sequence[Slice]) -> Stack:
 
 
 def _direction(name: str, slices: list[Slice], heights: Vector) -> Vector:
-    """How far the slices' corner moves for each millimetre along their normal."""
+    """Return how far the slices' corner moves for each millimetre along their normal."""
     first = slices[0]
-    moves, rises = (
-        np.array([item.position - first.position for item in slices]),
-        heights - heights[0],
-    )
+    moves = np.array([item.position - first.position for item in slices])
+    rises = heights - heights[0]
     pixel = np.linalg.norm(first.axes, axis=1).min()
     # A tilt that is only the tags' rounding would leave an affine that ITK refuses.
     for direction, allowed in ((first.normal, 0.1 * pixel), (moves[-1] / rises[-1], 0.5 * pixel)):
@@ -101,7 +100,7 @@ def _direction(name: str, slices: list[Slice], heights: Vector) -> Vector:
 
 
 def _hole(slices: list[Slice], gaps: Vector) -> int | None:
-    """The slice after which one is missing. Its numbers tell, or else the slices' thickness."""
+    """Find the slice after which one is missing, by the slices' numbers or else their thickness."""
     numbers = np.array([item.number or 0 for item in slices])
     steps = np.diff(np.sort(numbers))
     if steps.min() == steps.max() > 0:  # they may have been numbered anew, so look at the gaps too
@@ -126,7 +125,7 @@ def _hole(slices: list[Slice], gaps: Vector) -> int | None:
 
 
 def _even_planes(heights: Vector, gaps: Vector) -> tuple[Vector, float]:
-    """As close as the closest run of even slices, which so keep their own values."""
+    """Choose even planes and their step so that the closest run of even slices lies on them."""
     ends = np.flatnonzero(np.abs(np.diff(gaps)) > 0.05 * gaps[1:]) + 1
     runs = [run for run in np.split(np.arange(len(gaps)), ends) if len(run) > 1]
     if runs:

@@ -1,4 +1,4 @@
-"""What a file's tags say of each of its frames."""
+"""Reads the place, scale and kind of each frame from a file's tags."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Slice:
     contrast: tuple[str, ...]  # what always sets volumes apart, such as the echo
     repeat: tuple[str, ...]  # what may, but may also change from slice to slice
     assumed: tuple[str, ...]  # warnings
-    aside: bool  # a scout, or a picture with no place in the patient
+    auxiliary: bool  # a scout, or a picture with no place in the patient
     unusable: str | None  # why it can't be part of a scan
 
     @property
@@ -124,7 +124,7 @@ class _Tags:
 
 
 def slices_of(file: File, dataset: Any) -> list[Slice]:
-    """None for what is no scan, such as a report. Raises ValueError if the tags make no sense."""
+    """List a file's slices, of which a report has none. Senseless tags raise ValueError."""
     top = _Tags(dataset)
     if top.text("Modality") == "SEG":
         return []
@@ -177,7 +177,7 @@ def _slice(file: File, frame: int, tags: _Tags, dataset: Any) -> Slice:
     thickness, instance = tags.number("SliceThickness"), tags.number("InstanceNumber")
     multi_frame = (tags.number("NumberOfFrames") or 1) > 1
     position = tags.numbers("ImagePositionPatient", 3)
-    aside = position is None or "LOCALIZER" in tags.text("FrameType", "ImageType").split()
+    auxiliary = position is None or "LOCALIZER" in tags.text("FrameType", "ImageType").split()
     if position is None:
         if multi_frame:
             height, guess = 0.0, "its frames have no position; the first is put at the origin"
@@ -210,7 +210,7 @@ def _slice(file: File, frame: int, tags: _Tags, dataset: Any) -> Slice:
         contrast=(*_traits(tags, _CONTRASTS), _ge_part(dataset)),
         repeat=_traits(tags, _REPEATS),
         assumed=tuple(assumed),
-        aside=aside or not grey,
+        auxiliary=auxiliary or not grey,
         unusable=None if grey else "has colour (RGB) pixels; give one real value per voxel",
     )
 
@@ -225,7 +225,7 @@ def _guess_height(tags: _Tags, instance: float | None) -> tuple[float, str]:
 
 
 def _slice_distance(tags: _Tags) -> tuple[float, bool]:
-    """And whether the file states it."""
+    """Return the distance between slices, and whether the file states it."""
     stated = tags.number("SpacingBetweenSlices")
     return stated or tags.number("SliceThickness") or 1.0, bool(stated)
 
@@ -256,10 +256,10 @@ def _private_number(dataset: Any, tag: int) -> int:
 
 
 def _spread(slices: list[Slice], tags: _Tags) -> list[Slice]:
-    """Frames with one position for them all follow each other along their normal."""
+    """Stack frames that have one position for them all along their normal."""
     first, count = slices[0], len(slices)
     if tags.get("FrameTime", "FrameTimeVector") is not None and not _slice_distance(tags)[1]:
-        return [replace(first, aside=True, unusable="is a film of one plane, not a 3D scan")]
+        return [replace(first, auxiliary=True, unusable="is a film of one plane, not a 3D scan")]
     assumed = first.assumed
     if (heights := tags.numbers("GridFrameOffsetVector", count)) is None:
         step, stated = _slice_distance(tags)
@@ -274,7 +274,7 @@ def _spread(slices: list[Slice], tags: _Tags) -> list[Slice]:
 
 
 def _tiles(whole: Slice, dataset: Any) -> Iterator[Slice]:
-    """A Siemens mosaic: the slices side by side, under the tags of one wide slice."""
+    """Cut up a Siemens mosaic, which holds its slices side by side as one wide slice."""
     count, direction = _mosaic_layout(dataset)
     side = math.ceil(math.sqrt(count))
     step, stated = _slice_distance(_Tags(dataset))
@@ -296,7 +296,7 @@ def _tiles(whole: Slice, dataset: Any) -> Iterator[Slice]:
 
 
 def _mosaic_layout(dataset: Any) -> tuple[int, Vector | None]:
-    """The number of slices and the direction in which they go, from Siemens' CSA header."""
+    """Read the number of slices and their direction from Siemens' CSA header."""
     from nibabel.nicom import csareader
 
     if (header := csareader.get_csa_header(dataset)) is None:

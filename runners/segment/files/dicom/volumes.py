@@ -1,4 +1,4 @@
-"""Which slices belong together as a 3D volume, and which volume the user means."""
+"""Groups slices into 3D volumes, and chooses the one that the user means."""
 
 from __future__ import annotations
 
@@ -29,18 +29,18 @@ class Volume:
         return self.slices[0].series
 
     @property
-    def aside(self) -> bool:
-        return all(item.aside for item in self.slices) or len(_places(self.slices)) == 1
+    def auxiliary(self) -> bool:
+        return all(item.auxiliary for item in self.slices) or len(_places(self.slices)) == 1
 
 
 def choose(name: str, slices: Slices, wanted: str | None) -> tuple[Slices, list[str]]:
-    """The slices of one volume, and warnings of what was left out.
+    """Return the slices of one volume, and warnings of what was left out.
 
     `wanted` is a series' number, description or UID, with ":N" after it for its Nth volume.
     """
     volumes = [v for group in _grouped(slices, lambda s: s.series.uid) for v in _volumes(group)]
     chosen = [v for v in volumes if wanted is None or wanted in _names(v)]
-    chosen = [v for v in chosen if not v.aside] or chosen
+    chosen = [v for v in chosen if not v.auxiliary] or chosen
     if len(chosen) != 1:
         count = len({v.series.uid for v in chosen})
         problem = f"holds {count} series" if count > 1 else f"holds {len(chosen)} volumes"
@@ -89,9 +89,9 @@ def _grouped(slices: Iterable[Slice], key: Callable[[Slice], Hashable]) -> list[
 
 
 def _volumes(series: Slices) -> list[Volume]:
-    """Those of one series, without its scouts."""
+    """Split one series into its volumes, leaving out its scouts."""
     stacks = _parallel_stacks(sorted(series, key=lambda item: item.order))
-    stacks = [stack for stack in stacks if not stack[0].aside] or stacks
+    stacks = [stack for stack in stacks if not stack[0].auxiliary] or stacks
     lengths = [len(_places(stack)) for stack in stacks]
     least = min(max(lengths), _MOST_SCOUTS + 1)
     stacks = [stack for stack, length in zip(stacks, lengths, strict=True) if length >= least]
@@ -104,16 +104,12 @@ def _volumes(series: Slices) -> list[Volume]:
 
 
 def _parallel_stacks(slices: Slices) -> list[Slices]:
-    """Slices of one size and direction. Tags are rounded, so directions need only be close."""
+    """Group slices by size and direction. Tags are rounded, so directions need only be close."""
     stacks: list[Slices] = []
     for item in slices:
         for stack in reversed(stacks):
             first = stack[0]
-            if (item.shape, item.aside, item.unusable) != (
-                first.shape,
-                first.aside,
-                first.unusable,
-            ):
+            if _kind(item) != _kind(first):
                 continue
             if np.abs(item.axes - first.axes).max() < 1e-3 * np.abs(first.axes).max():
                 stack.append(item)
@@ -123,8 +119,12 @@ def _parallel_stacks(slices: Slices) -> list[Slices]:
     return stacks
 
 
+def _kind(item: Slice) -> Hashable:
+    return item.shape, item.auxiliary, item.unusable
+
+
 def _places(slices: Slices) -> list[Slices]:
-    """The slices at each position, in the order in which they were made."""
+    """Group slices by position, each group in the order in which its slices were made."""
     heights = heights_of(slices)
     order = np.argsort(heights, kind="stable")
     starts = np.flatnonzero(np.diff(heights[order]) > SAME_PLACE_MM) + 1
@@ -132,7 +132,7 @@ def _places(slices: Slices) -> list[Slices]:
 
 
 def _split(stack: Slices) -> list[Slices]:
-    """Echoes, time points and the like, which cover the same ground."""
+    """Separate echoes, time points and the like, which cover the same ground."""
     places = _places(stack)
     if len(places) == 1 or (len(places) == len(stack) and is_even(np.sort(heights_of(stack)))):
         return [stack]
@@ -157,7 +157,7 @@ def _split(stack: Slices) -> list[Slices]:
 
 
 def _overlap(parts: Sequence[Slices]) -> bool:
-    """Whether they are stacks, of which one reaches into another."""
+    """Tell whether all parts are stacks of slices, of which one reaches into another."""
     if len(parts) < 2 or min(len(_places(part)) for part in parts) < 2:
         return False
     spans = sorted((min(heights), max(heights)) for heights in map(heights_of, parts))
@@ -168,7 +168,7 @@ def _overlap(parts: Sequence[Slices]) -> bool:
 
 
 def _labels(parts: list[Slices]) -> list[str]:
-    """For each volume, the traits that it has throughout and that not all the others share."""
+    """Describe each volume by the traits that it has throughout and that not all others share."""
     traits = []
     for part in parts:
         plane = ("sagittal", "coronal", "axial")[np.abs(part[0].normal).argmax()]

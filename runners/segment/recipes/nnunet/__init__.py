@@ -1,4 +1,4 @@
-"""An nnU-Net v2 results folder as a network and its steps."""
+"""Reads an nnU-Net v2 results folder as a network and its steps."""
 
 from .folder import config_of, is_results, load_network
 

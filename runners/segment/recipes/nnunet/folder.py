@@ -1,4 +1,4 @@
-"""Finding the plans and checkpoints in a results folder, and putting the network together."""
+"""Finds the plans and checkpoints in a results folder, and puts the network together."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ _FINAL = "checkpoint_final.pth"
 
 
 def is_results(path: Path) -> bool:
-    """A results folder, the data set's folder above it, or one of its folds or checkpoints."""
+    """Tell whether this is a results folder, the data set's folder above one, or a fold in one."""
     if path.is_file():
         return path.suffix == ".pth" and (path.resolve().parent.parent / "plans.json").is_file()
     return bool(_candidates(path)) or path.resolve().name.startswith("fold_")
 
 
 def config_of(path: Path) -> ModelConfig:
-    """The config that a results folder stands for."""
+    """Make the config that a results folder stands for."""
     named = [part for part in path.resolve().parts[-4:] if re.match(r"Dataset\d+", part)]
     tables = {"segment": {"network": {"file": path.name, "builder": "nnunet"}}}
     files = {path.name: FileSpec(path=str(path))}
@@ -49,7 +49,7 @@ def load_network(path: Path, config: NetworkConfig, options: SegmentOptions) -> 
 def _load_stage(
     path: Path, given: NetworkConfig, orientation: str | None, later: tuple[Path, ...]
 ) -> LoadedNetwork:
-    """`later` are the folders of a cascade's stages that wait for this one."""
+    """Load one configuration. `later` are the folders of a cascade's stages that wait for it."""
     checkpoints, config = _checkpoints(path, given), given
     folder, facts = checkpoints[0].parent.parent, fold_facts(checkpoints[0])
     try:

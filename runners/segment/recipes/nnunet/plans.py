@@ -1,4 +1,4 @@
-"""What `plans.json` and `dataset.json` say, in the old layout and in the new."""
+"""Reads nnU-Net's `plans.json` and `dataset.json`, in the old layout and in the new."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _KNOWN_ARGUMENTS = {
 
 
 class Plans:
-    """One configuration. A missing or ill-typed entry raises KeyError, TypeError or ValueError."""
+    """One configuration of the plans. A bad entry raises KeyError, TypeError or ValueError."""
 
     def __init__(self, folder: Path, configuration: str) -> None:
         self._source = folder / "plans.json"
@@ -61,7 +61,7 @@ class Plans:
 
     @property
     def data(self) -> list[Any]:
-        """The entries that bear on the labels. The plans' other configurations do not."""
+        """The JSON data of this configuration and its data set, without other configurations."""
         shared = {key: value for key, value in self._plans.items() if key != "configurations"}
         return [shared, self._chosen, self._dataset]
 
@@ -72,7 +72,7 @@ class Plans:
 
     @property
     def orientation(self) -> str | None:
-        """What the training data were turned to. None: they were taken as they were stored."""
+        """The axis codes that the training data were turned to, or None if they were not."""
         reader = self._plans["image_reader_writer"]
         self._require(reader in _READERS, f"the image reader {reader!r}")
         return _READERS[reader]
@@ -85,7 +85,7 @@ class Plans:
         }
 
     def labels(self) -> tuple[tuple[int, ...], dict[int, str], bool]:
-        """Each output channel's label, the labels' names, and whether the channels are regions."""
+        """Return each channel's label, the labels' names, and whether the channels are regions."""
         members = self._members()
         if all(len(values) == 1 for values in members.values()):
             names = {min(values): name for name, values in members.items()}

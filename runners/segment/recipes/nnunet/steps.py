@@ -25,7 +25,7 @@ _TIE = 4e-6  # shares this close are equal but for float32's rounding
 
 @dataclass(frozen=True)
 class Normalise:
-    """Per channel: a fixed `Ramp`, "standardise", "standardise inside", or "0 to 1"."""
+    """Scales each channel by a `Ramp`, or as "standardise", "standardise inside" or "0 to 1"."""
 
     schemes: tuple[Ramp | str, ...]
 
@@ -56,7 +56,7 @@ def _filled_nonzero(image: WorkingImage, context: StepContext) -> Field:
 
 @dataclass(frozen=True)
 class Method:
-    """One direction of resampling. A much coarser axis is treated apart, with `coarse_order`."""
+    """How nnU-Net interpolates. Along a much coarser axis it uses `coarse_order`."""
 
     order: Interpolation
     coarse_order: Order
@@ -113,7 +113,7 @@ class PlannedResample:
 
 @dataclass(frozen=True)
 class CascadeInput:
-    """The image's last channel is the previous stage's labels. They become one channel each."""
+    """Turns the last channel, which holds the previous stage's labels, into a mask for each."""
 
     normalise: Normalise
     resample: PlannedResample | None
@@ -144,7 +144,7 @@ def _mark_outside(labels: Floats, inside: Floats) -> Floats:
 
 
 def _vote(labels: Field, result: NDArray[Any], order: Interpolation, coarse: int | None) -> None:
-    """Resize each label's mask, and take the highest. A tie goes to the nearest voxel's label."""
+    """Resize labels into `result`: the largest share wins, and of equal ones the nearest label."""
     shape = result.shape
     changes = list(map(AxisChange, labels.shape, shape))
     taps = [c.forward("nearest" if axis == coarse else order) for axis, c in enumerate(changes)]
@@ -164,7 +164,7 @@ def _vote(labels: Field, result: NDArray[Any], order: Interpolation, coarse: int
 
 
 def _within_range(result: Field, source: Field, axis: int | None) -> Field:
-    """scikit-image clips a spline's overshoot: to the whole source, or to each of its slices."""
+    """Clip a spline's overshoot to the range of the source or its slices, as scikit-image does."""
     if axis is None:
         moments = source.plane_moments()
         return Ramped(result, Ramp(1, 0, moments[:, 2].min(), moments[:, 3].max()))

@@ -68,7 +68,9 @@ def test_nifti_kinds_types_and_extensions(tmp_path, bands, dtype, kind):
 
 def test_gzip_in_several_members_and_upper_case_names(tmp_path, bands):
     data = IMAGE.to_bytes()
-    (tmp_path / "A.NII.GZ").write_bytes(b"".join(map(gzip.compress, (data[:99], data[99:]))))
+    (tmp_path / "A.NII.GZ").write_bytes(
+        b"".join(map(gzip.compress, (data[:99], data[99:]))) + b"padding"
+    )
     result = Segmenter(bands).segment(tmp_path / "A.NII.GZ")
     np.testing.assert_array_equal(result.labels, toys.bands(VALUES))
 

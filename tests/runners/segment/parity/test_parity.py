@@ -5,17 +5,21 @@ import pytest
 
 from voxwarp.runners import Segmenter
 
+from ..phantoms import least_dice
 from . import cases, seeded
 
+FLOAT16_SUMS = 0.995  # nnU-Net sums in float16, which decides near-ties of random classes
 SPARSE = (slice(2, None, 5),) * 3
 
 
-def check(result, name, classes):
+def check(result, name, classes, dice=1.0):
+    """Equal labels, or else `dice` on every label and 99.9 % of all voxels."""
     with np.load(cases.ANSWERS / f"{name}.npz") as file:
         answer = dict(file)
     shares = np.bincount(answer["labels"].ravel()) / answer["labels"].size
     assert (shares > 0.005).sum() >= classes
     assert np.mean(result.labels == answer["labels"]) >= 0.999
+    assert least_dice(result.labels, answer["labels"]) >= dice
     return answer
 
 
@@ -24,7 +28,7 @@ def test_nnunet(name, tmp_path):
     arguments, scan = cases.NNUNET[name]
     folder = seeded.nnunet_results(tmp_path, **arguments)
     result = Segmenter(folder, probabilities=True).segment(scan())
-    answer = check(result, f"nnunet-{name}", classes=3)
+    answer = check(result, f"nnunet-{name}", classes=3, dice=FLOAT16_SUMS)
     if "probabilities" in answer:
         error = np.abs(result.probabilities.get_fdata()[SPARSE] - answer["probabilities"])
         assert np.percentile(error, 99) < 0.01
@@ -34,7 +38,8 @@ def test_nnunet(name, tmp_path):
 def test_models_that_nnunet_trained(configuration):
     folder = cases.TRAINED / f"nnUNetTrainer__nnUNetPlans__{configuration}"
     result = Segmenter(folder).segment(cases.unseen_organs())
-    answer = check(result, f"trained-{configuration}", classes=2 if configuration == "2d" else 3)
+    classes = 2 if configuration == "2d" else 3
+    answer = check(result, f"trained-{configuration}", classes, dice=0.998)
     assert result.names == {1: "organ", 2: "core"}
     cleaned = Segmenter(folder, postprocess=True).segment(cases.unseen_organs()).labels
     agreed = result.labels == answer["labels"]
@@ -46,7 +51,7 @@ def test_models_that_nnunet_trained(configuration):
 def test_totalsegmentator(model, tmp_path):
     seeded.totalseg_weights(tmp_path, model)
     result = Segmenter(model, weights=tmp_path).segment(cases.TOTALSEG[model]())
-    answer = check(result, model, classes=5)
+    answer = check(result, model, classes=5, dice=FLOAT16_SUMS)
     assert result.names == dict(enumerate(answer["names"], 1))
 
 
@@ -84,5 +89,5 @@ def test_synthseg_on_its_own_grid(model, name, tmp_path):
     seeded.synthseg_file(tmp_path / "synthseg_1.0.h5")
     seeded.synthseg_file(tmp_path / "synthseg_2.0.h5", classes=33)
     result = Segmenter(model, weights=tmp_path, grid="model").segment(cases.SYNTH[name]())
-    answer = check(result, f"{model}-{name}", classes=4)
+    answer = check(result, f"{model}-{name}", classes=4, dice=1 if model == "synthseg" else 0.999)
     np.testing.assert_allclose(result.affine, answer["affine"], atol=1e-4)

@@ -17,7 +17,7 @@ from voxwarp.models.graph import GraphBuilder
 from voxwarp.runners import Segmenter
 from voxwarp.runners.segment import steps
 from voxwarp.runners.segment.recipes.config import SegmentConfig, parse_steps
-from voxwarp.runners.segment.recipes.nnunet.postprocessing import LargestComponents
+from voxwarp.runners.segment.steps.labels import LargestPart
 
 from .. import phantoms, toys
 from ..parity import seeded
@@ -221,7 +221,7 @@ def test_postprocessing_keeps_the_largest_parts_on_request(tmp_path, segment, re
 
 def test_postprocessing_keeps_parts_that_are_equally_large():
     labels = np.array([[[1, 1, 0, 2, 1, 0, 1, 3]]], np.uint8)
-    LargestComponents((1, 2)).apply(labels)
+    LargestPart((1, 2), ties=True).apply(labels)
     assert labels.tolist() == [[[1, 1, 0, 2, 1, 0, 0, 3]]]
 
 
