@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from tests.conftest import SHARED
 from tests.liveportrait.toys import write_toys
 from voxwarp._common.progress import Monitor
 from voxwarp.models import liveportrait
@@ -69,15 +70,18 @@ def mesh(animators):
 
 
 @pytest.fixture(scope="session")
-def portrait(shared):
-    """A painting of 360x420 pixels, much of which lies outside the face's crop."""
-    return clips.picture(shared / "portraits/s0.jpg")[:420, 100:460].copy()
+def portrait(has_shared, samples):
+    """A picture of 360x420 pixels, much of which lies outside the face's crop."""
+    if not has_shared:
+        return clips.picture(samples["portrait.png"])[:420, 45:405].copy()
+    return clips.picture(SHARED / "portraits/s0.jpg")[:420, 100:460].copy()
 
 
 @pytest.fixture(scope="session")
-def turning(shared):
+def turning(has_shared, samples):
     """Twelve small frames of a head that turns, each clearly unlike the last."""
-    return clips.sample(shared / "portraits/d3.mp4", range(0, 120, 10), 192)
+    clip = SHARED / "portraits/d3.mp4" if has_shared else samples["driving.mp4"]
+    return clips.sample(clip, range(0, 120, 10), 192)
 
 
 @pytest.fixture(scope="session")

@@ -122,6 +122,7 @@ def test_a_turned_face_turns_less_and_says_so(puppet, shared):
     assert "of yaw, not -30°" in girl.portrait.shortfalls(Controls(yaw=-30))[0]
 
 
+@pytest.mark.usefixtures("shared")  # The cuts are measured on its portrait.
 @pytest.mark.parametrize("cut", [np.s_[95:175, 175:260], np.s_[:165], np.s_[:, 190:]])
 def test_a_face_that_the_picture_cuts_off(puppet, portrait, cut):
     partial = puppet(np.ascontiguousarray(portrait[cut]))
