@@ -134,7 +134,9 @@ def check_studio() -> None:
     command = [program, "studio", "--port", "0", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as studio:
         try:
-            address, client = studio.stdout.readline().strip(), requests.Session()
+            address, key = studio.stdout.readline().strip().split("?key=")
+            client = requests.Session()
+            client.headers["Authorization"] = f"Bearer {key}"
             client.trust_env = False  # no proxy
             for path in ("", "page/main.js", "page/studio.css", "review/viewer.js", "openapi.json"):
                 client.get(address + path).raise_for_status()

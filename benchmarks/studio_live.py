@@ -57,7 +57,7 @@ def measure(portrait, clip, seconds, folder):
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.set_default_timeout(1000 * PATIENCE_S)
         page.add_init_script(PROBE)
-        page.goto(studio.address)
+        page.goto(studio.link)
         page.wait_for_selector("body[aria-busy=false]")
         page.get_by_label("Webcam").check()
         page.set_input_files("#portrait input", square)

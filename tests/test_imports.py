@@ -35,7 +35,7 @@ LAYERS = {
     "runners": ["cli", "studio", "__init__", "animate segment"],
     "runners/studio": [
         "__init__ server",
-        "routes",
+        "routes loopback",
         "live guard",
         "animation segmentation",
         "jobs",

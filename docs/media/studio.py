@@ -26,7 +26,7 @@ with (
 ):
     page = browser.new_page(viewport={"width": LAPTOP, "height": HEIGHT})
     page.set_default_timeout(1000 * PATIENCE_S)
-    page.goto(f"{studio.address}#segment")
+    page.goto(f"{studio.link}#segment")
     page.locator("#scan").get_by_text("Use the sample").click()
     page.get_by_text("Volumes, CSV").wait_for()
     laptop = screenshot(page)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
+import tempfile
 import threading
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,20 +27,36 @@ def studio(
     ] = False,
 ) -> None:
     """Animate and segment in a browser, on this computer only."""
-    if not all(map(importlib.util.find_spec, _PACKAGES)):
-        raise VoxwarpError(
-            f"the studio needs voxwarp's 'studio' extra: pip install 'voxwarp[studio]' "
-            f"(or pip install {' '.join(_PACKAGES)})"
-        )
-    import webbrowser
-
+    require_web_packages("the studio")
     from ..studio.server import serve
 
-    def announce(address: str) -> None:
-        print(address, flush=True)
-        console.print_message("The studio is running. Ctrl-C ends it, and deletes its results.")
-        if not no_browser:  # some browsers return only when they are closed
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-
+    text = "The studio is running. Ctrl-C ends it, and deletes its results."
     suit_process_to_frames()
-    serve(port, announce)
+    serve(port, lambda address: announce_address(address, text, open_browser=not no_browser))
+
+
+def require_web_packages(what: str) -> None:
+    if not all(map(importlib.util.find_spec, _PACKAGES)):
+        raise VoxwarpError(
+            f"{what} needs voxwarp's 'studio' extra: pip install 'voxwarp[studio]' "
+            f"(or pip install {' '.join(_PACKAGES)})"
+        )
+
+
+def announce_address(address: str, text: str, open_browser: bool) -> None:
+    """Print a server's address and a message, and open the address in a browser if asked to.
+
+    Other users can read a browser's command line, so it gets a private file that leads to the
+    address, and never the key itself.
+    """
+    import webbrowser
+
+    print(address, flush=True)
+    console.print_message(text)
+    if open_browser:
+        descriptor, name = tempfile.mkstemp(prefix="voxwarp-", suffix=".html")
+        atexit.register(Path(name).unlink, missing_ok=True)
+        with open(descriptor, "w") as page:  # noqa: PTH123
+            page.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}">')
+        # Some browsers return only when they are closed.
+        threading.Thread(target=webbrowser.open, args=[Path(name).as_uri()], daemon=True).start()

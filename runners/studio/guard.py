@@ -1,4 +1,7 @@
-"""Keeps other web sites out, and limits what a request may send.
+"""Keeps other users and other web sites out, and limits what a request may send.
+
+Every user of a computer can reach its loopback, so each request must bring a random key. A browser
+gets it in the address and keeps it in a cookie, and a script sends it as a bearer token.
 
 Any page that the user opens can send requests to loopback. Its browser then says so in `Origin` or
 `Sec-Fetch-Site`, or, if the site has pointed its own name at loopback, in `Host`.
@@ -7,10 +10,12 @@ Any page that the user opens can send requests to loopback. Its browser then say
 from __future__ import annotations
 
 import re
+import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 UPLOAD_PATH = "/api/files"
@@ -18,6 +23,10 @@ MAX_UPLOAD_BYTES = 2_000_000_000
 MAX_MESSAGE_BYTES = 8_000_000
 """This limits any request but an upload, and each message on the live socket."""
 
+_NO_KEY = (
+    "the key is missing or outdated; open the whole address that voxwarp printed, or from a script "
+    "send its key in the header 'Authorization: Bearer KEY'"
+)
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")  # a tunnel changes the port
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob:; "
@@ -29,8 +38,8 @@ _RESPONSE_HEADERS = {
 
 
 class RequestGuard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, key: str) -> None:
+        self._app, self._key = app, key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -38,26 +47,44 @@ class RequestGuard:
                 MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
             await send(message)
 
-        objection = _objection(scope)
-        if scope["type"] == "websocket" and objection:
-            await send({"type": "websocket.close"})  # before it is accepted, this answers 403
-        elif objection:
-            await JSONResponse({"error": objection}, 403)(scope, receive, send_with_headers)
-        else:
+        answer = self._own_answer(HTTPConnection(scope))
+        if answer is None:
             await self._app(scope, _limited(scope, receive), send_with_headers)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})  # before it is accepted, this answers 403
+        else:
+            await answer(scope, receive, send_with_headers)
+
+    def _own_answer(self, request: HTTPConnection) -> Response | None:
+        """Refuse a request, or turn the key in its address into a cookie, or let it pass."""
+        if objection := _objection(request.scope):
+            return JSONResponse({"error": objection}, 403)
+        # Cookies don't tell ports apart, so each server on this computer needs a name of its own.
+        cookie = f"voxwarp-key-{request.headers['host'].rpartition(':')[2].strip(']')}"
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if request.scope["path"] == "/" and self._is_key(request.query_params.get("key", "")):
+            moved = RedirectResponse("/", 303)  # The key leaves the address bar.
+            moved.set_cookie(cookie, self._key, httponly=True, samesite="lax")
+            return moved
+        if self._is_key(token if scheme.lower() == "bearer" else request.cookies.get(cookie, "")):
+            return None
+        return JSONResponse({"error": _NO_KEY}, 401, {"WWW-Authenticate": "Bearer"})
+
+    def _is_key(self, given: str) -> bool:
+        return given.isascii() and secrets.compare_digest(given, self._key)
 
 
 def _objection(scope: Scope) -> str | None:
     headers = Headers(scope=scope)
     host = headers.get("host", "").lower()
     if not _LOOPBACK.fullmatch(host):
-        return "the studio answers only as 127.0.0.1 or localhost"
+        return "voxwarp answers only as 127.0.0.1 or localhost"
     follows_link = scope["path"] == "/" and headers.get("sec-fetch-dest") == "document"
     foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
     if headers.get("origin", f"http://{host}") != f"http://{host}" or (
         foreign and not follows_link
     ):
-        return "the studio takes no requests from other sites"
+        return "voxwarp takes no requests from other sites"
     return None
 
 

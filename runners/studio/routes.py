@@ -27,7 +27,7 @@ from ..segment.runner import voxwarp_version
 from . import schemas
 from .animation import AnimationService, thumbnail
 from .files import FileStore, UnknownId
-from .guard import MAX_UPLOAD_BYTES, UPLOAD_PATH, RequestGuard
+from .guard import MAX_UPLOAD_BYTES, UPLOAD_PATH
 from .jobs import JobBoard
 from .live import LiveSession
 from .messages import collecting
@@ -42,7 +42,8 @@ _BYTES = "application/octet-stream"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _DESCRIPTION = (
     "Upload a file, start a job with its id, ask for the job until it is done, and download its "
-    "files. The WebSocket `/api/live` animates a camera's frames; see docs/studio.md."
+    "files. The WebSocket `/api/live` animates a camera's frames; see docs/studio.md. Send the "
+    "key of the printed address with each request, as `Authorization: Bearer KEY`."
 )
 
 
@@ -232,7 +233,6 @@ def create_app(files: FileStore, jobs: JobBoard) -> FastAPI:
     )
     app.state.workshop = Workshop(files, jobs)
     app.include_router(api)
-    app.add_middleware(RequestGuard)
 
     async def refuse(_: Request, error: Exception) -> Response:
         status, line = _refusal(error, files)

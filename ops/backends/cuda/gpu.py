@@ -14,8 +14,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...._common.errors import DeviceError, DeviceMemoryError, InputError
 from ...._common.cache import cache_dir
+from ...._common.errors import DeviceError, DeviceMemoryError, InputError
 from ...core.arrays import Pending
 from . import sources
 

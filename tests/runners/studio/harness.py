@@ -19,7 +19,10 @@ class Client(requests.Session):
         super().__init__()
         self.trust_env = False  # no proxy
         self.process, self.temporary = process, temporary
-        self.address = process.stdout.readline().strip()
+        self.link = process.stdout.readline().strip()
+        self.address, self.key = self.link.split("?key=")
+        self.bearer = {"Authorization": f"Bearer {self.key}"}
+        self.headers.update(self.bearer)
         self.socket_address = self.address.replace("http", "ws") + "api/live"
 
     def request(self, method, path, **settings):

@@ -2,9 +2,11 @@
 
 import http.client
 import json
+import re
 import signal
 import socket
 import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -39,9 +41,41 @@ def test_other_hosts_and_origins_are_refused(studio, headers):
     with (
         socket.create_connection((own.hostname, own.port)) as loopback,
         pytest.raises(websockets.InvalidStatus, match="403"),
-        connect(address, sock=loopback, additional_headers=others),
+        connect(address, sock=loopback, additional_headers=others | studio.bearer),
     ):
         pass
+
+
+@pytest.mark.parametrize("given", ["none", "wrong", "cut", "foreign", "cookie"])
+def test_every_route_and_socket_needs_the_key(studio, given):
+    port, file = urlsplit(studio.address).port, studio.upload("face.png", b"a face")
+    headers = {
+        "none": {},
+        "wrong": {"Authorization": f"Bearer {studio.key[::-1]}"},
+        "cut": {"Authorization": "Bearer"},
+        "foreign": {"Authorization": "Bearer \xe9"},
+        "cookie": {"Cookie": f"voxwarp-key-{port}=guess"},
+    }[given]
+    routes = [("get", path) for path in ("/", "/?key=guess", "/openapi.json", "/page/main.js")]
+    for path, methods in studio.get("openapi.json").json()["paths"].items():
+        routes += [(method, re.sub(r"\{\w+\}", file, path)) for method in methods]
+    for method, path in routes:
+        response = studio.request(method, path[1:], headers={"Authorization": None} | headers)
+        assert response.status_code == 401 and "key" in response.json()["error"], path
+    with (
+        pytest.raises(websockets.InvalidStatus, match="403"),
+        connect(studio.socket_address, proxy=None, additional_headers=headers),
+    ):
+        pass
+
+
+def test_a_script_may_choose_the_key(tmp_path, monkeypatch, capsys):
+    with running_studio(tmp_path, VOXWARP_KEY="a-key-of-my-own-choice") as own:
+        assert own.key == "a-key-of-my-own-choice" and own.get("api/jobs").ok
+    monkeypatch.setattr("voxwarp.runners.cli.studio.suit_process_to_frames", lambda: None)
+    monkeypatch.setenv("VOXWARP_KEY", "short")
+    assert main(["studio", "--no-browser", "--port", "0"]) == 2
+    assert "VOXWARP_KEY must be 16 or more" in capsys.readouterr().err
 
 
 def test_its_own_page_a_tunnel_and_a_link_are_let_in(studio):
@@ -113,7 +147,9 @@ def test_an_upload_is_never_served_as_a_page(studio):
 def test_too_much_is_refused(studio):
     limit, before = studio.get("api/studio").json()["max_upload_bytes"], held(studio)
     connection = http.client.HTTPConnection(urlsplit(studio.address).netloc, timeout=PATIENCE_S)
-    connection.request("POST", "/api/files?name=big", headers={"Content-Length": limit + 1})
+    connection.request(
+        "POST", "/api/files?name=big", headers={"Content-Length": limit + 1} | studio.bearer
+    )
     response = connection.getresponse()
     assert response.status == 413 and "2,000 MB" in json.load(response)["error"]
     connection.close()
@@ -136,7 +172,9 @@ def test_it_opens_a_browser_and_leaves_nothing_behind(studio, tmp_path):
         own.upload("a.png", b"a")
         own.start("animate", source=ids[0], driving=ids[1], engine="mesh")
         opened = eventually(lambda: (path := tmp_path / "opened").exists() and path.read_text())
-        assert opened.strip() == own.address and held(own)
+        page = Path(urlsplit(opened.strip()).path)  # Other users can read the browser's arguments.
+        assert own.key not in opened and own.link in page.read_text()
+        assert page.stat().st_mode & 0o077 == 0 and own.key != studio.key
         own.process.send_signal(signal.SIGTERM)
         assert own.process.wait(PATIENCE_S) == 130
     assert held(own) == []

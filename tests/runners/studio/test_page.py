@@ -44,7 +44,7 @@ def open_tab(browser, studio):
         page.on(
             "request", lambda r: r.url.startswith((studio.address, "data:")) or faults.append(r)
         )
-        page.goto(f"{studio.address}#{view}")
+        page.goto(f"{studio.link}#{view}")
         expect(page.locator("body")).to_have_attribute("aria-busy", "false")
         return page
 
@@ -77,6 +77,20 @@ def download(page, text):
 def fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 700})
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_only_the_printed_address_lets_a_browser_in(browser, studio, tmp_path):
+    with browser.new_context() as context:
+        page = context.new_page()
+        assert page.goto(studio.address).status == 401
+        expect(page.get_by_text("open the whole address")).to_be_visible()
+        # The command opens a browser through a file like this.
+        leading = f'<meta http-equiv="refresh" content="0;url={studio.link}">'
+        (tmp_path / "open.html").write_text(leading)
+        page.goto((tmp_path / "open.html").as_uri())
+        expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+        assert page.url == studio.address and page.evaluate("document.cookie") == ""
+        assert context.new_page().goto(f"{studio.address}api/jobs").ok
 
 
 def test_sliders_move_the_chosen_face(open_tab, pair):

@@ -140,7 +140,7 @@ def answer(socket):
 def test_the_live_socket_follows_a_stream_and_drops_frames(studio, portrait, pair, samples):
     frames = clips.sample(samples["driving.mp4"], [0, 60], 256)
     stream = Animator("mesh").stream(pair)
-    with connect(studio.socket_address, proxy=None) as socket:
+    with connect(studio.socket_address, proxy=None, additional_headers=studio.bearer) as socket:
         socket.send(json.dumps({"source": portrait, "engine": "mesh"}))
         assert "camera:0" in json.loads(socket.recv(PATIENCE_S))["command"]
         drawn = []
