@@ -45,6 +45,7 @@ LAYERS = {
     ],
     "runners/segment": [
         "__init__ segmenter comparison",
+        "job",
         "cohort",
         "runner",
         "results",

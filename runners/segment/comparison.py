@@ -23,7 +23,8 @@ from .geometry.affines import Grid, corners, moved
 from .geometry.image import WorkingImage
 from .geometry.orientation import axis_codes, reorientation
 from .recipes.config import MAX_LABEL
-from .results import records
+from .results.paths import ResultPaths, is_result
+from .results.record import Record
 
 FIGURES = ("dice", "predicted_ml", "reference_ml", "difference_ml", "difference_percent", "hd95_mm")
 _ENDINGS = r"(_(d?seg|segmentation|labels?|mask|gt|pred|prediction))+$"
@@ -37,7 +38,7 @@ def compare(
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> dict[str, Any]:
-    """Dice, volume difference and surface distance of each label, for two files or two folders.
+    """Score each label by Dice, volume and surface distance, in two files or two folders.
 
     Returns what `voxwarp compare --json` prints; see docs/segment.md.
     """
@@ -63,7 +64,8 @@ def _compare_files(predicted: Path, reference: Path, monitor: Monitor) -> dict[s
         if own.shape != grid.shape:
             cause = " against ".join("x".join(map(str, g.shape)) for g in (own, grid)) + " voxels"
         raise InputError(f"{predicted}: is not on the grid of {reference}: {cause}")
-    known = {row["label"]: row["name"] for row in _record(predicted).get("volumes", ())}
+    record = _record(predicted)
+    known = {item.label: item.name for item in record.volumes} if record else {}
     highest, rows = int(max(labels.max(), truth.max(), 1)), []
     boxes = zip(*(ndimage.find_objects(array, highest) for array in (labels, truth)), strict=True)
     present = {label: pair for label, pair in enumerate(boxes, 1) if any(pair)}
@@ -78,7 +80,7 @@ def _compare_files(predicted: Path, reference: Path, monitor: Monitor) -> dict[s
 
 
 def _read_labels(path: Path, like: Grid | None) -> tuple[NDArray[np.uint16], Grid]:
-    """With the axis order and directions of `like`."""
+    """Read a label file, turned to the axis order and directions of `like`."""
     scan = read_scan(path)
     for warning in scan.warnings:
         _log.warning("%s: %s", path, warning)
@@ -107,7 +109,7 @@ def _figures(ours: NDArray[np.bool_], truth: NDArray[np.bool_], grid: Grid) -> d
 
 
 def _hd95(first: NDArray[np.bool_], second: NDArray[np.bool_], grid: Grid) -> float:
-    """The 95th percentile of the distances from one surface to the other; the larger of both ways.
+    """Return the 95th percentile of the distances between two surfaces, in the worse direction.
 
     A surface is the centres of the voxels that have a face on the outside.
     """
@@ -153,7 +155,7 @@ def _compare_folders(predicted: Path, reference: Path, monitor: Monitor) -> dict
 
 
 def _label_files(folder: Path) -> dict[Path, str]:
-    """Each with its path below the folder, less its suffix and what only says "labels"."""
+    """Map each label file to its path below `folder`, without its suffix and endings like _seg."""
     found = {}
     for path in sorted(folder.rglob("*")):
         inner = path.relative_to(folder)
@@ -161,16 +163,16 @@ def _label_files(folder: Path) -> dict[Path, str]:
             continue
         record, stem = _record(path), names.stem_of(path)
         in_masks = path.parent == folder and folder.absolute().name.endswith("_masks")
-        if not record and not in_masks and records.is_result(path):
+        if not record and not in_masks and is_result(path):
             continue  # probabilities, masks or a masked scan
-        if model := record.get("model", {}).get("name"):
-            stem = stem.removesuffix(f"_{model}")
+        if record:
+            stem = stem.removesuffix(f"_{record.model.name}")
         found[path] = inner.with_name(re.sub(_ENDINGS, "", stem) or stem).as_posix()
     return found
 
 
 def _pairs(ours: dict[Path, str], truths: dict[Path, str]) -> dict[Path, Path]:
-    """The predicted file of each reference that has exactly one, which no other one fits too.
+    """Give each reference its predicted file, if exactly one fits and that fits no other.
 
     Equal paths are paired first, then those where one goes on with "_...", then, where one
     folder is flat, the same by bare names.
@@ -193,13 +195,13 @@ def _goes_on(a: str, b: str) -> bool:
     return a.startswith(f"{b}_") or b.startswith(f"{a}_")
 
 
-def _record(path: Path) -> dict[str, Any]:
-    """Of a result whose labels these are; otherwise empty."""
+def _record(labels: Path) -> Record | None:
+    """Return the record of a label file that voxwarp wrote."""
     with contextlib.suppress(VoxwarpError):
-        record = records.read_versioned(records.ResultPaths(path)["record"], "voxwarp-segment")
-        if record and record.get("files", {}).get("labels") == path.name:
+        record = ResultPaths(labels).record()
+        if record and record.files.get("labels") == labels.name:
             return record
-    return {}
+    return None
 
 
 def _mean(values: list[float | None]) -> float | None:

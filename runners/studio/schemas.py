@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ..animate.options import Controls, Options
+from ..segment.options import EXTRAS, SegmentOptions
 
 
 class StrictRequest(BaseModel):
@@ -27,10 +28,17 @@ def _option_fields() -> dict[str, Any]:
     return found | {"audio": (Literal["driving", "source", "none"], sound)}
 
 
+def _extra_fields() -> dict[str, Any]:
+    options = (option for option in dataclasses.fields(SegmentOptions) if option.name in EXTRAS)
+    return {o.name: (bool, Field(o.default, description=o.metadata["help"])) for o in options}
+
+
 if TYPE_CHECKING:
     AnimationOptions = StrictRequest
+    SegmentExtras = StrictRequest
 else:
     AnimationOptions = create_model("AnimationOptions", __base__=StrictRequest, **_option_fields())
+    SegmentExtras = create_model("SegmentExtras", __base__=StrictRequest, **_extra_fields())
 
 
 class PortraitRequest(StrictRequest):
@@ -47,14 +55,11 @@ class AnimateRequest(PortraitRequest):
     )
 
 
-class SegmentRequest(StrictRequest):
+class SegmentRequest(SegmentExtras):
     scan: str = Field(description="The id of a scan or of a zipped DICOM series.")
     model: str = Field("auto", description="`auto` or a built-in name, never a path.")
     series: str | None = Field(None, description="As `segment --series` takes it.")
     format: Literal["nii.gz", "nii", "mgz", "seg.nrrd", "nrrd", "mha", "dcm"] = "nii.gz"
-    masks: bool = False
-    masked: bool = False
-    probabilities: bool = False
 
 
 class ErrorLine(BaseModel):

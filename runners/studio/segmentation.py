@@ -1,4 +1,4 @@
-"""From the studio's requests to calls of `Segmenter`."""
+"""Turns the studio's requests into calls of `Segmenter`."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from ..._common.errors import InputError, UsageError
 from ..._common.progress import Monitor
 from ...configs import config_names
 from ...configs.schema import suggestion
-from ..segment import Segmentation, Segmenter
-from ..segment.cohort.review.slices import cut_slices
+from ..segment import Segmenter
+from ..segment.cohort.review.slices import packed
 from ..segment.files import names
 from ..segment.files.write import check_format
+from ..segment.options import EXTRAS
 from ..segment.results.colours import viewer_labels
 from .commands import command_line, file_argument
 from .files import FileStore, StoredFile, plain_name
 from .jobs import JobOrder, JobOutputs
 from .schemas import SegmentRequest
 
-_EXTRAS = ("masks", "masked", "probabilities")
 _LEVELS = 61  # of each plane
 
 
@@ -38,7 +38,7 @@ class SegmentationService:
         scan, known = self._files[request.scan], ["auto", *config_names("segment")]
         if request.model not in known:
             raise UsageError(f"unknown model {request.model!r}; {suggestion(request.model, known)}")
-        extras = {name: getattr(request, name) for name in _EXTRAS}
+        extras = {name: getattr(request, name) for name in EXTRAS}
 
         def output(model: str) -> str:
             stem = plain_name(names.stem_of(Path(scan.name)))
@@ -67,19 +67,11 @@ class SegmentationService:
                 files["masks"] = Path(shutil.make_archive(str(masks), "zip", masks))
                 shutil.rmtree(masks)
             files["slices"] = folder / "slices.json"
-            files["slices"].write_text(_slices(result))
+            labels = {"labels": viewer_labels(result.record.volumes)}
+            files["slices"].write_text(json.dumps(packed(result.planes(_LEVELS)) | labels))
             return JobOutputs(files, result.summary(), command(result.model))
 
         return JobOrder("segment", request, command(request.model), {"scan": scan}, work)
-
-
-def _slices(result: Segmentation) -> str:
-    """For the page's viewer."""
-    record = result.summary()
-    slices = cut_slices(
-        result._scan, result.labels, result.affine, record, head=result._of_head, levels=_LEVELS
-    )
-    return json.dumps(slices | {"labels": viewer_labels(record["volumes"])})
 
 
 def _check_stands_alone(scan: StoredFile) -> None:

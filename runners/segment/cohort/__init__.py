@@ -10,7 +10,6 @@ review/                 index.html, its scripts, and each scan's slices
 run.py                  all of these in turn
 """
 
-from .discovery import Selection
 from .run import Cohort, run_cohort
 
-__all__ = ["Cohort", "Selection", "run_cohort"]
+__all__ = ["Cohort", "run_cohort"]

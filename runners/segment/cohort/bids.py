@@ -12,9 +12,10 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from ...._common.errors import InputError, OutputError
-from ..results import records
+from ..options import StudyOptions
+from ..results.documents import write_bytes
 from ..runner import voxwarp_version
-from .discovery import FoundScan, Selection, absolute
+from .discovery import FoundScan, is_wanted
 from .rows import ScanRow
 
 DESCRIPTION = "dataset_description.json"
@@ -29,67 +30,50 @@ _NOT_BIDS = ("*_dseg_*", "/volumes.csv", "/ratings.csv", "/index.html", "/cohort
 _log = logging.getLogger("voxwarp")
 
 
-def default_output(given: Path) -> Path:
-    return (given.parent if _is_subject(given) else given) / "derivatives" / "voxwarp"
-
-
-def root_of(selection: Selection) -> Path:
+def dataset_of(given: Path) -> Path:
     """A subject's folder stands for its data set, with only that subject."""
-    given = absolute(selection.inputs[0])
-    return given.parent if _is_subject(given) else given
+    is_subject = given.name.startswith("sub-") and not (given / DESCRIPTION).exists()
+    return given.parent if is_subject else given
 
 
-def _is_subject(folder: Path) -> bool:
-    return folder.name.startswith("sub-") and not (folder / DESCRIPTION).exists()
+def is_dataset(folder: Path) -> bool:
+    return os.path.isfile(folder / DESCRIPTION) and any(folder.glob("sub-*"))  # noqa: PTH113
 
 
-def hint(selection: Selection) -> None:
-    for given in selection.inputs:
-        if os.path.isfile(given / DESCRIPTION) and any(given.glob("sub-*")):  # noqa: PTH113
-            _log.warning(
-                "%s: is a BIDS data set; add --bids to label only its anatomical scans, "
-                "and to write derivatives",
-                given,
-            )
-
-
-def find_scans(selection: Selection) -> list[FoundScan]:
-    """Each visit's T1w scans, or if it has none, its other anatomical ones."""
-    root, scans = root_of(selection), []
-    for subject in _subjects(selection):
+def find_scans(given: Path, study: StudyOptions) -> list[FoundScan]:
+    """Find each visit's T1w scans, or if it has none, its other anatomical ones."""
+    root, scans = dataset_of(given), []
+    for subject in _subjects(given, study.participant_label):
         visits = [path for path in sorted(subject.glob("ses-*")) if path.is_dir()]
         for visit in [subject] * (not visits or (subject / "anat").is_dir()) + visits:
             named = filter(None, (_ANATOMY.fullmatch(p.name) for p in sorted(visit.glob("anat/*"))))
             found = [match for match in named if not _NOT_MAGNITUDE.search(match[0])]
             if not found:
                 _log.warning("%s: has no anatomical scan", visit)
-            found = [match for match in found if selection.wants(visit / "anat" / match[0], root)]
+            folder = visit / "anat"
+            found = [match for match in found if is_wanted(folder / match[0], root, study)]
             for match in [match for match in found if match[2] == "T1w"] or found:
-                folder = visit / "anat"
                 scans.append(FoundScan((folder / match[0],), folder / f"{match[1]}_{match[2]}"))
     return scans
 
 
-def _subjects(selection: Selection) -> list[Path]:
-    given, root = absolute(selection.inputs[0]), root_of(selection)
-    folders = [given] if given != root else sorted(root.glob("sub-*"))
+def _subjects(given: Path, labels: Sequence[str] | None) -> list[Path]:
+    folders = [given] if given != dataset_of(given) else sorted(given.glob("sub-*"))
     subjects = {path.name.removeprefix("sub-"): path for path in folders if path.is_dir()}
     if not subjects:
-        raise InputError(f"{selection.inputs[0]}: is not a BIDS data set: it has no sub-* folders")
-    wanted = dict.fromkeys(
-        label.removeprefix("sub-") for label in selection.participants or subjects
-    )
+        raise InputError(f"{given}: is not a BIDS data set: it has no sub-* folders")
+    wanted = dict.fromkeys(label.removeprefix("sub-") for label in labels or subjects)
     if missing := [label for label in wanted if label not in subjects]:
         known = ", ".join(list(subjects)[:8]) + ", ..." * (len(subjects) > 8)
-        raise InputError(
-            f"{selection.inputs[0]}: has no participant {', '.join(missing)}; it has {known}"
-        )
+        raise InputError(f"{given}: has no participant {', '.join(missing)}; it has {known}")
     return [subjects[label] for label in wanted]
 
 
 def result_name(stem: str, model: str, attempt: int) -> str:
-    """Such as sub-01/anat/sub-01_run-2_desc-brain_dseg.nii.gz. The desc tells models apart, and a
-    visit's contrasts other than T1w."""
+    """Name a result, such as sub-01/anat/sub-01_run-2_desc-brain_dseg.nii.gz.
+
+    Its desc tells models apart, and a visit's contrasts other than T1w.
+    """
     *entities, contrast = PurePosixPath(stem).name.split("_")
     earlier = entities.pop()[5:] if entities[-1].startswith("desc-") else ""
     words = (earlier, model, contrast * (contrast != "T1w"), str(attempt) * (attempt > 1))
@@ -98,7 +82,7 @@ def result_name(stem: str, model: str, attempt: int) -> str:
 
 
 def check_output(folder: Path) -> None:
-    """Never add to another program's data set, or to the raw one."""
+    """Refuse a folder that holds another program's data set, or the raw one."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         if json.loads((folder / DESCRIPTION).read_bytes())["GeneratedBy"][0]["Name"] == "voxwarp":
             return
@@ -111,7 +95,6 @@ def check_output(folder: Path) -> None:
 
 def describe(folder: Path, root: Path) -> None:
     """Make `folder` a derivative of `root`. What the user has added to these two files stays."""
-    folder = absolute(folder)
     if not (folder / DESCRIPTION).exists():
         raw = root.as_uri()
         if root in folder.parents:  # they move together
@@ -124,7 +107,7 @@ def describe(folder: Path, root: Path) -> None:
             "DatasetLinks": {"raw": raw},
             "SourceDatasets": [{"URL": "bids:raw:"}],
         }
-        records.write_bytes(folder / DESCRIPTION, json.dumps(description, indent=2).encode())
+        write_bytes(folder / DESCRIPTION, json.dumps(description, indent=2).encode())
     ignored = folder / ".bidsignore"
     lines = ignored.read_bytes().splitlines() if ignored.exists() else []
     _write_if_changed(
@@ -153,12 +136,12 @@ def write_sidecars(folder: Path, rows: Sequence[ScanRow]) -> None:
 
 def _label_table(row: ScanRow) -> bytes:
     lines = ["index\tname\tcolor"]
-    for label in row.structures:
-        name = " ".join(label["name"].replace('"', "'").split())
-        lines.append(f"{label['label']}\t{name}\t{label['colour']}")
+    for item in row.structures:
+        name = " ".join(item.name.replace('"', "'").split())
+        lines.append(f"{item.label}\t{name}\t{item.colour}")
     return "\n".join([*lines, ""]).encode(errors="backslashreplace")
 
 
 def _write_if_changed(path: Path, data: bytes) -> None:
     if not path.is_file() or path.read_bytes() != data:
-        records.write_bytes(path, data)
+        write_bytes(path, data)

@@ -1,4 +1,4 @@
-"""The same tasks on a Dask cluster whose workers see the same files."""
+"""Labels a cohort's scans on a Dask cluster whose workers see the same files."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _work(options: SegmentOptions, job: str, task: Task) -> ScanOutcome:
 def run_on_cluster(
     address: str, options: SegmentOptions, tasks: Sequence[Task], monitor: Monitor
 ) -> Iterator[tuple[Task, ScanOutcome]]:
-    """Dask gives a dead worker's scans to the others."""
+    """Yield each task as it ends. Dask gives a dead worker's scans to the others."""
     job = os.urandom(8).hex()
     with _connect(address) as client:
         pending = {
@@ -101,6 +101,6 @@ def _outcome(future: Any, task: Task) -> ScanOutcome:
         return ScanOutcome(
             error=f"{task.paths[0]}: on the cluster: {type(error).__name__}: {error}"
         )
-    for warning in (outcome.record or {}).get("warnings", ()):
+    for warning in outcome.record.warnings if outcome.record else ():
         _log.warning("%s: %s", task.paths[0], warning)
     return outcome

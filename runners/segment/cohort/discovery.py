@@ -13,39 +13,10 @@ from pathlib import Path, PurePath
 from ...._common.errors import UsageError
 from ..files import names
 from ..files.dicom.sources import zip_holds_dicom
-from ..results.records import is_result
+from ..options import StudyOptions
+from ..results.paths import is_result
 
-
-@dataclass(frozen=True)
-class Selection:
-    """Which scans of which inputs the caller wants."""
-
-    inputs: tuple[Path, ...]
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    root: Path | None = None
-    bids: bool = False
-    participants: tuple[str, ...] | None = None
-
-    def __post_init__(self) -> None:
-        if self.participants is not None and not self.bids:
-            raise UsageError("participant labels are for a BIDS data set; add --bids")
-        if self.participants == ():
-            raise UsageError("the list of participants is empty")
-        if self.bids and (len(self.inputs) != 1 or self.root):
-            raise UsageError("--bids takes one data set, which is its own root")
-
-    def wants(self, scan: PurePath, given: PurePath) -> bool:
-        """By the scan's path below the folder that was given."""
-        below = scan.relative_to(given).as_posix() if scan != given else given.name
-
-        def matches(pattern: str) -> bool:
-            pattern = PurePath(pattern).as_posix().strip("/")
-            path = f"{given.name}/{below}" if "/" in pattern else below
-            return fnmatch.fnmatchcase(f"/{path}/", f"*/{pattern}/*")
-
-        wanted = not self.include or any(map(matches, self.include))
-        return wanted and not any(map(matches, self.exclude))
+_is_folder = os.path.isdir  # Unlike Path.is_dir, it never raises.
 
 
 @dataclass(frozen=True)
@@ -57,12 +28,12 @@ class FoundScan:
 
 
 def absolute(path: Path) -> Path:
-    """Without "..", and with its links as they are."""
+    """Make a path absolute and remove its "..", but leave its links as they are."""
     return Path(os.path.normpath(path.absolute()))
 
 
 def is_one_series(folder: Path, *, any_depth: bool = False) -> bool:
-    """Whether it holds DICOM slices and no other scans; with `any_depth`, in folders too."""
+    """Whether a folder holds DICOM slices and no other scans. `any_depth` allows subfolders."""
     found = False
     for path in _walk(folder, None):
         if path == folder or (any_depth and _is_folder(path)):
@@ -72,14 +43,29 @@ def is_one_series(folder: Path, *, any_depth: bool = False) -> bool:
     return found
 
 
-def find_scans(selection: Selection, channels: int, output: Path) -> list[FoundScan]:
+def is_wanted(scan: PurePath, given: PurePath, study: StudyOptions) -> bool:
+    """Whether the patterns let a scan through, by its path below the folder that was given."""
+    below = scan.relative_to(given).as_posix() if scan != given else given.name
+
+    def matches(pattern: str) -> bool:
+        pattern = PurePath(pattern).as_posix().strip("/")
+        path = f"{given.name}/{below}" if "/" in pattern else below
+        return fnmatch.fnmatchcase(f"/{path}/", f"*/{pattern}/*")
+
+    included = not study.include or any(map(matches, study.include))
+    return included and not any(map(matches, study.exclude))
+
+
+def find_scans(
+    inputs: Sequence[Path], study: StudyOptions, channels: int, output: Path
+) -> list[FoundScan]:
     """Folders are searched to any depth, but not `output`. A scan named twice counts once."""
     found: dict[Path, Path] = {}
-    for given in map(absolute, selection.inputs):
+    for given in inputs:
         for scan in _walk(given, output.resolve()) if _is_folder(given) else [given]:
             if names.suffix_of(scan).startswith(".img") and names.pair_of(scan)[0].exists():
                 scan = names.pair_of(scan)[0]
-            if selection.wants(scan, given if _is_folder(given) else given.parent.parent):
+            if is_wanted(scan, given if _is_folder(given) else given.parent.parent, study):
                 found.setdefault(scan.parent.resolve() / scan.name, scan)
     groups = defaultdict(list)
     for scan in found.values():
@@ -93,26 +79,24 @@ def find_scans(selection: Selection, channels: int, output: Path) -> list[FoundS
     ]
 
 
-def study_root(selection: Selection, scans: Sequence[FoundScan], output: Path) -> Path | None:
-    """The folder that the results mirror. It follows from what was given, never from how many
-    scans were found. None if the inputs are on several drives."""
-    if selection.root is not None:
-        root = absolute(selection.root)
+def study_root(
+    inputs: Sequence[Path], chosen: str | None, scans: Sequence[FoundScan], output: Path
+) -> Path | None:
+    """Return the folder that the results mirror, or None if the inputs are on several drives."""
+    if chosen is not None:
+        root = absolute(Path(chosen))
         for scan in scans:
             if not scan.stem.is_relative_to(root):
-                raise UsageError(f"{scan.paths[0]}: is not inside the root {selection.root}")
+                raise UsageError(f"{scan.paths[0]}: is not inside the root {chosen}")
         return root
     holders = {folder for scan in scans for folder in scan.stem.parents}
-    roots = (
-        _root_of(given if given in holders else given.parent, absolute(output))
-        for given in map(absolute, selection.inputs)
-    )
-    return common_folder(list(roots))
+    folders = (given if given in holders else given.parent for given in inputs)
+    return common_folder([_study_around(folder, output) for folder in folders])
 
 
-def _root_of(folder: Path, output: Path) -> Path:
-    """A job may be given one subject, whose folder the results must then keep."""
-    upward = [path for path in (folder, *folder.parents) if path not in (output, *output.parents)]
+def _study_around(folder: Path, output: Path) -> Path:
+    """Return the study if `folder` is one subject's, and otherwise `folder` itself."""
+    upward = [path for path in (folder, *folder.parents) if not output.is_relative_to(path)]
     if subjects := [path for path in upward if re.fullmatch(r"sub-\w+", path.name)]:
         return subjects[0].parent
     beside_output = upward and upward[-1].parent == output.parent
@@ -135,17 +119,15 @@ def relative_stem(scan: FoundScan, root: Path | None) -> str:
     return root.name if scan.stem == root else scan.stem.relative_to(root).as_posix()
 
 
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112 (unlike Path.is_dir, it never raises)
-
-
 def _walk(folder: Path, skipped: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     try:
         entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError:
         yield folder  # reading it will say why
         return
-    if any(names.is_dicom(path) and not _is_our_seg(path) for path in entries):
+    if any(
+        names.is_dicom(path) and not (names.is_seg(path) and is_result(path)) for path in entries
+    ):
         yield folder
     above = (*above, folder.resolve())
     for path in entries:
@@ -154,10 +136,6 @@ def _walk(folder: Path, skipped: Path | None, above: tuple[Path, ...] = ()) -> I
                 yield path
         elif path.resolve() not in (skipped, *above):
             yield from _walk(path, skipped, above)
-
-
-def _is_our_seg(path: Path) -> bool:
-    return names.is_seg(path) and is_result(path)
 
 
 def _is_scan_file(path: Path) -> bool:

@@ -5,55 +5,52 @@ from __future__ import annotations
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from ..recipes import Recipe
+from ..results.paths import ResultPaths
 from . import bids, discovery, index
-from .discovery import FoundScan, Selection
+from .discovery import FoundScan
 from .rows import BIDS_PREFIX
 
 _log = logging.getLogger("voxwarp")
 
 
 def assign_results(
-    selection: Selection, scans: Sequence[FoundScan], folder: Path, recipe: Recipe | None
+    scans: Sequence[FoundScan],
+    root: Path | None,
+    folder: Path,
+    recipe: Recipe | None,
+    is_bids: bool,
 ) -> list[str]:
-    """A scan that the folder knows keeps its result's path."""
-    root = (
-        bids.root_of(selection)
-        if selection.bids
-        else discovery.study_root(selection, scans, folder)
-    )
-    if selection.bids:
-        bids.check_output(folder)
-    results = []
+    """Return each scan's result below `folder`. A scan that the folder knows keeps its path."""
     with index.locked(folder) as known:
-        model = known.model_name(recipe) if recipe else None
-        key = BIDS_PREFIX + (model or "auto") if selection.bids else model or "seg"
-        homes = {r.casefold(): Path(s).parent for s, r in known.results.get(key, {}).items()}
+        model = known.model_name(recipe, folder) if recipe else "auto" if is_bids else "seg"
+        own = known.results.setdefault(BIDS_PREFIX * is_bids + model, {})
+        taken = {result.casefold() for each in known.results.values() for result in each.values()}
+        homes = {result.casefold(): Path(scan).parent for scan, result in own.items()}
         for scan, name in zip(scans, scan_names(scans, root), strict=True):
             stem, source = discovery.relative_stem(scan, root), scan.paths[0]
-            if result := known.result_of(key, source):
-                results.append(result)
+            if str(source) in own:
                 continue
-            if selection.bids:
-                choices = (
-                    (bids.result_name(stem, model or "auto", n), name) for n in itertools.count(1)
-                )
-                results.append(known.assign(key, source, choices))
-                continue
-            if homes.get(f"{stem}_{key}.nii.gz".casefold(), source.parent) != source.parent:
+            if homes.get(f"{stem}_{model}.nii.gz".casefold(), source.parent) != source.parent:
                 stem, name = _longer_stem(scan, stem, name)
-            results.append(known.assign(key, source, _numbered(stem, key, name)))
-        if selection.bids and root:
+            for attempt in itertools.count(1):
+                number = f"-{attempt}" * (attempt > 1 and not is_bids)
+                result = f"{stem}_{model}{number}.nii.gz"
+                result = bids.result_name(stem, model, attempt) if is_bids else result
+                if result.casefold() not in taken and not ResultPaths(folder / result).any_exists():
+                    break
+            own[str(source)], known.names[result] = result, name + number * (name == stem)
+            taken.add(result.casefold())
+        if is_bids and root:
             bids.describe(folder, root)
-        known.save()
-    return results
+    return [own[str(scan.paths[0])] for scan in scans]
 
 
 def _longer_stem(scan: FoundScan, stem: str, name: str) -> tuple[str, str]:
-    """For a scan whose place went to one from another folder, in an earlier run."""
+    """Put a result one folder deeper, since a scan from another folder has taken its place."""
     above = scan.stem.parents[len(PurePosixPath(stem).parts) - 1].name
     _log.warning(
         "%s: another scan's result is called %s, so this one's is put in %s/; "
@@ -63,14 +60,8 @@ def _longer_stem(scan: FoundScan, stem: str, name: str) -> tuple[str, str]:
     return str(PurePosixPath(above, stem)), str(PurePosixPath(above, name))
 
 
-def _numbered(stem: str, model: str, name: str) -> Iterator[tuple[str, str]]:
-    yield f"{stem}_{model}.nii.gz", name
-    for count in itertools.count(2):
-        yield f"{stem}_{model}-{count}.nii.gz", f"{name}-{count}" if name == stem else name
-
-
 def scan_names(scans: Sequence[FoundScan], root: Path | None) -> list[str]:
-    """Paths below `root`, with their suffixes only where those alone tell two scans apart."""
+    """Name scans by their paths below `root`, with suffixes only where nothing else differs."""
     stems = [discovery.relative_stem(scan, root) for scan in scans]
     counts = Counter(stems)
     return [

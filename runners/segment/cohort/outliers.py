@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .rows import CUT_OFF, ScanRow
+from .rows import ScanRow
 
 LEAST_SCANS = 5
 _FALSE_ALARMS = 0.01  # the share of ordinary scans that would get a note, were volumes log-normal
@@ -20,20 +19,20 @@ _ABSENT = 0.01  # of the median: what an absent structure counts as, since it ha
 
 
 def like_scans(rows: Sequence[ScanRow]) -> list[list[ScanRow]]:
-    """Those of one contrast that the same weights labelled, with the same labels."""
+    """Group the scans that have the same contrast, weights and labels."""
     groups = defaultdict(list)
     for row in rows:
-        if row.volumes:
-            weights = json.dumps(row.record["model"].get("weights_sha256"), sort_keys=True)
+        if row.record and row.volumes:
+            weights = frozenset(row.record.model.weights_sha256.items())
             groups[row.model, weights, row.contrast, *row.volumes].append(row)
     return list(groups.values())
 
 
 def mark_outliers(group: Sequence[ScanRow]) -> None:
-    """Scans whose head size is known are judged by the share of it that each structure takes."""
+    """Note each scan's unusual volumes. Where head sizes are known, their shares are judged."""
     names = list(group[0].volumes)
     ml = np.array([list(row.volumes.values()) for row in group])
-    cut = np.array([[bool(item.get(CUT_OFF)) for item in row.structures] for row in group])
+    cut = np.array([[bool(item.cut_off) for item in row.structures] for row in group])
     heads = np.array([row.intracranial_ml or np.nan for row in group])
     sized = np.isfinite(heads) & allows_for_head_size(group)
     expected, strangeness = _judge(ml, ~cut)
@@ -59,8 +58,10 @@ def allows_for_head_size(group: Sequence[ScanRow]) -> bool:
 def _judge(
     values: NDArray[np.float64], whole: NDArray[np.bool_]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """For scans by structures: the median of the whole ones, and each value's distance from it as
-    a share of the limit. That is Student's, so it widens with few scans and with many structures.
+    """Return the usual value, and each value's distance from it as a share of the limit.
+
+    The arrays are scans by structures, and only `whole` structures count towards the median. The
+    limit is Student's, so it widens with few scans and with many structures.
     """
     from scipy.special import stdtrit
 

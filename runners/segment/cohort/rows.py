@@ -8,15 +8,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from ...._common.errors import OutputError, UsageError
 from ..files import names
-from ..results import records
+from ..results.paths import ENDINGS, ResultPaths
+from ..results.record import RECORD, Record
 from .index import CohortIndex
 
 BIDS_PREFIX = "bids:"  # before a model's name in the index, for its results with BIDS names
-CUT_OFF = "cut_off"  # of a structure in the record: whether the scan's edge cuts it
 
 
 @dataclass(eq=False)
@@ -24,7 +23,7 @@ class ScanRow:
     name: str
     labels: str  # the result's path below the folder
     source: str
-    record: dict[str, Any] = field(default_factory=dict)  # empty if the scan failed
+    record: Record | None = None  # None if the scan failed
     error: str | None = None
     subject: str = ""
     session: str = ""
@@ -33,20 +32,16 @@ class ScanRow:
 
     def __post_init__(self) -> None:
         record = self.record
-        self.model: str = record.get("model", {}).get("name", "")
-        self.structures: list[dict[str, Any]] = record["volumes"] if record else []
-        self.volumes = {str(item["name"]): float(item["ml"]) for item in self.structures}
-        self.warnings = list(map(str, record.get("warnings", ())))
-        # What a model tells of the scan as a whole.
-        self.findings = {key: record[key] for key in records.FINDINGS if key in record}
-        is_ct = record.get("input", {}).get("hounsfield")
-        self.contrast: str = self.findings.get("contrast", "CT" if is_ct else "")
-        self.quality: float | None = self.findings.get("quality")
-        self.intracranial_ml: float | None = self.findings.get("intracranial_ml")
+        self.model = record.model.name if record else ""
+        self.structures = record.volumes if record else []
+        self.volumes = record.millilitres if record else {}
+        self.contrast = (record.contrast or "CT" * record.input.hounsfield) if record else ""
+        self.quality = record.quality if record else None
+        self.intracranial_ml = record.intracranial_ml if record else None
 
     @property
     def notes(self) -> list[str]:
-        return [self.error] if self.error else [*self.warnings, *self.unusual.values()]
+        return [*self.record.warnings, *self.unusual.values()] if self.record else [str(self.error)]
 
     @property
     def status(self) -> str:
@@ -54,7 +49,7 @@ class ScanRow:
 
 
 def by_urgency(rows: list[ScanRow]) -> list[ScanRow]:
-    """Failed, doubtful and the rest; each from the lowest score, or the least usual volumes."""
+    """Put failed and doubtful scans first, and within each status the lowest scores."""
     ranks = {"failed": 0, "check": 1, "ok": 2}
     return sorted(
         rows, key=lambda r: (ranks[r.status], 1 if r.quality is None else r.quality, -r.strangeness)
@@ -84,19 +79,13 @@ def _entity(key: str, path: str) -> str:
 def _results(folder: Path) -> Iterator[ScanRow]:
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        for file in files:
-            if file.endswith("_volumes.json") and not file.startswith("."):
-                # Such as from the record of a result that is being written.
-                with contextlib.suppress(
-                    LookupError, TypeError, AttributeError, ValueError, OutputError, UsageError
-                ):
-                    yield from _result(folder, Path(parent, file))
-
-
-def _result(folder: Path, path: Path) -> Iterator[ScanRow]:
-    record = records.read_versioned(path, "voxwarp-segment") or {}
-    labels = path.with_name(record["files"]["labels"])
-    if records.ResultPaths(labels)["record"] == path and os.path.lexists(labels):
-        below = labels.relative_to(folder).as_posix()
-        name = str(PurePosixPath(below).with_name(names.stem_of(labels)))
-        yield ScanRow(name, below, str(next(iter(record["input"]["files"]), "")), record)
+        for path in (Path(parent, f) for f in files if f.endswith(ENDINGS["record"])):
+            with contextlib.suppress(OutputError, UsageError, LookupError, ValueError):
+                if path.name.startswith(".") or not (record := RECORD.read(path)):
+                    continue
+                labels = path.with_name(record.files["labels"])
+                finished = record.file_bytes and os.path.lexists(labels)
+                if finished and ResultPaths(labels)["record"] == path:
+                    below = labels.relative_to(folder).as_posix()
+                    name = str(PurePosixPath(below).with_name(names.stem_of(labels)))
+                    yield ScanRow(name, below, next(iter(record.input.files), ""), record)

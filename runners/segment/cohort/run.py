@@ -1,4 +1,4 @@
-"""A cohort from start to end."""
+"""Runs a cohort from start to end."""
 
 from __future__ import annotations
 
@@ -8,24 +8,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...._common import drafts
-from ...._common.errors import InputError
+from ...._common.errors import InputError, UsageError
 from ...._common.progress import Monitor
-from ..results import records
+from ..options import StudyOptions
+from ..results.documents import write_bytes
 from ..runner import ScanRunner
 from . import bids, discovery, index, naming, outliers
-from .discovery import FoundScan, Selection
+from .discovery import FoundScan, absolute
 from .review.page import page
 from .rows import ScanRow, by_urgency, read_rows
 from .table import table
-from .tasks import ScanOutcome, Task, add_slices, run_here, up_to_date
+from .tasks import ScanOutcome, Task, run_here, up_to_date
 
 _log = logging.getLogger("voxwarp")
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """What one call of `Segmenter.segment_many` did. Its scans go by their paths below their common
-    folder. The table and the page also cover what other calls put in the same folder."""
+    """What one call of `Segmenter.segment_many` did.
+
+    Scans are named by their paths below their common folder. The table and the page also cover
+    what other calls put in the same folder.
+    """
 
     results: dict[str, Path]  # the label files
     volumes: dict[str, dict[str, float]]  # millilitres by label name
@@ -37,25 +41,20 @@ class Cohort:
 
 
 def run_cohort(
-    runner: ScanRunner,
-    selection: Selection,
-    folder: Path,
-    series: str | None,
-    cluster: str | None,
-    monitor: Monitor,
+    runner: ScanRunner, inputs: list[Path], folder: Path, study: StudyOptions, monitor: Monitor
 ) -> Cohort:
-    options, folder = runner.options, folder.absolute()
+    options, folder, cluster = runner.options, absolute(folder), study.cluster
     if cluster is not None:  # the GPUs are the workers'
         runner = ScanRunner(replace(options, device="cpu"))
-    scans = _find(selection, runner.channels(monitor), folder)
+    scans, root = _find(list(map(absolute, inputs)), study, runner.channels(monitor), folder)
     model = None if options.model == "auto" else runner.model(options.model, monitor)
-    results = naming.assign_results(selection, scans, folder, model)
-    tasks = [Task(s.paths, folder, r, series) for s, r in zip(scans, results, strict=True)]
+    results = naming.assign_results(scans, root, folder, model, study.bids)
+    tasks = [Task(s.paths, folder, r, study.series) for s, r in zip(scans, results, strict=True)]
     outcomes: dict[Task, ScanOutcome] = {}
     for checked, task in enumerate(tasks):
         monitor.step("checking earlier results", checked + 1, len(tasks))
         if (outcome := up_to_date(runner, task, monitor)) is not None:
-            _note(outcomes, task, add_slices(runner, task, outcome, monitor))
+            _note(outcomes, task, outcome)
     if todo := [task for task in tasks if task not in outcomes]:
         if outcomes:
             _log.info("%d of %d scans are done already", len(outcomes), len(tasks))
@@ -76,17 +75,27 @@ def run_cohort(
     return _summary(folder, dict(zip(tasks, names, strict=True)), outcomes, rows)
 
 
-def _find(selection: Selection, channels: int, folder: Path) -> list[FoundScan]:
-    if selection.bids:
-        scans = bids.find_scans(selection)
+def _find(
+    inputs: list[Path], study: StudyOptions, channels: int, folder: Path
+) -> tuple[list[FoundScan], Path | None]:
+    """Return the scans, and the study's root."""
+    root: Path | None
+    if study.bids:
+        if len(inputs) != 1 or study.root:
+            raise UsageError("--bids takes one data set, which is its own root")
+        scans, root = bids.find_scans(inputs[0], study), bids.dataset_of(inputs[0])
+        bids.check_output(folder)
     else:
-        bids.hint(selection)
-        scans = discovery.find_scans(selection, channels, folder)
+        for given in filter(bids.is_dataset, inputs):
+            hint = "add --bids to label only its anatomical scans, and to write derivatives"
+            _log.warning("%s: is a BIDS data set; %s", given, hint)
+        scans = discovery.find_scans(inputs, study, channels, folder)
+        root = discovery.study_root(inputs, study.root, scans, folder)
     if not scans:
-        which = " that the patterns let through" * bool(selection.include or selection.exclude)
-        given = ", ".join(map(str, selection.inputs)) or "the input"
-        raise InputError(f"{given}: holds no {'anatomical ' * selection.bids}scans{which}")
-    return scans
+        which = " that the patterns let through" * bool(study.include or study.exclude)
+        listed = ", ".join(map(str, inputs)) or "the input"
+        raise InputError(f"{listed}: holds no {'anatomical ' * study.bids}scans{which}")
+    return scans, root
 
 
 def _note(outcomes: dict[Task, ScanOutcome], task: Task, outcome: ScanOutcome) -> None:
@@ -96,7 +105,7 @@ def _note(outcomes: dict[Task, ScanOutcome], task: Task, outcome: ScanOutcome) -
 
 
 def _report(folder: Path, outcomes: dict[Task, ScanOutcome]) -> list[ScanRow]:
-    """Runs take turns at this, so the last to end sees all the others' results."""
+    """Write the table and the page. Runs take turns, so the last to end covers all results."""
     with index.locked(folder) as known:
         for own in known.results.values():  # a failed scan that was since removed is forgotten
             for source, result in own.items():
@@ -106,14 +115,13 @@ def _report(folder: Path, outcomes: dict[Task, ScanOutcome]) -> list[ScanRow]:
             known.failed.pop(task.labels, None)
             if outcome.error:
                 known.failed[task.labels] = outcome.error
-        known.save()
         rows = read_rows(folder, known)
         groups = outliers.like_scans(rows)
         for group in groups:
             outliers.mark_outliers(group)
         bids.write_sidecars(folder, rows)
-        records.write_bytes(folder / index.TABLE, table(rows))
-        records.write_bytes(folder / index.PAGE, page(folder, known.id, rows, groups))
+        write_bytes(folder / index.TABLE, table(rows))
+        write_bytes(folder / index.PAGE, page(folder, known.id, rows, groups))
     return rows
 
 
@@ -124,11 +132,7 @@ def _summary(
     done = {task.labels: name for name, task, outcome in own if outcome.record}
     return Cohort(
         results={name: folder / labels for labels, name in done.items()},
-        volumes={
-            name: {item["name"]: item["ml"] for item in outcome.record["volumes"]}
-            for name, _, outcome in own
-            if outcome.record
-        },
+        volumes={name: outcome.record.millilitres for name, _, outcome in own if outcome.record},
         failed={name: outcome.error for name, _, outcome in own if outcome.error},
         kept=tuple(name for name, _, outcome in own if outcome.kept),
         outliers={

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..results import records
+from ..results.documents import csv_bytes
 from .rows import ScanRow
 
-_OF_THE_LABEL = ("label", "name", "colour", "voxels", "ml")  # the rest of an entry are measures
+_FINDINGS = ("contrast", "quality", "intracranial_ml", "intracranial_absent")
+_MEASURES = ("mean_intensity", "sd_intensity", "cut_off")
 
 
 def table(rows: Sequence[ScanRow]) -> bytes:
-    """The columns of release 0.1.0 come first. Later ones are there if some row has a value."""
+    """Encode the table. The columns after `labels` are there only if some row has a value."""
     names = list(dict.fromkeys(name for row in rows for name in row.volumes))
-    later = list(map(_later_cells, rows))
-    columns = list(dict.fromkeys(column for cells in later for column in cells))
-    columns.sort(key=lambda column: len(column) > 1)  # those of the whole scan first
-    header = ["scan", "status", "model", *names, "notes", "input", "labels"]
-    lines: list[list[object]] = [[*header, *map(" ".join, columns)]]
-    for row, cells in zip(rows, later, strict=True):
-        volumes = (row.volumes.get(name, "") for name in names)
+    details = list(map(_details, rows))
+    columns = list(dict.fromkeys(column for cells in details for column in cells))
+    lines: list[list[object]] = [
+        ["scan", "status", "model", *names, "notes", "input", "labels", *columns]
+    ]
+    for row, cells in zip(rows, details, strict=True):
         files = row.source, "" if row.error else row.labels
-        first = [row.name, row.status, row.model, *volumes, "; ".join(row.notes), *files]
-        lines.append([*first, *(cells.get(column) for column in columns)])
-    return records.csv_bytes(lines)
+        first = [row.name, row.status, row.model, *map(row.volumes.get, names)]
+        lines.append([*first, "; ".join(row.notes), *files, *map(cells.get, columns)])
+    return csv_bytes(lines)
 
 
-def _later_cells(row: ScanRow) -> dict[tuple[str, ...], object]:
-    cells: dict[tuple[str, ...], object] = {}
-    if row.subject:
-        cells |= {("subject",): row.subject, ("session",): row.session}
-    cells |= {(key,): value for key, value in row.findings.items()}
-    for item in row.structures:
-        cells |= {(item["name"], k): value for k, value in item.items() if k not in _OF_THE_LABEL}
-    return cells
+def _details(row: ScanRow) -> dict[str, object]:
+    visit = {"subject": row.subject, "session": row.session} if row.subject else {}
+    found = {key: getattr(row.record, key, None) for key in _FINDINGS}
+    measures = {f"{s.name} {key}": getattr(s, key) for s in row.structures for key in _MEASURES}
+    return {
+        **visit,
+        **{key: value for key, value in found.items() if value is not None},
+        **measures,
+    }

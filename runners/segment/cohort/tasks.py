@@ -1,4 +1,4 @@
-"""One scan of a cohort, and running many in this process."""
+"""Checks, labels and saves the scans of a cohort in this process."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from ...._common.errors import Cancelled, InputError, OutputError, UsageError, VoxwarpError
 from ...._common.progress import Monitor
 from ..files import read_scan
-from ..results import records
+from ..results.paths import ResultPaths
+from ..results.planes import LEVELS, cut_planes
+from ..results.record import Record
 from ..results.result import Segmentation
 from ..runner import LoadedScan, ScanRunner
 from . import index
@@ -31,8 +33,8 @@ class Task:
     series: str | None
 
     @property
-    def result(self) -> records.ResultPaths:
-        return records.ResultPaths(self.folder / self.labels)
+    def result(self) -> ResultPaths:
+        return ResultPaths(self.folder / self.labels)
 
     @property
     def slices(self) -> Path:
@@ -43,65 +45,53 @@ class Task:
 class ScanOutcome:
     """The record of a finished scan, or why there is none."""
 
-    record: dict[str, Any] | None = None
+    record: Record | None = None
     error: str | None = None
     kept: bool = False  # an earlier run's result was up to date
 
 
 def up_to_date(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome | None:
-    """Whether the scan, the model, the settings and the result's files are as the record says."""
+    """Return the outcome of a scan that need not be labelled again, or None."""
     try:
-        record = records.read_versioned(task.result["record"], "voxwarp-segment") or {}
-        source, sizes = record["input"], record["file_bytes"]
-        if source["stamp"] != records.source_stamp(task.paths):
-            same = source["sha256"] == records.source_sha256(task.paths)
-        else:
-            same = True
-        if not same or source["series"] != task.series:
+        record = task.result.record()
+        if not record or not _is_complete(task.result, record, runner.options.extras):
             return None
-        if not sizes.keys() >= {"preview", *runner.options.extras}:
+        if record.input.series != task.series or not record.input.matches(task.paths):
             return None
-        if any(task.result.size(kind) != size for kind, size in sizes.items()):
-            return None
-        recipe = runner.model(runner.choose(hounsfield=source["hounsfield"]), monitor)
-        now = runner.provenance(recipe)
-        same = all(record[key] == now[key] for key in ("voxwarp", "settings"))
-        if not same or not recipe.has_identity(record["model"]):
-            return None
-    except (KeyError, TypeError, AttributeError, OSError, InputError):
+    except (OSError, InputError):  # Reading the scan reports these.
         return None
     except OutputError as error:
         return ScanOutcome(error=str(error))
+    if not runner.would_repeat(record, monitor):
+        return None
+    if slices.are_current(task.slices, record):
+        return ScanOutcome(record, kept=True)
+    return _guarded(task, lambda: _redraw_slices(runner, task, record, monitor))
+
+
+def _is_complete(paths: ResultPaths, record: Record, extras: Sequence[str]) -> bool:
+    return record.file_bytes.keys() >= {"preview", *extras} and all(
+        sum(file.stat().st_size for file in paths.files(kind, record)) == size
+        for kind, size in record.file_bytes.items()
+    )
+
+
+def _redraw_slices(runner: ScanRunner, task: Task, record: Record, monitor: Monitor) -> ScanOutcome:
+    scan = runner.read(task.paths, runner.channels(monitor), task.series).scan
+    stored = read_scan(task.result.labels)
+    labels = np.empty(stored.shape, np.uint16)
+    for part, values in stored.channels[0].chunks():
+        labels[part] = values
+    model = runner.model(runner.choose(hounsfield=record.input.hounsfield), monitor)
+    head = model.spec.region == "head"
+    planes = cut_planes(scan, labels, stored.affine, record, head=head, levels=LEVELS)
+    slices.write_slices(task.slices, planes, record)
     return ScanOutcome(record, kept=True)
-
-
-def add_slices(runner: ScanRunner, task: Task, kept: ScanOutcome, monitor: Monitor) -> ScanOutcome:
-    """To a result that is up to date but has lost them, or has older ones."""
-    if (record := kept.record) is None or slices.are_current(task.slices, record):
-        return kept
-
-    def add() -> ScanOutcome:
-        scan = runner.read(task.paths, runner.channels(monitor), task.series).scan
-        stored = read_scan(task.result.labels)
-        labels = np.empty(stored.shape, np.uint16)
-        for part, values in stored.channels[0].chunks():
-            labels[part] = values
-        head = _is_for_heads(runner, record)
-        cut = slices.cut_slices(scan, labels, stored.affine, record, head=head)
-        slices.write_slices(task.slices, cut, record)
-        return kept
-
-    return _guarded(task, add)
-
-
-def _is_for_heads(runner: ScanRunner, record: dict[str, Any]) -> bool:
-    name = runner.choose(hounsfield=record["input"]["hounsfield"])
-    return runner.model(name, Monitor()).spec.region == "head"
 
 
 def run_one(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome:
     loaded = _read(runner, task, runner.channels(monitor))
-    return _save(runner, task, _label(runner, task, loaded, monitor))
+    return _save(task, _label(runner, task, loaded, monitor))
 
 
 def run_here(
@@ -122,7 +112,7 @@ def run_here(
             result = _label(runner, task, loaded, monitor)
             if writing is not None:
                 yield writing[0], writing[1].result()
-            writing = task, writer.submit(_save, runner, task, result)
+            writing = task, writer.submit(_save, task, result)
             del loaded, result
         if writing is not None:
             yield writing[0], writing[1].result()
@@ -143,23 +133,21 @@ def _label(
     return _guarded(task, lambda: runner.label(loaded, monitor))
 
 
-def _save(runner: ScanRunner, task: Task, result: Segmentation | ScanOutcome) -> ScanOutcome:
+def _save(task: Task, result: Segmentation | ScanOutcome) -> ScanOutcome:
     if isinstance(result, ScanOutcome):
         return result
 
     def save() -> ScanOutcome:
-        scan, head, record = result._scan, result._of_head, result.summary()
         with index.saving(task.folder, task.labels):
             result.save(task.result.labels, preview=True)
-            cut = slices.cut_slices(scan, result.labels, result.affine, record, head=head)
-            slices.write_slices(task.slices, cut, record)
-        return ScanOutcome(record)
+            slices.write_slices(task.slices, result.planes(), result.record)
+        return ScanOutcome(result.record)
 
     return _guarded(task, save)
 
 
 def _guarded(task: Task, work: Callable[[], T]) -> T | ScanOutcome:
-    """One scan's failure must not end the others. A wrong call or a cancellation does."""
+    """Turn one scan's failure into its outcome. A wrong call or a cancellation ends the run."""
     try:
         return work()
     except (UsageError, Cancelled):

@@ -83,10 +83,6 @@ class Recipe:
             "config_sha256": hashlib.sha256(text.encode()).hexdigest(),
         }
 
-    def has_identity(self, recorded: Mapping[str, Any]) -> bool:
-        """Whether a record is of this model, under whatever name."""
-        return {**recorded, "name": self.name} == self.identity
-
 
 def load_recipe(
     options: SegmentOptions, open_graph: Callable[[Path], ManagedSession], monitor: Monitor

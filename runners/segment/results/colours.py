@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from .record import Structure
+
 Colour = tuple[int, int, int]
 
 _GOLDEN = 0.6180339887
@@ -17,20 +19,20 @@ _HUE_TURN = 0.58  # from a colour to its twin's: red to blue, and green to magen
 _LEAST_CHROMA = 50  # of 255; a colour nearer to grey is lost on a scan
 
 
-def label_colour(label: int, chosen: str | None = None) -> Colour:
-    """`chosen` is "#rrggbb". Without it, neighbouring numbers get hues far apart."""
-    if chosen is None:
-        hue = (0.02 + (label - 1) * _GOLDEN) % 1
-        shades = colorsys.hsv_to_rgb(
-            hue, (0.8, 0.55, 0.95)[(label - 1) % 3], 1 - label // 8 % 2 / 4
-        )
-        chosen = "#" + bytes(round(255 * shade) for shade in shades).hex()
-    red, green, blue = bytes.fromhex(chosen[1:])
+def default_colour(label: int) -> str:
+    """Return "#rrggbb" for a label without a colour. Neighbouring numbers get hues far apart."""
+    hue = (0.02 + (label - 1) * _GOLDEN) % 1
+    shades = colorsys.hsv_to_rgb(hue, (0.8, 0.55, 0.95)[(label - 1) % 3], 1 - label // 8 % 2 / 4)
+    return "#" + bytes(round(255 * shade) for shade in shades).hex()
+
+
+def from_hex(colour: str) -> Colour:
+    red, green, blue = bytes.fromhex(colour[1:])
     return red, green, blue
 
 
 def overlay_colours(colours: Mapping[int, Colour]) -> dict[int, Colour]:
-    """Colours that can be told apart, and from the scan under them.
+    """Return colours that can be told from each other, and from the scan under them.
 
     FreeSurfer's table has white for white matter, and one colour for left and right. Each grey
     or repeated colour gives way to the one farthest from all in use, in a hue unlike its twin's.
@@ -50,17 +52,17 @@ def overlay_colours(colours: Mapping[int, Colour]) -> dict[int, Colour]:
     return dict(zip(colours, map(tuple, own.tolist()), strict=True))
 
 
-def viewer_labels(volumes: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A record's "volumes", as the review page and the studio draw them."""
-    shown = overlay_colours({v["label"]: label_colour(v["label"], v["colour"]) for v in volumes})
+def viewer_labels(structures: Sequence[Structure]) -> list[dict[str, Any]]:
+    """Return the labels' numbers, names and overlay colours, as viewer.js takes them."""
+    shown = overlay_colours({item.label: from_hex(item.colour) for item in structures})
     return [
-        {"number": v["label"], "name": v["name"], "colour": "#" + bytes(shown[v["label"]]).hex()}
-        for v in volumes
+        {"number": item.label, "name": item.name, "colour": "#" + bytes(shown[item.label]).hex()}
+        for item in structures
     ]
 
 
 def slicer_table(names: Mapping[int, str], colours: Mapping[int, Colour]) -> str:
-    """A 3D Slicer colour table, whose names can't hold spaces. FreeView reads it too."""
+    """Return a 3D Slicer colour table, whose names can't hold spaces. FreeView reads it too."""
     rows = (
         "{} {} {} {} {} 255".format(label, _one_line(name).replace(" ", "_"), *colours[label])
         for label, name in names.items()
@@ -69,7 +71,7 @@ def slicer_table(names: Mapping[int, str], colours: Mapping[int, Colour]) -> str
 
 
 def itksnap_table(names: Mapping[int, str], colours: Mapping[int, Colour]) -> str:
-    """An ITK-SNAP label description file."""
+    """Return an ITK-SNAP label description file."""
     rows = (
         '{} {} {} {} 1 1 1 "{}"'.format(label, *colours[label], _one_line(name).replace('"', "'"))
         for label, name in names.items()
@@ -80,7 +82,7 @@ def itksnap_table(names: Mapping[int, str], colours: Mapping[int, Colour]) -> st
 
 
 def slicer_segments(names: Mapping[int, str], colours: Mapping[int, Colour]) -> dict[str, str]:
-    """The fields that make an NRRD file a 3D Slicer segmentation."""
+    """Return the fields that make an NRRD file a 3D Slicer segmentation."""
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
     for index, (label, name) in enumerate(names.items()):
         colour = " ".join(f"{shade / 255:.4f}" for shade in colours[label])

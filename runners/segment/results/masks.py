@@ -20,7 +20,7 @@ _DEVICES = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?"  # names that Windows kee
 
 
 def mask_files(names: Mapping[int, str]) -> dict[int, str]:
-    """NAME.nii.gz, as far as every system allows the name; the label's number settles a clash."""
+    """Name each mask NAME.nii.gz, as far as every system allows. Its number settles a clash."""
     files: dict[int, str] = {}
     for label, name in names.items():
         stem = re.sub(r"[^\w.+()-]+", "_", name.strip())[:50].strip("._") or "label"
@@ -33,7 +33,7 @@ def mask_files(names: Mapping[int, str]) -> dict[int, str]:
 
 @contextlib.contextmanager
 def drafted(folder: Path) -> Iterator[Path]:
-    """A hidden folder, whose files move into `folder` on success, beside any that are there."""
+    """Yield a hidden folder. On success its files move into `folder`, beside any that are there."""
     with drafts.claimed(folder) as draft:
         draft.mkdir()
         yield draft
@@ -43,14 +43,14 @@ def drafted(folder: Path) -> Iterator[Path]:
 
 
 def mask_pieces(labels: NDArray[Any], label: int) -> Iterator[NDArray[np.uint8]]:
-    """Ones and zeros, in the order of a NIfTI file."""
+    """Yield a label's mask piece by piece, in the order of a NIfTI file."""
     flat = labels.ravel(order="F")
     for start in range(0, len(flat), 4 * CHUNK_VOXELS):
         yield (flat[start : start + 4 * CHUNK_VOXELS] == label).view(np.uint8)
 
 
 def masked_layout(scan: Scan) -> NDArray[Any]:
-    """An array that takes no memory, with the masked scan's shape and type."""
+    """Return an array that takes no memory, with the masked scan's shape and type."""
     stored = [channel.unchanged() for channel in scan.channels]
     kind = np.result_type(*(np.float32 if array is None else array.dtype for array in stored))
     channels = (len(stored),) if len(stored) > 1 else ()
@@ -58,7 +58,7 @@ def masked_layout(scan: Scan) -> NDArray[Any]:
 
 
 def masked_pieces(scan: Scan, labels: NDArray[Any], *, is_ct: bool) -> Iterator[NDArray[Any]]:
-    """A few slices at a time. Outside the labels they are 0, or air in a CT, where 0 is water."""
+    """Yield the masked scan a few slices at a time. A CT is blanked with air, since 0 is water."""
     kind = masked_layout(scan).dtype
     for index, channel in enumerate(scan.channels):
         stored, blank = channel.unchanged(), _AIR_HU if is_ct and not index else 0

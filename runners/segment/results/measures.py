@@ -1,33 +1,32 @@
-"""What the tables say of each label besides its volume."""
+"""Measures each structure of a label map."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from ..files import Scan
-from ..geometry.affines import Grid
-from ..geometry.fields import Field, Mapped
+from ..geometry.affines import Matrix
+from ..geometry.fields import Mapped
 from ..geometry.taps import AxisTaps
+from .record import Structure
 
-MEASURES = ("mean_intensity", "sd_intensity", "cut_off")
 
+def with_intensities(
+    structures: Sequence[Structure], labels: NDArray[Any], affine: Matrix, scan: Scan
+) -> list[Structure]:
+    """Add each structure's intensity in the scan's first channel, and whether an edge cuts it.
 
-def scan_on(grid: Grid, scan: Scan) -> Field:
-    """The first channel's nearest voxels on the labels' grid, whose axes are the scan's."""
-    to_scan = np.linalg.inv(scan.affine) @ grid.affine
-    places = (np.arange(n) * to_scan[a, a] + to_scan[a, 3] for a, n in enumerate(grid.shape))
+    The labels' axes must be the scan's, but their voxels may have another size.
+    """
+    to_scan = np.linalg.inv(scan.affine) @ affine
+    places = (np.arange(n) * to_scan[a, a] + to_scan[a, 3] for a, n in enumerate(labels.shape))
     pairs = zip(places, scan.shape, strict=True)
-    return Mapped(scan.channels[0], [AxisTaps.interpolating(*pair, "nearest") for pair in pairs])
-
-
-def measure(
-    values: Field, labels: NDArray[Any], wanted: Iterable[int]
-) -> dict[int, dict[str, Any]]:
-    """The `MEASURES` of each label. The intensities of an absent one are None."""
+    values = Mapped(scan.channels[0], [AxisTaps.interpolating(*pair, "nearest") for pair in pairs])
     size = np.iinfo(labels.dtype).max + 1
     count, total, squares = sums = np.zeros((3, size))
     for planes, chunk in values.transposed((2, 1, 0)).chunks():
@@ -40,8 +39,11 @@ def measure(
     for axis in range(3):
         at_edge[np.moveaxis(labels, axis, 0)[[0, -1]]] = True
 
-    def row(label: int) -> list[float | bool | None]:
-        figures = (float(f"{x[label]:.7g}") if count[label] else None for x in (mean, deviation))
-        return [*figures, bool(at_edge[label])]
+    def measured(structure: Structure) -> Structure:
+        n = structure.label
+        average, spread = (float(f"{x[n]:.7g}") if count[n] else None for x in (mean, deviation))
+        return replace(
+            structure, mean_intensity=average, sd_intensity=spread, cut_off=bool(at_edge[n])
+        )
 
-    return {label: dict(zip(MEASURES, row(label), strict=True)) for label in wanted}
+    return list(map(measured, structures))

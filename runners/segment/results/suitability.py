@@ -19,8 +19,8 @@ _SMALLEST_HEAD_MM = 100
 
 
 @dataclass(frozen=True)
-class Impression:
-    """From a coarse sample of the first channel."""
+class ScanTraits:
+    """What a coarse sample of the first channel shows of a scan."""
 
     hounsfield: bool
     low: float
@@ -28,7 +28,7 @@ class Impression:
     body_mm: tuple[float, ...]  # how far what is brighter than air reaches along each axis
 
     @classmethod
-    def of(cls, scan: Scan) -> Impression:
+    def of(cls, scan: Scan) -> ScanTraits:
         steps = [max(size // _SAMPLE_SIDE, 1) for size in scan.shape]
         sample = scan.channels[0].read(tuple(slice(step // 2, None, step) for step in steps))
         low, high = float(sample.min()), float(sample.max())
@@ -42,7 +42,7 @@ class Impression:
 
 
 def _looks_like_hounsfield(values: np.typing.NDArray[np.float32]) -> bool:
-    """Air near -1000 or fat near -100, with most of the rest where soft tissue is."""
+    """Look for air near -1000 or fat near -100, with most of the rest where soft tissue is."""
     inside = values[values > -1100]  # scanners pad their circle with -2000 and the like
     dense = inside[(inside > -500) & (inside != 0)]
     if len(dense) < 8 or np.mean((dense > -200) & (dense < 250)) < 0.5:
@@ -54,33 +54,33 @@ def _looks_like_hounsfield(values: np.typing.NDArray[np.float32]) -> bool:
     return bool(air > 0.002 or (fat > 0.02 and muscle > max(0.2, 1.5 * gap) and no_background))
 
 
-def refuse_blank_head(scan: Scan, seen: Impression, model: Recipe) -> None:
-    """Head models take it that there is a head, and would draw one."""
-    if model.spec.region == "head" and seen.low == seen.high:
+def refuse_blank_head(scan: Scan, traits: ScanTraits, model: Recipe) -> None:
+    """Refuse a blank scan, in which a model for heads would still draw one."""
+    if model.spec.region == "head" and traits.low == traits.high:
         extremes = scan.channels[0].plane_moments()[:, 2:]
         if extremes.min() == extremes.max():
-            raise InputError(f"{scan.name}: is blank: every voxel is {seen.low:g}")
+            raise InputError(f"{scan.name}: is blank: every voxel is {traits.low:g}")
 
 
-def scan_warnings(scan: Scan, seen: Impression, model: Recipe) -> Iterator[str]:
+def scan_warnings(scan: Scan, traits: ScanTraits, model: Recipe) -> Iterator[str]:
     yield from scan.warnings
-    if seen.low == seen.high:
-        yield f"looks blank: every voxel sampled is {seen.low:g}"
-    elif model.modality == "ct" and not seen.hounsfield:
+    if traits.low == traits.high:
+        yield f"looks blank: every voxel sampled is {traits.low:g}"
+    elif model.modality == "ct" and not traits.hounsfield:
         yield (
-            f"its values ({seen.low:.4g} to {seen.high:.4g}) are not Hounsfield units, which "
+            f"its values ({traits.low:.4g} to {traits.high:.4g}) are not Hounsfield units, which "
             f"{model.name} needs; restore a CT's scale, or for MRI try --model totalseg-mr or brain"
         )
-    elif model.modality == "mr" and seen.hounsfield:
+    elif model.modality == "mr" and traits.hounsfield:
         head = ", or synthseg for a head" if model.spec.region == "head" else ""
         yield f"looks like a CT, and {model.name} is for MRI; try --model totalseg-fast{head}"
     elif model.spec.region == "head":
-        other = "totalseg-fast" if seen.hounsfield else "totalseg-mr"
+        other = "totalseg-fast" if traits.hounsfield else "totalseg-mr"
         fields = sorted(n * mm for n, mm in zip(scan.shape, scan.spacing, strict=True))
-        lengths = sorted(seen.body_mm)
+        lengths = sorted(traits.body_mm)
         too_large = lengths[1] > _WIDEST_HEAD_MM or (lengths[2] > _WIDEST_HEAD_MM > fields[0] * 3)
         if too_large or fields[1] < _SMALLEST_HEAD_MM:
-            size = " x ".join(f"{mm:.0f}" for mm in seen.body_mm)
+            size = " x ".join(f"{mm:.0f}" for mm in traits.body_mm)
             yield (
                 f"shows {size} mm of tissue, which is not the size of a head, and {model.name} is "
                 f"for heads; for other parts try --model {other}"

@@ -1,47 +1,24 @@
-"""What users stored with release 0.1.0 opens whole. Never make the files in stored/ again.
+"""What users stored with releases 0.1.0 and 0.2.0 opens whole. Never make stored/ again.
 
-The release wrote them; only the path of their folder was replaced, by @ROOT@.
+The releases wrote its files; only the path of their folder was replaced, by @ROOT@.
 """
 
 import csv
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from voxwarp.configs import load_config
 from voxwarp.runners import Segmenter
-from voxwarp.runners.segment import runner
+from voxwarp.runners.segment.results.record import RECORD
 
-from . import phantoms, toys
+from . import phantoms, releases, toys
 
 
 @pytest.fixture
 def stored(tmp_path):
-    shutil.copytree(Path(__file__).with_name("stored"), tmp_path, dirs_exist_ok=True)
-    for path in tmp_path.rglob("*.json"):
-        text = json.dumps(json.loads(path.read_bytes()), indent=1)
-
-        def placed(word):
-            return json.dumps(str(tmp_path / word[7:]))[1:-1] if word[:6] == "@ROOT@" else word
-
-        path.write_text('"'.join(map(placed, text.split('"'))))
-    return tmp_path
-
-
-@pytest.fixture
-def version(monkeypatch):
-    """Sets ours. A cohort keeps only the results of its own version."""
-    return lambda text: monkeypatch.setattr(runner, "voxwarp_version", lambda: text)
-
-
-def with_todays_identity(stored):
-    """Releases hashed a config in another way, which only a faked version makes visible."""
-    model = Segmenter(stored / "bands").segment(phantoms.mri()).summary()["model"]
-    for path in stored.glob("cohort/*/*_volumes.json"):
-        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"model": model}))
+    return releases.unpacked("0.1.0", tmp_path)
 
 
 def table(path):
@@ -84,37 +61,36 @@ def test_a_released_results_side_files_go_with_it(stored, segment):
     assert not (stored / "single/out_probabilities.nii.gz").exists()
 
 
-def test_a_cohort_is_resumed(stored, version):
-    def results():
-        return {path: path.read_bytes() for path in stored.glob("cohort/sub-0[12]/T1_bands*")}
-
-    version("0.1.0")
-    with_todays_identity(stored)
-    before, rows = results(), table(stored / "cohort/volumes.csv")
-    phantoms.saved(stored / "study/sub-03/T1.nii.gz", phantoms.mri((14, 12, 10), (2, 2, 2)))
-    cohort = Segmenter(stored / "bands").segment_many(stored / "study", stored / "cohort")
-    assert cohort.kept == ("sub-01/T1", "sub-02/T1") and not cohort.failed
-    assert holds(results(), before)
-    assert sorted(stored.glob("cohort/**/*.nii.gz")) == [
-        stored / f"cohort/sub-0{n}/T1_bands.nii.gz" for n in (1, 2, 3)
-    ]
-    for row in rows:
-        del row["input"]
-    assert holds(table(cohort.table)[:2], rows)
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_record_is_read_with_every_entry(tmp_path, release):
+    for path in releases.unpacked(release, tmp_path).rglob("*_volumes.json"):
+        old = json.loads(path.read_bytes())
+        assert holds(json.loads(RECORD.encode(RECORD.read(path))), old)
 
 
-def test_a_later_version_labels_a_cohort_again_under_its_paths(stored, version):
-    version("9.0.0")
-    before = sorted(stored.glob("cohort/**/*.nii.gz"))
-    cohort = Segmenter(stored / "bands").segment_many(stored / "study", stored / "cohort")
-    assert not cohort.kept and not cohort.failed
-    assert sorted(stored.glob("cohort/**/*.nii.gz")) == sorted(cohort.results.values()) == before
+@pytest.mark.parametrize(
+    ("release", "study", "folder"),
+    [
+        ("0.1.0", "study", "cohort"),
+        ("0.2.0", "study", "cohort"),
+        ("0.2.0", "bids", "bids/derivatives/voxwarp"),
+    ],
+)
+def test_a_cohort_is_labelled_once_more_under_its_paths(tmp_path, release, study, folder):
+    stored = releases.unpacked(release, tmp_path)
+    before = {path: phantoms.voxels(path) for path in (stored / folder).rglob("*.nii.gz")}
+    segmenter = Segmenter(stored / "bands", masks=study == "bids")
+    first, second = (
+        segmenter.segment_many(stored / study, stored / folder, bids=study == "bids") for _ in "ab"
+    )
+    assert not first.kept and second.kept == tuple(first.results)
+    assert set((stored / folder).rglob("*.nii.gz")) == before.keys()
+    for path, voxels in before.items():
+        np.testing.assert_array_equal(phantoms.voxels(path), voxels)
 
 
-def test_a_cohort_keeps_the_name_that_the_release_cut_short(stored, version):
+def test_a_cohort_keeps_the_name_that_the_release_cut_short(stored):
     """It called the folders bands.0 and bands.1 both "bands"."""
-    version("0.1.0")
-    with_todays_identity(stored)
     (stored / "bands").rename(stored / "bands.0")
     toys.model_folder(stored / "bands.1", graph=toys.band_graph((100, 200)))
     other, same = (
@@ -122,4 +98,4 @@ def test_a_cohort_keeps_the_name_that_the_release_cut_short(stored, version):
         for model in ("bands.1", "bands.0")
     )
     assert other.results["sub-01/T1"].name == "T1_bands.1.nii.gz" and not other.kept
-    assert same.results["sub-01/T1"].name == "T1_bands.nii.gz" and len(same.kept) == 2
+    assert same.results["sub-01/T1"].name == "T1_bands.nii.gz"

@@ -1,4 +1,4 @@
-"""index.html. It holds every script and figure, so that only the slices are files of their own."""
+"""Writes index.html. It holds every script and figure; only the slices are other files."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ...results import records
 from ...results.colours import viewer_labels
+from ...results.paths import ResultPaths
 from ..outliers import LEAST_SCANS, allows_for_head_size
-from ..rows import CUT_OFF, ScanRow, by_urgency
+from ..rows import ScanRow, by_urgency
 from . import slices
 
 _MODULES = ("app", "dom", "list", "measures", "ratings", "slices", "viewer")
@@ -26,7 +26,7 @@ _MODULES = ("app", "dom", "list", "measures", "ratings", "slices", "viewer")
 def page(
     folder: Path, cohort_id: str, rows: list[ScanRow], groups: Sequence[list[ScanRow]]
 ) -> bytes:
-    """`groups` are the rows of like scans."""
+    """Encode the page. Each of `groups` holds the rows of like scans."""
     group_of = {row: index for index, group in enumerate(groups) for row in group}
     cohort = {
         "id": cohort_id,
@@ -55,14 +55,9 @@ def _scan(folder: Path, row: ScanRow, group: int | None) -> dict[str, Any]:
     entry: dict[str, Any] = about | {"status": row.status, "notes": row.notes, "links": {}}
     if not row.record:
         return entry
-    result, stored = (
-        records.ResultPaths(folder / row.labels),
-        slices.slices_path(folder, row.labels),
-    )
-    links = {
-        kind: result[kind]
-        for kind in ("labels", "record", "preview")
-        if kind in row.record["files"]
+    result, stored = ResultPaths(folder / row.labels), slices.slices_path(folder, row.labels)
+    links: dict[str, Path] = {
+        kind: result[kind] for kind in ("labels", "record", "preview") if kind in row.record.files
     }
     if slices.are_current(stored, row.record):
         links["slices"] = stored
@@ -71,11 +66,11 @@ def _scan(folder: Path, row: ScanRow, group: int | None) -> dict[str, Any]:
             k: quote(os.fsencode(p.relative_to(folder).as_posix())) for k, p in links.items()
         },
         "labels": row.labels,
-        "stamp": slices.stamp(row.record),
+        "stamp": row.record.stamp,
         "group": group,
         "ml": [float(f"{ml:.5g}") for ml in row.volumes.values()],
         "unusual": list(row.unusual),
-        "cut": [item["name"] for item in row.structures if item.get(CUT_OFF)],
+        "cut": [item.name for item in row.structures if item.cut_off],
         "quality": row.quality,
         "intracranial": row.intracranial_ml,
     }

@@ -16,7 +16,7 @@ export function loadPlanes(url) {
   return planes;
 }
 
-/** The same, from what `cut_slices` returns. */
+/** Makes such planes from what `packed` in slices.py returns. */
 export const unpackPlanes = (stored) => Promise.all(stored.planes.map(unpack));
 
 function loadScript(url) {

@@ -2,23 +2,21 @@
 
 import numpy as np
 
-from voxwarp.runners.segment.cohort.rows import CUT_OFF, ScanRow
+from voxwarp.runners.segment.cohort.rows import ScanRow
+from voxwarp.runners.segment.results.record import ModelRecord, Record, ScanRecord, Structure
 
 
-def row(name, ml, model="brain", cut=(), **findings):
+def record(ml, model="brain", cut=(), **findings):
     volumes = [
-        {
-            "label": n,
-            "name": f"part {n}",
-            "colour": "#f5f5f5",
-            "voxels": 1,
-            "ml": v,
-            CUT_OFF: n in cut,
-        }
+        Structure(n, f"part {n}", "#f5f5f5", 1, v, cut_off=n in cut)
         for n, v in enumerate(map(float, ml), 1)
     ]
-    record = {"model": {"name": model}, "input": {}, "files": {"labels": ""}, "volumes": volumes}
-    return ScanRow(name, f"{name}.nii.gz", name, record | findings)
+    about = {"voxwarp": "1", "settings": {}, "device": "cpu", "warnings": []}
+    return Record(input=ScanRecord(), model=ModelRecord(model), volumes=volumes, **about | findings)
+
+
+def row(name, ml, **about):
+    return ScanRow(name, f"{name}.nii.gz", name, record(ml, **about))
 
 
 def people(count, seed=0, structures=32, **findings):

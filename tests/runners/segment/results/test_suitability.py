@@ -4,14 +4,14 @@ import pytest
 
 from voxwarp.runners import Segmenter
 from voxwarp.runners.segment.files import read_scan
-from voxwarp.runners.segment.results.suitability import Impression
+from voxwarp.runners.segment.results.suitability import ScanTraits
 
 from .. import phantoms, toys
 from ..parity import seeded
 
 
 def is_ct(source):
-    return Impression.of(read_scan(source)).hounsfield
+    return ScanTraits.of(read_scan(source)).hounsfield
 
 
 def test_real_scans_are_told_apart(shared):

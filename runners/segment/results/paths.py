@@ -1,0 +1,123 @@
+"""The files that make up a result, and which of them may be replaced."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...._common.errors import InputError, OutputError, UsageError
+from ..files import names, source_files
+from .record import RECORD, Record
+
+ENDINGS = {
+    "record": "_volumes.json",
+    "volumes": "_volumes.csv",
+    "slicer": "_slicer.ctbl",
+    "itksnap": "_itksnap.txt",
+    "preview": "_preview.png",
+    "probabilities": "_probabilities.nii.gz",
+    "masks": "_masks",  # a folder, whose files the record lists
+    "masked": "_masked.nii.gz",
+}
+ALWAYS = ("labels", "volumes", "slicer", "itksnap")
+"""The kinds of file that every result has besides its record."""
+
+
+@dataclass(frozen=True)
+class ResultPaths:
+    """The path of each kind of file, as in `paths["preview"]`."""
+
+    labels: Path
+
+    def __post_init__(self) -> None:
+        if names.suffix_of(self.labels) not in names.WRITABLE and not names.is_seg(self.labels):
+            raise UsageError(
+                f"{self.labels}: the output must end in {', '.join(names.WRITABLE)}, "
+                "or in / for a folder"
+            )
+
+    def __getitem__(self, kind: str) -> Path:
+        if kind == "labels":
+            return self.labels
+        return self.labels.with_name(_stem(self.labels) + ENDINGS[kind])
+
+    def record(self) -> Record | None:
+        return RECORD.read(self["record"])
+
+    def any_exists(self) -> bool:
+        return any(os.path.lexists(self[kind]) for kind in ("labels", *ENDINGS))
+
+    def files(self, kind: str, record: Record) -> list[Path]:
+        """Return the one file of a kind, or those of the record's masks that still exist."""
+        if kind != "masks":
+            return [self[kind]]
+        return [path for path in self[kind].glob("*") if path.name in record.mask_files]
+
+    def remove(self, kinds: Iterable[str], record: Record) -> None:
+        """Delete an earlier result's side files. What others put among its masks stays."""
+        for kind in ENDINGS.keys() & kinds:
+            for file in self.files(kind, record):
+                file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self["masks"].rmdir()
+
+    def check_free(
+        self, extras: Sequence[str], scans: Iterable[Path | str], masks: Iterable[str] = ()
+    ) -> Record | None:
+        """Refuse to replace the scan, or a side file that no earlier result made.
+
+        Returns the earlier result's record, if there is one.
+        """
+        if os.path.isdir(self.labels):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
+            raise OutputError(f"{self.labels}: is a folder")
+        record, kinds = self.record(), (*ALWAYS, *extras, "record")
+        ours, own_masks = (record.files, record.mask_files) if record else ({}, [])
+        # An earlier DICOM SEG may lie among the scan's slices.
+        own_seg = names.is_seg(self.labels) and ours.get("labels") == self.labels.name
+        if _replaces_scan([self[kind] for kind in kinds[own_seg:]], scans):
+            raise UsageError(f"{self.labels}: would replace the scan itself")
+        others = [self[kind] for kind in kinds[1:] if kind not in ours]
+        others += [self["masks"] / name for name in masks if name not in own_masks]
+        for path in filter(os.path.lexists, others):
+            raise OutputError(
+                f"{path}: is in the way, and is not part of an earlier result; "
+                "move it, or choose another output name"
+            )
+        return record
+
+
+def _stem(labels: Path) -> str:
+    return labels.stem if names.is_seg(labels) else names.stem_of(labels)
+
+
+def _replaces_scan(targets: Iterable[Path], scans: Iterable[Path | str]) -> bool:
+    existing = list(filter(os.path.exists, targets))
+    with contextlib.suppress(OSError, InputError):  # reading the scan reports these
+        files = (file for scan in scans for file in source_files(Path(scan)))
+        return bool(existing) and any(file.samefile(path) for file in files for path in existing)
+    return False
+
+
+def unused_paths(stem: str) -> ResultPaths:
+    """Return STEM.nii.gz, or STEM-2.nii.gz and so on if any file of that result exists."""
+    stems = itertools.chain([stem], (f"{stem}-{count}" for count in itertools.count(2)))
+    choices = (ResultPaths(Path(f"{stem}.nii.gz")) for stem in stems)
+    return next(paths for paths in choices if not paths.any_exists())
+
+
+def is_result(path: Path) -> bool:
+    """Whether a scan file is a result's labels, probabilities, mask or masked scan."""
+    own = path.parent if path.parent.name.endswith(ENDINGS["masks"]) else path
+    for stem in {_stem(own), re.sub("_(probabilities|masks|masked)$", "", _stem(own))}:
+        try:
+            record = RECORD.read(own.with_name(stem + ENDINGS["record"]))
+        except OutputError:  # The record is damaged, or from a later voxwarp.
+            return True
+        if record and own.name in record.files.values():
+            return own is path or path.name in record.mask_files
+    return False

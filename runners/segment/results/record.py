@@ -1,0 +1,114 @@
+"""The record of a result, which is saved beside its labels as `OUT_volumes.json`."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from ...._common.errors import InputError
+from ...._common.files import file_state
+from ..files import source_files
+from .documents import JsonFormat
+
+
+class ScanRecord(Struct):
+    """The scan that was labelled. One that was given in memory has no files and no hashes."""
+
+    files: list[str] = []
+    series: str | None = None
+    sha256: str | None = None
+    stamp: str | None = None  # of the files' sizes and times; while it holds, so does the hash
+    shape: list[int] = []
+    spacing_mm: list[float] = []
+    orientation: str = ""
+    hounsfield: bool = False
+
+    def matches(self, paths: Sequence[Path]) -> bool:
+        """Whether the files at `paths` hold this scan."""
+        return self.stamp == source_stamp(paths) or self.sha256 == source_sha256(paths)
+
+
+class ModelRecord(Struct):
+    name: str = ""
+    weights_sha256: dict[str, str] = {}
+    config_sha256: str = ""
+
+
+class Structure(Struct):
+    """One label and its measures. An absent structure has no intensities."""
+
+    label: int
+    name: str
+    colour: Annotated[str, Meta(pattern="^#[0-9a-fA-F]{6}$")]
+    voxels: int = 0
+    ml: float = 0.0
+    mean_intensity: float | None = None
+    sd_intensity: float | None = None
+    cut_off: bool | None = None  # whether it touches the scan's edge; 0.1.0 did not record that
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    input: ScanRecord
+    voxwarp: str
+    model: ModelRecord
+    settings: dict[str, Any]
+    device: str
+    # What a model can tell of the scan as a whole.
+    contrast: str | None = None
+    quality: float | None = None
+    intracranial_ml: float | None = None
+    intracranial_absent: str | None = None
+    warnings: list[str]
+    volumes: list[Structure]
+    probability_labels: list[int] = []
+    # The files of a saved result, by kind. Their sizes are missing until all are in place.
+    files: dict[str, str] = {}
+    file_bytes: dict[str, int] = {}
+    mask_files: list[str] = []
+
+    @property
+    def millilitres(self) -> dict[str, float]:
+        return {structure.name: structure.ml for structure in self.volumes}
+
+    @property
+    def stamp(self) -> str:
+        """A short hash that changes with the scan, and with the size of any structure."""
+        content = [self.input.sha256, [structure.voxels for structure in self.volumes]]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def _migrate(document: dict[str, Any]) -> dict[str, Any]:
+    if "file_bytes" not in document:  # An interrupted save left only the names of its files.
+        blank: dict[str, Any] = {"input": {}, "model": {}, "settings": {}, "volumes": []}
+        document = {"voxwarp": "", "device": "", "warnings": [], **blank, **document}
+    document["settings"].setdefault("postprocess", False)  # Releases wrote it only if it was set.
+    return document
+
+
+RECORD = JsonFormat("voxwarp-segment", 1, Record, _migrate)
+
+
+def source_stamp(paths: Sequence[Path]) -> str:
+    """Return a short hash of the sizes and times of a scan's files, without reading them."""
+    try:
+        states = [file_state(file) for path in paths for file in source_files(path)]
+    except OSError as error:
+        raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
+    return hashlib.sha256(repr(states).encode()).hexdigest()[:16]
+
+
+def source_sha256(paths: Sequence[Path]) -> str:
+    """Return the hash of the bytes of a scan's files, one after another."""
+    digest = hashlib.sha256()
+    try:
+        for source in (file for path in paths for file in source_files(path)):
+            with source.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    except OSError as error:
+        raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
+    return digest.hexdigest()
