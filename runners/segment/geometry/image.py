@@ -31,6 +31,7 @@ class AxisMap:
 
     start: int
     taps: AxisTaps
+    reach: float = 0.5  # the share of an outer map's weight that must fall on these voxels
 
     @property
     def stop(self) -> int:
@@ -40,7 +41,7 @@ class AxisMap:
         """Follow this map into a grid, and `inner` from that grid into the next."""
         index = self.taps.index
         covered = ((index >= inner.start) & (index < inner.stop)) * self.taps.weight
-        rows = np.flatnonzero(covered.sum(axis=1) >= 0.5)
+        rows = np.flatnonzero(covered.sum(axis=1) >= inner.reach)
         if not len(rows):
             return AxisMap(self.start, self.taps[:0])
         kept = self.taps[rows[0] : rows[-1] + 1]
@@ -151,27 +152,36 @@ class WorkingImage:
         )
 
     def boxed(
-        self, start: Sequence[int], shape: Sequence[int], keep: Box | None = None
+        self,
+        start: Sequence[int],
+        shape: Sequence[int],
+        keep: Box | None = None,
+        *,
+        repeat_edge: bool = False,
+        reach: float = 0.5,
     ) -> WorkingImage:
-        """Cut out the box of `shape` at `start`. Past the edges and outside `keep` it is zero."""
+        """Cut out the box of `shape` at `start`. Past the edges and outside `keep` it is zero.
+
+        With `repeat_edge` it holds the nearest values there. `reach` is that of `AxisMap`.
+        """
         taps, back = [], []
         for axis, (first, count) in enumerate(zip(start, shape, strict=True)):
             size, index = self.shape[axis], np.arange(first, first + count)
             low, high, _ = (slice(None) if keep is None else keep[axis]).indices(size)
             inside = AxisTaps.picking(np.clip(index, low, high - 1))
-            taps.append(inside.zeroed((index < low) | (index >= high)))
+            taps.append(inside if repeat_edge else inside.zeroed((index < low) | (index >= high)))
             low, high = max(first, 0), min(first + count, size)
-            back.append(AxisMap(low, AxisTaps.picking(np.arange(low, high) - first)))
+            back.append(AxisMap(low, AxisTaps.picking(np.arange(low, high) - first), reach))
         return self.regridded([Mapped(field, taps) for field in self.channels], back, start)
 
     def cropped(self, box: Box) -> WorkingImage:
         return self.boxed([part.start for part in box], [part.stop - part.start for part in box])
 
-    def padded(self, shape: Sequence[int]) -> WorkingImage:
-        """Centre the image in zeros, so that it has at least `shape`."""
+    def padded(self, shape: Sequence[int], *, repeat_edge: bool = False) -> WorkingImage:
+        """Centre the image in zeros or its edge values, so that it has at least `shape`."""
         sizes = [max(want, size) for want, size in zip(shape, self.shape, strict=True)]
         start = [-((new - old) // 2) for new, old in zip(sizes, self.shape, strict=True)]
-        return self.boxed(start, sizes)
+        return self.boxed(start, sizes, repeat_edge=repeat_edge)
 
     def resampled(self) -> WorkingImage:
         """Make the present grid that of the labels, if the caller asked for the model's grid."""

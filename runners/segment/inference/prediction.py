@@ -23,7 +23,8 @@ from ..geometry.taps import AxisTaps
 from ..recipes.network import LoadedNetwork
 from ..steps.geometry import AxisChange
 from .context import RunContext
-from .probabilities import Probabilities
+from .probabilities import Probabilities, to_probabilities
+from .value_check import ValueCheck
 
 
 class _Run(NamedTuple):
@@ -53,6 +54,7 @@ class Prediction:
         mirror = network.config.mirror or ()
         self._flips = [f for n in range(len(mirror) + 1) for f in itertools.combinations(mirror, n)]
         self._done = self._total = 0
+        self.values = ValueCheck(network, wants_probabilities=probabilities is not None)
         self._decisions: deque[Pending[None]] = deque()
 
     @property
@@ -91,6 +93,7 @@ class Prediction:
             self.network.check_output(
                 y.shape, self.network.graph_shape(shape) if same_size else None
             )
+            self.values.see(y)
             if same_size:  # a slice gets its third axis back
                 y = y.reshape(1, -1, *shape[2:])
             yield (
@@ -135,6 +138,7 @@ class Prediction:
             scores = to_host(scores)
         for step in self.network.refine:
             step.apply(scores, self.network.classes)
+        scores = self.activated(scores)
         taps = [axis.taps for axis in image.back]
         if image.unwarp is not None:
             scores = image.unwarp(scores)
@@ -155,6 +159,13 @@ class Prediction:
             mean.add((slice(None),) * 3, scores, np.ones(scores.shape[1:], np.float32), order)
             del scores
         return only if mean is None else mean.finish()
+
+    def activated(self, scores: Floats) -> Floats:
+        """Turn mean logits into probabilities, if the config says that those are resampled."""
+        if self.network.gives_logits and self.network.config.back == "probabilities":
+            scores = to_host(scores)
+            to_probabilities(scores, exclusive=self.network.threshold is None)
+        return scores
 
     def decide(
         self, scores: Floats, image: WorkingImage, taps: Sequence[AxisTaps], box: Box

@@ -77,8 +77,8 @@ class Probabilities:
             values = np.empty((len(scores), *map(len, rows)), np.float32)
             for channel, out in zip(scores, values, strict=True):
                 volume.resample(channel, rows, out)
-            if network.config.output == "logits":
-                _to_probabilities(values, exclusive=network.threshold is None)
+            if network.gives_logits and network.config.back == "scores":
+                to_probabilities(values, exclusive=network.threshold is None)
             for label in set(network.classes) & set(self.labels):
                 channels = [i for i, other in enumerate(network.classes) if other == label]
                 self.store(label, tuple(part), values[channels].sum(axis=0), image)
@@ -95,7 +95,8 @@ class Probabilities:
             release_pages(self._map)
 
 
-def _to_probabilities(logits: Floats, *, exclusive: bool) -> None:
+def to_probabilities(logits: Floats, *, exclusive: bool) -> None:
+    """Apply a softmax over the first axis in place, or if not `exclusive` a sigmoid."""
     if exclusive:
         logits -= logits.max(axis=0)
         np.exp(logits, out=logits)

@@ -39,7 +39,7 @@ class SlidingWindows:
         config = prediction.network.config
         window = config.window or (*image.shape[:2], 1)  # a 2D network may take whole slices
         self._prediction, self._window = prediction, window
-        self._image = image = image.padded(window)
+        self._image = image = image.padded(window, repeat_edge=config.pad == "edge")
         sessions, memory = prediction.context.sessions, prediction.context.memory
         weights = memory.zeros(window, np.float32)
         weights[:] = window_weights(window, config)
@@ -54,7 +54,8 @@ class SlidingWindows:
         sides = [_BLOCK_SIDE if axis is None else _FLAT_BLOCK_SIDE] * 3
         extents = list(map(cut_axis, image.back, starts, window, sides))
         voxels = math.prod(len(axis.taps) for axis in image.back) / math.prod(image.shape)
-        self._is_coarse = voxels <= _COARSE and sessions.shares_memory
+        is_linear = config.back != "probabilities"
+        self._is_coarse = voxels <= _COARSE and sessions.shares_memory and is_linear
         self._schedule = WindowSchedule(extents, starts, window, order)
         self._unfinished = np.ones(self._schedule.shape, np.bool_)
 
@@ -120,7 +121,7 @@ class SlidingWindows:
                     taps = [
                         AxisTaps.identity(len(s.taps)) if self._is_coarse else s.taps for s in block
                     ]
-                    prediction.decide(mean, self._image, taps, target)
+                    prediction.decide(prediction.activated(mean), self._image, taps, target)
                     del mean
         next(results, None)  # It then reports the last run as done.
         prediction.collect_labels()

@@ -18,7 +18,7 @@ from ....ops.arrays import volume
 from ....ops.arrays.placement import to_host
 from ..files import Scan
 from ..geometry.affines import Box
-from ..geometry.fields import Floats, Stored
+from ..geometry.fields import Floats, Mapped, Stored
 from ..geometry.image import WorkingImage
 from ..inference.context import RunContext
 from ..inference.prediction import Prediction
@@ -65,20 +65,25 @@ class NetworkPipeline:
             if not all(len(axis.taps) for axis in own.back):
                 continue
             stage = f"segmenting, part {index + 1} of {count}" if count > 1 else "segmenting"
+            if network.config.back == "labels":
+                _label_then_resample(network, own, labels, context, stage)
+                continue
             prediction = Prediction(network, context, labels, maps, stage)
-            if network.config.window is None and network.slice_axis is None:
+            if not network.has_windows:
                 prediction.run_whole(own)
-                continue
-            windows, whole = SlidingWindows(prediction, own), own.target_box
-            if windows.window_count < _WORTH_GUIDING or (found := find()) is None:
-                windows.run(whole)
-                continue
-            # The windows stay where a full run has them, so the labels inside are a full run's.
-            margins = [math.ceil(_MARGIN_MM / scan.spacing[axis]) for axis in own.axes]
-            box, done = _widened(own.view_box(found), margins, whole), None
-            while box != done:
-                done = windows.run(box)
-                box = _grown(done, own.view(labels), list(recipe.names), margins, whole)
+            elif (windows := SlidingWindows(prediction, own)).window_count < _WORTH_GUIDING or (
+                found := find()
+            ) is None:
+                windows.run(own.target_box)
+            else:
+                # The windows stay where a full run has them, so the labels inside are a full run's.
+                margins = [math.ceil(_MARGIN_MM / scan.spacing[axis]) for axis in own.axes]
+                whole = own.target_box
+                box, done = _widened(own.view_box(found), margins, whole), None
+                while box != done:
+                    done = windows.run(box)
+                    box = _grown(done, own.view(labels), list(recipe.names), margins, whole)
+            prediction.values.finish()
         assert result is not None
         return result
 
@@ -130,6 +135,31 @@ class NetworkPipeline:
             SlidingWindows(prediction, own).run(own.target_box)
             image = replace(image, channels=(*image.channels, Stored(labels)))
         return self._prepared(image, network.before, context)
+
+
+def _label_then_resample(
+    network: LoadedNetwork,
+    image: WorkingImage,
+    labels: NDArray[Any],
+    context: RunContext,
+    stage: str,
+) -> None:
+    """Label the network's own grid, clean that, and bring the labels' numbers to the scan's."""
+    own = WorkingImage.of(image.channels, image.affine, image.spacing)
+    found = context.memory.zeros(own.shape, labels.dtype)
+    prediction = Prediction(network, context, found, None, stage)
+    if network.has_windows:
+        SlidingWindows(prediction, own).run(own.target_box)
+    else:
+        prediction.run_whole(own)
+    prediction.values.finish()
+    for step in network.clean:
+        context.memory.require(found.size * step.bytes_per_voxel)
+        step.apply(found)
+    target = image.view(labels)[image.target_box]
+    for planes, values in Mapped(Stored(found), [axis.taps for axis in image.back]).chunks():
+        numbers = np.rint(values).astype(labels.dtype)
+        np.copyto(target[planes], numbers, where=numbers != 0)
 
 
 def _widened(box: Box, margins: Sequence[int], limit: Box) -> Box:

@@ -15,6 +15,7 @@ from ..steps.geometry import check_sizes
 MAX_LABEL = 65535
 
 StepTables = tuple[dict[str, Any], ...]
+Output = Literal["logits", "probabilities", "log-probabilities", "labels", "masks", "other"]
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,24 @@ class NetworkConfig:
 
     file: str | tuple[str, ...]  # several are averaged
     builder: str | None = None  # None: the file is an ONNX model
-    channels: int | None = None
+    channels: int | tuple[str, ...] | None = None  # their number, or their names in order
+    channels_last: bool | None = None  # None: as the graph shows
     window: tuple[int, int, int] | tuple[int, int] | None = None
     overlap: float = 0.5
     tiling: Literal["nnunet", "monai"] = "nnunet"
     blend: Literal["gaussian", "constant"] = "gaussian"
+    pad: Literal["zeros", "edge"] = "zeros"  # around a scan that is smaller than the window
     mirror: tuple[Literal[0, 1, 2], ...] | None = None  # None: as an nnU-Net was trained
     swap: tuple[tuple[int, int], ...] = ()  # labels that trade places in a left-right mirror
-    output: Literal["logits", "probabilities", "other"] = "logits"
+    output: Output | None = None  # None: as the graph shows, or else logits
     rule: Literal["argmax", "threshold"] | None = None
     threshold: float | None = None
     classes: tuple[int, ...] | None = None  # the label of each output channel
     folds: tuple[int | str, ...] | None = None  # of an nnU-Net folder
     folder: str | None = None  # which of an nnU-Net data set's results, if it has several
     refine: StepTables = ()
+    back: Literal["scores", "probabilities", "labels"] = "scores"  # what returns to the scan's grid
+    clean: StepTables = ()  # steps on the labels while they are on the network's grid
 
     def __post_init__(self) -> None:
         check_sizes("window", self.window)
@@ -48,12 +53,24 @@ class NetworkConfig:
             raise ValueError("an nnU-Net network is one folder")
         if self.mirror and len(set(self.mirror)) < len(self.mirror):
             raise ValueError(f"mirror names an axis twice: {list(self.mirror)}")
+        if self.clean and self.back != "labels":
+            raise ValueError('clean needs back = "labels"')
+        if self.channel_count is not None and self.channel_count < 1:
+            raise ValueError("channels must be 1 or more, or a list of their names")
         if self.classes is not None:
             _check_labels("classes", self.classes)
 
     @property
     def files(self) -> tuple[str, ...]:
         return (self.file,) if isinstance(self.file, str) else self.file
+
+    @property
+    def channel_count(self) -> int | None:
+        return len(self.channels) if isinstance(self.channels, tuple) else self.channels
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.output not in ("labels", "masks", "other") and self.back != "labels"
 
     @property
     def has_plans(self) -> bool:

@@ -11,7 +11,7 @@ from ...._common.errors import ModelError, UsageError
 from ....configs import ModelConfig, config_names, load_config
 from ....configs.schema import suggestion
 from . import nnunet
-from .network import CHECKPOINTS, NEEDS_EXPORT
+from .graphs import CHECKPOINTS, NEEDS_EXPORT
 
 _BUNDLE = ("configs/metadata.json", "configs/inference.json", "configs/inference.yaml")
 

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ...._common.cache import file_sha256
@@ -28,7 +28,8 @@ from ..steps.protocol import AfterStep, BeforeStep
 from . import nnunet
 from .config import NetworkConfig, SegmentConfig, parse_steps
 from .finding import find_config
-from .network import LoadedNetwork, describe_graphs, graph_of
+from .graphs import graph_of, load_graphs, with_external_files
+from .network import LoadedNetwork
 
 _AFTER_ALIGN = (ClipValues, Rescale, Standardise)
 
@@ -54,6 +55,11 @@ class Recipe:
     @property
     def channels(self) -> int:
         return self.networks[0].channels if self.networks else 1
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """The names of the input channels in their order, such as "T1w", or none if unknown."""
+        return self.networks[0].channel_names if self.networks else ()
 
     @property
     def modality(self) -> str:
@@ -108,9 +114,11 @@ def load_recipe(
         if network.has_plans:
             loaded = nnunet.load_network(paths[network.files[0]], network, options)
         else:
-            loaded = describe_graphs(network, source, paths, list(spec.labels), open_graph)
+            loaded = load_graphs(network, source, paths, list(spec.labels), open_graph)
         refine = parse_steps(network.refine, steps.REFINE, source, "network.refine")
-        return replace(loaded, refine=refine)
+        clean = parse_steps(network.clean, steps.AFTER, source, "network.clean")
+        _check_probabilities(config.name, loaded.config, options)
+        return replace(loaded, refine=refine, clean=clean)
 
     asked = _chosen(config.name, spec.labels, options) if spec.labels and options.labels else {}
     networks = [
@@ -126,10 +134,9 @@ def load_recipe(
     for network in networks:
         files |= network.files
         after = [*network.after, *after]
-    for name, path in list(files.items()):
-        if path in graphs.values() or any(path in network.graphs for network in networks):
-            for data in open_graph(path).external_files:
-                files[(PurePosixPath(name).parent / data).as_posix()] = path.parent / data
+    for (name, builder), graph in graphs.items():
+        if builder is None:
+            files |= with_external_files(name, graph, open_graph)
     chosen = _chosen(config.name, names, options)
     recipe = Recipe(
         config, spec, options, before_ct, before, networks, after, graphs, files, names, chosen
@@ -146,23 +153,28 @@ def _check_options(
     for option in ("folds", "orientation", "postprocess"):
         if getattr(options, option) and not any(planned):
             raise UsageError(f"{option} applies to nnU-Net models, and {name} is none")
-    if options.probabilities and any(network.output == "other" for network in spec.networks):
-        raise UsageError(f"{name} gives no probabilities")
+    for network in spec.networks:
+        _check_probabilities(name, network, options)
     resamples = planned == [True] or any(isinstance(step, Resample) for step in before)
     if options.grid == "model" and not resamples:
         raise UsageError(f"{name} has no voxel size of its own to put labels on")
 
 
+def _check_probabilities(name: str, network: NetworkConfig, options: SegmentOptions) -> None:
+    if options.probabilities and not network.gives_probabilities:
+        raise UsageError(f"{name} gives no probabilities")
+
+
 def _check_steps(recipe: Recipe) -> None:
     source, before = recipe.config.path, recipe.before
     aligned = [index for index, step in enumerate(before) if isinstance(step, Align)]
-    windowed = [
-        network for network in recipe.networks if network.config.window or network.slice_axis
-    ]
+    windowed = [network for network in recipe.networks if network.has_windows]
     if aligned and (
         windowed or not all(isinstance(step, _AFTER_ALIGN) for step in before[aligned[0] + 1 :])
     ):
         raise ModelError(f"{source}: after 'align', only values may change")
+    if aligned and any(network.config.back == "labels" for network in recipe.networks):
+        raise ModelError(f"{source}: after 'align', only scores can return to the scan")
     if any(network.refine for network in windowed):
         raise ModelError(f"{source}: refine needs the whole volume, not a window")
     if recipe.options.overlap is not None and not windowed:

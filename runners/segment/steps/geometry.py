@@ -153,7 +153,8 @@ class Resample:
     """Resample to a voxel size in mm. Scores return by `back`.
 
     `blur` is the sigma, in new voxels, of a Gaussian on the axes that don't get finer. A scan
-    within `tolerance` mm is left as it is. `whole_numbers` cuts the new values towards zero.
+    within `tolerance` mm is left as it is, and so is any single axis within `axis_tolerance`.
+    `whole_numbers` cuts the new values towards zero.
     """
 
     spacing: float | tuple[float, float, float] | tuple[float, float]
@@ -162,6 +163,7 @@ class Resample:
     align: Alignment = "edges"
     blur: float = 0.0
     tolerance: float = 1e-5
+    axis_tolerance: float = 0.0
     whole_numbers: bool = False
 
     def __post_init__(self) -> None:
@@ -171,6 +173,7 @@ class Resample:
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
         pairs = list(zip(image.spacing, _per_axis(self.spacing, image.spacing), strict=True))
+        pairs = [(old, old if abs(old - new) <= self.axis_tolerance else new) for old, new in pairs]
         if all(abs(old - new) <= self.tolerance for old, new in pairs):
             return image.resampled()
         changes = [
@@ -183,7 +186,7 @@ class Resample:
             channels = [Voxelwise(_truncated, channel) for channel in channels]
         # Rounding the voxel count leaves the true spacing a little off; later steps go by this.
         moved = regrid(image, changes, channels, [self.back] * 3)
-        return replace(moved, spacing=_per_axis(self.spacing, image.spacing)).resampled()
+        return replace(moved, spacing=tuple(new for _, new in pairs)).resampled()
 
     def _taps(self, change: AxisChange) -> AxisTaps:
         taps, sigma = change.forward(self.order), self.blur * change.factor
@@ -221,6 +224,7 @@ class Crop(Pad):
 
     keep: Literal["nonzero", "positive"] = "nonzero"
     at_most: int = _MAX_SIDE
+    fringe: bool = False  # Label every voxel that the box's scores reach at all, as MONAI does.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -234,7 +238,7 @@ class Crop(Pad):
             part.start + int((size - side) / 2)
             for part, size, side in zip(box, sizes, sides, strict=True)
         ]
-        return image.boxed(start, sides, keep=box)
+        return image.boxed(start, sides, keep=box, reach=1e-6 if self.fringe else 0.5)
 
     def _content(self, image: WorkingImage) -> Box:
         """Find the box by reading inwards from each face, which is quick if the scan fills it."""

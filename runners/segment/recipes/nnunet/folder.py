@@ -109,6 +109,7 @@ def _load_stage(
         slice_axis=0 if flat else None,
         previous=previous,
         plans=plans.data,
+        channel_names=tuple(plans.channels),
     )
 
 
