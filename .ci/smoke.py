@@ -131,7 +131,7 @@ def check_liveportrait(checkpoints: Path) -> None:
 def check_studio() -> None:
     """Its page is in the wheel, and it draws a pose."""
     program = shutil.which("voxwarp", path=sysconfig.get_path("scripts"))
-    command = [program, "studio", "--port", "0", "--no-browser"]
+    command = [program, "studio", "--port", "0", "--no-browser", "--folder", "studio"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as studio:
         try:
             address, key = studio.stdout.readline().strip().split("?key=")
@@ -174,9 +174,9 @@ def main() -> None:
                 check_shared_files()
             if options.liveportrait:
                 check_liveportrait(options.liveportrait)
+            assert not list(Path().rglob("*.voxwarp-lock"))
             if importlib.util.find_spec("fastapi"):
                 check_studio()
-            assert not list(Path().rglob("*.voxwarp-lock"))
         finally:
             os.chdir(Path(folder).parent)  # Windows can't remove a folder that is in use
 

@@ -36,10 +36,11 @@ LAYERS = {
     "runners/studio": [
         "__init__ server",
         "routes loopback",
-        "live guard",
+        "live takes",
+        "guard",
         "animation segmentation",
         "jobs",
-        "messages",
+        "messages results activity",
         "files",
         "schemas commands",
     ],

@@ -19,6 +19,10 @@ class Puppet:
         Job(call, builder, open_driver(call, None)).prepare()
         self._call, self._scene, self._warned = call, builder.still_scene, False
 
+    def warn_again(self) -> None:
+        """Have the next `draw` past an engine's limit warn of it, though an earlier one has."""
+        self._warned = False
+
     def draw(self, **controls: float | None) -> Image:
         """Return the portrait with these controls, as a new (height, width, 3) uint8 RGB array.
 

@@ -25,14 +25,24 @@ def studio(
     no_browser: Annotated[
         bool, typer.Option("--no-browser", help="Only print the address.")
     ] = False,
+    folder: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where results are kept. Default: in your data folder."),
+    ] = None,
 ) -> None:
     """Animate and segment in a browser, on this computer only."""
     require_web_packages("the studio")
+    import platformdirs
+
     from ..studio.server import serve
 
-    text = "The studio is running. Ctrl-C ends it, and deletes its results."
+    folder = folder or platformdirs.user_data_path("voxwarp", appauthor=False) / "studio"
+    folder = folder.expanduser().absolute()
+    text = f"The studio is running. Ctrl-C ends it, and its results stay in {folder}"
     suit_process_to_frames()
-    serve(port, lambda address: announce_address(address, text, open_browser=not no_browser))
+    serve(
+        port, folder, lambda address: announce_address(address, text, open_browser=not no_browser)
+    )
 
 
 def require_web_packages(what: str) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import io
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from ..animate.options import Controls, Options, parse_choices
 from ..animate.pipeline.inputs import result_name
 from ..animate.tracking import FaceFinder
 from ..animate.tracking.selection import FaceSelector
+from .activity import Activity
 from .commands import command_line, file_argument
 from .files import FileStore, StoredFile, plain_name
 from .jobs import JobOrder, JobOutputs
@@ -38,12 +41,19 @@ _JPEG_QUALITY = 90
 class AnimationService:
     """Keeps the engines loaded, and the latest portraits prepared."""
 
-    def __init__(self, files: FileStore) -> None:
-        self._files = files
+    def __init__(self, files: FileStore, activity: Activity) -> None:
+        self._files, self._activity = files, activity
         self._animator = functools.cache(Animator)
-        self._finder = functools.cache(FaceFinder)
+        self._finder = functools.cache(self._new_finder)
         self._puppet = functools.lru_cache(_KEPT_PUPPETS)(self._new_puppet)
-        self.faces = functools.cache(self._find_faces)
+        self._faces = functools.cache(self._find_faces)
+        # Requests that come together take turns, so that only the first prepares a portrait.
+        self._engine_locks = collections.defaultdict[str, threading.Lock](threading.Lock)
+        self._finder_lock = threading.Lock()
+
+    def faces(self, file: StoredFile) -> FoundFaces:
+        with self._finder_lock:
+            return self._faces(file)
 
     def order(self, request: AnimateRequest) -> JobOrder:
         source = self._files[request.source]
@@ -76,7 +86,10 @@ class AnimationService:
         options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
         side = min(options.max_size or PREVIEW_SIDE, PREVIEW_SIDE)
         small = self._on_same_face(source, dataclasses.replace(options, max_size=side))
-        picture = self._puppet(source, request.engine, small).draw(**vars(controls))
+        with self._engine_locks[request.engine]:
+            puppet = self._puppet(source, request.engine, small)
+            puppet.warn_again()
+            picture = puppet.draw(**vars(controls))
         name = _output_name(source, None, "png")
         return jpeg(picture), _command(source, None, name, request.engine, options, controls)
 
@@ -86,12 +99,21 @@ class AnimationService:
         options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
         options = self._on_same_face(source, options)
         animator = self._animator(request.engine)
-        stream = animator.stream(_checked(source), **vars(options), **vars(controls))
+        with self._activity.watched() as progress:
+            choices = vars(options) | vars(controls)
+            stream = animator.stream(_checked(source), progress=progress, **choices)
         name = _output_name(source, "camera", "mp4")
         return stream, _command(source, "camera:0", name, request.engine, options, controls)
 
     def _new_puppet(self, source: StoredFile, engine: str, options: Options) -> Puppet:
-        return self._animator(engine).puppet(_checked(source), **vars(options))
+        with self._activity.watched() as progress:
+            progress("preparing the portrait", 0, None)
+            animator = self._animator(engine)
+            return animator.puppet(_checked(source), progress=progress, **vars(options))
+
+    def _new_finder(self) -> FaceFinder:
+        with self._activity.watched() as progress:
+            return FaceFinder(None, Monitor(progress))
 
     def _find_faces(self, file: StoredFile) -> FoundFaces:
         image, still = _first_frame(file)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import secrets
 from collections.abc import AsyncIterator
@@ -26,29 +27,32 @@ class StoredFile:
     path: Path
     size: int
 
+    @classmethod
+    def at(cls, path: Path, name: str | None = None) -> StoredFile:
+        return cls(new_id(), name or path.name, path, path.stat().st_size)
+
     @property
     def info(self) -> FileInfo:
         return FileInfo(id=self.id, name=self.name, bytes=self.size)
 
 
 class FileStore:
+    """Uploads lie in `folder`. A file is also known in each result that keeps it as an input."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._files: dict[str, StoredFile] = {}
+        self._copies: dict[str, list[StoredFile]] = {}
 
     def __getitem__(self, id: str) -> StoredFile:
-        try:
-            return self._files[id]
-        except KeyError:
-            raise UnknownId("the studio does not hold that file; add it again") from None
+        for file in self._copies.get(id, ()):
+            if file.path.exists():
+                return file
+        raise UnknownId("the studio does not hold that file; add it again")
 
-    def add(self, path: Path, name: str | None = None) -> StoredFile:
-        file = StoredFile(new_id(), name or path.name, path, path.stat().st_size)
-        self._files[file.id] = file
+    def add(self, file: StoredFile) -> StoredFile:
+        if file not in (copies := self._copies.setdefault(file.id, [])):
+            copies.append(file)
         return file
-
-    def forget(self, id: str) -> None:
-        self._files.pop(id, None)
 
     async def receive(self, name: str, pieces: AsyncIterator[bytes]) -> StoredFile:
         name = "".join(c if c.isprintable() else " " for c in re.split(r"[/\\]", name)[-1])
@@ -63,11 +67,11 @@ class FileStore:
             if isinstance(error, OSError):
                 raise OutputError(f"{name}: can't be stored: {error.strerror}") from error
             raise
-        return self.add(path, name)
+        return self.add(StoredFile.at(path, name))
 
     def reworded(self, message: str) -> str:
         """Put the user's file names in place of our paths, as the command would say it."""
-        for file in list(self._files.values()):
+        for file in itertools.chain(*self._copies.values()):
             message = message.replace(str(file.path), file.name)
         message = message.encode(errors="backslashreplace").decode()
         return re.sub(re.escape(str(self.folder)) + r"[/\\]\w+[/\\]", "", message)

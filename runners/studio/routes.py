@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import mimetypes
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -18,6 +19,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from ..._common.errors import VoxwarpError
+from ..._common.progress import Monitor
 from ...configs import config_names, load_config
 from ...models import store
 from ..animate.engines.registry import ENGINES
@@ -25,13 +27,15 @@ from ..animate.options import Controls
 from ..segment.cohort import review
 from ..segment.runner import voxwarp_version
 from . import schemas
+from .activity import Activity
 from .animation import AnimationService, thumbnail
-from .files import FileStore, UnknownId
+from .files import FileStore, StoredFile, UnknownId
 from .guard import MAX_UPLOAD_BYTES, UPLOAD_PATH
 from .jobs import JobBoard
 from .live import LiveSession
 from .messages import collecting
 from .segmentation import SegmentationService
+from .takes import Container, receive_take
 
 _PAGE = Path(__file__).with_name("page")
 mimetypes.add_type("text/javascript", ".js")  # The Windows registry often calls it plain text.
@@ -52,7 +56,9 @@ class Workshop:
 
     def __init__(self, files: FileStore, jobs: JobBoard) -> None:
         self.files, self.jobs = files, jobs
-        self.animation, self.segmentation = AnimationService(files), SegmentationService(files)
+        self.activity = Activity()
+        self.animation = AnimationService(files, self.activity)
+        self.segmentation = SegmentationService(files)
 
 
 async def _workshop(connection: HTTPConnection) -> Workshop:
@@ -115,7 +121,9 @@ def add_sample(
     name: Literal["portrait.png", "driving.mp4", "scan.nii.gz"], shop: Shop
 ) -> schemas.FileInfo:
     """Add a sample as if it had been uploaded. It is fetched on first use."""
-    return shop.files.add(store.fetch(load_config("samples"), [name])[name], name).info
+    with shop.activity.watched() as progress:
+        path = store.fetch(load_config("samples"), [name], monitor=Monitor(progress))[name]
+    return shop.files.add(StoredFile.at(path)).info
 
 
 @api.get("/api/files/{id}", **_gives(_BYTES))
@@ -178,28 +186,52 @@ def start_segmentation(request: schemas.SegmentRequest, shop: Shop) -> schemas.J
 
 
 @api.get("/api/jobs")
-async def list_jobs(shop: Shop) -> list[schemas.JobInfo]:
-    """Every job, the oldest first."""
-    return list(shop.jobs.jobs.values())
+def list_jobs(shop: Shop) -> list[schemas.JobInfo]:
+    """Every job, with the results that earlier runs of the studio kept, the oldest first."""
+    return shop.jobs.listed()
 
 
 @api.get("/api/jobs/{id}")
-async def show_job(id: str, shop: Shop) -> schemas.JobInfo:
+def show_job(id: str, shop: Shop) -> schemas.JobInfo:
     """Its progress, and at the end its files or its error."""
     return shop.jobs[id]
 
 
 @api.delete("/api/jobs/{id}", status_code=204)
 def remove_job(id: str, shop: Shop) -> None:
-    """Cancel a job if it has not ended, and delete it with its outputs."""
+    """Cancel a job if it has not ended, and delete it with its outputs. This can't be undone."""
     shop.jobs.remove(id)
+
+
+@api.get("/api/storage")
+def describe_storage(shop: Shop) -> schemas.StorageInfo:
+    """The folder in which results are kept, and how much they take."""
+    return schemas.StorageInfo(folder=str(shop.jobs.results.path), bytes=shop.jobs.results.size())
+
+
+@api.get("/api/activity")
+async def list_activity(shop: Shop) -> list[schemas.JobProgress]:
+    """The progress of slow work that is no job, such as a download for the first preview."""
+    return shop.activity.current()
 
 
 @api.websocket("/api/live")
 async def live(socket: WebSocket, shop: Shop) -> None:
+    await _converse(socket, shop, LiveSession(socket, shop.animation, shop.files).run)
+
+
+@api.websocket("/api/takes")
+async def record_take(socket: WebSocket, container: Container, shop: Shop) -> None:
+    await _converse(
+        socket, shop, lambda: receive_take(socket, container, shop.jobs, shop.files.folder)
+    )
+
+
+async def _converse(socket: WebSocket, shop: Workshop, talk: Callable[[], Awaitable[None]]) -> None:
+    """Accept a socket, and tell its other side of any failure in `talk`."""
     await socket.accept()
     try:
-        await LiveSession(socket, shop.animation, shop.files).run()
+        await talk()
     except WebSocketDisconnect:
         pass
     except Exception as error:

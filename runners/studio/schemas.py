@@ -1,9 +1,10 @@
 """The JSON of the routes. It is public: fields may be added, but none may go or change."""
 
 import dataclasses
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, create_model
 
 from ..animate.options import Controls, Options
 from ..segment.options import EXTRAS, SegmentOptions
@@ -96,7 +97,10 @@ class JobProgress(BaseModel):
 
 class JobInfo(BaseModel):
     id: str
-    kind: Literal["animate", "segment"]
+    kind: Literal["animate", "segment", "take"] = Field(
+        description="A take is a recording of the page's webcam. Its one file is `take`."
+    )
+    created: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     request: dict[str, Any] = Field(description="The body that started it, as it was given.")
     command: str = Field(description="The command line that does the same.")
     inputs: dict[str, FileInfo] = Field(description="`source` and `driving`, or `scan`.")
@@ -110,6 +114,11 @@ class JobInfo(BaseModel):
     summary: dict[str, Any] | None = Field(
         default=None, description="As the command's `--json` has it."
     )
+
+
+class StorageInfo(BaseModel):
+    folder: str = Field(description="Where results are kept.")
+    bytes: int = Field(description="What they take there, with their inputs.")
 
 
 class ControlInfo(BaseModel):

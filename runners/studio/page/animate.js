@@ -1,12 +1,13 @@
 // The Animate view: a portrait, and sliders, a clip or the webcam to move it.
 
 import { byId, make } from "../review/dom.js";
-import { animationTitle, showAnimation } from "./animation.js";
-import { get, posting, request, studio, upload } from "./api.js";
+import { animationTitle, showAnimation, showTake } from "./animation.js";
+import { get, posting, request, studio } from "./api.js";
+import { markFace, offerFaces } from "./faces.js";
 import { Jobs } from "./jobs.js";
 import { Sliders } from "./sliders.js";
 import { resize, Webcam } from "./webcam.js";
-import { addMessages, button, DropZone, memory, remember, reporting, showCommand } from "./widgets.js";
+import { addMessages, DropZone, memory, remember, reporting, showCommand, singleClick } from "./widgets.js";
 
 const NO_VIDEO_PREVIEW = {
   level: "warning",
@@ -23,9 +24,13 @@ let restoring = true; // the state from before a reload, which must not close th
 let mode = memory.get("mode") ?? "sliders";
 
 const jobs = new Jobs("animate", {
+  kinds: ["animate", "take"],
   title: animationTitle,
-  outcome: showAnimation,
-  changed: (job) => (byId("preview").hidden = byId("preview-notes").hidden = Boolean(job)),
+  outcome: (job) => (job.kind === "take" ? showTake(job, useTake) : showAnimation(job)),
+  changed(job) {
+    byId("preview").hidden = byId("preview-notes").hidden = Boolean(job);
+    stopUnseenWebcam();
+  },
 });
 
 /** The body of a request, with those of the form's fields that are named and filled in. */
@@ -48,27 +53,13 @@ async function takePortrait(file, { restored, signal }) {
   byId("frame").style.setProperty("--aspect", found.width / found.height);
   byId("frame").hidden = byId("motion").disabled = false;
   byId("no-portrait").hidden = true;
-  const several = found.boxes.length > 1;
-  byId("faces").replaceChildren(...(several ? found.boxes.map(faceButton) : []));
-  chooseFace(several ? (restored && memory.get("face")) || found.largest : null);
-}
-
-function faceButton([left, top, right, bottom], index) {
-  const element = button(make("span", {}, index + 1), () => chooseFace(index + 1));
-  element.ariaLabel = `Face ${index + 1}`;
-  const share = (pixels, side) => `${(100 * pixels) / portrait[side]}%`;
-  Object.assign(element.style, {
-    left: share(left, "width"),
-    top: share(top, "height"),
-    width: share(right - left, "width"),
-    height: share(bottom - top, "height"),
-  });
-  return element;
+  offerFaces(portrait, chooseFace);
+  chooseFace(found.boxes.length > 1 ? (restored && memory.get("face")) || found.largest : null);
 }
 
 function chooseFace(number) {
   memory.set("face", (face = number));
-  [...byId("faces").children].forEach((element, index) => (element.ariaPressed = index + 1 === face));
+  markFace(face);
   refresh();
 }
 
@@ -80,11 +71,20 @@ function paint(bitmap) {
   if (bitmap !== portrait.picture) bitmap.close();
 }
 
-let previews = 0; // counts the changes after which a picture that is on its way is of no use
+/** The warnings of the latest picture lie on it. Notes collect below. */
+function say(messages) {
+  byId("preview-warnings").replaceChildren();
+  addMessages(byId("preview-warnings"), messages.filter(({ level }) => level === "warning"));
+  addMessages(byId("preview-messages"), messages.filter(({ level }) => level === "note"));
+}
+
+let preview = new AbortController(); // ends at each change that makes a picture on its way useless
 
 /** Starts the preview anew, for another portrait, face, mode or option. */
 function refresh() {
-  previews += 1;
+  preview.abort();
+  preview = new AbortController();
+  say([]);
   byId("preview-messages").replaceChildren();
   byId("preview-error").textContent = motionError.textContent = "";
   showCommand(byId("preview-command"), null);
@@ -107,18 +107,18 @@ async function drawPose() {
   [drawing, byId("preview").ariaBusy] = [true, "true"];
   while (poseIsStale && mode === "sliders" && portrait.still) {
     poseIsStale = false;
-    const asked = previews;
+    const { signal } = preview;
     await reporting(byId("preview-error"), async () => {
-      const response = await request("pose", posting(portraitRequest([], sliders.values)));
+      const response = await request("pose", { ...posting(portraitRequest([], sliders.values)), signal });
       const bitmap = await bitmapOf(response);
-      if (asked !== previews) return;
+      signal.throwIfAborted();
       const header = (name) => decodeURIComponent(response.headers.get(`Voxwarp-${name}`));
       paint(bitmap);
-      showCommand(byId("preview-command"), header("Command"));
-      addMessages(byId("preview-messages"), JSON.parse(header("Messages")));
+      showCommand(byId("preview-command"), header("Command"), [portrait]);
+      say(JSON.parse(header("Messages")));
     });
   }
-  if (!portrait.still) addMessages(byId("preview-messages"), [NO_VIDEO_PREVIEW]);
+  if (!portrait.still) say([NO_VIDEO_PREVIEW]);
   [drawing, byId("preview").ariaBusy] = [false, "false"];
 }
 
@@ -129,33 +129,36 @@ const sliders = new Sliders(byId("sliders"), () => {
 
 const startJob = (body) => reporting(motionError, () => jobs.start(body));
 
-byId("reset-pose").onclick = () => {
-  byId("preview-messages").replaceChildren();
-  sliders.reset();
-};
-byId("save-pose").onclick = () => startJob(portraitRequest([], sliders.values));
+byId("reset-pose").onclick = () => sliders.reset();
+byId("save-pose").onclick = singleClick(() => startJob(portraitRequest([], sliders.values)));
 
 // A clip
 
-function takeClip(file) {
+function takeClip(file, { restored }) {
   clip = file;
   byId("render").disabled = false;
+  if (!restored && mode !== "clip") setMode("clip");
 }
 
-byId("render").onclick = () => {
-  const fields = ["region", "multiplier", "start", "duration", "format"];
+async function useTake(file) {
+  await clipZone.choose(file);
+  jobs.show(null);
+}
+
+byId("render").onclick = singleClick(() => {
+  const fields = ["region", "multiplier", "start", "duration", "reference", "driving_face", "max_size", "format"];
   if (form.reportValidity()) startJob({ ...portraitRequest(fields), driving: clip.id });
-};
+});
 
 // The webcam
 
 const liveStatus = byId("live-status");
 const webcam = new Webcam(byId("camera"), {
-  ready: (command) => showCommand(byId("preview-command"), command),
-  said(messages) {
-    if (messages.length) byId("preview-messages").replaceChildren();
-    addMessages(byId("preview-messages"), messages);
+  ready(command) {
+    byId("preview").ariaBusy = "false";
+    showCommand(byId("preview-command"), command, [portrait]);
   },
+  said: (messages) => messages.length && say(messages),
   picture: paint,
   measured({ rate, delay, faceFound }) {
     const pace = `${rate.toFixed(rate < 5 ? 1 : 0)} frames a second · ${delay.toFixed(0)} ms`;
@@ -169,11 +172,19 @@ const webcam = new Webcam(byId("camera"), {
 
 function connectWebcam() {
   liveStatus.textContent = "Starting…";
-  webcam.connect(portraitRequest(["region", "multiplier", "max_size"]));
+  byId("preview").ariaBusy = "true";
+  webcam.connect(portraitRequest(["region", "multiplier"], { max_size: Number(form.elements.live_size.value) }));
+}
+
+/** The camera is on only while its picture is in sight. A take that this ends is kept. */
+function stopUnseenWebcam() {
+  const seen = mode === "webcam" && !document.hidden && location.hash !== "#segment" && !byId("preview").hidden;
+  if (webcam.running && !seen) stopWebcam();
 }
 
 function stopWebcam() {
   webcam.stop();
+  byId("preview").ariaBusy = drawing;
   showWebcam();
   if (portrait) paint(portrait.picture);
 }
@@ -195,29 +206,37 @@ async function openingDevice(work) {
   opening = true;
   await reporting(motionError, work);
   opening = false;
-  if (mode !== "webcam") webcam.stop();
+  stopUnseenWebcam();
   showWebcam();
 }
 
-byId("camera-toggle").onclick = () => {
+byId("camera-toggle").onclick = singleClick(() => {
   if (webcam.running) return stopWebcam();
+  jobs.show(null);
   openingDevice(async () => {
     await webcam.start();
     refresh();
   });
-};
+});
 
 byId("neutral").onclick = () => webcam.setNeutral();
 
-byId("record").onclick = () => {
-  if (webcam.recording) return stopWebcam();
-  openingDevice(() => webcam.record(form.elements.microphone.checked, renderRecording));
-};
+let finished = false; // whether "Finish" has ended the take, and not something else
 
-function renderRecording(file, seconds) {
-  // A browser's recording does not state its length, which the time left is worked out from.
-  const body = portraitRequest(["region", "multiplier"], { duration: Math.ceil(10 * seconds) / 10 });
-  reporting(motionError, async () => jobs.start({ ...body, driving: (await upload(file)).id }));
+byId("record").onclick = singleClick(() => {
+  finished = webcam.recording;
+  if (finished) return stopWebcam();
+  openingDevice(async () => {
+    const take = await webcam.record(form.elements.microphone.checked);
+    if (take) reporting(motionError, () => afterTake(take));
+  });
+});
+
+async function afterTake(take) {
+  const kept = await take.kept.finally(() => webcam.isRecording(take) && stopWebcam());
+  await jobs.reload();
+  if (finished) await jobs.start({ ...portraitRequest(["region", "multiplier"]), driving: kept.files.take.id });
+  else if (!webcam.running) jobs.show(kept.id);
 }
 
 // The view
@@ -232,14 +251,21 @@ function setMode(chosen) {
 
 const portraitZone = new DropZone(byId("portrait"), takePortrait);
 const clipZone = new DropZone(byId("clip"), takeClip, { pictured: true });
-portraitZone.listenOn(byId("preview"));
 form.elements.engine.append(...studio.engines.map((name) => make("option", {}, name)));
 remember(form);
 form.addEventListener("change", ({ target }) => mode !== "clip" && target.name !== "microphone" && refresh());
 form.addEventListener("submit", (event) => event.preventDefault());
 byId("modes").addEventListener("change", ({ target }) => setMode(target.value));
-addEventListener("hashchange", () => webcam.running && stopWebcam());
+addEventListener("hashchange", stopUnseenWebcam);
+document.addEventListener("visibilitychange", stopUnseenWebcam);
 setMode(mode);
+
+/** Outside the zones, a dropped video is the clip if there is a portrait, and a picture the portrait. */
+export function zoneFor(target, type) {
+  if (byId("portrait").contains(target) || !portrait) return portraitZone;
+  return byId("clip").contains(target) || !type.startsWith("image/") ? clipZone : portraitZone;
+}
+
 export const ready = Promise.all([jobs.restore(), portraitZone.restore(), clipZone.restore()]).then(
   () => (restoring = false),
 );

@@ -1,11 +1,13 @@
-// A finished animation, which plays beside its driver.
+// A finished animation, which plays with its driver in a corner, and a webcam's take.
 
 import { make } from "../review/dom.js";
 import { fileUrl, size } from "./api.js";
+import { button } from "./widgets.js";
 
 const MOST_DRIFT_S = 0.15;
 
-export function animationTitle({ inputs: { source, driving } }) {
+export function animationTitle({ inputs: { source, driving }, files: { take } }) {
+  if (take) return take.name;
   return driving ? `${source.name} by ${driving.name}` : `${source.name}, posed`;
 }
 
@@ -18,11 +20,24 @@ export function showAnimation({ inputs: { source, driving }, files: { animation 
   const { width, height, frames, duration } = summary;
   const length = duration ? `${frames} frames, ${duration.toFixed(1)} s` : null;
   const facts = [`${width}×${height}`, length, size(animation.bytes)].filter(Boolean).join(" · ");
-  const link = { className: "button primary", href: fileUrl(animation), download: animation.name };
   return [
     make("div", { className: "pair" }, beside, screen(result, "Result")),
-    make("div", { className: "actions" }, make("a", link, "Download"), make("span", { className: "hint" }, facts)),
+    make("div", { className: "actions" }, download(animation, "primary"), make("span", { className: "hint" }, facts)),
   ];
+}
+
+/** `use(file)` makes the take the clip. */
+export function showTake({ files: { take } }, use) {
+  const video = make("video", { src: fileUrl(take), controls: true, playsInline: true });
+  const actions = [button("Use as the clip", () => use(take), { className: "primary" }), download(take)];
+  return [
+    make("div", { className: "pair" }, screen(video, "Take")),
+    make("div", { className: "actions" }, ...actions, make("span", { className: "hint" }, size(take.bytes))),
+  ];
+}
+
+function download(file, style = "") {
+  return make("a", { className: `button ${style}`, href: fileUrl(file), download: file.name }, "Download");
 }
 
 function screen(content, name) {

@@ -1,12 +1,14 @@
 // The studio's routes. A failure is an Error whose message is the line to show.
 
 export const UNREACHABLE = "The studio does not answer. Is `voxwarp studio` still running?";
+const OUTDATED = "The studio has been started anew. Open the address that it printed.";
 
 export async function request(path, settings) {
   const response = await fetch(`/api/${path}`, settings).catch((error) => {
     throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
   });
   if (response.ok) return response;
+  if (response.status === 401) throw new Error(OUTDATED);
   const { error = response.statusText } = await response.json().catch(() => ({}));
   throw Object.assign(new Error(error), { status: response.status });
 }

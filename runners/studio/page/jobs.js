@@ -1,169 +1,130 @@
-// One runner's jobs: a row of buttons for this tab's, and a panel for the chosen one.
+// One runner's jobs: a row of buttons for all that the studio holds, and a panel for the chosen one.
 
-import { byId, make } from "../review/dom.js";
+import { byId } from "../review/dom.js";
 import { get, posting, request } from "./api.js";
-import { addMessages, button, capitalised, memory, reporting, setText, showCommand } from "./widgets.js";
+import { isBusy, JobPanel } from "./panel.js";
+import { deleteWithUndo, isDoomed, showStorage } from "./storage.js";
+import { button, capitalised, memory, setText } from "./widgets.js";
 
 const BUSY_POLL_MS = 300;
 const RETRY_MS = 3000;
 
-const isBusy = (job) => job.state === "queued" || job.state === "running";
-
 export class Jobs {
-  #kind;
+  #view;
   #hooks;
-  #known = new Map(); // every tab's, by id
-  #own;
+  #known = new Map(); // by id, the oldest first
   #buttons = new Map();
   #panel = null;
   #timer;
   #polls = 0;
+  #starting = false;
 
-  /** `hooks` has `title(job)`; `outcome(job)`, which makes the elements of a result; and
-   * `changed(job)`, which is told what the panel shows, or null if it is closed. */
-  constructor(kind, hooks) {
-    [this.#kind, this.#hooks] = [kind, hooks];
-    this.#own = memory.get(`${kind} jobs`) ?? [];
-    addEventListener("focus", () => this.#poll());
+  /** `hooks` has `kinds`, those of the jobs to list; `title(job)`; `outcome(job)`, which makes the
+   * elements of a result; and `changed(job)`, which is told what the panel shows, or null. */
+  constructor(view, hooks) {
+    [this.#view, this.#hooks] = [view, hooks];
+    addEventListener("focus", () => this.reload());
   }
 
   async restore() {
-    const shown = memory.get(`${this.#kind} shown`);
-    await this.#poll();
+    const shown = memory.get(`${this.#view} shown`);
+    await this.reload();
     this.show(shown);
   }
 
+  /** A second call while the first is on its way, as from a double click, does nothing. */
   async start(body) {
-    const job = await get(this.#kind, posting(body));
+    if (this.#starting) return;
+    this.#starting = true;
+    const job = await get(this.#view, posting(body)).finally(() => (this.#starting = false));
     this.#known.set(job.id, job);
-    this.#own.push(job.id);
     this.show(job.id);
-    byId(`${this.#kind}-job`).firstChild.scrollIntoView({ block: "nearest" });
-    this.#poll();
+    byId(`${this.#view}-job`).firstChild.scrollIntoView({ block: "nearest" });
+    this.reload();
   }
 
   /** With null, the panel closes. */
   show(id) {
-    if (!this.#known.has(id)) id = null;
-    const element = byId(`${this.#kind}-job`);
-    if (id !== (this.#panel?.id ?? null)) {
+    const job = this.#known.get(id);
+    const shown = job && !isDoomed(job) ? job : null;
+    const element = byId(`${this.#view}-job`);
+    if (shown?.id !== this.#panel?.id) {
       element.replaceChildren();
-      this.#panel = id && new JobPanel(id, element, this.#hooks, () => this.#remove(id));
+      const actions = { close: () => this.#close(), remove: () => this.#remove(this.#known.get(id)) };
+      this.#panel = shown && new JobPanel(id, element, { ...this.#hooks, ...actions });
     }
-    element.hidden = !id;
-    this.#panel?.update(this.#known.get(id));
-    memory.set(`${this.#kind} shown`, id);
-    memory.set(`${this.#kind} jobs`, this.#own);
+    element.hidden = !shown;
+    this.#panel?.update(shown);
+    memory.set(`${this.#view} shown`, shown?.id);
     this.#list();
-    this.#hooks.changed(this.#known.get(id) ?? null);
+    this.#hooks.changed(shown);
   }
 
-  async #remove(id) {
-    await request(`jobs/${id}`, { method: "DELETE" }).catch(() => {}); // the poll tells what holds
-    await this.#poll();
-    byId(`${this.#kind}-view`).querySelector("button")?.focus({ preventScroll: true });
+  reload() {
+    return this.#poll(async () => {
+      const [jobs] = await Promise.all([get("jobs"), showStorage()]);
+      return jobs.filter((job) => this.#hooks.kinds.includes(job.kind));
+    });
   }
 
-  async #poll() {
+  /** Asks only for the jobs that are busy, since the list of all results may be long. */
+  #follow() {
+    this.#poll(async () => {
+      const known = [...this.#known.values()];
+      const gone = (error) => (error.status === 404 ? null : Promise.reject(error));
+      const jobs = await Promise.all(known.map((job) => (isBusy(job) ? get(`jobs/${job.id}`).catch(gone) : job)));
+      if (jobs.some((job, index) => job?.state !== known[index].state)) await showStorage();
+      return jobs.filter(Boolean);
+    });
+  }
+
+  async #poll(fetchJobs) {
     clearTimeout(this.#timer);
     const [poll, offline] = [(this.#polls += 1), byId("offline")];
     try {
-      const jobs = (await get("jobs")).filter((job) => job.kind === this.#kind);
+      const jobs = await fetchJobs();
       if (poll !== this.#polls) return; // a later one is on its way
       setText(offline, "");
       this.#known = new Map(jobs.map((job) => [job.id, job]));
-      this.#own = this.#own.filter((id) => this.#known.has(id));
       this.show(this.#panel?.id);
-      const busy = this.#own.some((id) => isBusy(this.#known.get(id)));
-      if (busy) this.#timer = setTimeout(() => this.#poll(), BUSY_POLL_MS);
+      if (jobs.some(isBusy)) this.#timer = setTimeout(() => this.#follow(), BUSY_POLL_MS);
     } catch (error) {
       setText(offline, error.message);
-      if (poll === this.#polls) this.#timer = setTimeout(() => this.#poll(), RETRY_MS);
+      if (poll === this.#polls) this.#timer = setTimeout(() => this.reload(), RETRY_MS);
     }
   }
 
-  /** Buttons are kept from one poll to the next, so that they keep the focus. */
+  #close() {
+    const opener = this.#buttons.get(this.#panel.id);
+    this.show(null);
+    opener.focus({ preventScroll: true });
+  }
+
+  async #remove(job) {
+    if (job.state === "done") {
+      deleteWithUndo(job, this.#hooks.title(job), (undone) => (undone ? this.show(job.id) : this.reload()));
+      return this.show(null);
+    }
+    await request(`jobs/${job.id}`, { method: "DELETE" }).catch(() => {}); // the list tells what holds
+    await this.reload();
+    byId(`${this.#view}-view`).querySelector("button")?.focus({ preventScroll: true });
+  }
+
+  /** The newest comes first. Buttons are kept from one poll to the next, so that they keep the focus. */
   #list() {
-    const row = byId(`${this.#kind}-jobs`);
-    if (!row.firstChild) row.append("Results", button("", () => this.#adoptOthers()));
-    for (const [id, element] of this.#buttons) if (!this.#own.includes(id)) element.remove();
-    for (const id of this.#own) {
-      const job = this.#known.get(id);
+    const row = byId(`${this.#view}-jobs`);
+    if (!row.firstChild) row.append("Results");
+    for (const [id, element] of this.#buttons) element.hidden = !this.#known.has(id);
+    for (const [id, job] of this.#known) {
       if (!this.#buttons.has(id)) {
-        this.#buttons.set(id, row.insertBefore(button("", () => this.show(id)), row.lastChild));
+        this.#buttons.set(id, button("", () => this.show(id)));
+        row.firstChild.after(this.#buttons.get(id));
       }
       const [element, title] = [this.#buttons.get(id), this.#hooks.title(job)];
       setText(element, (job.state === "done" ? "" : `${capitalised(job.state)}: `) + title);
-      Object.assign(element, { title, className: job.state, ariaPressed: id === this.#panel?.id });
+      element.title = `${title}, ${new Date(job.created).toLocaleString()}`;
+      Object.assign(element, { className: job.state, ariaPressed: id === this.#panel?.id, hidden: isDoomed(job) });
     }
-    const others = this.#known.size - this.#own.length;
-    setText(row.lastChild, `Show ${others} from other tabs`);
-    row.lastChild.hidden = !others;
-    row.hidden = !this.#known.size;
+    row.hidden = !row.querySelector("button:not([hidden])");
   }
-
-  #adoptOthers() {
-    this.#own = [...this.#known.keys()];
-    this.#poll();
-  }
-}
-
-class JobPanel {
-  #hooks;
-  #element;
-  #title = make("h3");
-  #remove;
-  #bar = make("progress", { ariaLabel: "Progress" });
-  #status = make("p", { className: "status" });
-  #waiting = make("div", { className: "screen" }, make("div", { className: "waiting" }, this.#bar, this.#status));
-  #error = make("p", { className: "error", role: "alert" });
-  #outcome = make("div", { className: "outcome" });
-  #messages = make("ul", { className: "messages" });
-  #command = make("div", { className: "command" });
-
-  constructor(id, element, hooks, remove) {
-    [this.id, this.#element, this.#hooks] = [id, element, hooks];
-    this.#remove = button("", remove);
-    delete element.dataset.state;
-    element.append(
-      make("div", { className: "top" }, this.#title, this.#remove),
-      ...[this.#waiting, this.#error, this.#outcome, this.#command, this.#messages],
-    );
-  }
-
-  update(job) {
-    setText(this.#title, this.#hooks.title(job));
-    setText(this.#remove, isBusy(job) ? "Cancel" : "Delete");
-    showCommand(this.#command, job.command);
-    this.#waiting.hidden = !isBusy(job);
-    const { done, total } = job.progress ?? {};
-    if (total) this.#bar.value = done / total;
-    else this.#bar.removeAttribute("value");
-    setText(this.#status, progressText(job));
-    // A result shows its warnings itself, where they can't be missed.
-    const said = job.messages.filter(({ level }) => job.state !== "done" || level === "note");
-    if (this.#element.dataset.state !== job.state) {
-      this.#element.dataset.state = job.state;
-      this.#messages.replaceChildren();
-      this.#error.textContent = job.error ?? "";
-      if (job.state === "done") this.#showOutcome(job);
-    }
-    addMessages(this.#messages, said);
-  }
-
-  #showOutcome(job) {
-    const warnings = make("ul", { className: "messages" });
-    addMessages(warnings, job.messages.filter(({ level }) => level === "warning"));
-    reporting(this.#error, async () => {
-      this.#outcome.append(warnings, ...(await this.#hooks.outcome(job)));
-    });
-  }
-}
-
-function progressText({ state, progress }) {
-  if (!progress) return state === "queued" ? "Waiting for another job…" : "Starting…";
-  const { stage, done, total, seconds_left: left } = progress;
-  const amount = total ? ` ${Math.floor((100 * done) / total)} %` : done ? ` ${done}` : "…";
-  const time = left < 90 ? `${Math.ceil(left)} s` : `${Math.round(left / 60)} min`;
-  return capitalised(stage) + amount + (left ? `, about ${time} left` : "");
 }

@@ -4,7 +4,7 @@ import { byId, make } from "../review/dom.js";
 import { studio } from "./api.js";
 import { Jobs } from "./jobs.js";
 import { showSegmentation } from "./segmentation.js";
-import { DropZone, remember, reporting } from "./widgets.js";
+import { DropZone, remember, reporting, singleClick } from "./widgets.js";
 
 const AUTO = "Goes by the scan's values: brain for an MRI, totalseg-fast for a CT.";
 
@@ -12,12 +12,17 @@ const form = byId("segment-options");
 const { model, format, series, masks, masked, probabilities } = form.elements;
 const auto = make("option", { value: "auto" }, "auto");
 let scan = null;
+let shown = null; // the id of the job in the panel
 
 const jobs = new Jobs("segment", {
-  title: ({ inputs, summary }) => [inputs.scan.name, summary?.model.name].filter(Boolean).join(" · "),
+  kinds: ["segment"],
+  title: ({ inputs, request, summary }) =>
+    [inputs.scan.name, request.series && `series ${request.series}`, summary?.model.name].filter(Boolean).join(" · "),
   outcome: showSegmentation,
   changed(job) {
     byId("no-scan").hidden = Boolean(job);
+    if (job && job.id !== shown) takeScanOf(job);
+    shown = job?.id;
     const chosen = job?.request.model === "auto" && job.summary?.model.name;
     const text = chosen ? `auto, which chose ${chosen}` : "auto";
     if (auto.text !== text) auto.text = text;
@@ -38,6 +43,12 @@ async function takeScan(file, { restored }) {
   await start();
 }
 
+/** "Segment" runs the scan that is shown. */
+function takeScanOf({ inputs, request }) {
+  series.value = request.series ?? "";
+  if (inputs.scan.id !== scan?.id) zone.choose(inputs.scan, { restored: true });
+}
+
 function describeModel() {
   const { title, licence, state } = studio.models.find(({ name }) => name === model.value) ?? {};
   const download = state === "not fetched" ? " It is downloaded on first use." : "";
@@ -45,13 +56,12 @@ function describeModel() {
 }
 
 const zone = new DropZone(byId("scan"), takeScan);
-zone.listenOn(document.querySelector("#segment-view .stage"));
 model.append(auto, ...studio.models.map(({ name }) => make("option", {}, name)));
 remember(form);
 describeModel();
 model.addEventListener("change", describeModel);
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  start();
-});
-export const ready = Promise.all([jobs.restore(), zone.restore()]);
+// Enter in a field clicks this button too.
+byId("run-segment").onclick = singleClick(start);
+form.addEventListener("submit", (event) => event.preventDefault());
+export const zoneFor = () => zone;
+export const ready = zone.restore().then(() => jobs.restore());

@@ -7,7 +7,7 @@ import { fileUrl, get, size } from "./api.js";
 import { button } from "./widgets.js";
 
 const ZOOM_STEP = 1.4;
-const KEYS_HINT = "Scroll, or use ← → for slices, V for the next plane, + − to zoom and O for the overlay";
+const KEYS_HINT = "Scroll or ← → for slices, Page Up and Down for ten, V for the plane, + − to zoom, O for the overlay";
 const DOWNLOADS = {
   labels: "Labels",
   volumes: "Volumes, CSV",
@@ -33,7 +33,7 @@ export async function showSegmentation({ files, summary }) {
     if (label !== null) viewer.levels = planes.map((plane) => plane.richest(label));
   };
   const columns = [volumes(summary.volumes, labels, highlight), downloads(files)];
-  return [findings(summary), screen, tools(viewer, screen), make("div", { className: "columns" }, ...columns)];
+  return [findings(summary), screen, tools(viewer, screen, planes), make("div", { className: "columns" }, ...columns)];
 }
 
 function findings({ model, volumes, contrast, quality, intracranial_ml: ml, intracranial_absent: absent }) {
@@ -51,18 +51,28 @@ function findings({ model, volumes, contrast, quality, intracranial_ml: ml, intr
   return make("dl", { className: "findings" }, ...tiles);
 }
 
-function tools(viewer, screen) {
-  const radios = OVERLAYS.map((value) => make("input", { type: "radio", name: "overlay", value }));
-  const overlay = make("div", { className: "switch", role: "radiogroup", ariaLabel: "Overlay" });
-  overlay.append(...radios.map((radio) => make("label", {}, radio, radio.value)));
-  overlay.onchange = ({ target }) => (viewer.overlay = target.value);
+/** A row of radio buttons, of which the first is chosen. `choose` gets the index. */
+function choices(label, names, choose) {
+  const radios = names.map((_, index) => make("input", { type: "radio", name: label, onchange: () => choose(index) }));
+  const element = make("div", { className: "switch", role: "radiogroup", ariaLabel: label });
+  element.append(...radios.map((radio, index) => make("label", {}, radio, names[index])));
   radios[0].checked = true;
+  return { element, radios };
+}
+
+function tools(viewer, screen, planes) {
+  const overlay = choices("Overlay", OVERLAYS, (index) => (viewer.overlay = OVERLAYS[index]));
+  const plane = choices("Plane", planes.map(({ name }) => name), (index) => (viewer.active = index));
+  screen.onpointermove = () => (plane.radios[viewer.active].checked = true);
+  const next = ({ radios }) => () => radios[(radios.findIndex((radio) => radio.checked) + 1) % radios.length].click();
   const zoom = (factor) => () => (viewer.zoom *= factor);
   const keys = {
     arrowright: () => viewer.step(1),
     arrowleft: () => viewer.step(-1),
-    v: () => viewer.nextPlane(),
-    o: () => radios[(OVERLAYS.indexOf(viewer.overlay) + 1) % radios.length].click(),
+    pageup: () => viewer.step(10),
+    pagedown: () => viewer.step(-10),
+    v: next(plane),
+    o: next(overlay),
     "+": zoom(ZOOM_STEP),
     "=": zoom(ZOOM_STEP),
     "-": zoom(1 / ZOOM_STEP),
@@ -75,10 +85,11 @@ function tools(viewer, screen) {
   };
   const zooms = [button("−", keys["-"], { ariaLabel: "Zoom out" }), button("+", keys["+"], { ariaLabel: "Zoom in" })];
   const hint = make("span", { className: "hint keys" }, KEYS_HINT);
-  return make("div", { className: "actions tools" }, overlay, hint, make("div", { className: "actions" }, ...zooms));
+  const zooming = make("div", { className: "actions" }, ...zooms);
+  return make("div", { className: "actions tools" }, plane.element, overlay.element, zooming, hint);
 }
 
-/** A click on a structure shows it in the viewer. */
+/** A click on a structure shows it in the viewer. The list is one stop of the Tab key, and ↑ ↓ move in it. */
 function volumes(all, labels, highlight) {
   const body = make("tbody");
   for (const { label, name, ml, cut_off: cutOff } of all.filter((row) => row.voxels)) {
@@ -88,10 +99,18 @@ function volumes(all, labels, highlight) {
       const chosen = choice.ariaPressed !== "true";
       for (const other of body.querySelectorAll("button")) other.ariaPressed = chosen && other === choice;
       highlight(chosen ? label : null);
-    }, { ariaPressed: false });
+    }, { ariaPressed: false, tabIndex: body.firstChild ? -1 : 0 });
     choice.append(name, cutOff ? make("small", { title: "It touches the scan's edge" }, "cut off") : "");
     body.append(make("tr", {}, make("td", {}, choice), make("td", {}, ml.toFixed(2))));
   }
+  body.onkeydown = (event) => {
+    const buttons = [...body.querySelectorAll("button")];
+    const other = buttons[buttons.indexOf(event.target) + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
+    if (!other) return;
+    event.preventDefault();
+    [event.target.tabIndex, other.tabIndex] = [-1, 0];
+    other.focus();
+  };
   const head = make("thead", {}, make("tr", {}, make("th", {}, "Structure"), make("th", {}, "ml")));
   return card("Volumes", make("div", { className: "volumes" }, make("table", {}, head, body)));
 }

@@ -48,6 +48,11 @@ export class Sliders {
       input.value = value ?? UNTOUCHED_AT[name];
       shown.textContent = value === null ? "as is" : angle ? `${value}°` : value.toFixed(2);
       input.ariaValueText = shown.textContent;
+      // The track is filled between the rest position and the thumb.
+      const ends = [rest ?? UNTOUCHED_AT[name], input.valueAsNumber].sort((a, b) => a - b);
+      const [from, to] = ends.map((end) => (end - range.min) / (range.max - range.min));
+      input.style.setProperty("--from", from);
+      input.style.setProperty("--to", to);
     });
     return make("label", { title: `${help} A double click or Delete resets it.` }, title, input, shown);
   }

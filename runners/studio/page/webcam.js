@@ -1,6 +1,7 @@
 // A camera's frames go to the live socket, and the portrait's come back.
 
 import { UNREACHABLE } from "./api.js";
+import { Take } from "./take.js";
 
 const CAMERA = { width: { ideal: 640 }, height: { ideal: 480 }, frameRate: { ideal: 30 } };
 const LONGEST_SIDE = 640; // the tracker sees a face at a third of that
@@ -13,7 +14,8 @@ export class Webcam {
   #on;
   #media;
   #socket;
-  #recorder;
+  #take;
+  #microphone = [];
   #callback;
   #canvas = document.createElement("canvas");
   #sent = []; // when the unanswered frames were taken
@@ -30,7 +32,11 @@ export class Webcam {
   }
 
   get recording() {
-    return Boolean(this.#recorder);
+    return Boolean(this.#take);
+  }
+
+  isRecording(take) {
+    return this.#take === take;
   }
 
   async start() {
@@ -60,9 +66,10 @@ export class Webcam {
 
   stop() {
     this.#disconnect();
-    this.stopRecording();
+    this.#take?.stop();
+    this.#take = null;
     this.#video.cancelVideoFrameCallback(this.#callback);
-    this.#media?.getTracks().forEach((track) => track.stop());
+    for (const track of [...(this.#media?.getTracks() ?? []), ...this.#microphone]) track.stop();
     this.#video.srcObject = this.#media = null;
   }
 
@@ -70,24 +77,12 @@ export class Webcam {
     if (this.#socket?.ready) this.#socket.send("neutral");
   }
 
-  /** Records the camera until `stopRecording`, and then calls `done(file, seconds)`. */
-  async record(withSound, done) {
-    const sound = withSound ? (await openDevice({ audio: true }, "microphone")).getTracks() : [];
-    const tracks = new MediaStream([...this.#media.getVideoTracks(), ...sound]);
-    const recorder = (this.#recorder = new MediaRecorder(tracks));
-    const began = performance.now();
-    recorder.ondataavailable = ({ data }) => {
-      sound.forEach((track) => track.stop());
-      const name = `recording.${data.type.includes("mp4") ? "mp4" : "webm"}`;
-      done(new File([data], name), (performance.now() - began) / 1000);
-    };
-    recorder.start();
+  /** Records until `stop`. Returns the `Take`, or nothing if the camera has stopped meanwhile. */
+  async record(withSound) {
+    this.#microphone = withSound ? (await openDevice({ audio: true }, "microphone")).getTracks() : [];
+    if (!this.running) return this.stop();
     this.setNeutral(); // as the render of the recording will
-  }
-
-  stopRecording() {
-    this.#recorder?.stop();
-    this.#recorder = null;
+    return (this.#take = new Take([...this.#media.getVideoTracks(), ...this.#microphone]));
   }
 
   #disconnect() {

@@ -1,6 +1,7 @@
 // Parts that both runners use.
 
 import { make } from "../review/dom.js";
+import { inPageWords } from "./advice.js";
 import { fileUrl, get, request, upload } from "./api.js";
 
 /** What outlasts a reload. Each tab has its own. */
@@ -21,11 +22,12 @@ export async function reporting(element, work) {
   try {
     await work();
   } catch (error) {
-    if (error.name !== "AbortError") element.textContent = error.message;
+    if (error.name !== "AbortError") element.textContent = inPageWords(error.message);
   }
 }
 
-export function showCommand(element, command) {
+/** Shows a command with the `files` that it names, to download. With no command, it hides. */
+export function showCommand(element, command, files = []) {
   element.hidden = !command;
   if (!element.firstChild) {
     const copy = button("Copy", async () => {
@@ -33,12 +35,19 @@ export function showCommand(element, command) {
       copy.textContent = "Copied";
       setTimeout(() => (copy.textContent = "Copy"), 1500);
     });
-    element.append(make("code", { title: "The command that does the same" }), copy);
+    element.append(make("code", { title: "The command that does the same" }), copy, make("p", { className: "hint" }));
   }
-  if (!command || element.firstChild.textContent === command) return;
+  const shown = [command, ...files.map(({ id }) => id)].join();
+  if (!command || element.dataset.shown === shown) return;
+  element.dataset.shown = shown;
   const words = command.split(" ").flatMap((word) => [" ", make("span", {}, word)]);
   element.firstChild.replaceChildren(...words.slice(1));
+  const links = files.flatMap((file) => [" ", make("a", { href: fileUrl(file), download: file.name }, file.name)]);
+  element.lastChild.replaceChildren("To run it, save", ...links);
 }
+
+/** Wraps a button's handler so that the second click of a double click does nothing. */
+export const singleClick = (handle) => (event) => (event.detail > 1 ? event.preventDefault() : handle(event));
 
 /** Leaves equal text alone, so that it stays selected and is not read out again. */
 export function setText(element, text) {
@@ -46,7 +55,8 @@ export function setText(element, text) {
 }
 
 export function addMessages(list, messages) {
-  for (const { level, text } of messages) {
+  for (const { level, text: original } of messages) {
+    const text = inPageWords(original);
     if ([...list.children].some((item) => item.textContent === text)) continue;
     list.append(make("li", { className: level }, text));
   }
@@ -84,7 +94,7 @@ export class DropZone {
       "div",
       { className: "actions" },
       button("Choose a file", () => input.click()),
-      button("Use the sample", () => this.#take("Fetching the sample…", sample)),
+      button("Use the sample", singleClick(() => this.#take("Fetching the sample…", sample))),
     );
     const zone = make("div", { className: "zone" }, this.#name, actions);
     if (pictured) {
@@ -99,20 +109,17 @@ export class DropZone {
       this.upload(input.files[0]);
       input.value = "";
     });
-    this.listenOn(element);
     this.#name.textContent = element.dataset.hint;
   }
 
-  /** Takes the files that are dropped on `target`. */
-  listenOn(target) {
-    for (const type of ["dragover", "dragleave", "drop"]) {
-      target.addEventListener(type, (event) => {
-        event.preventDefault();
-        event.stopPropagation();
-        this.#element.classList.toggle("over", type === "dragover");
-        if (type === "drop") this.#drop(event.dataTransfer);
-      });
-    }
+  /** Whether a file is being dragged that would land here. */
+  set over(over) {
+    this.#element.classList.toggle("over", over);
+  }
+
+  /** Takes a file that the studio holds already. */
+  choose(file, how) {
+    return this.#take(file.name, () => file, how);
   }
 
   upload(file) {
@@ -125,10 +132,10 @@ export class DropZone {
     const held = file && (await request(`files/${file.id}`).catch(() => null));
     if (!held) return;
     held.body.cancel();
-    await this.#take(file.name, () => file, { restored: true });
+    await this.choose(file, { restored: true });
   }
 
-  #drop({ files, items }) {
+  drop({ files, items }) {
     if (files.length > 1 || items[0]?.webkitGetAsEntry()?.isDirectory) {
       this.#error.textContent = "Drop one file, not several or a folder. A DICOM series goes in a zip.";
     } else this.upload(files[0]);

@@ -15,10 +15,10 @@ PATIENCE_S = 180
 
 
 class Client(requests.Session):
-    def __init__(self, process, temporary):
+    def __init__(self, process, folder):
         super().__init__()
         self.trust_env = False  # no proxy
-        self.process, self.temporary = process, temporary
+        self.process, self.folder = process, folder
         self.link = process.stdout.readline().strip()
         self.address, self.key = self.link.split("?key=")
         self.bearer = {"Authorization": f"Bearer {self.key}"}
@@ -57,15 +57,15 @@ def eventually(look):
 
 
 @contextlib.contextmanager
-def running_studio(temporary, flags=("--no-browser",), **environment):
+def running_studio(folder, flags=("--no-browser",), **environment):
     with subprocess.Popen(
-        [*COMMAND, "studio", "--port", "0", *flags],
-        env=os.environ | {"TMPDIR": str(temporary)} | environment,
+        [*COMMAND, "studio", "--port", "0", "--folder", folder, *flags],
+        env=os.environ | environment,
         stdout=subprocess.PIPE,
         text=True,
     ) as process:
         try:
-            with Client(process, temporary) as client:
+            with Client(process, folder) as client:
                 yield client
         finally:
             process.terminate()

@@ -62,11 +62,12 @@ def test_every_route_and_socket_needs_the_key(studio, given):
     for method, path in routes:
         response = studio.request(method, path[1:], headers={"Authorization": None} | headers)
         assert response.status_code == 401 and "key" in response.json()["error"], path
-    with (
-        pytest.raises(websockets.InvalidStatus, match="403"),
-        connect(studio.socket_address, proxy=None, additional_headers=headers),
-    ):
-        pass
+    for address in (studio.socket_address, studio.socket_address.replace("live", "takes")):
+        with (
+            pytest.raises(websockets.InvalidStatus, match="403"),
+            connect(f"{address}?container=webm", proxy=None, additional_headers=headers),
+        ):
+            pass
 
 
 def test_a_script_may_choose_the_key(tmp_path, monkeypatch, capsys):
@@ -74,7 +75,7 @@ def test_a_script_may_choose_the_key(tmp_path, monkeypatch, capsys):
         assert own.key == "a-key-of-my-own-choice" and own.get("api/jobs").ok
     monkeypatch.setattr("voxwarp.runners.cli.studio.suit_process_to_frames", lambda: None)
     monkeypatch.setenv("VOXWARP_KEY", "short")
-    assert main(["studio", "--no-browser", "--port", "0"]) == 2
+    assert main(["studio", "--no-browser", "--port", "0", "--folder", str(tmp_path)]) == 2
     assert "VOXWARP_KEY must be 16 or more" in capsys.readouterr().err
 
 
@@ -159,30 +160,28 @@ def test_too_much_is_refused(studio):
 
 
 def held(studio):
-    return sorted(studio.temporary.rglob("*"))
+    return sorted(studio.folder.rglob("*"))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals and a shell")
-def test_it_opens_a_browser_and_leaves_nothing_behind(studio, tmp_path):
-    (temporary := tmp_path / "temporary").mkdir()
+def test_it_opens_a_browser_without_showing_the_key(studio, tmp_path):
     (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > "{tmp_path}/opened"\n')
     browser.chmod(0o700)
-    with running_studio(temporary, (), BROWSER=str(browser)) as own:
-        ids = [own.post(f"api/samples/{n}").json()["id"] for n in ("portrait.png", "driving.mp4")]
+    with running_studio(tmp_path / "results", (), BROWSER=str(browser)) as own:
         own.upload("a.png", b"a")
-        own.start("animate", source=ids[0], driving=ids[1], engine="mesh")
         opened = eventually(lambda: (path := tmp_path / "opened").exists() and path.read_text())
         page = Path(urlsplit(opened.strip()).path)  # Other users can read the browser's arguments.
         assert own.key not in opened and own.link in page.read_text()
         assert page.stat().st_mode & 0o077 == 0 and own.key != studio.key
         own.process.send_signal(signal.SIGTERM)
         assert own.process.wait(PATIENCE_S) == 130
-    assert held(own) == []
+    assert held(own) == [] and not page.exists()
 
 
 def test_a_taken_port_gets_one_line(studio, capsys, monkeypatch):
     monkeypatch.setattr("voxwarp.runners.cli.studio.suit_process_to_frames", lambda: None)
-    assert main(["studio", "--no-browser", "--port", str(urlsplit(studio.address).port)]) == 1
+    port = str(urlsplit(studio.address).port)
+    assert main(["studio", "--no-browser", "--port", port, "--folder", str(studio.folder)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert line.endswith("--port 0 takes a free one")
 

@@ -1,82 +1,31 @@
 """The page, in a real browser."""
 
-import base64
 import csv
 import io
 import json
 import re
+import shutil
 
+import nibabel
 import numpy as np
 import pytest
 
 from ..animate import clips
-from ..browser import chromium
-from .harness import PATIENCE_S, write_camera
+from .pages import (  # noqa: F401
+    browser,
+    download,
+    drop,
+    expect,
+    fits_a_phone,
+    open_tab,
+    picture,
+    press,
+    take_sample,
+)
 
-expect = pytest.importorskip("playwright.sync_api").expect
+# ruff: noqa: F811
 
 ODD = "<img src=x onerror=alert(1)>.png"
-_DROP = """(zone, [name, data]) => {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], name));
-  zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser(samples, tmp_path_factory):
-    path = tmp_path_factory.mktemp("camera") / "camera.y4m"
-    expect.set_options(timeout=1000 * PATIENCE_S)
-    with chromium(write_camera(path, samples["driving.mp4"], (352, 288), 70, 10)) as launched:
-        yield launched
-
-
-@pytest.fixture
-def open_tab(browser, studio):
-    """No tab may raise an error, break its own content policy, or ask another host."""
-    faults = []
-
-    def opened(view="animate"):
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-        page.on(
-            "request", lambda r: r.url.startswith((studio.address, "data:")) or faults.append(r)
-        )
-        page.goto(f"{studio.link}#{view}")
-        expect(page.locator("body")).to_have_attribute("aria-busy", "false")
-        return page
-
-    with browser.new_context(viewport={"width": 1100, "height": 700}) as context:
-        context.set_default_timeout(1000 * PATIENCE_S)
-        yield opened
-    assert faults == []
-
-
-def drop(page, zone, name, content):
-    page.locator(zone).evaluate(_DROP, [name, base64.b64encode(content).decode()])
-
-
-def take_sample(page, zone):
-    page.locator(zone).get_by_text("Use the sample").press("Enter")
-    expect(page.locator(zone)).to_have_attribute("aria-busy", "false")
-
-
-def picture(page, canvas="#picture"):
-    address = page.locator(canvas).first.evaluate("canvas => canvas.toDataURL()")
-    return clips.picture(io.BytesIO(base64.b64decode(address.split(",")[1])))
-
-
-def download(page, text):
-    with page.expect_download() as started:
-        page.get_by_role("link", name=text).click()
-    return started.value
-
-
-def fits_a_phone(page):
-    page.set_viewport_size({"width": 360, "height": 700})
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_only_the_printed_address_lets_a_browser_in(browser, studio, tmp_path):
@@ -117,7 +66,59 @@ def test_sliders_move_the_chosen_face(open_tab, pair):
     page.get_by_role("button", name="Save").press("Enter")
     saved = clips.picture(download(page, "Download").path())
     assert clips.distance(saved, picture(page)) < 3 < clips.distance(saved, before)
+    expect(page.get_by_label("Face 2")).to_be_in_viewport()  # though a result is open
+    assert page.locator(".pair img").last.bounding_box()["width"] > 600
     assert fits_a_phone(page)
+
+
+def test_a_limit_is_told_while_it_is_passed_and_sliders_fill_from_rest(open_tab):
+    page, warnings = open_tab(), "#preview-warnings"
+    take_sample(page, "#portrait")
+    yaw = page.get_by_label("Yaw")
+    for key, asked, fill in [
+        ("End", 30, [0.5, 1]),
+        ("Delete", 0, [0.5] * 2),
+        ("Home", -30, [0, 0.5]),
+    ]:
+        yaw.press(key)
+        expect(page.locator("#preview-command")).to_contain_text(f"--yaw {asked} ")
+        said = page.locator(warnings).inner_text()
+        assert said.endswith(f"of yaw, not {asked}°") if asked else not said
+        ends = "e => ['--from', '--to'].map((end) => Number(e.style.getPropertyValue(end)))"
+        assert yaw.evaluate(ends) == fill
+
+
+def test_a_download_shows_and_holds_up_no_other_engine(open_tab):
+    page, held = open_tab(), []
+    take_sample(page, "#portrait")
+    busy = [{"stage": "downloading w.pth", "done": 1, "total": 4, "seconds_left": 120}]
+    page.route("**/api/activity", lambda route: route.fulfill(json=busy))
+
+    def hold_liveportrait(route):
+        slow = route.request.post_data_json["engine"] == "liveportrait"
+        held.append(route) if slow else route.continue_()
+
+    page.route("**/api/pose", hold_liveportrait)
+    page.get_by_label("Engine").select_option("liveportrait")
+    expect(page.locator("#activity")).to_have_text("Downloading w.pth 25 %, about 2 min left")
+    page.get_by_label("Engine").select_option("mesh")
+    page.get_by_label("Roll").press("End")
+    expect(page.locator("#preview-command")).to_contain_text("--engine mesh --roll 30")
+    expect(page.locator("#activity")).to_be_hidden()
+    assert len(held) == 1
+
+
+def test_files_are_dropped_anywhere_and_a_double_click_starts_one_job(open_tab, studio, samples):
+    page = open_tab()
+    drop(page, "header", "me.png", samples["portrait.png"].read_bytes(), "image/png")
+    expect(page.locator("#portrait .name")).to_have_text("me.png")
+    drop(page, "footer", "you.mp4", samples["driving.mp4"].read_bytes(), "video/mp4")
+    expect(page.locator("#clip .name")).to_have_text("you.mp4")
+    page.get_by_label("Start, seconds").fill("99")
+    page.locator("#render").dblclick(delay=60)
+    expect(page.locator("#animate-job .error")).to_contain_text("within “Start” and “Length”")
+    assert len(studio.get("api/jobs").json()) == 1
+    assert download(page, "you.mp4").path().read_bytes() == samples["driving.mp4"].read_bytes()
 
 
 def test_a_clip_is_rendered_and_outlasts_a_reload_and_another_tab(open_tab):
@@ -148,13 +149,12 @@ def test_a_clip_is_rendered_and_outlasts_a_reload_and_another_tab(open_tab):
 
     later = open_tab()
     expect(later.locator("#animate-job")).to_be_hidden()
-    later.get_by_role("button", name="from other tabs").click()
     expect(later.locator("#animate-jobs")).to_contain_text("portrait.png by driving.mp4")
 
 
 def test_the_webcam_drives_the_portrait_and_is_recorded(open_tab):
     page, said = open_tab(), []
-    page.on("websocket", lambda socket: socket.on("framesent", lambda data: said.append(data)))
+    page.on("websocket", lambda s: "live" in s.url and s.on("framesent", lambda d: said.append(d)))
     page.get_by_label("Webcam").check()
     take_sample(page, "#portrait")
     page.get_by_role("button", name="Start camera").click()
@@ -177,7 +177,7 @@ def test_the_webcam_drives_the_portrait_and_is_recorded(open_tab):
 
 def test_a_scan_is_labelled_and_shown(open_tab):
     page = open_tab("segment")
-    expect(page.get_by_text("not a medical device")).to_be_visible()
+    expect(page.get_by_text("not a medical device")).to_be_in_viewport()
     drop(page, "#scan", "cut.nii", b"no scan")
     expect(page.locator("#segment-job .error")).to_contain_text("cut.nii: ")
     take_sample(page, "#scan")
@@ -201,6 +201,12 @@ def test_a_scan_is_labelled_and_shown(open_tab):
     expect(page.locator(".viewer figcaption").first).to_contain_text("axial 32/61")
     assert coloured() == 0
     assert fits_a_phone(page)
+    for key in ("v", "PageUp"):
+        page.locator(".viewer").press(key)
+    expect(page.locator(".viewer figcaption:visible")).to_have_text(re.compile("coronal 41/61"))
+    assert page.locator(".viewer").bounding_box()["height"] < 400
+    page.locator("tbody button").first.press("ArrowDown")
+    expect(page.locator("tbody button").nth(1)).to_be_focused()
 
     page.locator("[name=model]").select_option("deepbet")
     page.route("**/api/segment", lambda route: route.abort())
@@ -208,3 +214,32 @@ def test_a_scan_is_labelled_and_shown(open_tab):
         page.locator("#run-segment").click()
     assert asked.value.post_data_json["model"] == "deepbet"
     expect(page.locator("#segment-error")).to_contain_text("The studio does not answer")
+
+
+def test_series_are_told_apart_and_the_shown_scan_is_the_one_that_runs(open_tab, samples, tmp_path):
+    pytest.importorskip("SimpleITK")
+    from ..segment.files import series
+
+    values = np.asarray(nibabel.load(samples["scan.nii.gz"]).dataobj)[::-3, ::-3, 120:30:-3]
+    place = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [3, 3]}
+    series.save(tmp_path / "disc/a", series.slices(values.astype(np.int16), (0, 0, -3), **place))
+    series.save(tmp_path / "disc/b", series.slices(series=2))
+    shutil.make_archive(tmp_path / "disc", "zip", tmp_path / "disc")
+    page = open_tab("segment")
+    drop(page, "header", "disc.zip", (tmp_path / "disc.zip").read_bytes())
+    expect(page.locator("#segment-job .error")).to_contain_text("one under “DICOM series”")
+    page.get_by_label("DICOM series").fill("1")
+    page.get_by_label("DICOM series").press("Enter")
+    expect(page.locator("#segment-job .top h3")).to_have_text("disc.zip · series 1 · brain")
+    expect(page.locator("#segment-job .warning").first).to_be_in_viewport()  # The brain is cut off.
+
+    drop(page, "header", "other.nii", b"no scan")
+    expect(page.locator("#segment-job .error")).to_contain_text("other.nii: ")
+    press(page, "disc.zip · series 1 · brain")
+    expect(page.locator("#scan .name")).to_have_text("disc.zip")
+    page.route("**/api/segment", lambda route: route.abort())
+    with page.expect_request("**/api/segment") as asked:
+        press(page, "Segment")
+    named = page.locator("#segment-job .command a").get_attribute("href")
+    assert named.endswith(asked.value.post_data_json["scan"])
+    assert asked.value.post_data_json["series"] == "1"

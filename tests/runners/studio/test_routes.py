@@ -5,6 +5,7 @@ import json
 import shutil
 import struct
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import nibabel
 import numpy as np
@@ -52,7 +53,7 @@ def test_a_job_gives_what_its_command_gives(studio, portrait, clip, pair, sample
 
     assert studio.delete(f"api/jobs/{job['id']}").status_code == 204
     assert studio.get(f"api/files/{result['id']}").status_code == 404
-    assert not list(studio.temporary.rglob(result["name"]))
+    assert not list(studio.folder.rglob(result["name"]))
 
 
 def test_a_pose_moves_the_chosen_face_even_when_shrunk(studio, portrait, pair):
@@ -67,13 +68,30 @@ def test_a_pose_moves_the_chosen_face_even_when_shrunk(studio, portrait, pair):
     assert b"Synthetic" in drawn[:200]
 
 
+def test_previews_that_come_together_prepare_the_portrait_once(pair, tmp_path, monkeypatch):
+    from voxwarp.runners.studio import activity, animation, files, schemas
+
+    store, watch, prepared = files.FileStore(tmp_path), activity.Activity(), []
+    service, prepare = animation.AnimationService(store, watch), Animator.puppet
+
+    def counted(*arguments, **options):
+        prepared.append([report.stage for report in watch.current()])
+        return prepare(*arguments, **options)
+
+    monkeypatch.setattr(Animator, "puppet", counted)
+    request = schemas.PortraitRequest(source=store.add(files.StoredFile.at(pair)).id, engine="mesh")
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(service.pose, [request] * 6))) == 1
+    assert prepared == [["preparing the portrait"]] and watch.current() == []
+
+
 def test_a_job_reports_its_time_left_and_can_be_cancelled(studio, portrait, clip):
     job = studio.start("animate", source=portrait, driving=clip, engine="mesh")
     progress = studio.wait(job, lambda job: (job["progress"] or {}).get("seconds_left"))["progress"]
     assert (progress["stage"], progress["total"]) == ("animating", 120) and progress["done"] < 120
     studio.delete(f"api/jobs/{job}")
     assert job not in [listed["id"] for listed in studio.get("api/jobs").json()]
-    eventually(lambda: not list(studio.temporary.rglob(job)))
+    eventually(lambda: not list(studio.folder.rglob(job)))
 
 
 @pytest.mark.parametrize(

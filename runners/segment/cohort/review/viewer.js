@@ -100,6 +100,16 @@ export class Viewer {
     pane?.moveTo(pane.level + slices);
   }
 
+  /** The number of the active plane. A page can style that one as `::part(active)`, and each as `::part(plane)`. */
+  get active() {
+    return this.#active;
+  }
+
+  set active(active) {
+    this.#setActive(active);
+    this.#draw();
+  }
+
   /** Makes the next plane the active one. */
   nextPlane() {
     this.#setActive((this.#active + 1) % (this.#panes.length || 1));
@@ -115,7 +125,10 @@ export class Viewer {
 
   #setActive(active) {
     this.#active = active;
-    this.#panes.forEach((pane, index) => pane.element.classList.toggle("active", index === active));
+    this.#panes.forEach(({ element }, index) => {
+      element.classList.toggle("active", index === active);
+      element.part = index === active ? "plane active" : "plane";
+    });
   }
 
   #draw() {
