@@ -38,7 +38,7 @@ LAYERS = {
         "routes loopback",
         "live takes",
         "guard",
-        "animation segmentation",
+        "animation segmentation review",
         "jobs",
         "messages results activity",
         "files",

@@ -20,7 +20,17 @@ from . import console, streams
 
 # Each name is a module here with a function of that name. They import their libraries only
 # when called, which keeps `--help` quick.
-_COMMANDS = ("animate", "segment", "studio", "compare", "optimize", "bench", "doctor")
+_COMMANDS = (
+    "animate",
+    "segment",
+    "studio",
+    "review",
+    "table",
+    "compare",
+    "optimize",
+    "bench",
+    "doctor",
+)
 _CLEAN_UP_SECONDS = 3
 _SHELL_LEAVES_WILDCARDS = os.name == "nt"
 

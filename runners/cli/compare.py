@@ -39,16 +39,19 @@ def _print_tables(summary: dict[str, Any]) -> None:
         console.print_table(("reference", "predicted", "mean Dice"), rows, "<<>")
         print("\nMeans over the scans:")
     header = ("label", "name", *(title for title, _ in _COLUMNS.values()))
-    figures = [
-        (
-            row["label"],
-            row["name"] or "",
-            *(_cell(row[k], form) for k, (_, form) in _COLUMNS.items()),
-        )
-        for row in summary["labels"]
-    ]
+    align = "><" + ">" * len(_COLUMNS)
+    shared = [_line(row) for row in summary["labels"] if row["shared"]]
     mean = ("", "mean", _cell(summary["mean_dice"], ".4f"), *[""] * (len(_COLUMNS) - 1))
-    console.print_table(header, [*figures, mean], "><" + ">" * len(_COLUMNS))
+    console.print_table(header, [*shared, mean], align)
+    if others := [row for row in summary["labels"] if not row["shared"]]:
+        print("\nOn one side only, and not in the mean:")
+        volumes = [(*line[:2], *line[3:5]) for line in map(_line, others)]
+        console.print_table((*header[:2], *header[3:5]), volumes, align[:4])
+
+
+def _line(row: dict[str, Any]) -> tuple[Any, ...]:
+    figures = (_cell(row[key], form) for key, (_, form) in _COLUMNS.items())
+    return row["label"], row["name"] or "", *figures
 
 
 def _cell(value: float | None, form: str) -> str:

@@ -11,9 +11,11 @@ from typing import Annotated, Any
 
 import typer
 
+from ..._common.errors import UsageError
 from ..segment.options import SegmentOptions, StudyOptions
 from . import console
 from .flags import with_flags
+from .table import table
 
 _INPUTS = "NIfTI, MGZ, NRRD or MHA files, DICOM folders or zips, or folders of them."
 _OUT = "The label file, or a folder ending in /."
@@ -47,12 +49,20 @@ def segment(
     quiet: console.QuietOption = False,
     **flags: Any,
 ) -> None:
-    """Label 3D scans, and measure each structure."""
+    """Label 3D scans, and measure each structure.
+
+    As a BIDS app: segment BIDS OUT participant, or group to write only the tables.
+    """
     from ..segment import Segmenter
 
     flags["mirror"] = not flags["mirror"]
     flags["labels"] = ",".join(flags["labels"]) if flags["labels"] else None
     study = {option.name: flags.pop(option.name) for option in fields(StudyOptions)}
+    level, inputs, output = _bids_app_call(inputs, output)
+    if level == "group":
+        table(Path(str(output)), as_json, quiet)
+        return
+    study["bids"] |= bool(level)
     if labels := study["participant_label"]:
         inputs, study["participant_label"] = _split_participants(inputs, labels)
     segmenter = Segmenter(**flags)
@@ -60,6 +70,22 @@ def segment(
         summary = segmenter.run(inputs, output, preview=preview, progress=progress, **study)
     printer = _print_cohort if "results" in summary else _print_result
     console.finish(summary, print_plainly=printer, as_json=as_json)
+
+
+def _bids_app_call(inputs: list[Path], output: str | None) -> tuple[str, list[Path], str | None]:
+    """Take the level and the output from `segment BIDS OUT participant`, if the call is that."""
+    for at, level in enumerate(map(str, inputs)):
+        if at >= 2 and level in ("participant", "group") and not inputs[at].exists():
+            if output is not None:
+                raise UsageError(
+                    f"a call with {level!r} names its output before that; leave out -o"
+                )
+            return (
+                level,
+                [inputs[at - 2], *inputs[: at - 2], *inputs[at + 1 :]],
+                f"{inputs[at - 1]}/",
+            )
+    return "", inputs, output
 
 
 def _split_participants(inputs: list[Path], labels: list[str]) -> tuple[list[Path], str]:

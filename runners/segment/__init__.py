@@ -4,14 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .cohort import rebuild_tables
     from .comparison import compare
     from .results.result import Segmentation
     from .segmenter import Segmenter
 
-__all__ = ["Segmentation", "Segmenter", "compare"]
+__all__ = ["Segmentation", "Segmenter", "compare", "rebuild_tables"]
 
 # Imported on first use, so that `--help` can read the options without loading any library.
-_HOMES = {"Segmentation": ".results.result", "Segmenter": ".segmenter", "compare": ".comparison"}
+_HOMES = {
+    "Segmentation": ".results.result",
+    "Segmenter": ".segmenter",
+    "compare": ".comparison",
+    "rebuild_tables": ".cohort",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,12 +7,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
+
 from ..._common.errors import InputError, OutputError, UsageError
 from ..._common.progress import Monitor
 from .files import names
 from .files.write import check_format
 from .options import StudyOptions
+from .results.edits import edited_images, refuse_edited
 from .results.paths import ResultPaths, unused_paths
+from .results.record import Record
+from .results.updating import update_result
 from .runner import ScanRunner
 
 _LONGEST_NAME = 230  # bytes; the side files' endings must fit into a file system's 255
@@ -46,9 +51,8 @@ def run_job(
 
 
 def _is_folder_name(output: str, study: StudyOptions) -> bool:
-    if study.bids:
-        return not names.suffix_of(Path(output))
-    return output.endswith(("/", os.sep)) or _is_folder(output)
+    has_no_suffix = study.bids and not names.suffix_of(Path(output))
+    return has_no_suffix or output.endswith(("/", os.sep)) or _is_folder(output)
 
 
 def _are_one_scan(inputs: list[Path], channels: int) -> bool:
@@ -66,10 +70,10 @@ def _holds_scans(path: Path, *, any_depth: bool) -> bool:
 
 
 def _default_folder(inputs: list[Path], study: StudyOptions) -> Path:
-    from .cohort.bids import dataset_of
+    from .cohort.bids import DERIVATIVE, dataset_of
 
     if study.bids:
-        return dataset_of(inputs[0]) / "derivatives" / "voxwarp"
+        return dataset_of(inputs[0]) / DERIVATIVE
     first = inputs[0] if len(inputs) == 1 else inputs[0].absolute().parent
     return Path(f"{names.stem_of(first)}_segmented")
 
@@ -85,18 +89,46 @@ def _run_one(
     """Whatever would stop the result from being saved is refused before the work."""
     extras = ["preview"] * preview + runner.options.extras
     if target is not None:
-        ResultPaths(target).check_free(extras, inputs)
+        paths = ResultPaths(target)
+        earlier = paths.check_free(extras, inputs, overwrite=study.overwrite)
         check_format(target, from_dicom=names.is_read_as_dicom(inputs[0]))
+        if earlier and not study.overwrite:
+            if summary := _keep_edits(runner, inputs, paths, earlier, study.series, extras):
+                return summary
+            refuse_edited(paths.recorded(earlier), earlier)
     folder = Path.cwd() if target is None else target.absolute().parent
     nearest = next(filter(os.path.exists, (folder, *folder.parents)))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise OutputError(f"{nearest}: is not a folder that can be written")
     result = runner.label(runner.read(inputs, runner.channels(monitor), study.series), monitor)
     target = target or unused_paths(f"{names.stem_of(inputs[0])}_{result.model}").labels
-    files = result.save(target, preview=preview)
+    files = result.save(target, preview=preview, overwrite=study.overwrite)
     written = ", ".join(str(files[kind]) for kind in ("labels", *extras))
     _log.info("wrote %s, with volumes and colour tables beside it", written)
     return {"output": target, **result.summary(), "files": files}
+
+
+def _keep_edits(
+    runner: ScanRunner,
+    inputs: list[Path],
+    paths: ResultPaths,
+    earlier: Record,
+    series: str | None,
+    extras: list[str],
+) -> dict[str, Any] | None:
+    """If the output holds this scan's corrected labels, measure those and return the summary."""
+    if paths.recorded(earlier) != paths or names.is_seg(paths.labels) or not paths.labels.exists():
+        return None
+    edited = edited_images(paths, earlier)
+    if not edited or earlier.input.series != series or not earlier.input.matches(inputs):
+        return None
+    source = runner.read(inputs, earlier.input.channels, series)
+    record, _ = update_result(paths, earlier, edited, source, extras)
+    _log.warning(
+        "%s: was edited, so it is kept and measured; --overwrite labels the scan anew", paths.labels
+    )
+    files = {kind: paths[kind] for kind in record.files}
+    return {"output": paths.labels, **to_builtins(record), "status": "edited", "files": files}
 
 
 def _run_many(
@@ -106,9 +138,10 @@ def _run_many(
 
     cohort = run_cohort(runner, inputs, folder, study, monitor)
     _log.info(
-        "%d labelled, %d up to date, %d failed, %d to check; see %s and %s",
+        "%d labelled, %d up to date, %d edited, %d failed, %d to check; see %s and %s",
         len(cohort.results) - len(cohort.kept),
-        len(cohort.kept),
+        len(cohort.kept) - len(cohort.edited),
+        len(cohort.edited),
         len(cohort.failed),
         len(cohort.outliers),
         folder / cohort.table.name,

@@ -71,7 +71,8 @@ class SegmentOptions(_Keywords):
     model: str = _option(
         "auto",
         "A name from 'voxwarp models', a model's TOML or folder, or nnU-Net results. "
-        "The default, auto, takes brain for MRI and totalseg-fast for CT.",
+        "The default, auto, takes brain for a head MRI, totalseg-mr for a body MRI, "
+        "and totalseg-fast for CT.",
         "NAME|PATH",
     )
     weights: str | None = _option(None, "Take the model's files from here.", "DIR", _absolute)
@@ -122,7 +123,7 @@ class SegmentOptions(_Keywords):
 
 @dataclass(frozen=True)
 class StudyOptions(_Keywords):
-    """Which scans of the inputs are labelled, and on which machines."""
+    """Which scans of the inputs are labelled, on which machines, and what they may replace."""
 
     series: str | None = _option(
         None, "A DICOM series' number, description or UID; 7:2 is the second volume of 7.", "ID"
@@ -139,6 +140,7 @@ class StudyOptions(_Keywords):
         (), "No scans whose paths match, as derivatives.", "PATTERN", _texts
     )
     root: str | None = _option(None, "The folder that the results mirror.", "DIR", _absolute)
+    overwrite: bool = _option(False, "Replace labels and masks that someone has edited.")
 
     def __post_init__(self) -> None:
         if self.participant_label is not None and not self.bids:

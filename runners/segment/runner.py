@@ -6,15 +6,15 @@ import contextlib
 import functools
 import json
 import logging
-import os
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..._common.errors import InputError
 from ..._common.progress import Monitor
-from .files import Scan, Source, read_scan
+from .files import Scan, Source
 from .files.scan import Limits
 from .geometry.orientation import axis_codes
 from .inference.context import RunContext
@@ -24,17 +24,20 @@ from .pipelines import open_pipeline
 from .pipelines.protocol import Pipeline, run_pipeline
 from .recipes import Recipe
 from .results.colours import default_colour
-from .results.record import (
-    ModelRecord,
-    Record,
-    ScanRecord,
-    Structure,
-    source_sha256,
-    source_stamp,
-)
+from .results.documents import shareable
+from .results.loading import LoadedScan, load_scan
+from .results.record import ModelRecord, Record, ScanRecord, Structure
 from .results.result import Segmentation
-from .results.suitability import ScanTraits, refuse_blank_head, result_warnings, scan_warnings
+from .results.suitability import refuse_blank_head, result_warnings, scan_warnings
 
+AUTO_MODELS = {
+    "totalseg-fast": "is in Hounsfield units",
+    "totalseg-mr": "is an MRI of more than a head",
+    "brain": "is not in Hounsfield units and no larger than a head, so MRI of a head",
+}
+"""The models that `auto` chooses from, each with its reason."""
+_NO_BRAIN = "the result is not a plausible brain"
+_LEAST_QUALITY = 0.35  # of an implausible brain; under it, the scan shows something else
 _log = logging.getLogger("voxwarp")
 
 
@@ -46,15 +49,6 @@ def voxwarp_version() -> str:
         return metadata.version("voxwarp")
     except metadata.PackageNotFoundError:
         return "unknown"
-
-
-@dataclass(frozen=True)
-class LoadedScan:
-    """A scan that has been read, and what its record says of it."""
-
-    scan: Scan
-    traits: ScanTraits
-    record: ScanRecord
 
 
 class ScanRunner:
@@ -73,6 +67,10 @@ class ScanRunner:
         with _in_turn(self._loading, monitor):
             if name not in self._pipelines:
                 options = replace(self.options, model=name)
+                # With `auto`, a folder of weights may be meant for another of its models.
+                is_auto, given = self.options.model == "auto", options.weights
+                if is_auto and name == "brain" and given and not _holds_brain(Path(given)):
+                    options = replace(options, weights=None)
                 self._pipelines[name] = open_pipeline(options, self._sessions, monitor)
             return self._pipelines[name]
 
@@ -82,35 +80,21 @@ class ScanRunner:
         return 1 if name == "auto" else self.model(name, monitor).channels
 
     def read(self, source: Source, channels: int, series: str | None = None) -> LoadedScan:
-        parts = source if isinstance(source, list | tuple) else [source]
-        paths = [Path(p).expanduser() for p in parts if isinstance(p, str | os.PathLike)]
-        stamp = source_stamp(paths) if paths and all(map(os.path.exists, paths)) else None
-        scan = read_scan(source, Limits(channels, self.options.max_memory), series)
-        traits = ScanTraits.of(scan)
-        record = ScanRecord(
-            files=[str(path.absolute()) for path in paths],
-            series=series,
-            sha256=source_sha256(paths) if paths else None,
-            stamp=stamp,
-            shape=list(scan.shape),
-            spacing_mm=[round(size, 6) for size in scan.spacing],
-            orientation=axis_codes(scan.affine),
-            hounsfield=traits.hounsfield,
-        )
-        return LoadedScan(scan, traits, record)
+        return load_scan(source, Limits(channels, self.options.max_memory), series)
 
-    def choose(self, *, hounsfield: bool) -> str:
+    def choose(self, scan: ScanRecord) -> str:
         """Name the model for a scan. This never depends on what happens to be downloaded."""
         if self.options.model != "auto":
             return self.options.model
-        return "totalseg-fast" if hounsfield else "brain"
+        if scan.hounsfield:
+            return "totalseg-fast"
+        return "totalseg-mr" if scan.size == "larger" else "brain"
 
     def label(self, loaded: LoadedScan, monitor: Monitor) -> Segmentation:
         scan, is_ct, limit = loaded.scan, loaded.traits.hounsfield, self.options.max_memory
-        name = self.choose(hounsfield=is_ct)
-        if self.options.model == "auto":
-            kind = "is in Hounsfield units" if is_ct else "is not in Hounsfield units, so MRI"
-            _log.info("%s: %s: chose the model %s", scan.name, kind, name)
+        name, is_auto = self.choose(loaded.record), self.options.model == "auto"
+        if is_auto:
+            _log.info("%s: %s: chose the model %s", scan.name, AUTO_MODELS[name], name)
         pipeline = self._pipeline(name, monitor)
         recipe, device = pipeline.recipe, self._sessions.device
         refuse_blank_head(scan, loaded.traits, recipe)
@@ -122,7 +106,7 @@ class ScanRunner:
         record = Record(
             input=loaded.record,
             voxwarp=voxwarp_version(),
-            model=ModelRecord(**recipe.identity),
+            model=_model_record(recipe),
             settings=self._settings(recipe),
             device=device,
             warnings=warnings,
@@ -133,19 +117,27 @@ class ScanRunner:
             probability_labels=recipe.probability_labels,
             **labelled.findings,
         )
-        head = recipe.spec.region == "head"
-        result = Segmentation(scan, labelled, record, self.options.extras, head=head)
+        if (
+            is_auto
+            and record.intracranial_absent == _NO_BRAIN
+            and (record.quality or 0) < _LEAST_QUALITY
+        ):
+            raise InputError(
+                f"{scan.name}: no brain was found in it, so auto has no model for it; give "
+                "--model totalseg-mr for a body MRI, or --model brain to keep that model's labels"
+            )
+        result = Segmentation(loaded, labelled, record, self.options.extras)
         doubts = [*labelled.warnings, *result_warnings(sum(result.volumes.values()), recipe)]
         result.warnings += _logged(scan, doubts)
         return result
 
     def would_repeat(self, record: Record, monitor: Monitor) -> bool:
         """Whether this voxwarp, model and settings are those that made a record."""
-        recipe = self.model(self.choose(hounsfield=record.input.hounsfield), monitor)
-        model = ModelRecord(**recipe.identity)
-        model.name = record.model.name  # It may have been renamed.
-        now = voxwarp_version(), model, self._settings(recipe)
-        return (record.voxwarp, record.model, record.settings) == now
+        recipe = self.model(self.choose(record.input), monitor)
+        old, new = record.model, _model_record(recipe)  # A model may have been renamed.
+        then = record.voxwarp, old.weights_sha256, old.config_sha256, record.settings
+        now = voxwarp_version(), new.weights_sha256, new.config_sha256, self._settings(recipe)
+        return then == now
 
     def _settings(self, recipe: Recipe) -> dict[str, Any]:
         """Return what affects the labels besides the model, as JSON gives it back."""
@@ -153,6 +145,17 @@ class ScanRunner:
         windowed = [network.config for network in recipe.networks if network.config.window]
         used = [{key: getattr(config, key) for key in keys} for config in windowed]
         return json.loads(json.dumps(self.options.settings() | {"networks": used}))
+
+
+def _model_record(recipe: Recipe) -> ModelRecord:
+    model = ModelRecord(**recipe.identity, region=recipe.spec.region)
+    model.weights_sha256 = {shareable(file): sha for file, sha in model.weights_sha256.items()}
+    model.homepage = recipe.config.homepage
+    return model
+
+
+def _holds_brain(weights: Path) -> bool:
+    return weights.suffix == ".npz" or any(weights.glob("brain*.npz"))
 
 
 @contextlib.contextmanager

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike, NDArray
 
 from ..._common.progress import Monitor, Progress
 from .files import Source
 from .job import run_job
 from .options import SegmentOptions, StudyOptions
 from .recipes import resolve_model
+from .results.loading import as_images
 from .results.result import Segmentation
 from .runner import ScanRunner
 
@@ -37,19 +40,22 @@ class Segmenter:
 
     def segment(
         self,
-        scan: Source,
+        scan: Source | NDArray[Any] | Sequence[NDArray[Any]],
+        affine: ArrayLike | None = None,
         *,
         series: str | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Segmentation:
-        """Label a path, or a nibabel or SimpleITK image; or a list of them, one for each channel.
+        """Label a path, a nibabel or SimpleITK image, or an array; or a list of them as channels.
 
+        An array needs the `affine` from its voxels to RAS millimetres.
         `series` picks a DICOM series by number, description or UID, and "7:2" the second volume of
         series 7.
         """
         runner, monitor = self._runner, Monitor(progress, cancel)
-        return runner.label(runner.read(scan, runner.channels(monitor), series), monitor)
+        source: Any = scan if affine is None else as_images(scan, affine)
+        return runner.label(runner.read(source, runner.channels(monitor), series), monitor)
 
     def segment_many(
         self,

@@ -1,15 +1,24 @@
 """Many scans as one job: found, named, labelled here or on Dask, resumed and reported.
 
-discovery.py, bids.py   which scans there are
-naming.py               where each one's result goes
-index.py                cohort.json, which all runs into one folder share
-tasks.py, cluster.py    labelling one scan, and many
-rows.py                 every result in the folder, whichever run made it
-outliers.py, table.py   unusual volumes, and volumes.csv
-review/                 index.html, its scripts, and each scan's slices
-run.py                  all of these in turn
+discovery.py, bids.py    which scans there are
+index.py                 cohort.json, which all runs into one folder share
+places.py                knows a scan again after its study has moved
+removal.py               sees that a scan was removed from its study
+naming.py                where each scan's result goes
+upgrade.py               brings a folder of an earlier release up to date
+tasks.py, cluster.py     labelling one scan, and many
+refresh.py               measures and draws a result again after someone has edited it
+summaries.py, rows.py    every result in the folder, whichever run made it
+ratings.py, outliers.py  what reviewers and statistics say of each result
+spreadsheets.py          reads participants.tsv and exported ratings
+table.py, methods.py     volumes.csv, measures.csv and methods.md
+derivative.py            the files that make the folder a BIDS derivative
+review/                  index.html, its scripts, and each scan's slices
+report.py                writes the tables and the page
+run.py                   all of these in turn
 """
 
+from .report import rebuild_tables
 from .run import Cohort, run_cohort
 
-__all__ = ["Cohort", "run_cohort"]
+__all__ = ["Cohort", "rebuild_tables", "run_cohort"]

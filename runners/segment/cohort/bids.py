@@ -1,4 +1,4 @@
-"""A BIDS data set's anatomical scans, and their results as a BIDS derivative."""
+"""Finds a BIDS data set's scans and participants, and names their results."""
 
 from __future__ import annotations
 
@@ -9,24 +9,31 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote
+from typing import Any
 
-from ...._common.errors import InputError, OutputError
+from ...._common.errors import InputError, OutputError, UsageError
 from ..options import StudyOptions
-from ..results.documents import write_bytes
-from ..runner import voxwarp_version
+from ..recipes import Recipe
 from .discovery import FoundScan, is_wanted
-from .rows import ScanRow
+from .spreadsheets import read_table
 
 DESCRIPTION = "dataset_description.json"
+DERIVATIVE = "derivatives/voxwarp"
 
-_BIDS_VERSION = "1.10.0"
 # Images of anatomy. anat/ also holds masks, parameter maps and the parts of multi-echo series.
-_CONTRASTS = "T1w|T2w|FLAIR|PDw|T2starw|UNIT1|PDT2|inplaneT1|inplaneT2"
-_ANATOMY = re.compile(rf"(sub-[^_]+(?:_[^_]+)*)_({_CONTRASTS})\.nii(?:\.gz)?")
+_CONTRASTS = ("T1w", "T2w", "FLAIR", "PDw", "T2starw", "UNIT1", "PDT2", "inplaneT1", "inplaneT2")
+_IMAGE = re.compile(r"(sub-[^_]+(?:_[^_]+)*)_([A-Za-z0-9]+)\.nii(?:\.gz)?")
 _NOT_MAGNITUDE = re.compile(r"_part-(phase|real|imag)_")
-# BIDS has no names for a result's side files, or for the cohort's table and page.
-_NOT_BIDS = ("*_dseg_*", "/volumes.csv", "/ratings.csv", "/index.html", "/cohort.json", "/review")
+# What models call their channels, where that is not a BIDS suffix. "ce" stands for the entity of a
+# scan with a contrast agent.
+_CHANNELS = {
+    **dict.fromkeys(["t1", "t1n"], "t1w"),
+    **dict.fromkeys(["t1c", "t1ce", "t1gd", "t1wce", "t1post", "cet1", "cet1w"], "ce t1w"),
+    **dict.fromkeys(["t2f", "t2flair"], "flair"),
+    "t2": "t2w",
+    "pd": "pdw",
+    "t2star": "t2starw",
+}
 _log = logging.getLogger("voxwarp")
 
 
@@ -40,33 +47,90 @@ def is_dataset(folder: Path) -> bool:
     return os.path.isfile(folder / DESCRIPTION) and any(folder.glob("sub-*"))  # noqa: PTH113
 
 
-def find_scans(given: Path, study: StudyOptions) -> list[FoundScan]:
-    """Find each visit's T1w scans, or if it has none, its other anatomical ones."""
-    root, scans = dataset_of(given), []
-    for subject in _subjects(given, study.participant_label):
+def find_scans(given: Path, study: StudyOptions, recipe: Recipe | None) -> list[FoundScan]:
+    """Find each visit's scans: by suffix if the model names its channels, and otherwise the T1w
+    scans or, if there are none, the other anatomical ones."""
+    root, scans, channels = dataset_of(given), [], _channels(recipe)
+    for subject in subjects(given, study.participant_label):
         visits = [path for path in sorted(subject.glob("ses-*")) if path.is_dir()]
         for visit in [subject] * (not visits or (subject / "anat").is_dir()) + visits:
-            named = filter(None, (_ANATOMY.fullmatch(p.name) for p in sorted(visit.glob("anat/*"))))
-            found = [match for match in named if not _NOT_MAGNITUDE.search(match[0])]
-            if not found:
+            images = [path for path in sorted(visit.glob("anat/*")) if _IMAGE.fullmatch(path.name)]
+            images = [path for path in images if not _NOT_MAGNITUDE.search(path.name)]
+            if not any(_suffix(path) in _CONTRASTS for path in images):
                 _log.warning("%s: has no anatomical scan", visit)
-            folder = visit / "anat"
-            found = [match for match in found if is_wanted(folder / match[0], root, study)]
-            for match in [match for match in found if match[2] == "T1w"] or found:
-                scans.append(FoundScan((folder / match[0],), folder / f"{match[1]}_{match[2]}"))
+            images = [path for path in images if is_wanted(path, root, study)]
+            anatomy = [path for path in images if _suffix(path) in _CONTRASTS]
+            usual = [path for path in anatomy if _suffix(path) == "T1w"] or anatomy
+            first = _of_channel(images, channels[0]) if channels else []
+            if len(channels) > 1:
+                scans += [_with_channels(path, images, channels) for path in first or usual[:1]]
+            else:
+                scans += [FoundScan((path,), _stem(path)) for path in first or usual]
     return scans
 
 
-def _subjects(given: Path, labels: Sequence[str] | None) -> list[Path]:
+def _channels(recipe: Recipe | None) -> list[str]:
+    """Return the suffix of each of a model's channels, in lower case."""
+    names = (
+        [re.sub(r"[^a-z0-9]", "", name.lower()) for name in recipe.channel_names] if recipe else []
+    )
+    channels = [_CHANNELS.get(name, name) for name in names]
+    if recipe and recipe.channels > max(len(set(channels)), 1):
+        raise UsageError(
+            f"{recipe.name} takes {recipe.channels} channels, and does not say which is which; "
+            'name them by their BIDS suffixes, as with channels = ["T1w", "FLAIR"] in its config'
+        )
+    return channels
+
+
+def _suffix(image: Path) -> str:
+    return image.name.rpartition("_")[2].partition(".")[0]
+
+
+def _stem(image: Path) -> Path:
+    return image.with_name(image.name.removesuffix(".gz").removesuffix(".nii"))
+
+
+def _entities(image: Path) -> dict[str, str]:
+    return dict(word.partition("-")[::2] for word in image.name.split("_")[:-1])
+
+
+def _of_channel(images: Sequence[Path], channel: str) -> list[Path]:
+    """Scans with a contrast agent count for a plain channel only where there are no others."""
+    agent, _, suffix = channel.rpartition(" ")
+    named = [path for path in images if _suffix(path).lower() == suffix]
+    exact = [path for path in named if ("ce" in _entities(path)) == bool(agent)]
+    return exact if agent else exact or named
+
+
+def _with_channels(first: Path, images: Sequence[Path], channels: Sequence[str]) -> FoundScan:
+    """Of several scans for a channel, take the one that shares the most entities with `first`."""
+    paths: list[Path] = []
+    for channel in channels:
+        found = [path for path in _of_channel(images, channel) if path not in paths]
+        shared = [len(_entities(path).items() & _entities(first).items()) for path in found]
+        best = [path for path, count in zip(found, shared, strict=True) if count == max(shared)]
+        best = [first] if first in best else best
+        if len(best) != 1:
+            listed = " and ".join(path.name for path in best)
+            cause = f"has both {listed}; leave one out with --exclude" if best else "has none"
+            problem = f"{first}: the model needs a scan of {channel!r}, and its visit {cause}"
+            return FoundScan((first,), _stem(first), problem)
+        paths += best
+    return FoundScan(tuple(paths), _stem(first))
+
+
+def subjects(given: Path, labels: Sequence[str] | None) -> list[Path]:
+    """Return the folders of all subjects, or of those with these labels."""
     folders = [given] if given != dataset_of(given) else sorted(given.glob("sub-*"))
-    subjects = {path.name.removeprefix("sub-"): path for path in folders if path.is_dir()}
-    if not subjects:
+    by_label = {path.name.removeprefix("sub-"): path for path in folders if path.is_dir()}
+    if not by_label:
         raise InputError(f"{given}: is not a BIDS data set: it has no sub-* folders")
-    wanted = dict.fromkeys(label.removeprefix("sub-") for label in labels or subjects)
-    if missing := [label for label in wanted if label not in subjects]:
-        known = ", ".join(list(subjects)[:8]) + ", ..." * (len(subjects) > 8)
+    wanted = dict.fromkeys(label.removeprefix("sub-") for label in labels or by_label)
+    if missing := [label for label in wanted if label not in by_label]:
+        known = ", ".join(list(by_label)[:8]) + ", ..." * (len(by_label) > 8)
         raise InputError(f"{given}: has no participant {', '.join(missing)}; it has {known}")
-    return [subjects[label] for label in wanted]
+    return [by_label[label] for label in wanted]
 
 
 def result_name(stem: str, model: str, attempt: int) -> str:
@@ -81,67 +145,49 @@ def result_name(stem: str, model: str, attempt: int) -> str:
     return str(PurePosixPath(stem).with_name("_".join([*entities, f"desc-{desc}", "dseg.nii.gz"])))
 
 
-def check_output(folder: Path) -> None:
-    """Refuse a folder that holds another program's data set, or the raw one."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        if json.loads((folder / DESCRIPTION).read_bytes())["GeneratedBy"][0]["Name"] == "voxwarp":
-            return
-    for name in (DESCRIPTION, "dseg.tsv"):
-        if os.path.lexists(folder / name):
-            raise OutputError(
-                f"{folder / name}: is not voxwarp's; give the derivatives a folder of their own"
-            )
+def sidecars(labels: Path) -> list[Path]:
+    """Return the paths of a result's description and of its own table of labels."""
+    return [Path(str(labels).removesuffix(".nii.gz") + ending) for ending in (".json", ".tsv")]
 
 
-def describe(folder: Path, root: Path) -> None:
-    """Make `folder` a derivative of `root`. What the user has added to these two files stays."""
-    if not (folder / DESCRIPTION).exists():
-        raw = root.as_uri()
-        if root in folder.parents:  # they move together
-            raw = "/".join([".."] * len(folder.relative_to(root).parts))
-        description = {
-            "Name": f"voxwarp segmentations of {root.name}",
-            "BIDSVersion": _BIDS_VERSION,
-            "DatasetType": "derivative",
-            "GeneratedBy": [{"Name": "voxwarp", "Version": voxwarp_version()}],
-            "DatasetLinks": {"raw": raw},
-            "SourceDatasets": [{"URL": "bids:raw:"}],
-        }
-        write_bytes(folder / DESCRIPTION, json.dumps(description, indent=2).encode())
-    ignored = folder / ".bidsignore"
-    lines = ignored.read_bytes().splitlines() if ignored.exists() else []
-    _write_if_changed(
-        ignored, b"\n".join(dict.fromkeys([*lines, *map(str.encode, _NOT_BIDS), b""]))
-    )
+def read_json(path: Path) -> dict[str, Any]:
+    """Return a file's JSON object, or an empty one if there is none."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        if isinstance(content := json.loads(path.read_bytes()), dict):
+            return content
+    return {}
 
 
-def write_sidecars(folder: Path, rows: Sequence[ScanRow]) -> None:
-    """dseg.tsv names the labels for the whole folder. A result with others gets its own table."""
-    done = [row for row in rows if row.subject and row.record]
-    if not done:
-        return
-    _write_if_changed(folder / "dseg.tsv", shared := _label_table(done[0]))
-    for row in done:
-        stem = str(folder / row.labels).removesuffix(".nii.gz")
-        source = PurePosixPath(row.labels).with_name(Path(row.source).name)
-        sidecar = {
-            "Description": f"Labels by the model {row.model}",
-            "Manual": False,
-            "Sources": [f"bids:raw:{quote(str(source), errors='replace')}"],
-        }
-        _write_if_changed(Path(f"{stem}.json"), json.dumps(sidecar, indent=2).encode())
-        if (own := _label_table(row)) != shared or Path(f"{stem}.tsv").exists():
-            _write_if_changed(Path(f"{stem}.tsv"), own)
+def read_description(folder: Path) -> dict[str, Any] | None:
+    """Return the description of a derivative that voxwarp made. Refuse any other data set."""
+    description = read_json(folder / DESCRIPTION)
+    with contextlib.suppress(LookupError, TypeError):
+        if description["GeneratedBy"][0]["Name"] == "voxwarp":
+            return description
+    for path in filter(os.path.lexists, (folder / DESCRIPTION, folder / "dseg.tsv")):
+        raise OutputError(f"{path}: is not voxwarp's; give the derivatives a folder of their own")
+    return None
 
 
-def _label_table(row: ScanRow) -> bytes:
-    lines = ["index\tname\tcolor"]
-    for item in row.structures:
-        name = " ".join(item.name.replace('"', "'").split())
-        lines.append(f"{item.label}\t{name}\t{item.colour}")
-    return "\n".join([*lines, ""]).encode(errors="backslashreplace")
+def raw_link(folder: Path) -> str | None:
+    """Return the relative path by which a derivative names its raw data set, if it does."""
+    links = read_json(folder / DESCRIPTION).get("DatasetLinks")
+    link = links.get("raw") if isinstance(links, dict) else None
+    return link if isinstance(link, str) and link.startswith("..") else None
 
 
-def _write_if_changed(path: Path, data: bytes) -> None:
-    if not path.is_file() or path.read_bytes() != data:
-        write_bytes(path, data)
+def read_participants(root: Path) -> dict[str, dict[str, str]] | None:
+    """Return the other columns of participants.tsv by subject, or None if it can't be read."""
+    if not os.path.isfile(path := root / "participants.tsv"):  # noqa: PTH113 (it never raises)
+        return None
+    people: dict[str, dict[str, str]] = {}
+    try:
+        for row in read_table(path, "participant_id"):
+            label = row.pop("participant_id", "").removeprefix("sub-")
+            cells = {name: "" if text == "n/a" else text for name, text in row.items() if name}
+            if people.setdefault(label, cells) != cells:
+                raise InputError(f"{path}: has two different rows for sub-{label}")
+    except InputError as error:
+        _log.warning("%s; its columns are not joined to the table", error)
+        return {}
+    return people

@@ -94,13 +94,15 @@ def _outcome(future: Any, task: Task) -> ScanOutcome:
     try:
         outcome: ScanOutcome = future.result()
     except distributed.KilledWorker:
-        return ScanOutcome(error=f"{task.paths[0]}: every worker that took it died; out of memory?")
+        return ScanOutcome(
+            error=f"{task.scan.paths[0]}: every worker that took it died; out of memory?"
+        )
     except VoxwarpError:
         raise
     except Exception as error:
         return ScanOutcome(
-            error=f"{task.paths[0]}: on the cluster: {type(error).__name__}: {error}"
+            error=f"{task.scan.paths[0]}: on the cluster: {type(error).__name__}: {error}"
         )
     for warning in outcome.record.warnings if outcome.record else ():
-        _log.warning("%s: %s", task.paths[0], warning)
+        _log.warning("%s: %s", task.scan.paths[0], warning)
     return outcome

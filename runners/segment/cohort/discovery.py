@@ -25,6 +25,7 @@ class FoundScan:
 
     paths: tuple[Path, ...]
     stem: Path  # absolute, without suffix and channel number
+    problem: str = ""  # why it can't be labelled, if that is known without reading it
 
 
 def absolute(path: Path) -> Path:

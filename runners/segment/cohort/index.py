@@ -1,7 +1,7 @@
-"""`cohort.json`: which result belongs to which scan, and which scans failed.
+"""`cohort.json`: which results belong to which scan, and which scans failed or are gone.
 
 Every run into a folder shares it, in turn. Names so last from run to run, and runs at the same
-time never take the same one.
+time never take the same one. It holds no absolute path, since people share the folder.
 """
 
 from __future__ import annotations
@@ -13,30 +13,69 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from msgspec import Struct, field
 
 from ...._common.errors import OutputError
+from ....configs import config_names
 from ....configs.model import is_inner_path
+from ..files.names import suffix_of
 from ..recipes import Recipe
-from ..results.documents import JsonFormat, write_bytes
+from ..results.documents import JsonFormat, shareable, write_if_changed
 from ..results.paths import ResultPaths
+from ..results.record import Record
+from ..runner import AUTO_MODELS
 
-TABLE, PAGE, _INDEX = "volumes.csv", "index.html", "cohort.json"
+INDEX, TABLE, MEASURES, PAGE = "cohort.json", "volumes.csv", "measures.csv", "index.html"
+AUTO = "auto"
 _SAVING_LOCKS = 64
 
 
-class CohortIndex(Struct):
-    """A result is known by its labels' path below the folder."""
+class ScanEntry(Struct, omit_defaults=True, eq=False):
+    """A scan that the folder knows. A result is known by its labels' path below the folder."""
 
+    root: str  # `place_of` its study's root, where it was last seen
+    path: str  # below that root
+    name: str  # in the tables
+    bids: bool = False
+    results: dict[str, str] = {}  # by the model's name in this folder; one need not exist yet
+    failed: dict[str, str] = {}  # why a model's result was last not made
+    removed: bool = False  # from its study
+
+    def __post_init__(self) -> None:
+        if not all(map(is_inner_path, self.results.values())):
+            raise ValueError("a result lies outside the folder")
+
+    @property
+    def stem(self) -> str:
+        """Its name, without the suffix that it has where only that tells it from another scan."""
+        return self.name[: len(self.name) - len(suffix_of(PurePosixPath(self.name)))]
+
+    def failed_path(self, model: str) -> str:
+        """Return the result that a model's failure stands in for."""
+        keys = (AUTO, *AUTO_MODELS) if model == AUTO else (model,)
+        return next((self.results[key] for key in keys if key in self.results), "")
+
+    def records(self, folder: Path) -> Iterator[tuple[str, str, Record]]:
+        """Yield the model, path and record of each result that has a sound record."""
+        for model, result in self.results.items():
+            with contextlib.suppress(OutputError):
+                if record := ResultPaths(folder / result).record():
+                    yield model, result, record
+
+
+class CohortIndex(Struct):
     id: str = field(default_factory=lambda: os.urandom(8).hex())  # browsers keep ratings under it
-    results: dict[str, dict[str, str]] = {}  # by model, and then by the scan's absolute path
-    names: dict[str, str] = {}  # of each result's scan, in the table
-    failed: dict[str, str] = {}  # why each result was last not made
-    # The user's own models, each with its own name, its path, and a digest of its content.
+    scans: list[ScanEntry] = []
+    links: dict[str, str] = {}  # the relative path to each root that lies around or beside
+    # The user's own models, each with its own name, its place, and a digest of its content.
     models: dict[str, dict[str, str]] = {}
+    participants: dict[str, dict[str, str]] = {}  # the rows of a BIDS study's participants.tsv
+    former_paths: dict[str, str] = {}  # of results that were renamed; ratings go by these
+    # Set until a folder of version 1 is upgraded: the absolute path that each root had.
+    old_roots: dict[str, str] | None = None
 
     def model_name(self, recipe: Recipe, folder: Path) -> str:
         """Return what a model is called in this folder, where no two models share a name.
@@ -48,61 +87,89 @@ class CohortIndex(Struct):
         weights = sorted(recipe.identity["weights_sha256"].values())
         digest = hashlib.sha256(repr([weights, recipe.config.tables]).encode()).hexdigest()
         source = recipe.networks[0].source if recipe.networks else recipe.config.path
-        now = {"name": recipe.name, "path": os.path.realpath(source), "digest": digest}
+        now = {"name": recipe.name, "place": place_of(os.path.realpath(source)), "digest": digest}
         alike = {name: own for name, own in self.models.items() if own.get("name") == recipe.name}
-        names = [n for key in ("path", "digest") for n in alike if alike[n].get(key) == now[key]]
+        names = [n for key in ("place", "digest") for n in alike if alike[n].get(key) == now[key]]
         former = Path(recipe.name).stem  # release 0.1.0 cut a folder's name at its last dot
-        if former not in self.models and self._weights_of(former, folder) == weights:
+        if not names and former not in self.models and self._weights_of(former, folder) == weights:
             names.append(former)
         numbered = (recipe.name if n == 1 else f"{recipe.name}_{n}" for n in itertools.count(1))
-        name = names[0] if names else next(n for n in numbered if n not in self.models)
+        taken = {*self.models, *config_names("segment"), AUTO}
+        name = names[0] if names else next(n for n in numbered if n not in taken)
         self.models[name] = now
         return name
 
     def _weights_of(self, model: str, folder: Path) -> list[str]:
-        for result in self.results.get(model, {}).values():
-            if record := ResultPaths(folder / result).record():
-                return sorted(record.model.weights_sha256.values())
+        for entry in (entry for entry in self.scans if model in entry.results):
+            for own, _, record in entry.records(folder):
+                if own == model:
+                    return sorted(record.model.weights_sha256.values())
         return []
+
+    def save(self, folder: Path) -> None:
+        write_if_changed(folder / INDEX, _FORMAT.encode(self))
+
+
+def place_of(path: PurePath | str) -> str:
+    """Return a short hash that stands for an absolute path."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
 def _migrate(document: dict[str, Any]) -> dict[str, Any]:
-    """Name the scans, which release 0.1.0 did not, and drop any path that leaves the folder."""
-    names = document.setdefault("names", {})
-    for model, own in document["results"].items():
-        for scan, result in list(own.items()):
-            ending = rf"_{re.escape(model)}(-\d+)?\.nii\.gz$"
-            names.setdefault(result, re.sub(ending, r"\1", result))
-            if not is_inner_path(result):
-                del own[scan]
-    return document
+    """Version 1 listed results by model and absolute path. upgrade.py then mends the files."""
+    if document["version"] > 1:
+        return document
+    scans: dict[str, dict[str, Any]] = {}
+    roots, models = {}, document.get("models", {})
+    for key, own in document["results"].items():
+        model = key.removeprefix("bids:")
+        ending = rf"_{re.escape(model)}(-\d+)?\.nii\.gz$"  # Release 0.1.0 did not name the scans.
+        model = AUTO if key == "seg" and key not in models else model
+        for source, result in filter(lambda pair: is_inner_path(pair[1]), own.items()):
+            name = document.get("names", {}).get(result) or re.sub(ending, r"\1", result)
+            path = PurePosixPath(source) if source.startswith("/") else PureWindowsPath(source)
+            root = path.parents[min(name.count("/"), len(path.parents) - 1)]
+            roots[place_of(root)] = str(root)
+            place = {"root": place_of(root), "path": path.relative_to(root).as_posix()}
+            entry = scans.setdefault(source, {**place, "name": name, "results": {}, "failed": {}})
+            if key.startswith("bids:"):
+                entry |= {**place, "name": name, "bids": True}
+            # A scan may have two results of one model, with and without BIDS names.
+            entry["results"][model + "/" * (model in entry["results"])] = result
+            if error := document.get("failed", {}).get(result):
+                entry["failed"][model] = shareable(error, Path(root))
+    for own in models.values():
+        own["place"] = place_of(own.pop("path", ""))
+    return {**document, "scans": list(scans.values()), "old_roots": roots}
 
 
-_FORMAT = JsonFormat("voxwarp-cohort", 1, CohortIndex, _migrate)
+_FORMAT = JsonFormat("voxwarp-cohort", 2, CohortIndex, _migrate)
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[CohortIndex]:
     """Yield the folder's index, which no other run has meanwhile, and then save it."""
-    with _lock(folder, f".{_INDEX}.lock"):
-        if (known := _FORMAT.read(folder / _INDEX)) is None:
-            for path in filter(os.path.lexists, (folder / n for n in (_INDEX, TABLE, PAGE))):
-                raise OutputError(
-                    f"{path}: is in the way, and is not from an earlier run; "
-                    "move it, or choose another output folder"
-                )
-            known = CohortIndex()
+    with lock(folder, f".{INDEX}.lock"):
+        known = _FORMAT.read(folder / INDEX)
+        is_old = known is not None and known.old_roots is not None
+        not_ours = (INDEX, TABLE, MEASURES, PAGE) if known is None else (MEASURES,) * is_old
+        for path in filter(os.path.lexists, (folder / name for name in not_ours)):
+            raise OutputError(
+                f"{path}: is in the way, and is not from an earlier run; "
+                "move it, or choose another output folder"
+            )
+        known = known or CohortIndex()
         yield known
-        write_bytes(folder / _INDEX, _FORMAT.encode(known))
+        known.save(folder)
 
 
 def saving(folder: Path, result: str) -> contextlib.AbstractContextManager[None]:
     """Lock a result, so that two runs of one scan don't mix their files."""
-    return _lock(folder, f".locks/{zlib.crc32(os.fsencode(result)) % _SAVING_LOCKS}")
+    return lock(folder, f".locks/{zlib.crc32(os.fsencode(result)) % _SAVING_LOCKS}")
 
 
 @contextlib.contextmanager
-def _lock(folder: Path, name: str) -> Iterator[None]:
+def lock(folder: Path, name: str) -> Iterator[None]:
     import filelock
 
     try:

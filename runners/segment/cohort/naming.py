@@ -1,63 +1,114 @@
-"""Where each scan's result goes, and what the table calls the scan."""
+"""Where each scan's result goes, and what the tables call the scan."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from ..recipes import Recipe
+from ...._common.errors import VoxwarpError
 from ..results.paths import ResultPaths
-from . import bids, discovery, index
+from ..runner import AUTO_MODELS
+from . import bids, discovery, upgrade
 from .discovery import FoundScan
-from .rows import BIDS_PREFIX
+from .index import AUTO, CohortIndex, ScanEntry
+from .places import StudyPlaces
 
 _log = logging.getLogger("voxwarp")
 
 
-def assign_results(
-    scans: Sequence[FoundScan],
-    root: Path | None,
-    folder: Path,
-    recipe: Recipe | None,
-    is_bids: bool,
-) -> list[str]:
-    """Return each scan's result below `folder`. A scan that the folder knows keeps its path."""
-    with index.locked(folder) as known:
-        model = known.model_name(recipe, folder) if recipe else "auto" if is_bids else "seg"
-        own = known.results.setdefault(BIDS_PREFIX * is_bids + model, {})
-        taken = {result.casefold() for each in known.results.values() for result in each.values()}
-        homes = {result.casefold(): Path(scan).parent for scan, result in own.items()}
-        for scan, name in zip(scans, scan_names(scans, root), strict=True):
-            stem, source = discovery.relative_stem(scan, root), scan.paths[0]
-            if str(source) in own:
-                continue
-            if homes.get(f"{stem}_{model}.nii.gz".casefold(), source.parent) != source.parent:
-                stem, name = _longer_stem(scan, stem, name)
-            for attempt in itertools.count(1):
-                number = f"-{attempt}" * (attempt > 1 and not is_bids)
-                result = f"{stem}_{model}{number}.nii.gz"
-                result = bids.result_name(stem, model, attempt) if is_bids else result
-                if result.casefold() not in taken and not ResultPaths(folder / result).any_exists():
-                    break
-            own[str(source)], known.names[result] = result, name + number * (name == stem)
-            taken.add(result.casefold())
-        if is_bids and root:
-            bids.describe(folder, root)
-    return [own[str(scan.paths[0])] for scan in scans]
+class Naming:
+    """Gives scans their entries and results in a folder's index."""
+
+    def __init__(self, known: CohortIndex, folder: Path) -> None:
+        self._known, self._folder, self.places = known, folder, StudyPlaces(known, folder)
+        self._names = {entry.name.casefold(): entry for entry in known.scans}
+        self._taken = {path.casefold() for e in known.scans for path in e.results.values()}
+        self.added: set[str] = set()
+
+    def entries(
+        self, scans: Sequence[FoundScan], root: Path | None, *, is_bids: bool
+    ) -> list[ScanEntry]:
+        if is_bids and root:  # A derivative is of one data set, wherever that lies.
+            for entry in self._known.scans:
+                entry.root = self.places.register(root) if entry.bids else entry.root
+        found = self.places.entries([scan.paths[0] for scan in scans])
+        entries = [
+            entry or self._add(scan, name, root)
+            for entry, scan, name in zip(found, scans, scan_names(scans, root), strict=True)
+        ]
+        for entry, scan in zip(entries, scans, strict=True):
+            entry.removed = False
+            if is_bids and root and not entry.bids:
+                entry.root, entry.bids = self.places.register(root), True
+                entry.path = scan.paths[0].relative_to(root).as_posix()
+                entry.name = discovery.relative_stem(scan, root)
+                upgrade.settle(self._known, self._folder, entry, list(entry.results.items()))
+        return entries
+
+    def _add(self, scan: FoundScan, name: str, root: Path | None) -> ScanEntry:
+        source = scan.paths[0]
+        root = Path(source.anchor) if root is None else root.parent if root == source else root
+        entry = ScanEntry(self.places.register(root), source.relative_to(root).as_posix(), name)
+        if (other := self._names.get(name.casefold())) and other.root == entry.root:
+            entry.name = entry.path  # Only their suffixes or capitals differ.
+        elif other:
+            entry.name = f"{root.name or 'scans'}/{name}"
+            _log.warning(
+                "%s: another scan is called %s, so this one's result is put in %s/; "
+                "give every run the same --root to keep scans apart",
+                source, name, root.name,
+            )  # fmt: skip
+        self._names.setdefault(entry.name.casefold(), entry)
+        self._known.scans.append(entry)
+        self.added.add(entry.name)
+        return entry
+
+    def results(self, entry: ScanEntry, scan: FoundScan, model: str) -> dict[str, str]:
+        """Return the result's path for the model, or for each one that `auto` may choose.
+
+        A scan keeps its result whether its model is chosen by `auto` or by name.
+        """
+        own = entry.results
+        if model == AUTO:
+            return {
+                name: own.get(name) or self._reserve(entry, scan, name if entry.bids else AUTO)
+                for name in AUTO_MODELS
+            }
+        if model in AUTO_MODELS and model not in own:
+            for key, result, record in entry.records(self._folder):
+                if (key, record.model.name) == (AUTO, model):
+                    return {model: result}
+        return {model: self._reserve(entry, scan, model)}
+
+    def _reserve(self, entry: ScanEntry, scan: FoundScan, model: str) -> str:
+        if model not in entry.results:
+            stem = str(PurePosixPath(entry.stem).with_name(scan.stem.name))
+            choices = (_result_name(stem, model, n, entry.bids) for n in itertools.count(1))
+            entry.results[model] = next(path for path in choices if self._is_free(path, scan))
+            self._taken.add(entry.results[model].casefold())
+        return entry.results[model]
+
+    def _is_free(self, result: str, scan: FoundScan) -> bool:
+        """A result of this scan that the index does not list is taken over."""
+        paths = ResultPaths(self._folder / result)
+        if result.casefold() in self._taken:
+            return False
+        with contextlib.suppress(VoxwarpError):
+            record = paths.record()
+            if record and paths.recorded(record) == paths and record.input.matches(scan.paths):
+                return True
+        return not paths.any_exists()
 
 
-def _longer_stem(scan: FoundScan, stem: str, name: str) -> tuple[str, str]:
-    """Put a result one folder deeper, since a scan from another folder has taken its place."""
-    above = scan.stem.parents[len(PurePosixPath(stem).parts) - 1].name
-    _log.warning(
-        "%s: another scan's result is called %s, so this one's is put in %s/; "
-        "give every run the same --root to keep scans apart",
-        scan.paths[0], stem, above,
-    )  # fmt: skip
-    return str(PurePosixPath(above, stem)), str(PurePosixPath(above, name))
+def _result_name(stem: str, model: str, attempt: int, is_bids: bool) -> str:
+    if is_bids:
+        return bids.result_name(stem, model, attempt)
+    number = f"-{attempt}" * (attempt > 1)
+    return f"{stem}_{'seg' if model == AUTO else model}{number}.nii.gz"
 
 
 def scan_names(scans: Sequence[FoundScan], root: Path | None) -> list[str]:

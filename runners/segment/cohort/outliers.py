@@ -22,17 +22,19 @@ def like_scans(rows: Sequence[ScanRow]) -> list[list[ScanRow]]:
     """Group the scans that have the same contrast, weights and labels."""
     groups = defaultdict(list)
     for row in rows:
-        if row.record and row.volumes:
-            weights = frozenset(row.record.model.weights_sha256.items())
-            groups[row.model, weights, row.contrast, *row.volumes].append(row)
+        if row.summary and row.summary.ml:
+            groups[row.model, row.weights, row.contrast, row.summary.legend].append(row)
     return list(groups.values())
 
 
 def mark_outliers(group: Sequence[ScanRow]) -> None:
     """Note each scan's unusual volumes. Where head sizes are known, their shares are judged."""
-    names = list(group[0].volumes)
-    ml = np.array([list(row.volumes.values()) for row in group])
-    cut = np.array([[bool(item.cut_off) for item in row.structures] for row in group])
+    summaries = [row.summary for row in group if row.summary]
+    names = [item.name for item in summaries[0].structures]
+    ml = np.array([np.frombuffer(summary.ml) for summary in summaries])
+    cut = np.zeros(ml.shape, np.bool_)
+    for marks, summary in zip(cut, summaries, strict=True):
+        marks[summary.cut] = True
     heads = np.array([row.intracranial_ml or np.nan for row in group])
     sized = np.isfinite(heads) & allows_for_head_size(group)
     expected, strangeness = _judge(ml, ~cut)
@@ -46,8 +48,7 @@ def mark_outliers(group: Sequence[ScanRow]) -> None:
             names[i]: f"{names[i]} is {ml[at, i]:.4g} ml"
             + ", cut off by the scan's edge" * bool(cut[at, i])
             + f"; {expected[at, i]:.4g} {usual}"
-            for i in np.argsort(-strangeness[at])
-            if strangeness[at, i] > 1
+            for i in np.argsort(-strangeness[at])[: np.count_nonzero(strangeness[at] > 1)]
         }
 
 
@@ -63,8 +64,6 @@ def _judge(
     The arrays are scans by structures, and only `whole` structures count towards the median. The
     limit is Student's, so it widens with few scans and with many structures.
     """
-    from scipy.special import stdtrit
-
     medians, strangeness = np.zeros_like(values), np.zeros_like(values)
     for index, (own, trusted) in enumerate(zip(values.T, whole.T, strict=True)):
         judged = np.ones_like(trusted)
@@ -75,6 +74,8 @@ def _judge(
             continue
         distance = np.abs(np.log(np.maximum(own / median, _ABSENT)))
         spread = max(1.4826 * np.median(distance[trusted]), _LEAST_SPREAD)
+        from scipy.special import stdtrit  # It is slow to import, and a small cohort needs none.
+
         freedom = 1 + _MAD_EFFICIENCY * trusted.sum()
         limit = max(-stdtrit(freedom, _FALSE_ALARMS / 2 / values.shape[1]), _LEAST_LIMIT)
         medians[:, index], strangeness[:, index] = median, judged * distance / (spread * limit)

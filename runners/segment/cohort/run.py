@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,14 +10,17 @@ from ...._common import drafts
 from ...._common.errors import InputError, UsageError
 from ...._common.progress import Monitor
 from ..options import StudyOptions
-from ..results.documents import write_bytes
+from ..recipes import Recipe
+from ..results.documents import shareable
 from ..runner import ScanRunner
-from . import bids, discovery, index, naming, outliers
+from . import bids, derivative, discovery, index, naming, ratings, upgrade
 from .discovery import FoundScan, absolute
-from .review.page import page
-from .rows import ScanRow, by_urgency, read_rows
-from .table import table
-from .tasks import ScanOutcome, Task, run_here, up_to_date
+from .index import AUTO, CohortIndex
+from .places import StudyPlaces
+from .report import write_report
+from .review import slices
+from .rows import ScanRow, by_urgency
+from .tasks import ScanOutcome, Task, check_earlier, run_here
 
 _log = logging.getLogger("voxwarp")
 
@@ -34,8 +36,10 @@ class Cohort:
     results: dict[str, Path]  # the label files
     volumes: dict[str, dict[str, float]]  # millilitres by label name
     failed: dict[str, str]  # the cause
-    kept: tuple[str, ...]  # those whose results were up to date
+    kept: tuple[str, ...]  # those that were not labelled again
+    edited: tuple[str, ...]  # those of `kept` that someone has corrected
     outliers: dict[str, list[str]]  # why each deserves a look
+    cautions: list[str]  # such as that the table mixes models
     table: Path
     page: Path
 
@@ -43,53 +47,75 @@ class Cohort:
 def run_cohort(
     runner: ScanRunner, inputs: list[Path], folder: Path, study: StudyOptions, monitor: Monitor
 ) -> Cohort:
-    options, folder, cluster = runner.options, absolute(folder), study.cluster
-    if cluster is not None:  # the GPUs are the workers'
+    options, folder, inputs = runner.options, absolute(folder), list(map(absolute, inputs))
+    if study.cluster is not None:  # the GPUs are the workers'
         runner = ScanRunner(replace(options, device="cpu"))
-    scans, root = _find(list(map(absolute, inputs)), study, runner.channels(monitor), folder)
-    model = None if options.model == "auto" else runner.model(options.model, monitor)
-    results = naming.assign_results(scans, root, folder, model, study.bids)
-    tasks = [Task(s.paths, folder, r, study.series) for s, r in zip(scans, results, strict=True)]
+    runner.channels(monitor)
+    recipe = None if options.model == AUTO else runner.model(options.model, monitor)
+    scans, root = _find(inputs, study, recipe, folder)
+    with upgrade.opened(folder) as known:
+        ratings.import_exports(folder, known)
+        model, names = (
+            known.model_name(recipe, folder) if recipe else AUTO,
+            naming.Naming(known, folder),
+        )
+        tasks = []
+        for scan, entry in zip(scans, names.entries(scans, root, is_bids=study.bids), strict=True):
+            results = names.results(entry, scan, model)
+            choices = {options.model: results[model]} if recipe else results
+            tasks.append(Task(scan, folder, tuple(choices.items()), study.series, study.overwrite))
+        if study.bids and root:
+            derivative.describe(folder, known.links.get(index.place_of(root)), root.name)
     outcomes: dict[Task, ScanOutcome] = {}
     for checked, task in enumerate(tasks):
         monitor.step("checking earlier results", checked + 1, len(tasks))
-        if (outcome := up_to_date(runner, task, monitor)) is not None:
+        if (outcome := check_earlier(runner, task, monitor)) is not None:
             _note(outcomes, task, outcome)
     if todo := [task for task in tasks if task not in outcomes]:
         if outcomes:
             _log.info("%d of %d scans are done already", len(outcomes), len(tasks))
-        if cluster is None:
+        if study.cluster is None:
             finished = run_here(runner, todo, monitor)
         else:
             from .cluster import run_on_cluster
 
-            finished = run_on_cluster(cluster, options, todo, monitor)
+            finished = run_on_cluster(study.cluster, options, todo, monitor)
         monitor.step("scans", 0, len(todo))
         for count, (task, outcome) in enumerate(finished, 1):
             _note(outcomes, task, outcome)
             monitor.step("scans", count, len(todo))
-    for parent in {path.parent for task in tasks for path in (task.result.labels, task.slices)}:
+    parents = {(folder / path).parent for task in tasks for _, path in task.results}
+    for parent in (*parents, folder / slices.FOLDER):
         drafts.remove_abandoned(parent)
-    rows = _report(folder, outcomes)
-    names = naming.scan_names(scans, discovery.common_folder([scan.stem.parent for scan in scans]))
-    return _summary(folder, dict(zip(tasks, names, strict=True)), outcomes, rows)
+    with upgrade.opened(folder) as known:
+        _note_failures(known, model, outcomes, [folder, *filter(None, [root])])
+        places = StudyPlaces(known, folder)
+        searched = (
+            bids.subjects(inputs[0], study.participant_label) if study.participant_label else inputs
+        )
+        report = write_report(folder, known, places, monitor, searched=searched, added=names.added)
+    for caution in report.cautions:
+        _log.warning("%s", caution)
+    common = discovery.common_folder([scan.stem.parent for scan in scans])
+    own = dict(zip(naming.scan_names(scans, common), map(outcomes.__getitem__, tasks), strict=True))
+    return _summary(folder, own, report.rows, report.cautions)
 
 
 def _find(
-    inputs: list[Path], study: StudyOptions, channels: int, folder: Path
+    inputs: list[Path], study: StudyOptions, recipe: Recipe | None, folder: Path
 ) -> tuple[list[FoundScan], Path | None]:
     """Return the scans, and the study's root."""
     root: Path | None
     if study.bids:
         if len(inputs) != 1 or study.root:
             raise UsageError("--bids takes one data set, which is its own root")
-        scans, root = bids.find_scans(inputs[0], study), bids.dataset_of(inputs[0])
-        bids.check_output(folder)
+        scans, root = bids.find_scans(inputs[0], study, recipe), bids.dataset_of(inputs[0])
+        bids.read_description(folder)
     else:
         for given in filter(bids.is_dataset, inputs):
             hint = "add --bids to label only its anatomical scans, and to write derivatives"
             _log.warning("%s: is a BIDS data set; %s", given, hint)
-        scans = discovery.find_scans(inputs, study, channels, folder)
+        scans = discovery.find_scans(inputs, study, recipe.channels if recipe else 1, folder)
         root = discovery.study_root(inputs, study.root, scans, folder)
     if not scans:
         which = " that the patterns let through" * bool(study.include or study.exclude)
@@ -104,40 +130,36 @@ def _note(outcomes: dict[Task, ScanOutcome], task: Task, outcome: ScanOutcome) -
         _log.error("%s", outcome.error)
 
 
-def _report(folder: Path, outcomes: dict[Task, ScanOutcome]) -> list[ScanRow]:
-    """Write the table and the page. Runs take turns, so the last to end covers all results."""
-    with index.locked(folder) as known:
-        for own in known.results.values():  # a failed scan that was since removed is forgotten
-            for source, result in own.items():
-                if result in known.failed and not os.path.lexists(source):
-                    del known.failed[result]
-        for task, outcome in outcomes.items():
-            known.failed.pop(task.labels, None)
-            if outcome.error:
-                known.failed[task.labels] = outcome.error
-        rows = read_rows(folder, known)
-        groups = outliers.like_scans(rows)
-        for group in groups:
-            outliers.mark_outliers(group)
-        bids.write_sidecars(folder, rows)
-        write_bytes(folder / index.TABLE, table(rows))
-        write_bytes(folder / index.PAGE, page(folder, known.id, rows, groups))
-    return rows
+def _note_failures(
+    known: CohortIndex, model: str, outcomes: dict[Task, ScanOutcome], private: list[Path]
+) -> None:
+    """Put into the index why scans failed, without the `private` folders' paths."""
+    owners = {path: entry for entry in known.scans for path in entry.results.values()}
+    for task, outcome in outcomes.items():
+        entry = owners[task.results[0][1]]
+        solved = [key for key, path in entry.results.items() if path == outcome.labels]
+        for key in (model, *solved, *[AUTO] * bool(outcome.record)):
+            entry.failed.pop(key, None)
+        if outcome.error and not outcome.labels:
+            key = model if model in entry.results else AUTO
+            entry.failed[key] = shareable(outcome.error, *private)
 
 
 def _summary(
-    folder: Path, names: dict[Task, str], outcomes: dict[Task, ScanOutcome], rows: list[ScanRow]
+    folder: Path, outcomes: dict[str, ScanOutcome], rows: list[ScanRow], cautions: list[str]
 ) -> Cohort:
-    own = [(name, task, outcomes[task]) for task, name in names.items()]
-    done = {task.labels: name for name, task, outcome in own if outcome.record}
+    records = {name: outcome.record for name, outcome in outcomes.items() if outcome.record}
+    done = {outcomes[name].labels: name for name in records}
     return Cohort(
         results={name: folder / labels for labels, name in done.items()},
-        volumes={name: outcome.record.millilitres for name, _, outcome in own if outcome.record},
-        failed={name: outcome.error for name, _, outcome in own if outcome.error},
-        kept=tuple(name for name, _, outcome in own if outcome.kept),
+        volumes={name: record.millilitres for name, record in records.items()},
+        failed={name: outcome.error for name, outcome in outcomes.items() if outcome.error},
+        kept=tuple(name for name, outcome in outcomes.items() if outcome.kept),
+        edited=tuple(name for name, record in records.items() if record.edited_sha256),
         outliers={
             done[r.labels]: r.notes for r in by_urgency(rows) if r.labels in done and r.notes
         },
+        cautions=cautions,
         table=folder / index.TABLE,
         page=folder / index.PAGE,
     )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import csv
-import io
+import codecs
 import json
+import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,11 @@ from ...._common.files import atomic_path
 
 T = TypeVar("T")
 
+_FOLDERS = re.compile(r"""(?<![^\s'"(])(?:/|[A-Za-z]:\\|\\\\)(?:[^/\\\s:'"]+[/\\])+""")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+FORMULA_STARTS = tuple("=+-@\t\r")
+
 
 @dataclass(frozen=True)
 class JsonFormat(Generic[T]):
@@ -25,7 +31,7 @@ class JsonFormat(Generic[T]):
     name: str
     version: int
     kind: type[T]
-    migrate: Callable[[dict[str, Any]], dict[str, Any]]  # from any earlier version to this one
+    migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from earlier versions to this one
 
     def read(self, path: Path) -> T | None:
         """Return None if the file is missing, or is not of this format."""
@@ -43,7 +49,7 @@ class JsonFormat(Generic[T]):
         try:
             return msgspec.convert(self.migrate(document), self.kind)
         except (msgspec.ValidationError, LookupError, TypeError, AttributeError) as error:
-            raise OutputError(f"{path}: is damaged: {error}; choose another output") from None
+            raise OutputError(f"{path}: is damaged: {error}") from None
 
     def encode(self, value: T) -> bytes:
         heading = {"format": self.name, "version": self.version}
@@ -55,13 +61,39 @@ def write_bytes(path: Path, data: bytes) -> None:
         draft.write_bytes(data)
 
 
-def csv_bytes(rows: Iterable[Sequence[object]]) -> bytes:
-    """Encode rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    lines = []
-    for row in rows:
-        text = io.StringIO()
-        csv.writer(text).writerow(  # it quotes a carriage return only if its lines end in one
-            f"'{c}" if isinstance(c, str) and c.startswith(tuple("=+-@\t\r")) else c for c in row
-        )
-        lines.append(text.getvalue().removesuffix("\r\n") + "\n")
-    return "".join(lines).encode(errors="backslashreplace")
+def write_if_changed(path: Path, data: bytes) -> bool:
+    if changed := not path.is_file() or path.read_bytes() != data:
+        write_bytes(path, data)
+    return changed
+
+
+def shareable(text: str, *folders: Path) -> str:
+    """Remove absolute paths from a message. Paths inside `folders` keep their part below those."""
+    for folder in sorted(map(str, folders), key=len, reverse=True):
+        if len(Path(folder).parts) > 1:
+            text = text.replace(folder + os.sep, "")
+    return _FOLDERS.sub("", text)
+
+
+def csv_cell(value: object) -> str:
+    """Encode one cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    text = "" if value is None else str(value)
+    if text.startswith(FORMULA_STARTS) and not _NUMBER.fullmatch(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    return ",".join(map(csv_cell, cells))
+
+
+def write_csv(path: Path, parts: Sequence[bytes]) -> None:
+    """Write UTF-8 text. Excel reads letters beyond ASCII only after a byte order mark."""
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        file.write(b"" if all(map(bytes.isascii, parts)) else codecs.BOM_UTF8)
+        file.writelines(parts)
+
+
+def utf8(text: str) -> bytes:
+    """Encode text, and spell out what a file name holds that is no Unicode."""
+    return text.encode(errors="backslashreplace")

@@ -56,26 +56,44 @@ class ResultPaths:
         """Return the one file of a kind, or those of the record's masks that still exist."""
         if kind != "masks":
             return [self[kind]]
-        return [path for path in self[kind].glob("*") if path.name in record.mask_files]
+        listed = set(record.mask_files)
+        return [path for path in self[kind].glob("*") if path.name in listed] if listed else []
 
-    def remove(self, kinds: Iterable[str], record: Record) -> None:
-        """Delete an earlier result's side files. What others put among its masks stays."""
-        for kind in ENDINGS.keys() & kinds:
-            for file in self.files(kind, record):
-                file.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            self["masks"].rmdir()
+    def size(self, kind: str, record: Record) -> int:
+        """Count the bytes of a kind, as the record does. May raise `OSError`."""
+        return sum(file.stat().st_size for file in self.files(kind, record))
+
+    def recorded(self, record: Record) -> ResultPaths:
+        """Return the paths of a record's own result. OUT.nii and OUT.nii.gz share their record."""
+        name = Path(record.files.get("labels", self.labels.name)).name
+        return ResultPaths(self.labels.with_name(name))
+
+    def images(self, record: Record) -> dict[str, Path]:
+        """Return the files that people correct, by kind or as "masks/NAME"."""
+        masks = {f"masks/{path.name}": path for path in self.files("masks", record)}
+        return {kind: self[kind] for kind in ("labels", "masked") if kind in record.files} | masks
+
+    def all_files(self, record: Record) -> set[Path]:
+        kinds = {"labels", *ENDINGS} & record.files.keys()
+        return {file for kind in kinds for file in self.files(kind, record)}
 
     def check_free(
-        self, extras: Sequence[str], scans: Iterable[Path | str], masks: Iterable[str] = ()
+        self,
+        extras: Sequence[str],
+        scans: Iterable[Path],
+        masks: Iterable[str] = (),
+        *,
+        overwrite: bool = False,
     ) -> Record | None:
-        """Refuse to replace the scan, or a side file that no earlier result made.
+        """Refuse to replace the scan or, unless `overwrite` is set, a side file that is not ours.
 
         Returns the earlier result's record, if there is one.
         """
         if os.path.isdir(self.labels):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
             raise OutputError(f"{self.labels}: is a folder")
-        record, kinds = self.record(), (*ALWAYS, *extras, "record")
+        record, kinds = None, (*ALWAYS, *extras, "record")
+        with contextlib.suppress(*[OutputError] * overwrite):
+            record = self.record()
         ours, own_masks = (record.files, record.mask_files) if record else ({}, [])
         # An earlier DICOM SEG may lie among the scan's slices.
         own_seg = names.is_seg(self.labels) and ours.get("labels") == self.labels.name
@@ -83,10 +101,10 @@ class ResultPaths:
             raise UsageError(f"{self.labels}: would replace the scan itself")
         others = [self[kind] for kind in kinds[1:] if kind not in ours]
         others += [self["masks"] / name for name in masks if name not in own_masks]
-        for path in filter(os.path.lexists, others):
+        for path in filter(os.path.lexists, () if overwrite else others):
             raise OutputError(
                 f"{path}: is in the way, and is not part of an earlier result; "
-                "move it, or choose another output name"
+                "move it, choose another output name, or replace it with --overwrite"
             )
         return record
 
@@ -95,10 +113,10 @@ def _stem(labels: Path) -> str:
     return labels.stem if names.is_seg(labels) else names.stem_of(labels)
 
 
-def _replaces_scan(targets: Iterable[Path], scans: Iterable[Path | str]) -> bool:
+def _replaces_scan(targets: Iterable[Path], scans: Iterable[Path]) -> bool:
     existing = list(filter(os.path.exists, targets))
     with contextlib.suppress(OSError, InputError):  # reading the scan reports these
-        files = (file for scan in scans for file in source_files(Path(scan)))
+        files = (file for scan in scans for file in source_files(scan))
         return bool(existing) and any(file.samefile(path) for file in files for path in existing)
     return False
 

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from ..files import Scan
 from ..geometry.affines import Grid, Matrix, corners, moved, placed
 from ..geometry.fields import Field, Ramp
+from .faces import hidden_part, labelled_points
 from .record import Record
 
 LEVELS = 19
 _PIXELS = (128, 256)  # along the longest side: at least and at most
 _MARGIN_MM = 25
-_POINTS = 50_000  # labelled voxels that are enough to find their extent
 _LEAST_BRAIN_ML = 700  # less is some structures, or a part of a brain
 _BRAIN_PITCH = np.radians(10.5)  # of the brain's longest axis in the MNI templates, front up
 _MOST_PITCH = np.radians(45)
@@ -74,10 +74,11 @@ class SliceStack:
 
 
 def cut_planes(
-    scan: Scan, labels: NDArray[Any], affine: Matrix, record: Record, *, head: bool, levels: int
+    scan: Scan, labels: NDArray[Any], affine: Matrix, record: Record, levels: int
 ) -> list[SliceStack]:
-    """`head` says that the model is one for heads."""
-    points = _labelled_points(labels, affine, sum(item.voxels for item in record.volumes))
+    head = record.model.region == "head"
+    points = labelled_points(labels, affine, sum(item.voxels for item in record.volumes))
+    points = points if len(points) else moved(affine, corners(labels.shape))
     is_brain = head and sum(record.millilitres.values()) > _LEAST_BRAIN_ML
     turn = _levelling(points) if is_brain else np.eye(4)
     source = Grid(scan.shape, turn @ scan.affine)
@@ -89,7 +90,12 @@ def cut_planes(
     shape = tuple(int(n) + 1 for n in np.maximum(size, 0) / pixel)
     view = Grid(shape, placed(np.eye(3) * pixel, start))
     window = (_BRAIN_HU if head else _SOFT_TISSUE_HU) if record.input.hounsfield else None
-    greys, stacks = _greys(scan.channels[0], source, view, window), []
+    grey, grey_affine = _greys(scan.channels[0], source, view, window)
+    unturned = Grid(grey.shape, np.linalg.inv(turn) @ grey_affine)
+    if hidden := hidden_part(unturned, labels, affine, record):
+        for part, beyond in hidden.chunks():
+            grey[part] *= beyond <= 0
+    greys, stacks = (grey, grey_affine), []
     for name, (through, across, up, sides) in _PLANES.items():
         step, origin = (high - low)[through] / levels, start + size
         origin[through] = low[through] + step / 2
@@ -97,13 +103,6 @@ def cut_planes(
         grid = Grid((levels, shape[up], shape[across]), placed(axes, origin))
         stacks.append(SliceStack(name, sides, grid, greys, (labels, turn @ affine)))
     return stacks
-
-
-def _labelled_points(labels: NDArray[Any], affine: Matrix, count: int) -> Matrix:
-    """Return an even sample of the labelled voxels in RAS, or the corners if there are none."""
-    stride = max(int((count / _POINTS) ** (1 / 3)), 1)
-    points = np.argwhere(labels[::stride, ::stride, ::stride]) * stride
-    return moved(affine, points if len(points) else corners(labels.shape))
 
 
 def _levelling(brain: Matrix) -> Matrix:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -13,13 +14,13 @@ from msgspec import Meta, Struct
 from ...._common.errors import InputError
 from ...._common.files import file_state
 from ..files import source_files
-from .documents import JsonFormat
+from .documents import JsonFormat, shareable
 
 
 class ScanRecord(Struct):
     """The scan that was labelled. One that was given in memory has no files and no hashes."""
 
-    files: list[str] = []
+    files: list[str] = []  # without their folder, since results are shared
     series: str | None = None
     sha256: str | None = None
     stamp: str | None = None  # of the files' sizes and times; while it holds, so does the hash
@@ -27,6 +28,8 @@ class ScanRecord(Struct):
     spacing_mm: list[float] = []
     orientation: str = ""
     hounsfield: bool = False
+    channels: int = 1
+    size: str = ""  # against a head: "head", "larger" or "smaller"
 
     def matches(self, paths: Sequence[Path]) -> bool:
         """Whether the files at `paths` hold this scan."""
@@ -37,6 +40,8 @@ class ModelRecord(Struct):
     name: str = ""
     weights_sha256: dict[str, str] = {}
     config_sha256: str = ""
+    region: str = "any"  # what it is for: "head", "body" or "any"
+    homepage: str = ""
 
 
 class Structure(Struct):
@@ -70,6 +75,12 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     files: dict[str, str] = {}
     file_bytes: dict[str, int] = {}
     mask_files: list[str] = []
+    # By the keys of `ResultPaths.images`: the hashes of what voxwarp wrote, and of the images that
+    # someone has changed since, as they were when the structures were last measured.
+    written_sha256: dict[str, str] = {}
+    edited_sha256: dict[str, str] = {}
+    edit_notes: list[str] = []
+    face_hidden: bool = False  # whether the pictures, if they are of a head, leave out its face
 
     @property
     def millilitres(self) -> dict[str, float]:
@@ -77,20 +88,39 @@ class Record(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def stamp(self) -> str:
-        """A short hash that changes with the scan, and with the size of any structure."""
-        content = [self.input.sha256, [structure.voxels for structure in self.volumes]]
+        """A short hash that changes with the scan, with any structure's size, and with an edit."""
+        content: list[object] = [
+            self.input.sha256,
+            [structure.voxels for structure in self.volumes],
+        ]
+        content += sorted(self.edited_sha256.values())
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
 
+# Version 1 did not record a model's region. These are the built-in models of its time.
+_HEAD_MODELS = re.compile(r"brain|deepbet|hippodeep(-head)?|synthseg(-2)?|synthstrip")
+_BODY_MODELS = re.compile(r"totalseg(-fast|-mr)?")
+
+
 def _migrate(document: dict[str, Any]) -> dict[str, Any]:
+    if document["version"] > 1:
+        return document
     if "file_bytes" not in document:  # An interrupted save left only the names of its files.
         blank: dict[str, Any] = {"input": {}, "model": {}, "settings": {}, "volumes": []}
         document = {"voxwarp": "", "device": "", "warnings": [], **blank, **document}
-    document["settings"].setdefault("postprocess", False)  # Releases wrote it only if it was set.
+    scan, model = document["input"], document["model"]
+    paths = [PureWindowsPath(file) for file in scan.get("files", ())]  # It takes both slashes.
+    scan |= {"files": [path.name for path in paths], "channels": max(len(paths), 1)}
+    folders = [Path(path.parent.as_posix()) for path in paths]
+    document["warnings"] = [shareable(text, *folders) for text in document["warnings"]]
+    for region, pattern in (("head", _HEAD_MODELS), ("body", _BODY_MODELS)):
+        if pattern.fullmatch(model.get("name", "")):
+            model["region"] = region
+    document["settings"].setdefault("postprocess", False)
     return document
 
 
-RECORD = JsonFormat("voxwarp-segment", 1, Record, _migrate)
+RECORD = JsonFormat("voxwarp-segment", 2, Record, _migrate)
 
 
 def source_stamp(paths: Sequence[Path]) -> str:

@@ -15,15 +15,19 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from ...._common.cache import sha256_of
 from ...._common.errors import UsageError
 from ...._common.files import atomic_path
 from ....configs.schema import suggestion
 from ....ops.arrays import volume
-from ..files import Scan, names, write
+from ..files import names, write
+from ..geometry.affines import Grid
 from ..options import NEEDS_INPUT_GRID
 from ..pipelines.protocol import Labelled
 from . import colours, masks, planes
-from .documents import csv_bytes, write_bytes
+from .documents import csv_line, shareable, utf8, write_bytes, write_csv
+from .edits import refuse_edited
+from .loading import LoadedScan, grid_difference
 from .measures import with_intensities
 from .paths import ALWAYS, ResultPaths
 from .record import RECORD, Record
@@ -48,7 +52,7 @@ class Segmentation:
     """
 
     def __init__(
-        self, scan: Scan, labelled: Labelled, record: Record, extras: Sequence[str], *, head: bool
+        self, source: LoadedScan, labelled: Labelled, record: Record, extras: Sequence[str]
     ) -> None:
         """The structures in `record` need only their numbers, names and colours."""
         self.labels, self.affine = labelled.labels, labelled.grid.affine
@@ -61,9 +65,11 @@ class Segmentation:
             replace(item, voxels=int(counts[item.label]), ml=round(self.volumes[item.name], 6))
             for item in record.volumes
         ]
-        self._scan, self._probabilities = scan, labelled.probabilities
-        self._counted, self._extras, self._head = replace(record, volumes=counted), extras, head
-        self._like = scan.header if record.settings["grid"] == "input" else None
+        self._scan, self._sources = source.scan, source.paths
+        self._counted, self._extras = replace(record, volumes=counted), extras
+        self._probabilities = labelled.probabilities
+        same_grid = not grid_difference(labelled.grid, Grid(self._scan.shape, self._scan.affine))
+        self._like = self._scan.header if same_grid else None
 
     @functools.cached_property
     def image(self) -> nibabel.Nifti1Image:
@@ -94,7 +100,7 @@ class Segmentation:
         return write.nifti_image(values.reshape(header.get_data_shape(), order="F"), header)
 
     def _masked(self) -> tuple[Any, Iterator[NDArray[Any]]]:
-        if self._counted.settings["grid"] != "input":
+        if self.labels.shape != self._scan.shape:
             raise UsageError(NEEDS_INPUT_GRID)
         header = write.nifti_header(masks.masked_layout(self._scan), self.affine, self._like)
         header.set_intent("none")
@@ -105,62 +111,94 @@ class Segmentation:
     def record(self) -> Record:
         """The input, model, settings and measures. Intensities are measured on first use."""
         measured = with_intensities(self._counted.volumes, self.labels, self.affine, self._scan)
-        return replace(self._counted, volumes=measured, warnings=self.warnings)
+        return replace(self._counted, volumes=measured, warnings=self._shareable_warnings())
+
+    def _shareable_warnings(self) -> list[str]:
+        return [shareable(text, *(path.parent for path in self._sources)) for text in self.warnings]
 
     def summary(self) -> dict[str, Any]:
         """Return the record as JSON values."""
-        return msgspec.to_builtins(self.record)
+        return msgspec.to_builtins(replace(self.record, warnings=self._shareable_warnings()))
 
     def planes(self, levels: int = planes.LEVELS) -> list[planes.SliceStack]:
         """Cut the scan and the labels into axial, coronal and sagittal slices."""
-        return planes.cut_planes(
-            self._scan, self.labels, self.affine, self._counted, head=self._head, levels=levels
-        )
+        return planes.cut_planes(self._scan, self.labels, self.affine, self._counted, levels)
 
-    def save(self, path: str | os.PathLike[str], *, preview: bool = False) -> dict[str, Path]:
+    def save(
+        self, path: str | os.PathLike[str], *, preview: bool = False, overwrite: bool = False
+    ) -> dict[str, Path]:
         """Write the labels to `path`, and beside them the volumes, colour tables and any extras.
 
-        Returns the paths by kind. Of the side files, only an earlier result's are replaced.
+        Returns the paths by kind. Of the side files, only an earlier result's are replaced, and an
+        earlier result that someone has edited is not replaced at all, unless `overwrite` is set.
         """
         paths = ResultPaths(Path(path).expanduser())
         extras = [*["preview"] * preview, *self._extras]
-        mask_files = masks.mask_files(self.names) if "masks" in extras else {}
-        earlier = paths.check_free(extras, self._counted.input.files, mask_files.values())
+        mask_files = masks.mask_files(self.names).values() if "masks" in extras else ()
+        earlier = paths.check_free(extras, self._sources, mask_files, overwrite=overwrite)
+        if earlier and not overwrite:
+            refuse_edited(paths.recorded(earlier), earlier)
         write.check_format(paths.labels, from_dicom=self._scan.dicom is not None)
         self._warn(write.format_warnings(paths.labels, self.affine, self._like))
-        kinds = [*ALWAYS, *extras, "record"]
-        files = {kind: paths[kind].name for kind in kinds}
-        record = replace(self.record, files=files, mask_files=list(mask_files.values()))
+        saved = self.write_files(paths, self.record, [*ALWAYS, *extras], earlier=earlier)
+        return {kind: paths[kind] for kind in saved.files}
+
+    def write_files(
+        self,
+        paths: ResultPaths,
+        record: Record,
+        kinds: Sequence[str],
+        *,
+        earlier: Record | None,
+        kept: Sequence[str] = (),
+    ) -> Record:
+        """Write some `kinds` of file and `record`, without any check, and return it as saved.
+
+        The `kept` kinds of an earlier result stay as they are, and its other side files go.
+        """
+        mask_files = masks.mask_files(self.names) if "masks" in kinds else {}
+        record = replace(
+            record,
+            files={kind: paths[kind].name for kind in (*kept, *kinds, "record")},
+            file_bytes={},
+            mask_files=list(mask_files.values()),
+            face_hidden="preview" in kinds,
+        )
+        edited = record.edited_sha256
         with contextlib.ExitStack() as stack:  # on leaving it, the drafts take their names
             single = [kind for kind in reversed(kinds) if kind != "masks"]
-            drafts = {kind: stack.enter_context(atomic_path(paths[kind])) for kind in single}
-            self._write(drafts)
+            self._write({k: stack.enter_context(atomic_path(paths[k])) for k in single}, record)
             if mask_files:
-                drafts["masks"] = stack.enter_context(masks.drafted(paths["masks"]))
-                self._write_masks(drafts["masks"], mask_files)
-            sizes = {kind: _size(drafts[kind]) for kind in kinds[:-1]}
-            drafts["record"].write_bytes(RECORD.encode(replace(record, file_bytes=sizes)))
-            if earlier:
-                paths.remove([kind for kind in earlier.files if kind not in single], earlier)
+                ours = {n: name for n, name in mask_files.items() if f"masks/{name}" not in edited}
+                self._write_masks(stack.enter_context(masks.drafted(paths["masks"])), ours)
+            for file in paths.all_files(earlier) - paths.all_files(record) if earlier else ():
+                file.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                paths["masks"].rmdir()
             # If this process dies among the renames, a rerun knows that the files are its own.
+            record.warnings = self._shareable_warnings()
             write_bytes(paths["record"], RECORD.encode(record))
-        return {kind: paths[kind] for kind in kinds}
+        hashes = {key: sha256_of(f) for key, f in paths.images(record).items() if key not in edited}
+        record.written_sha256 = record.written_sha256 | hashes
+        record.file_bytes = {k: paths.size(k, record) for k in record.files if k != "record"}
+        write_bytes(paths["record"], RECORD.encode(record))
+        return record
 
-    def _write(self, drafts: dict[str, Path]) -> None:
-        structures = self.record.volumes
+    def _write(self, drafts: dict[str, Path], record: Record) -> None:
+        structures = record.volumes
         palette = {item.label: colours.from_hex(item.colour) for item in structures}
         present = {item.label: item.name for item in structures if item.voxels}
-        if names.is_seg(drafts["labels"]):
+        if "labels" in drafts and names.is_seg(drafts["labels"]):
             from ..files.dicom.seg import SegContent, write_seg
 
-            content = SegContent(present or self.names, palette, self.model, self.record.voxwarp)
+            content = SegContent(present or self.names, palette, self.model, record.voxwarp)
             stack = self._scan.dicom
             self._warn(write_seg(drafts["labels"], self.labels, self.affine, stack, content))
-        else:
+        elif "labels" in drafts:
             segments = colours.slicer_segments(present, palette)
             write.write_labels(drafts["labels"], self.labels, self.affine, self._like, segments)
         rows = ([getattr(item, column) for column in _COLUMNS] for item in structures)
-        drafts["volumes"].write_bytes(csv_bytes([_COLUMNS, *rows]))
+        write_csv(drafts["volumes"], [utf8(csv_line(row) + "\n") for row in (_COLUMNS, *rows)])
         drafts["slicer"].write_bytes(colours.slicer_table(self.names, palette).encode())
         drafts["itksnap"].write_bytes(colours.itksnap_table(self.names, palette).encode())
         if "preview" in drafts:
@@ -186,7 +224,3 @@ class Segmentation:
 
     def _image(self, array: NDArray[Any]) -> nibabel.Nifti1Image:
         return write.nifti_image(array, write.nifti_header(array, self.affine, self._like))
-
-
-def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class ScanTraits:
     low: float
     high: float
     body_mm: tuple[float, ...]  # how far what is brighter than air reaches along each axis
+    size: Literal["head", "larger", "smaller"]
 
     @classmethod
     def of(cls, scan: Scan) -> ScanTraits:
@@ -38,7 +40,17 @@ class ScanTraits:
             (np.moveaxis(body, axis, 0).mean(axis=(1, 2)) > 0.05).sum() * step * spacing
             for axis, (step, spacing) in enumerate(zip(steps, scan.spacing, strict=True))
         )
-        return cls(hounsfield, low, high, tuple(map(float, lengths)))
+        body_mm = tuple(map(float, lengths))
+        return cls(hounsfield, low, high, body_mm, _size(scan, body_mm))
+
+
+def _size(scan: Scan, body_mm: tuple[float, ...]) -> Literal["head", "larger", "smaller"]:
+    """Compare what the scan shows with a head."""
+    fields = sorted(n * mm for n, mm in zip(scan.shape, scan.spacing, strict=True))
+    lengths = sorted(body_mm)
+    if lengths[1] > _WIDEST_HEAD_MM or lengths[2] > _WIDEST_HEAD_MM > fields[0] * 3:
+        return "larger"
+    return "smaller" if fields[1] < _SMALLEST_HEAD_MM else "head"
 
 
 def _looks_like_hounsfield(values: np.typing.NDArray[np.float32]) -> bool:
@@ -74,17 +86,13 @@ def scan_warnings(scan: Scan, traits: ScanTraits, model: Recipe) -> Iterator[str
     elif model.modality == "mr" and traits.hounsfield:
         head = ", or synthseg for a head" if model.spec.region == "head" else ""
         yield f"looks like a CT, and {model.name} is for MRI; try --model totalseg-fast{head}"
-    elif model.spec.region == "head":
+    elif model.spec.region == "head" and traits.size != "head":
         other = "totalseg-fast" if traits.hounsfield else "totalseg-mr"
-        fields = sorted(n * mm for n, mm in zip(scan.shape, scan.spacing, strict=True))
-        lengths = sorted(traits.body_mm)
-        too_large = lengths[1] > _WIDEST_HEAD_MM or (lengths[2] > _WIDEST_HEAD_MM > fields[0] * 3)
-        if too_large or fields[1] < _SMALLEST_HEAD_MM:
-            size = " x ".join(f"{mm:.0f}" for mm in traits.body_mm)
-            yield (
-                f"shows {size} mm of tissue, which is not the size of a head, and {model.name} is "
-                f"for heads; for other parts try --model {other}"
-            )
+        size = " x ".join(f"{mm:.0f}" for mm in traits.body_mm)
+        yield (
+            f"shows {size} mm of tissue, which is not the size of a head, and {model.name} is "
+            f"for heads; for other parts try --model {other}"
+        )
     if (tilt := obliquity_degrees(scan.affine)) > _STRONG_TILT_DEGREES and model.networks:
         yield f"is tilted by {tilt:.0f} degrees, which the model sees as it is; check the result"
 

@@ -42,7 +42,7 @@ function findings({ model, volumes, contrast, quality, intracranial_ml: ml, intr
     ["Structures found", `${volumes.filter((row) => row.voxels).length} of ${volumes.length}`],
     ["Contrast", contrast],
     ["Quality, 0 to 1", quality?.toFixed(2)],
-    ["Intracranial volume", ml && `${figure(ml)} ml`],
+    ["Intracranial volume", ml && `${figure(ml, 0)} ml`],
     ["Intracranial volume", absent && `Not measured: ${absent}`, "absent"],
   ];
   const tiles = entries

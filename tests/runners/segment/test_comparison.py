@@ -1,5 +1,6 @@
 import json
 
+import nibabel as nib
 import numpy as np
 import pytest
 
@@ -9,13 +10,17 @@ from voxwarp.runners.segment import compare
 
 from . import phantoms, toys
 from .cohort.test_cohort import make_cohort
+from .files import series
 from .parity import cases
 
 
 def cube(path, label=1, side=4, **placement):
     values = np.zeros((10, 10, 10), np.float32)
     values[1 : 1 + side, 1:5, 1:5] = label
-    return phantoms.saved(path, phantoms.image(values, **placement))
+    image = phantoms.image(values, **placement)
+    return phantoms.saved(
+        path, nib.MGHImage(values, image.affine) if path.suffix == ".mgz" else image
+    )
 
 
 @pytest.mark.parametrize("turn", [[[0, 1], [1, 1], [2, 1]], [[2, -1], [0, 1], [1, -1]]])
@@ -36,11 +41,67 @@ def test_the_figures_are_monais_however_the_axes_are_stored(tmp_path, capsys, tu
 def test_a_label_that_one_side_lacks(tmp_path, capsys):
     assert main(["compare", str(cube(tmp_path / "a.nii", 7)), str(cube(tmp_path / "b.nii"))]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
-    assert lines == [
-        ["1", "0.0000", "0.00", "0.06", "-0.06", "-100.0", "-"],
-        ["7", "0.0000", "0.06", "0.00", "+0.06", "-", "-"],
-        ["mean", "0.0000"],
+    assert lines[0] == ["mean", "-"] and lines[-2:] == [
+        ["1", "0.00", "0.06"],
+        ["7", "0.06", "0.00"],
     ]
+
+
+def test_the_mean_is_of_shared_labels_and_a_missed_one_counts(tmp_path, bands):
+    scan, truth = np.zeros((2, 10, 10, 10), np.int16)
+    scan[1:5, 1:5, 1:5], truth[1:5, 1:5, 1:3], truth[7], truth[9] = 400, 1, 2, 77
+    Segmenter(bands).segment(phantoms.image(scan)).save(tmp_path / "ours.nii")
+    found = compare(
+        tmp_path / "ours.nii", phantoms.saved(tmp_path / "b.nii", phantoms.image(truth))
+    )
+    assert found["mean_dice"] == pytest.approx((2 / 3 + 0) / 2, abs=1e-5)
+    assert (found["only_predicted"], found["only_reference"]) == ([], [77])
+
+
+def test_parcels_count_as_cortex_where_the_other_side_has_only_cortex(tmp_path):
+    def saved(name, *numbers):
+        values = np.broadcast_to(np.array(numbers, np.int16), (4, 4, 6)).copy()
+        return phantoms.saved(tmp_path / name, phantoms.image(values))
+
+    plain = saved("aseg.nii", 2, 3, 3, 42, 42, 41)
+    parcels = saved("aparc.nii", 2, 1001, 1035, 2001, 2035, 41)
+    for pair in ((plain, parcels), (parcels, plain)):
+        assert {r["label"]: r["dice"] for r in compare(*pair)["labels"]} == {
+            2: 1,
+            3: 1,
+            41: 1,
+            42: 1,
+        }
+    assert [row["label"] for row in compare(parcels, parcels)["labels"]][2:4] == [1001, 1035]
+
+
+def test_bids_names_and_freesurfers_folders_are_paired(tmp_path):
+    for subject, side in (("01", 2), ("010", 4)):
+        cube(tmp_path / f"ours/sub-{subject}/anat/sub-{subject}_desc-brain_dseg.nii.gz", side=side)
+        cube(tmp_path / f"manual/sub-{subject}_desc-manual_T1w_dseg.nii.gz", side=side)
+        for name in ("aseg", "T1", "orig/001"):
+            cube(tmp_path / f"fs/sub-{subject}/mri/{name}.mgz", side=side if name == "aseg" else 1)
+    for reference in ("manual", "fs"):
+        found = compare(tmp_path / "ours", tmp_path / reference)
+        assert (found["mean_dice"], len(found["scans"]), found["failed"]) == (1, 2, {})
+
+
+def test_a_dicom_seg_is_read_with_its_label_numbers(tmp_path):
+    pytest.importorskip("highdicom")
+    folder = series.save(tmp_path / "dicom", series.slices())
+    labels = '[segment.labels]\n17 = "mid"\n53 = "bright"'
+    result = Segmenter(toys.model_folder(tmp_path / "m", labels=labels)).segment(folder)
+    result.save(seg := tmp_path / "a.dcm")["record"].unlink()
+    turned = result.image.as_reoriented([[2, -1], [0, 1], [1, -1]])
+    nifti = phantoms.saved(tmp_path / "b.nii", turned)
+    for pair in ((seg, nifti), (nifti, seg), (seg, seg)):
+        rows = compare(*pair)["labels"]
+        assert [(row["label"], row["dice"]) for row in rows] == [(17, 1), (53, 1)]
+        assert rows[0]["predicted_ml"] == pytest.approx(result.volumes["mid"], rel=1e-4)
+    with pytest.raises(VoxwarpError, match="not on the other file's grid"):
+        compare(seg, cube(tmp_path / "c.nii"))
+    with pytest.raises(VoxwarpError, match="is not a DICOM SEG"):
+        compare(next(folder.iterdir()), nifti)
 
 
 def test_what_cant_be_compared(tmp_path):

@@ -5,6 +5,7 @@ The releases wrote its files; only the path of their folder was replaced, by @RO
 
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,6 +35,12 @@ def holds(new, old):
     return new == old
 
 
+def without_folders(record):
+    """Version 2 names a scan's files without their folder."""
+    files = [Path(file).name for file in record["input"]["files"]]
+    return record | {"version": 2, "input": record["input"] | {"files": files}}
+
+
 def test_a_model_config_gives_the_labels_that_it_gave(stored):
     config = load_config(stored / "bands/model.toml")
     assert (config.title, config.licence) == ("Two bands of intensity", "MIT")
@@ -51,7 +58,7 @@ def test_a_result_is_known_by_its_record_and_a_new_record_keeps_every_entry(stor
     assert segment("study/sub-01/T1.nii.gz", *options, "--probabilities").code == 0
     new = json.loads((stored / "single/out_volumes.json").read_bytes())
     del old["input"]["stamp"], old["file_bytes"], old["voxwarp"], old["model"]["config_sha256"]
-    assert holds(new, old)
+    assert holds(new, without_folders(old))
     rewritten = table(stored / "single/out_volumes.csv")
     assert holds(rewritten, columns) and list(rewritten[0])[:4] == list(columns[0])
 
@@ -65,7 +72,7 @@ def test_a_released_results_side_files_go_with_it(stored, segment):
 def test_a_record_is_read_with_every_entry(tmp_path, release):
     for path in releases.unpacked(release, tmp_path).rglob("*_volumes.json"):
         old = json.loads(path.read_bytes())
-        assert holds(json.loads(RECORD.encode(RECORD.read(path))), old)
+        assert holds(json.loads(RECORD.encode(RECORD.read(path))), without_folders(old))
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,18 @@
 // The review page: a list of scans, and the chosen one's slices, measures and rating.
 
-import { byId, figure, make } from "dom";
-import { List } from "list";
-import { measuresOf, Standing } from "measures";
-import { Ratings } from "ratings";
-import { loadPlanes } from "slices";
-import { OVERLAYS, Viewer } from "viewer";
+import { byId, figure, make, matches, readable } from "./dom.js";
+import { List } from "./list.js";
+import { measuresOf, Standing } from "./measures.js";
+import { Ratings } from "./ratings.js";
+import { loadPlanes } from "./slices.js";
+import { OVERLAYS, Viewer } from "./viewer.js";
 
 const cohort = JSON.parse(byId("cohort").textContent);
 const { scans, groups } = cohort; // the scans come with the most urgent first
 const measures = measuresOf(cohort);
 const standing = new Standing(scans);
 const viewer = new Viewer(byId("viewer"));
-const ratings = new Ratings(cohort.id, showRating);
+const ratings = new Ratings(cohort, showRating);
 const list = new List(byId("list"), listRow);
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
@@ -32,7 +32,7 @@ function listRow(scan) {
     { className: "row", role: "option", ariaSelected: String(scan === current) },
     make("span", { className: `status ${scan.status}` }, scan.status),
     make("span", { className: "name", title: `${scan.name} ${scan.model}` }, make("bdi", {}, scan.name)),
-    make("span", {}, figure(chosenMeasure()?.of(scan))),
+    make("span", {}, figure(chosenMeasure()?.of(scan), chosenMeasure()?.decimals)),
     make("span", { className: `rating ${rating}` }, rating),
   );
   row.addEventListener("pointerdown", () => choose(scan));
@@ -49,7 +49,7 @@ function passesFilters(scan) {
     (!group || scan.group === Number(group)) &&
     (Number.isNaN(least) || value >= least) &&
     (Number.isNaN(most) || value <= most) &&
-    scan.name.toLowerCase().includes(byId("search").value.trim().toLowerCase())
+    matches(scan.name, byId("search").value)
   );
 }
 
@@ -63,6 +63,7 @@ function relist() {
     listed.sort((a, b) => key(a) - key(b));
   }
   list.items = listed;
+  remember();
   byId("count").textContent = `${listed.length} of ${scans.length} listed`;
   if (listed.length && !listed.includes(current)) choose(listed[0]);
   else list.reveal(current);
@@ -73,11 +74,30 @@ function move(by) {
   if (next) choose(next);
 }
 
+function goToUnrated() {
+  const at = listed.indexOf(current);
+  const next = [...listed.slice(at + 1), ...listed.slice(0, at)].find((scan) => !ratings.get(scan).rating);
+  if (next) choose(next);
+}
+
+/** The page restores its filters itself: a browser would do so after the list is drawn. */
+function remember() {
+  const filters = Object.fromEntries([...byId("filters").elements].map(({ id, value }) => [id, value]));
+  history.replaceState(filters, "", `#${current.id}`);
+}
+
+function restoreFilters() {
+  for (const control of byId("filters").elements) {
+    control.value = history.state?.[control.id] ?? control.value;
+    if (control.selectedIndex === -1) control.selectedIndex = 0;
+  }
+}
+
 // The chosen scan
 
 function choose(scan) {
   current = scan;
-  history.replaceState(null, "", `#${scan.id}`);
+  remember();
   const group = groups[scan.group];
   const links = ["labels", "record"].filter((kind) => scan.links[kind]);
   byId("name").textContent = scan.name;
@@ -89,7 +109,6 @@ function choose(scan) {
   byId("notes").className = scan.status;
   byId("notes").replaceChildren(...scan.notes.map((note) => make("li", {}, note)));
   byId("peers").textContent = group?.judged ?? "";
-  byId("note").value = ratings.get(scan).note;
   list.reveal(scan);
   showRating();
   showMeasures();
@@ -98,7 +117,7 @@ function choose(scan) {
 
 function showMeasures() {
   const rows = measures
-    .filter((measure) => measure.of(current) !== undefined)
+    .filter((measure) => measure.of(current) !== undefined && matches(measure.name, byId("structure").value))
     .map((measure) => {
       const row = standing.row(current, measure);
       row.ariaSelected = String(measure === structure);
@@ -107,7 +126,7 @@ function showMeasures() {
     });
   const unusual = (row) => Number(row.classList.contains("unusual"));
   byId("measures").replaceChildren(...rows.sort((a, b) => unusual(b) - unusual(a)));
-  byId("standing").hidden = !rows.length;
+  byId("standing").hidden = !current.ml;
 }
 
 async function showSlices(scan) {
@@ -123,7 +142,8 @@ async function showSlices(scan) {
   const preview = !planes.length && scan.links.preview;
   byId("preview").replaceChildren(preview ? make("img", { src: preview, alt: "Three planes" }) : "");
   const labels = groups[scan.group]?.labels ?? [];
-  const shown = viewer.show(planes, new Map(labels.map((label) => [label.number, label])));
+  const named = labels.map((label) => [label.number, { ...label, name: readable(label.name) }]);
+  const shown = viewer.show(planes, new Map(named));
   goToStructure();
   await shown;
   if (scan !== current) return;
@@ -156,17 +176,17 @@ function setOverlay(overlay) {
 function rate(rating) {
   ratings.rate(current, rating);
   showRating();
-  if (rating && byId("advance").checked) move(1);
 }
 
 function showRating() {
-  const { rating, outdated } = ratings.get(current);
+  if (!current) return;
+  const { rating, note, outdated } = ratings.get(current);
+  if (byId("note").value !== note) byId("note").value = note;
   for (const button of document.querySelectorAll("[data-rating]")) {
     button.ariaPressed = String(button.dataset.rating === rating);
   }
-  const redone = outdated ? `Rated ${outdated} before this scan was labelled again.` : "";
-  const unstored = "This browser won't store ratings: export them before you leave.";
-  byId("caution").textContent = ratings.stored ? redone : unstored;
+  const redone = outdated ? `Rated ${outdated} before these labels were made or edited.` : "";
+  byId("caution").textContent = ratings.trouble || redone;
   const rated = scans.filter((scan) => ratings.get(scan).rating).length;
   byId("rated").textContent = `${rated} of ${scans.length} rated`;
   list.draw();
@@ -198,23 +218,28 @@ const KEYS = {
   u: () => rate("unsure"),
   x: () => rate(""),
   n: () => byId("note").focus(),
+  enter: goToUnrated,
 };
 
 addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (event.target.matches("input:not([type=checkbox]), select")) {
+  if (event.target.matches("input, select")) {
     if (key === "escape" || key === "enter") event.target.blur();
-  } else if (Object.hasOwn(KEYS, key) && !(event.repeat && "pfu".includes(key))) {
+  } else if (key === "enter" && event.target.matches("a, button")) {
+    return; // it was reached with Tab, and Enter presses it
+  } else if (current && Object.hasOwn(KEYS, key) && !(event.repeat && "pfu".includes(key))) {
     event.preventDefault();
     KEYS[key]();
   }
 });
 
 document.addEventListener("click", (event) => {
-  const { overlay, rating, key } = event.target.closest("button")?.dataset ?? {};
+  const button = event.target.closest("button");
+  const { overlay, rating, key } = button?.dataset ?? {};
+  if (event.detail) button?.blur(); // so that Enter goes on after a click
   if (overlay) setOverlay(overlay);
-  if (rating) rate(rating === ratings.get(current).rating ? "" : rating);
+  if (rating) rate(rating);
   if (key) KEYS[key]();
 });
 
@@ -222,6 +247,8 @@ byId("filters").addEventListener("input", relist);
 byId("filters").addEventListener("change", ({ target }) => {
   if (target.matches("select:hover")) target.blur(); // so that the keys rate again
 });
+byId("filters").addEventListener("submit", (event) => event.preventDefault());
+byId("structure").addEventListener("input", showMeasures);
 byId("export").addEventListener("click", exportRatings);
 byId("note").addEventListener("input", ({ target }) => {
   ratings.annotate(current, target.value);
@@ -231,6 +258,10 @@ byId("note").addEventListener("input", ({ target }) => {
 byId("measure").append(...measures.map(({ name }) => make("option", {}, name)));
 byId("group").append(...groups.map(({ title }, value) => make("option", { value }, title)));
 byId("group").parentElement.hidden = groups.length < 2;
+byId("keeping").textContent = cohort.served
+  ? "Saved into the folder as you go"
+  : "Kept in this browser: export them into the folder, or use voxwarp review";
+restoreFilters();
 setOverlay(viewer.overlay);
 if (scans.length) {
   choose(scans.find((scan) => `#${scan.id}` === location.hash) ?? scans[0]);

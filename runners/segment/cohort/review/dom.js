@@ -8,8 +8,14 @@ export function make(tag, properties = {}, ...children) {
   return element;
 }
 
-/** Four digits, or a dash for no value. */
-export function figure(value) {
-  if (value === null || value === undefined) return "–";
-  return Math.abs(value) >= 1000 ? value.toFixed(0) : String(Number(value.toPrecision(4)));
+/** Writes a number with two decimals, or a dash for no value. */
+export const figure = (value, decimals = 2) => value?.toFixed(decimals) ?? "–";
+
+/** Turns a name such as left_ventral_DC into "Left ventral DC". */
+export const readable = (name) => name.replaceAll("_", " ").replace(/^\p{Ll}/u, (first) => first.toUpperCase());
+
+/** Whether `text` has each word of `query`, whatever their capitals, order and underscores. */
+export function matches(text, query) {
+  const plain = (words) => words.toLowerCase().replaceAll("_", " ");
+  return plain(query).split(/\s+/).every((word) => plain(text).includes(word));
 }

@@ -1,6 +1,6 @@
 // A list that makes elements only for the rows in view, so that its length costs nothing.
 
-import { make } from "dom";
+import { make } from "./dom.js";
 
 const ROW_PX = 28;
 

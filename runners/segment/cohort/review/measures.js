@@ -1,24 +1,26 @@
 // What is measured of each scan, and where a scan lies among the like ones.
 
-import { figure, make } from "dom";
+import { figure, make, readable } from "./dom.js";
 
 const MOST_DOTS = 150; // for each measure; more would only cover each other
 
-/** Every measure that some scan has: { name, unit, label(scan), of(scan) }. */
+/** Every measure that some scan has: { name, unit, decimals, label(scan), of(scan) }. */
 export function measuresOf({ scans, groups }) {
   const overall = [
-    { name: "Quality score", unit: "", of: (scan) => scan.quality },
+    { name: "Quality score", unit: "", decimals: 2, of: (scan) => scan.quality },
     { name: "Intracranial volume", unit: "ml", of: (scan) => scan.intracranial },
     { name: "All labels", unit: "ml", of: (scan) => scan.ml?.reduce((a, b) => a + b, 0) },
   ].filter((measure) => scans.some((scan) => measure.of(scan) !== undefined));
   const places = groups.map(({ labels }) => new Map(labels.map(({ name }, at) => [name, at])));
   const structures = [...new Set(places.flatMap((names) => [...names.keys()]))].map((name) => ({
-    name,
+    name: readable(name),
     unit: "ml",
     label: (scan) => groups[scan.group]?.labels[places[scan.group].get(name)],
     of: (scan) => scan.ml?.[places[scan.group].get(name)],
   }));
-  return [...overall, ...structures];
+  const largest = scans.reduce((most, scan) => Math.max(most, ...(scan.ml ?? [])), 0);
+  const decimals = largest && largest < 1 ? 5 : 2; // a mouse's structures measure microlitres
+  return [...overall, ...structures].map((measure) => ({ decimals, ...measure }));
 }
 
 /** A table of one scan's measures, each with a strip of the like scans' values. */
@@ -41,8 +43,8 @@ export class Standing {
       "tr",
       { className: label && scan.unusual.includes(label.name) ? "unusual" : "" },
       make("td", {}, swatch, measure.name, make("small", {}, cut)),
-      make("td", {}, `${figure(value)} ${measure.unit}`),
-      make("td", {}, figure(median(all))),
+      make("td", {}, figure(value, measure.decimals), make("small", { className: "unit" }, measure.unit)),
+      make("td", {}, figure(median(all), measure.decimals)),
       make("td", {}, `${rank} of ${all.length}`),
       make("td", {}, strip(all, value)),
     );

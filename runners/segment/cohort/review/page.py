@@ -1,4 +1,4 @@
-"""Writes index.html. It holds every script and figure; only the slices are other files."""
+"""Makes the review page, for the disk as index.html or for `voxwarp review` to serve."""
 
 from __future__ import annotations
 
@@ -6,82 +6,126 @@ import base64
 import html
 import json
 import os
+import posixpath
+import re
 import string
 from collections import Counter
 from collections.abc import Sequence
 from importlib import resources
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
+
 from ...results.colours import viewer_labels
-from ...results.paths import ResultPaths
+from ...results.documents import utf8
 from ..outliers import LEAST_SCANS, allows_for_head_size
 from ..rows import ScanRow, by_urgency
 from . import slices
 
-_MODULES = ("app", "dom", "list", "measures", "ratings", "slices", "viewer")
+MODULES = ("app", "dom", "list", "measures", "ratings", "slices", "stores", "viewer")
+_LINKED = ("labels", "record", "preview")
 
 
 def page(
-    folder: Path, cohort_id: str, rows: list[ScanRow], groups: Sequence[list[ScanRow]]
+    name: str,
+    cohort_id: str,
+    rows: list[ScanRow],
+    groups: Sequence[list[ScanRow]],
+    *,
+    served: bool = False,
 ) -> bytes:
     """Encode the page. Each of `groups` holds the rows of like scans."""
     group_of = {row: index for index, group in enumerate(groups) for row in group}
     cohort = {
         "id": cohort_id,
+        "served": served,
         "groups": list(map(_group, groups)),
-        "scans": [_scan(folder, row, group_of.get(row)) for row in by_urgency(rows)],
+        "scans": [_scan(row, group_of.get(row), served) for row in by_urgency(rows)],
     }
-    statuses, files = Counter(row.status for row in rows), resources.files(__package__)
-    # A page opened from disk may not import files as modules, but it may import data.
-    modules = {
-        name: "data:text/javascript;charset=utf-8;base64,"
-        + base64.b64encode(files.joinpath(f"{name}.js").read_bytes()).decode()
-        for name in _MODULES
-    }
-    text = string.Template(files.joinpath("page.html").read_text("utf-8")).substitute(
-        title=html.escape(f"{folder.name}: {len(rows)} scan{'s' * (len(rows) != 1)}"),
-        summary=f"{statuses['failed']} failed, {statuses['check']} to check",
-        style=files.joinpath("page.css").read_text("utf-8"),
-        cohort=json.dumps(cohort, separators=(",", ":")).replace("<", "\\u003c"),
-        modules=json.dumps({"imports": modules}),
+    statuses = Counter(row.status for row in rows)
+    text = string.Template(_source("page.html")).substitute(
+        title=html.escape(f"{name}: {len(rows)} scan{'s' * (len(rows) != 1)}"),
+        summary="{failed} failed, {check} to check, {edited} edited".format_map(statuses),
+        files="files/" * served,
+        cohort=msgspec.json.encode(cohort).decode().replace("<", "\\u003c"),
+        **(_linked_parts() if served else _embedded_parts()),
     )
-    return text.encode(errors="backslashreplace")
+    return utf8(text)
 
 
-def _scan(folder: Path, row: ScanRow, group: int | None) -> dict[str, Any]:
-    about = {"id": slices.result_id(row.labels), "name": row.name, "model": row.model}
-    entry: dict[str, Any] = about | {"status": row.status, "notes": row.notes, "links": {}}
-    if not row.record:
-        return entry
-    result, stored = ResultPaths(folder / row.labels), slices.slices_path(folder, row.labels)
-    links: dict[str, Path] = {
-        kind: result[kind] for kind in ("labels", "record", "preview") if kind in row.record.files
+def linked_files(row: ScanRow) -> dict[str, str]:
+    """Return the paths below the folder of the files that the page links to, by kind."""
+    files, parent = row.about.files if row.about else {}, posixpath.dirname(row.labels)
+    paths = {k: posixpath.join(parent, posixpath.basename(files[k])) for k in _LINKED if k in files}
+    return paths and paths | {"labels": row.labels}
+
+
+def _source(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _linked_parts() -> dict[str, str]:
+    """The server allows no script or style inside the page."""
+    return {
+        "style": '<link rel="stylesheet" href="page/page.css">',
+        "scripts": '<script type="module" src="page/app.js"></script>',
     }
-    if slices.are_current(stored, row.record):
-        links["slices"] = stored
-    entry |= {
-        "links": {
-            k: quote(os.fsencode(p.relative_to(folder).as_posix())) for k, p in links.items()
-        },
-        "labels": row.labels,
-        "stamp": row.record.stamp,
-        "group": group,
-        "ml": [float(f"{ml:.5g}") for ml in row.volumes.values()],
-        "unusual": list(row.unusual),
-        "cut": [item.name for item in row.structures if item.cut_off],
-        "quality": row.quality,
-        "intracranial": row.intracranial_ml,
+
+
+def _embedded_parts() -> dict[str, str]:
+    """A page that is opened from disk may not import files as modules, but it may import data."""
+    imports = {}
+    for name in MODULES:
+        code = re.sub(r'from "\./(\w+)\.js"', r'from "\1"', _source(f"{name}.js"))
+        data = base64.b64encode(code.encode()).decode()
+        imports[name] = f"data:text/javascript;charset=utf-8;base64,{data}"
+    return {
+        "style": f'<link rel="icon" href="data:,">\n<style>\n{_source("page.css")}</style>',
+        "scripts": f'<script type="importmap">{json.dumps({"imports": imports})}</script>\n'
+        '<script type="module">import "app";</script>',
     }
+
+
+def _scan(row: ScanRow, group: int | None, served: bool) -> dict[str, Any]:
+    links = {k: "files/" * served + quote(os.fsencode(p)) for k, p in linked_files(row).items()}
+    entry: dict[str, Any] = {
+        "id": slices.result_id(row.key),
+        "name": _text(row.name),
+        "model": _text(row.model),
+        "labels": _text(row.labels),
+        "status": row.status,
+        "notes": list(map(_text, row.notes)),
+        "stamp": row.stamp,
+        "review": row.rating,
+        "links": links,
+    }
+    if summary := row.summary:
+        if summary.has_slices:
+            links["slices"] = (
+                f"api/slices/{entry['id']}" if served else slices.slices_name(row.labels)
+            )
+        entry |= {
+            "group": group,
+            "ml": msgspec.Raw(b"[%b]" % summary.cells),
+            "unusual": list(row.unusual),
+            "cut": [summary.structures[at].name for at in summary.cut],
+            "quality": row.quality,
+            "intracranial": row.intracranial_ml,
+        }
     return {key: value for key, value in entry.items() if value is not None}
 
 
+def _text(text: str) -> str:
+    return utf8(text).decode()
+
+
 def _group(rows: list[ScanRow]) -> dict[str, Any]:
-    title = ", ".join(filter(None, (rows[0].model, rows[0].contrast)))
+    title = _text(", ".join(filter(None, (rows[0].model, rows[0].contrast))))
     judged = f"{len(rows)} like scan{'s' * (len(rows) > 1)} ({title})"
     if len(rows) < LEAST_SCANS:
         judged += f": too few to call any volume unusual, which takes {LEAST_SCANS}"
     elif allows_for_head_size(rows):
         judged += ". Unusual volumes are those that the head's size, where known, doesn't explain"
-    return {"title": title, "judged": judged, "labels": viewer_labels(rows[0].structures)}
+    structures = rows[0].summary.structures if rows[0].summary else []
+    return {"title": title, "judged": judged, "labels": viewer_labels(structures)}

@@ -1,68 +1,45 @@
-// A reviewer's ratings. The browser stores them, one entry for each result, so that several tabs
-// can rate at once.
+// A reviewer's ratings and notes. A rating is of the labels that were shown when it was given.
 
-const VERSION = 1;
-const COLUMNS = ["scan", "model", "rating", "note", "rated_at", "status", "labels"];
+import { BrowserStore, FolderStore } from "./stores.js";
+
+const COLUMNS = ["scan", "model", "rating", "note", "rated_at", "status", "labels", "noted_at", "rated_labels"];
 
 export class Ratings {
-  #cohort;
-  #known = new Map();
-  /** False once the browser has refused to store one. */
-  stored = true;
+  #store;
 
-  constructor(cohort, onChangeElsewhere) {
-    this.#cohort = cohort;
-    addEventListener("storage", () => {
-      this.#known.clear();
-      onChangeElsewhere();
-    });
+  constructor({ id, served, scans }, onChange) {
+    this.#store = served ? new FolderStore(scans, onChange) : new BrowserStore(id, onChange);
   }
 
-  /** { rating, note, time }. A rating of other labels than today's is given as `outdated`. */
+  /** Why something is not saved, or nothing. */
+  get trouble() {
+    return this.#store.trouble;
+  }
+
+  /** Gives { rating, note, time, noted }. A rating of other labels than today's is `outdated`. */
   get(scan) {
-    const { rating = "", note = "", time = "", of = scan.stamp } = this.#entry(scan);
-    return of === scan.stamp ? { rating, note, time } : { rating: "", note, outdated: rating };
+    const { rating = "", note = "", time = "", noted = "", of } = this.#store.entry(scan);
+    if (of === scan.stamp) return { rating, note, time, noted };
+    return { rating: "", note, time: "", noted, outdated: rating };
   }
 
   rate(scan, rating) {
-    this.#store(scan, { rating, of: scan.stamp, time: rating && new Date().toISOString() });
+    this.#store.change(scan, { rating, of: scan.stamp, time: new Date().toISOString() });
   }
 
   annotate(scan, note) {
-    this.#store(scan, { note });
+    this.#store.change(scan, { note, noted: new Date().toISOString() });
   }
 
-  /** Every scan, rated or not. */
+  /** Makes a CSV file with every scan, rated or not, as ratings.py reads it. */
   csv(scans) {
     const rows = scans.map((scan) => {
-      const { rating, note, time = "" } = this.get(scan);
-      return [scan.name, scan.model, rating, note, time, scan.status, scan.labels ?? ""];
+      const { rating, note, time, noted } = this.get(scan);
+      // The letter keeps a spreadsheet from taking the stamp for a number.
+      return [scan.name, scan.model, rating, note, time, scan.status, scan.labels, noted, `v${scan.stamp}`];
     });
-    return [COLUMNS, ...rows].map((row) => row.map(cell).join(",") + "\n").join("");
-  }
-
-  #key(scan) {
-    return `voxwarp-rating/${VERSION}/${this.#cohort}/${scan.id}`;
-  }
-
-  #entry(scan) {
-    if (!this.#known.has(scan)) {
-      try {
-        this.#known.set(scan, JSON.parse(localStorage.getItem(this.#key(scan))) ?? {});
-      } catch {
-        this.#known.set(scan, {});
-      }
-    }
-    return this.#known.get(scan);
-  }
-
-  #store(scan, changes) {
-    const entry = Object.assign(this.#entry(scan), changes);
-    try {
-      localStorage.setItem(this.#key(scan), JSON.stringify(entry));
-    } catch {
-      this.stored = false;
-    }
+    const text = [COLUMNS, ...rows].map((row) => row.map(cell).join(",") + "\n").join("");
+    return /\P{ASCII}/u.test(text) ? `\ufeff${text}` : text; // Excel needs the mark
   }
 }
 

@@ -1,5 +1,6 @@
 // A scan's slices, as slices.py stores them. A page opened from disk may not fetch files, but it
 // may load scripts, so each scan's are in a script that calls `voxwarpSlices`.
+// A server sends the same as JSON.
 
 const VERSION = 1;
 const KEPT = 6; // scans, so that stepping back and forth is quick
@@ -9,7 +10,7 @@ globalThis.voxwarpSlices = (stored) => (document.currentScript.stored = stored);
 
 /** Planes for the viewer, each with `richest(label)`: the level that has most of it, if any. */
 export function loadPlanes(url) {
-  const planes = kept.get(url) ?? loadScript(url).then(unpackPlanes);
+  const planes = kept.get(url) ?? (url.endsWith(".js") ? loadScript : loadJson)(url).then(unpackPlanes);
   kept.delete(url);
   kept.set(url, planes);
   if (kept.size > KEPT) kept.delete(kept.keys().next().value);
@@ -18,6 +19,8 @@ export function loadPlanes(url) {
 
 /** Makes such planes from what `packed` in slices.py returns. */
 export const unpackPlanes = (stored) => Promise.all(stored.planes.map(unpack));
+
+const loadJson = async (url) => (await fetch(url)).json();
 
 function loadScript(url) {
   return new Promise((resolve, reject) => {

@@ -25,8 +25,12 @@ def result_id(labels: str) -> str:
     return hashlib.sha256(os.fsencode(labels)).hexdigest()[:16]
 
 
+def slices_name(labels: str) -> str:
+    return f"{FOLDER}/{result_id(labels)}.js"
+
+
 def slices_path(folder: Path, labels: str) -> Path:
-    return folder / FOLDER / f"{result_id(labels)}.js"
+    return folder / slices_name(labels)
 
 
 def _first_line(record: Record) -> bytes:
@@ -44,6 +48,11 @@ def are_current(path: Path, record: Record) -> bool:
 def write_slices(path: Path, planes: Sequence[SliceStack], record: Record) -> None:
     call = f"voxwarpSlices({json.dumps(packed(planes))});\n"
     write_bytes(path, _first_line(record) + call.encode())
+
+
+def read_packed(path: Path) -> bytes:
+    """Return the JSON in a file of slices, so that it can be used without running the file."""
+    return path.read_bytes().partition(b"voxwarpSlices(")[2].rpartition(b")")[0]
 
 
 def packed(planes: Sequence[SliceStack]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from voxwarp.runners.segment.cohort.rows import ScanRow
+from voxwarp.runners.segment.cohort.summaries import summarise
 from voxwarp.runners.segment.results.record import ModelRecord, Record, ScanRecord, Structure
 
 
@@ -16,7 +17,8 @@ def record(ml, model="brain", cut=(), **findings):
 
 
 def row(name, ml, **about):
-    return ScanRow(name, f"{name}.nii.gz", name, record(ml, **about))
+    made = record(ml, **about)
+    return ScanRow(name, f"{name}.nii.gz", made.model.name, summarise(made), key=name)
 
 
 def people(count, seed=0, structures=32, **findings):

@@ -3,11 +3,12 @@ import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from voxwarp.runners import Segmenter
 
-from .. import toys
+from .. import phantoms, toys
 from .test_cohort import table_rows
 from .test_one_folder import results, study
 
@@ -84,6 +85,39 @@ def test_another_contrast_and_another_model_in_the_same_derivative(dataset, tmp_
     assert labels.name == "sub-01_desc-netv1T2w_dseg.nii.gz"
     assert label_names(labels.with_name("sub-01_desc-netv1T2w_dseg.tsv")) == {2: "bright"}
     assert label_names(out / "dseg.tsv") == {1: "mid", 2: "bright"}
+
+
+def test_the_call_of_a_bids_app(dataset, tmp_path, segment, refused, bands):
+    assert segment("bids", "out", "participant", "--participant-label", "01", "-m", bands).code == 0
+    assert results(tmp_path / "out") == DERIVED[:1]
+    assert (
+        segment("--participant_label", "01", "02", "bids", "out", "participant", "-m", bands).code
+        == 0
+    )
+    (tmp_path / "out/volumes.csv").unlink()
+    assert segment("bids", "out", "group").code == 0
+    assert [row["labels"] for row in table_rows(tmp_path / "out")] == DERIVED
+    assert "leave out -o" in refused("bids", "out", "participant", "-o", "other", code=2)
+
+
+def test_a_model_gets_its_channels_by_suffix(tmp_path, segment, refused):
+    """The toy network labels its last channel."""
+    names = ["sub-1_run-1_T1w", "sub-1_run-1_FLAIR", "sub-1_run-2_T1w", "sub-1_run-2_FLAIR"]
+    names += ["sub-2_T1w", "sub-3_T1w", "sub-3_acq-a_FLAIR", "sub-3_acq-b_FLAIR"]
+    for seed, name in enumerate(names):
+        path = tmp_path / f"bids/{name[:5]}/anat/{name}.nii"
+        phantoms.saved(path, phantoms.mri((8, 8, 8), seed=seed))
+    graph = toys.band_graph(shape=(1, 2, "d", "h", "w"))
+    model = toys.model_folder(tmp_path / "two", graph=graph, network='channels = ["T1", "flair"]')
+    done = segment("bids", "--bids", "-m", model, "-o", "out", "--json")
+    for labels, seed in zip(done.json["results"].values(), (1, 3), strict=True):
+        flair = phantoms.mri((8, 8, 8), seed=seed).dataobj
+        np.testing.assert_array_equal(phantoms.voxels(labels), toys.bands(flair))
+    missing, ambiguous = done.json["failed"].values()
+    assert "'flair', and its visit has none" in missing and "--exclude" in ambiguous
+    assert [row["contrast"] for row in table_rows(tmp_path / "out")] == ["T1w+FLAIR"] * 2 + [""] * 2
+    unnamed = toys.model_folder(tmp_path / "unnamed", graph=graph)
+    assert "channels = [" in refused("bids", "--bids", "-m", unnamed, code=2)
 
 
 def test_what_is_refused_and_the_hint(dataset, segment, refused, bands):

@@ -26,8 +26,8 @@ def make_cohort(folder, count, shape=(20, 18, 16)):
     return scans
 
 
-def table_rows(folder):
-    with (folder / "volumes.csv").open(newline="", encoding="utf-8") as file:
+def table_rows(folder, name="volumes.csv"):
+    with (folder / name).open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 

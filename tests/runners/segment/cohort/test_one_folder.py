@@ -99,7 +99,7 @@ def test_the_table_covers_every_run_and_model(tmp_path, bands):
         ("b", "other", "ok"),
         ("by_hand", "bands", "ok"),
     ]
-    assert listed() == [*good, ("c", "", "failed")]
+    assert listed() == [*good, ("c", "bands", "failed")]
     (source / "c.nii").unlink()
     (out / "a_bands.nii.gz").unlink()
     other.segment_many(source / "b.nii", out)

@@ -1,8 +1,10 @@
-"""The review page, opened from disk in a real browser."""
+"""The review page in a real browser, opened from disk and served."""
 
 import csv
 import io
+import json
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -10,17 +12,21 @@ import pytest
 from PIL import Image
 
 from voxwarp.runners import Segmenter
+from voxwarp.runners.segment import rebuild_tables
 from voxwarp.runners.segment.cohort import outliers
 from voxwarp.runners.segment.cohort.review.page import page as page_bytes
 
 from ...browser import chromium
-from .. import phantoms
+from ...studio.harness import COMMAND, Client, eventually
+from .. import phantoms, releases
 from .made_up import people
+from .test_cohort import table_rows
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=60_000)
 
+LOCAL = ("file:", "data:", "blob:", "http://127.0.0.1:")
 ODD = "z#1 & 'ü'%20$x" + "<img src=x onerror=alert(1)>" * (sys.platform != "win32")
 
 
@@ -51,16 +57,16 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """It must raise no error, and ask for nothing but files."""
+    """It must raise no error, and ask for nothing but files and loopback."""
     faults = []
-    with browser.new_context(viewport={"width": 1400, "height": 850}, offline=True) as context:
+    with browser.new_context(viewport={"width": 1400, "height": 850}) as context:
         page = context.new_page()
         page.set_default_timeout(120_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
         page.on(
             "request",
-            lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r.url),
+            lambda r: r.url.startswith(LOCAL) or faults.append(r.url),
         )
         yield page
     assert faults == []
@@ -96,7 +102,7 @@ def test_the_list_and_the_notes(page, cohort):
     expect(page.locator("#notes")).to_contain_text("bright is")
     expect(page.locator("tr.unusual")).to_contain_text("1 of 7")
     page.select_option("#status", "ok")
-    page.select_option("#measure", "mid")
+    page.select_option("#measure", "Mid")
     page.select_option("#order", "falling")
     assert listed(page) == [f"s{index}" for index in range(5, -1, -1)]
     page.fill("#least", str(cohort.volumes["s3"]["mid"] - 0.01))
@@ -140,17 +146,17 @@ def test_overlays_zoom_and_steps(page, cohort):
 def test_ratings_survive_a_reload_and_are_exported(page, cohort, bands):
     page.goto(cohort.page.as_uri())
     note = '=1+1, "puff"'
-    for key in "fn":
+    for key in ("f", "Enter", "u", "n"):
         page.keyboard.press(key)
     page.keyboard.type(note)
-    for key in ("Enter", "u", "p"):
+    for key in ("Enter", "Enter", "p"):
         page.keyboard.press(key)
     third = listed(page)[2]
     page.reload()
     assert page.locator(".row .rating").all_text_contents()[:4] == ["fail", "unsure", "pass", ""]
     with page.expect_download() as download:
         page.click("#export")
-    with download.value.path().open(newline="", encoding="utf-8") as file:
+    with download.value.path().open(newline="", encoding="utf-8-sig") as file:
         rows = {row["scan"]: (row["rating"], row["note"]) for row in csv.DictReader(file)}
     assert len(rows) == 8 and rows[ODD] == ("unsure", f"'{note}") and rows[third] == ("pass", "")
     folder = cohort.page.parents[1]
@@ -175,10 +181,81 @@ def test_a_result_without_slices_shows_its_preview_until_they_are_added(page, co
     assert {path: path.read_bytes() for path in folder.glob("out/review/*")} == before
 
 
+def test_a_double_click_and_a_note_are_of_the_scan_that_is_shown(page, cohort):
+    page.goto(cohort.page.as_uri())
+    choose(page, "s2")
+    page.get_by_role("button", name="Pass").dblclick()
+    page.keyboard.press("n")
+    page.keyboard.type("fine")
+    expect(page.locator("#name")).to_have_text("s2")
+    expect(page.locator("#rated")).to_have_text("1 of 8 rated")
+    page.fill("#structure", "BRI")
+    expect(page.locator("#measures td:nth-child(-n+2)")).to_have_text(
+        ["Bright", f"{cohort.volumes['s2']['bright']:.2f}ml"]
+    )
+    page.select_option("#measure", "Bright")
+    rows = page.locator(".row").all_text_contents()
+    page.goto(cohort.table.with_name("s0_bands_preview.png").as_uri())
+    page.go_back()
+    expect(page.locator("#measure")).to_have_value("Bright")
+    expect(page.locator(".row")).to_have_text(rows)
+    expect(page.locator("#note")).to_have_value("fine")
+
+
+def test_a_browsers_ratings_and_the_slices_of_release_0_2_0_still_open(page, tmp_path):
+    stored = releases.unpacked("0.2.0", tmp_path)
+    folder = shutil.move(stored / "bids/derivatives/voxwarp", stored / "alone")
+    shutil.rmtree(stored / "bids")
+    page.goto(rebuild_tables(folder)["page"].as_uri())
+    entries = json.loads((stored / "ratings/local_storage.json").read_text())
+    page.evaluate("entries => Object.assign(localStorage, entries) && 0", entries)
+    page.reload()
+    choose(page, "sub-02/anat/sub-02_T1w")
+    assert page.locator(".row .rating").all_text_contents() == ["pass", "fail", ""]
+    expect(page.locator("#note")).to_have_value("=too small")
+    assert coloured(pictures(page)[0]).any()
+
+
+def test_a_served_page_saves_into_the_folder_and_its_tabs_agree(page, tmp_path, bands):
+    phantoms.saved(tmp_path / "in/a.nii", head())
+    (tmp_path / "in/b.nii").touch()
+    Segmenter(bands).segment_many(tmp_path / "in", out := tmp_path / "out")
+    (out / "private.txt").write_text("mine")
+    command = [*COMMAND, "review", out, "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            client, other = Client(process, tmp_path), page.context.new_page()
+            for tab in (other, page):
+                tab.goto(client.link)
+            page.keyboard.press("f")
+            for tab in (other, page):
+                choose(tab, "a")
+            assert coloured(pictures(page)[0]).any()
+            page.keyboard.press("p")
+            page.fill("#note", "first")
+            expect(other.locator("#note")).to_have_value("first")
+            # A tab that has not heard of the first note adds its own.
+            route = "api/ratings/" + page.url.partition("#")[2]
+            assert client.patch(route, json={"note": "2nd", "was": ""}).json()["rating"] == "pass"
+            assert "first; 2nd" in (out / "ratings.json").read_text()
+            eventually(lambda: table_rows(out)[0]["note"] == "first; 2nd")
+            assert [row["rating"] for row in table_rows(out)] == ["pass", "fail"]
+            assert client.patch(route, json={"rating": "good"}).status_code == 422
+            assert client.get("files/a_bands.nii.gz").ok
+            assert client.get("files/private.txt").status_code == 404
+            assert client.get("api/ratings", headers={"Authorization": ""}).status_code == 401
+            phantoms.saved(tmp_path / "in/b.nii", head())
+            Segmenter(bands).segment_many(tmp_path / "in", out)
+            page.reload()  # The failed scan's rating is not one of its new labels.
+            expect(page.locator("#rated")).to_have_text("1 of 2 rated")
+        finally:
+            process.terminate()
+
+
 def test_two_thousand_scans_make_no_larger_a_document(page, tmp_path):
     rows = people(2000)
     (tmp_path / "index.html").write_bytes(
-        page_bytes(tmp_path, "id", rows, outliers.like_scans(rows))
+        page_bytes("results", "id", rows, outliers.like_scans(rows))
     )
     page.goto((tmp_path / "index.html").as_uri())
     page.select_option("#order", "falling")

@@ -35,7 +35,9 @@ def axial_labels(size, nod_degrees):
     labels = (np.linalg.norm(own / (65, 88, 55), axis=-1) < 1).astype(np.uint8)
     labels[np.linalg.norm(own - (0, 60, 10), axis=-1) < 12] = 2
     scan, count = read_scan(phantoms.image(labels, (3, 3, 3))), int(np.count_nonzero(labels))
-    axial = cut_planes(scan, labels, scan.affine, record([count * 0.027]), head=True, levels=19)[0]
+    about = record([count * 0.027])
+    about.model.region = "head"
+    axial = cut_planes(scan, labels, scan.affine, about, 19)[0]
     return np.array([axial.labels(level).ravel() for level in range(19)])
 
 

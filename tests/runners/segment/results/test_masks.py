@@ -91,10 +91,10 @@ def test_a_cohort_gets_them_resumes_and_takes_none_for_a_scan(tmp_path, segment,
         np.testing.assert_array_equal(mask, toys.bands(values) == 1)
         masked = phantoms.voxels(f"{name}_bands_masked.nii.gz")
         np.testing.assert_array_equal(masked, values * (values > 300))
-    row = next(csv.DictReader((tmp_path / "volumes.csv").read_text().splitlines()))
+    row = list(csv.DictReader((tmp_path / "measures.csv").read_text().splitlines()))[1]
     values = scans[row["scan"]]
-    assert float(row["bright mean_intensity"]) == pytest.approx(values[values > 600].mean())
-    assert float(row["bright sd_intensity"]) == pytest.approx(values[values > 600].std())
+    assert float(row["mean_intensity"]) == pytest.approx(values[values > 600].mean())
+    assert float(row["sd_intensity"]) == pytest.approx(values[values > 600].std())
 
 
 def test_intensities_are_scipys_and_an_absent_label_has_none(tmp_path, monkeypatch):

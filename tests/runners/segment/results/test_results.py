@@ -36,7 +36,7 @@ def test_volumes_table_csv_and_record(tmp_path, segment, bands):
     weights = hashlib.sha256((bands / "net.onnx").read_bytes()).hexdigest()
     assert record["model"]["weights_sha256"] == {"net.onnx": weights}
     assert record["input"]["sha256"] == hashlib.sha256(scan.read_bytes()).hexdigest()
-    assert record["version"] == 1 and record["voxwarp"] and record["settings"]["grid"] == "input"
+    assert record["version"] == 2 and record["voxwarp"] and record["settings"]["grid"] == "input"
 
 
 def test_awkward_names_stay_text_in_every_table(tmp_path):
@@ -45,7 +45,7 @@ def test_awkward_names_stay_text_in_every_table(tmp_path):
     result = Segmenter(toys.model_folder(tmp_path, labels=labels)).segment(phantoms.mri())
     files = result.save(tmp_path / "out.seg.nrrd")
     text = {
-        kind: files[kind].read_text("utf-8").splitlines()
+        kind: files[kind].read_text("utf-8-sig").splitlines()
         for kind in ("slicer", "itksnap", "volumes")
     }
     assert text["slicer"][2] == "1 =1+1 10 11 12 255" and len(text["slicer"][3].split()) == 6
@@ -103,6 +103,25 @@ def test_the_preview_shows_a_white_label_in_colour(tmp_path):
     assert "245 245 245" in files["slicer"].read_text()
 
 
+@pytest.mark.parametrize("kind", [np.int64, np.float16, np.float32])
+def test_an_array_with_an_affine(bands, kind):
+    image, segmenter = phantoms.mri(spacing=(1, 2, 3), codes="PIL"), Segmenter(bands)
+    values = np.asarray(image.dataobj).astype(kind)
+    result = segmenter.segment(values, affine=image.affine.tolist())
+    np.testing.assert_array_equal(result.labels, toys.bands(values))
+    np.testing.assert_array_equal(result.image.affine, image.affine)
+    assert result.volumes["bright"] == pytest.approx((values > 600).sum() * 0.006)
+    for arguments, cause in (
+        ((values,), "needs an affine"),
+        ((values, np.eye(3)), "4x4"),
+        ((values, np.diag([1, 0, 1, 1])), "singular"),
+        ((values[0], np.eye(4)), "2D"),
+        ((image, np.eye(4)), "goes with a NumPy array"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            segmenter.segment(*arguments)
+
+
 def test_a_default_name_replaces_nothing(tmp_path, segment, bands, scan):
     (tmp_path / "scan_bands_volumes.csv").write_text("mine")
     outputs = [segment(scan, "-m", bands, "--json").json["output"] for _ in range(2)]
@@ -116,7 +135,7 @@ def test_a_named_output_replaces_only_an_earlier_result(tmp_path, segment, refus
     assert not (tmp_path / "a_preview.png").exists()  # it would show other labels
     (tmp_path / "a_preview.png").write_text("mine")
     assert "a_preview.png: is in the way" in refused(scan, "-m", bands, "-o", "a.nii", "--preview")
-    (tmp_path / "a_volumes.json").write_text('{"format": "voxwarp-segment", "version": 2}')
+    (tmp_path / "a_volumes.json").write_text('{"format": "voxwarp-segment", "version": 3}')
     assert "upgrade voxwarp" in refused(scan, "-m", bands, "-o", "a.nii")
 
 

@@ -61,3 +61,23 @@ def test_auto_takes_totalseg_for_a_ct_and_says_so(tmp_path, segment):
 def test_auto_keeps_its_choice_when_the_weights_cant_be_had(tmp_path, refused):
     scan = phantoms.saved(tmp_path / "ct.nii", phantoms.ct())
     assert "Dataset297" in refused(scan, "--weights", tmp_path)
+
+
+def test_auto_takes_the_body_model_for_an_mri_that_is_larger_than_a_head(tmp_path, segment):
+    weights = seeded.totalseg_weights(
+        tmp_path / "w", "totalseg-mr", widths=(4, 4), window=(8, 8, 8)
+    )
+    slab = phantoms.image(np.pad(np.full((40, 8, 2), 500, np.int16), 1), (9, 3, 3))
+    phantoms.saved(tmp_path / "bids/sub-1/anat/sub-1_T1w.nii", slab)
+    call = ("bids", "--bids", "--weights", weights, "--json")
+    (labels,) = segment(*call).json["results"].values()
+    assert labels.endswith("sub-1_desc-totalsegmr_dseg.nii.gz")
+    assert segment(*call, "-m", "totalseg-mr").json["kept"] == ["sub-1_T1w"]
+    (labels,) = segment("bids/sub-1", "-o", "plain/", *call[2:]).json["results"].values()
+    named = segment("bids/sub-1", "-o", "plain/", *call[2:], "-m", "totalseg-mr").json
+    assert labels.endswith("_seg.nii.gz") and named["results"] == {"sub-1_T1w": labels}
+
+
+def test_auto_refuses_a_scan_in_which_it_finds_no_brain(segment, scan):
+    done = segment(scan)
+    assert done.code == 1 and "no brain was found in it" in done.err

@@ -1,0 +1,129 @@
+"""Knows a scan again after its study was moved, copied or mounted elsewhere.
+
+A scan is known by its path within the study and by its content. The folder of results says where
+a study is only if that lies around or beside it. Other places are remembered in this computer's
+cache, so that a folder which is shared gives none away.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...._common.cache import cache_dir, read_record, write_record
+from ...._common.errors import InputError
+from ..results.record import Record, source_sha256
+from .discovery import absolute
+from .index import CohortIndex, ScanEntry, place_of
+
+_WITNESSES = 5  # scans that are read to tell a moved study from another one with the same names
+
+
+class StudyPlaces:
+    """Finds the roots of the studies whose results lie in `folder`."""
+
+    def __init__(self, known: CohortIndex, folder: Path) -> None:
+        self._known, self._folder = known, folder
+        self._seen: dict[str, Path] = {}
+        self._sha256 = functools.cache(source_sha256)
+        self._has_moved = functools.cache(self._study_has_moved)
+        self.linked, self.root = functools.cache(self._linked), functools.cache(self._root)
+
+    def register(self, root: Path) -> str:
+        """Note that a study lies at `root`, and return what stands for that in the index."""
+        place = place_of(root)
+        if place not in self._seen:
+            self._seen[place] = root
+            self._known.links.pop(place, None)
+            if self._folder.is_relative_to(root.parent) or root.is_relative_to(self._folder):
+                self._known.links[place] = Path(os.path.relpath(root, self._folder)).as_posix()
+            write_record(cache_dir() / "studies" / place, str(root))
+        return place
+
+    def _linked(self, place: str) -> Path | None:
+        link = self._known.links.get(place)
+        root = absolute(self._folder / link) if link else None
+        return root if root and os.path.isdir(root) else None  # noqa: PTH112 (it never raises)
+
+    def _root(self, place: str) -> Path | None:
+        if root := self._seen.get(place) or self.linked(place):
+            return root
+        remembered = read_record(cache_dir() / "studies" / place) if place.isalnum() else None
+        return Path(remembered) if remembered else None
+
+    def files(self, entry: ScanEntry, record: Record, root: Path | None = None) -> list[Path]:
+        """Return the files of a result's scan, or none if they are not all to be found."""
+        root = root or self.root(entry.root)
+        paths = [(root / entry.path).parent / name for name in record.input.files] if root else []
+        return paths if all(map(os.path.exists, paths)) else []
+
+    def entries(self, scans: Sequence[Path]) -> list[ScanEntry | None]:
+        """Return the entry of each scan that the folder knows, and note where it lies now."""
+        by_path = defaultdict(list)
+        for entry in self._known.scans:
+            by_path[entry.path].append(entry)
+        candidates = [
+            [
+                (entry, root)
+                for root in reversed(scan.parents)
+                for entry in by_path.get(scan.relative_to(root).as_posix(), ())
+            ]
+            for scan in scans
+        ]
+        found = [
+            next((e for e, root in own if e.root == place_of(root)), None) for own in candidates
+        ]
+        taken = set(found)
+        for at, own in enumerate(candidates):
+            if found[at] is None:
+                moved = (e for e, root in own if e not in taken and self._follow(e, root))
+                found[at] = next(moved, None)
+                taken.add(found[at])
+        return found
+
+    def _follow(self, entry: ScanEntry, root: Path) -> bool:
+        """If the entry's scan is the one at its path below `root`, move the entry there."""
+        former = entry.root
+        if former == place_of(root):
+            return True
+        together = [other for other in self._known.scans if other.root == former]
+        if len(together) == 1 and self._is_neighbour(former, root):
+            return False
+        if self._has_moved(former, root):
+            moving = together
+        else:
+            same = self._is_same(entry, root)
+            moving = [entry] if same or (same is None and entry.failed) else []
+        for other in moving:
+            other.root = self.register(root)
+        return bool(moving)
+
+    def _is_neighbour(self, place: str, root: Path) -> bool:
+        """Two subjects' folders that were each given as the input may hold equal files."""
+        old = self.root(place)
+        return bool(old and not self.linked(place) and old.parent == root.parent and old.exists())
+
+    def _study_has_moved(self, place: str, root: Path) -> bool:
+        if self.linked(place) == root:
+            return True
+        entries = [
+            entry for entry in self._known.scans if entry.root == place and not entry.removed
+        ]
+        present = [entry for entry in entries if os.path.lexists(root / entry.path)]
+        verdicts = (self._is_same(entry, root) for entry in present)
+        heard = list(itertools.islice((v for v in verdicts if v is not None), _WITNESSES))
+        return 2 * len(present) >= len(entries) and any(heard) and 2 * sum(heard) >= len(heard)
+
+    def _is_same(self, entry: ScanEntry, root: Path) -> bool | None:
+        """Compare a scan's content with its record. Without a record, return None."""
+        for _, _, record in entry.records(self._folder):
+            try:
+                paths = self.files(entry, record, root)
+                return bool(paths) and self._sha256(tuple(paths)) == record.input.sha256
+            except InputError:
+                return False
+        return None

@@ -1,0 +1,123 @@
+// Where ratings are kept. A store has `entry(scan)`, which gives { rating, of, time, note, noted },
+// `change(scan, changes)`, and `trouble`, a sentence that is empty while all is saved. It calls
+// `onChange` when another tab has changed something.
+
+const VERSION = 1;
+const RETRY_MS = 2000;
+
+/** For a page opened from disk: the folder's ratings, and over them this browser's later ones. */
+export class BrowserStore {
+  #cohort;
+  #known = new Map();
+  trouble = "";
+
+  constructor(cohort, onChange) {
+    this.#cohort = cohort;
+    for (const event of ["storage", "focus"]) {
+      addEventListener(event, () => {
+        if (!this.trouble) this.#known.clear();
+        onChange();
+      });
+    }
+  }
+
+  entry(scan) {
+    if (!this.#known.has(scan)) this.#known.set(scan, this.#read(scan));
+    return this.#known.get(scan);
+  }
+
+  change(scan, changes) {
+    const entry = { ...(this.trouble ? this.entry(scan) : this.#read(scan)), ...changes };
+    this.#known.set(scan, entry);
+    try {
+      localStorage.setItem(this.#key(scan), JSON.stringify(entry));
+    } catch {
+      this.trouble = "This browser won't store ratings: export them before you leave.";
+    }
+  }
+
+  #key(scan) {
+    return `voxwarp-rating/${VERSION}/${this.#cohort}/${scan.id}`;
+  }
+
+  #read(scan) {
+    let own = {};
+    try {
+      own = JSON.parse(localStorage.getItem(this.#key(scan))) ?? {};
+    } catch {
+      // The browser keeps nothing, or the entry is damaged.
+    }
+    // Release 0.2.0 stored no `of` for a failed scan, and no time for a note.
+    const { rating, of = "failed", time = "", note, noted = "0" } = own;
+    const entry = { ...scan.review };
+    if (time > (entry.time ?? "")) Object.assign(entry, { rating, of, time });
+    if (note !== undefined && noted > (entry.noted ?? "")) Object.assign(entry, { note, noted });
+    return entry;
+  }
+}
+
+/** For a page that `voxwarp review` serves: each change is sent to the folder at once, in order. */
+export class FolderStore {
+  #entries;
+  #unsent = [];
+  #changes = 0;
+  #onChange;
+  #tabs = new BroadcastChannel("voxwarp-ratings");
+  trouble = "";
+
+  constructor(scans, onChange) {
+    this.#entries = Object.fromEntries(scans.map((scan) => [scan.id, scan.review]));
+    this.#onChange = onChange;
+    this.#tabs.onmessage = () => this.#fetchAll();
+    for (const event of ["focus", "pageshow"]) addEventListener(event, () => this.#fetchAll());
+    addEventListener("beforeunload", (event) => this.trouble && event.preventDefault());
+  }
+
+  entry(scan) {
+    return this.#entries[scan.id] ?? {};
+  }
+
+  change(scan, changes) {
+    const { rating, of, note } = changes;
+    const body = { rating, of, note, was: this.entry(scan).note ?? "" };
+    this.#entries[scan.id] = { ...this.entry(scan), ...changes };
+    this.#changes += 1;
+    const last = this.#unsent.slice(1).at(-1); // the first is on its way
+    if (last?.id === scan.id && note !== undefined && last.body.note !== undefined) last.body.note = note;
+    else if (this.#unsent.push({ id: scan.id, body }) === 1) this.#sendAll();
+  }
+
+  async #sendAll() {
+    while (this.#unsent.length) {
+      const { id, body } = this.#unsent[0];
+      try {
+        const saved = await request(`api/ratings/${id}`, "PATCH", body);
+        this.#unsent.shift();
+        if (!this.#unsent.some((later) => later.id === id)) this.#entries[id] = saved;
+        this.trouble = "";
+        this.#tabs.postMessage(id);
+        this.#onChange();
+      } catch (error) {
+        this.trouble = `Not saved (${error.message}). Trying again; or export the ratings.`;
+        this.#onChange();
+        await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      }
+    }
+  }
+
+  async #fetchAll() {
+    const before = this.#changes;
+    const entries = this.#unsent.length ? null : await request("api/ratings").catch(() => null);
+    if (!entries || this.#changes !== before) return;
+    this.#entries = entries;
+    this.#onChange();
+  }
+}
+
+async function request(url, method = "GET", body = undefined) {
+  const headers = { "Content-Type": "application/json" };
+  const response = await fetch(url, { method, headers, body: JSON.stringify(body), keepalive: Boolean(body) });
+  const answer = await response.json();
+  if (!response.ok) throw new Error(answer.error ?? response.statusText);
+  return answer;
+}

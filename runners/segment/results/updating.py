@@ -1,0 +1,125 @@
+"""Makes a saved result's volumes, masks and pictures anew from the labels that are on disk."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from ...._common.errors import InputError
+from ....ops.arrays import volume
+from ..files.scan import Limits
+from ..geometry.affines import Grid
+from ..pipelines.protocol import Labelled
+from .colours import default_colour
+from .loading import LoadedScan, grid_difference, load_scan, read_labels
+from .masks import mask_files
+from .paths import ALWAYS, ResultPaths
+from .record import Record, Structure
+from .result import Segmentation
+
+_NEED_THE_SCAN = ("preview", "masked")
+_MODEL_ONLY = ("probabilities",)  # Labels can't give these, so they stay as the model made them.
+_log = logging.getLogger("voxwarp")
+
+
+def update_result(
+    paths: ResultPaths,
+    record: Record,
+    edited: dict[str, str],
+    source: LoadedScan | None,
+    extras: Sequence[str] = (),
+) -> tuple[Record, Segmentation | None]:
+    """Rewrite the side files, add `extras`, and leave the labels and the `edited` images alone.
+
+    Returns the new record, and the result if it lies on the scan. Without the scan there are no
+    intensities, and the files that show the scan are removed, since they would be stale.
+    """
+    labels, grid = read_labels(paths.labels, source.scan.affine if source else None)
+    notes = _lay_masks_over(labels, grid, paths, record, edited)
+    scan_grid = Grid(source.scan.shape, source.scan.affine) if source else None
+    on_scan = bool(scan_grid and not grid_difference(grid, scan_grid))
+    if source and source.record.sha256 != record.input.sha256:
+        notes.append("the scan has changed since these labels were made")
+    elif record.settings["grid"] == "input" and not on_scan:
+        notes += _check_grid(paths, grid, scan_grid, record)
+    if scan_grid and on_scan:
+        grid = scan_grid
+    elif scan_grid and not _are_parallel(grid, scan_grid):
+        source = None
+    about = replace(
+        record,
+        volumes=_with_new_labels(record.volumes, labels),
+        input=replace(record.input, size=source.record.size) if source else record.input,
+        written_sha256=dict.fromkeys(edited, "") | record.written_sha256,
+        edited_sha256=edited,
+        edit_notes=notes if edited else [],
+    )
+    result = Segmentation(
+        source or load_scan(paths.labels, Limits()), Labelled(labels, grid), about, extras=()
+    )
+    measured = result.record
+    if source is None:
+        blank = [replace(s, mean_intensity=None, sd_intensity=None) for s in measured.volumes]
+        measured = replace(measured, volumes=blank)
+    kept = [k for k in record.files if k in ("labels", *_MODEL_ONLY, *edited) and paths[k].exists()]
+    impossible = _NEED_THE_SCAN if source is None else () if on_scan else ("masked",)
+    skipped = ("record", *kept, *_MODEL_ONLY, *impossible)
+    kinds = [k for k in dict.fromkeys([*ALWAYS, *record.files, *extras]) if k not in skipped]
+    paths.check_free(kinds, ())
+    for note in measured.edit_notes:
+        _log.warning("%s: %s", paths.labels, note)
+    saved = result.write_files(paths, measured, kinds, earlier=record, kept=kept)
+    return saved, result if source else None
+
+
+def _lay_masks_over(
+    labels: NDArray[np.uint16],
+    grid: Grid,
+    paths: ResultPaths,
+    record: Record,
+    edited: dict[str, str],
+) -> list[str]:
+    """Let each edited mask say where its structure lies, and return a note on each."""
+    notes = []
+    for label, name in mask_files({s.label: s.name for s in record.volumes}).items():
+        if f"masks/{name}" in edited:
+            mask, own = read_labels(path := paths["masks"] / name, grid.affine)
+            if difference := grid_difference(own, grid):
+                raise InputError(
+                    f"{path}: was edited, and is not on its labels' grid: {difference}"
+                )
+            labels[labels == label] = 0
+            labels[mask != 0] = label
+            notes.append(
+                f"the edited mask {name} is measured in place of its label in the label file"
+            )
+    return notes
+
+
+def _check_grid(paths: ResultPaths, grid: Grid, scan: Grid | None, record: Record) -> list[str]:
+    """An editor may crop or resample the labels. One that loses their header spoils each volume."""
+    recorded = record.input
+    if sorted(grid.shape) != sorted(recorded.shape):
+        return ["the edited labels have another grid than the scan, and are measured on their own"]
+    if scan or not np.allclose(sorted(grid.spacing), sorted(recorded.spacing_mm), rtol=1e-3):
+        raise InputError(
+            f"{paths.labels}: was edited, and its header no longer places it on the scan; "
+            "save it with the scan's affine"
+        )
+    return []
+
+
+def _are_parallel(grid: Grid, other: Grid) -> bool:
+    first, second = (g.affine[:3, :3] / g.spacing for g in (grid, other))
+    return np.allclose(first, second, atol=1e-3)
+
+
+def _with_new_labels(known: list[Structure], labels: NDArray[np.uint16]) -> list[Structure]:
+    """A number that the model never gives gets a row too, so that nothing drawn is lost."""
+    found = set(np.flatnonzero(volume.count_labels(labels)).tolist())
+    added = sorted(found - {0, *(item.label for item in known)})
+    return [*known, *(Structure(n, f"label_{n}", default_colour(n)) for n in added)]
