@@ -22,7 +22,7 @@ MAY_IMPORT = {
 LAYERS = {
     "ops": [
         "optimize",
-        "__init__ session functional",
+        "__init__ inference_session trial session functional",
         "arrays",
         "backends",
         "execute",

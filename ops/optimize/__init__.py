@@ -1,1 +1,1 @@
-"""The optimiser of model files, and the trial runs that check its results."""
+"""The optimiser of model files."""

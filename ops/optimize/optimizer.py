@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ..._common.errors import DeviceError, ModelError, OutputError, UsageError
-from .. import passes
+from .. import passes, trial
 from ..backends import BACKENDS
 from ..compile.compiler import edit
 from ..compile.source import ModelSource
@@ -23,7 +24,6 @@ from ..graph.editor import Editor
 from ..graph.values import OPAQUE
 from ..passes.precision import to_float16
 from ..session import Session
-from . import trial
 
 _TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2}
 _PROTOBUF_BYTES = 1_800_000_000  # The format ends at 2 GiB.
@@ -55,23 +55,34 @@ class OptimizeSummary:
     checked_on: str
     checked_shapes: dict[str, tuple[int, ...]]
     difference: float
+    made_up_integers: list[str]
+    unchecked: dict[str, str]  # Why each of these outputs proves nothing.
     files: list[Path]
 
 
 def optimize_file(
-    source: Path, target: Path, options: OptimizeOptions, shapes: trial.Shapes
+    source: Path,
+    target: Path,
+    options: OptimizeOptions,
+    shapes: trial.Shapes,
+    inputs: Sequence[str] = (),
 ) -> OptimizeSummary:
-    """`shapes` are for the check. The result keeps the model's dynamic axes."""
+    """Optimise a model, keeping its dynamic axes. `shapes` and `inputs` are only for the check."""
     original = ModelSource(source, cached=False)
     _check_target(source, original.signature.external_files, target)
     if options.portable and original.signature.optimized:
         raise ModelError(f"{source}: is optimised already; --portable needs the original")
     stock = Session(original, optimize=False)  # type: ignore[arg-type]
-    feeds, expected = trial.inputs_that_run(stock, str(source), shapes)
+    feeds, expected, made_up = trial.inputs_that_run(stock, str(source), shapes, inputs)
     repeated = stock.run(feeds)
     steady = {k: v for k, v in expected.items() if trial.difference(repeated[k], v) < 1e-5}
     if not steady:
         raise ModelError(f"{source}: its outputs are random, so a result can't be checked")
+    unchecked = {
+        name: "it is random" if name not in steady else "it is empty, uniform or not finite"
+        for name, output in expected.items()
+        if name not in steady or trial.is_blank(output)
+    }
     del stock, repeated
 
     capabilities = Capabilities() if options.portable else BACKENDS[options.device].capabilities
@@ -106,9 +117,18 @@ def optimize_file(
     except OSError as error:
         raise OutputError(f"{target}: can't be written: {error.strerror or error}") from error
     sizes = {name: array.shape for name, array in feeds.items()}
+    integers = [name for name in made_up if feeds[name].dtype.kind == "i"]
     files = [target.with_name(name) for name in reversed(names)]
     return OptimizeSummary(
-        report.applied, report.refused, (before, after), result.device, sizes, difference, files
+        report.applied,
+        report.refused,
+        (before, after),
+        result.device,
+        sizes,
+        difference,
+        integers,
+        unchecked,
+        files,
     )
 
 
@@ -151,7 +171,7 @@ def _rewrite(
 
 
 def _drop_output_copies(editor: Editor) -> None:
-    """Undoes the editor's Identity before each output, which ONNX Runtime may really copy."""
+    """Undo the editor's Identity before each output, which ONNX Runtime may really copy."""
     outputs = editor.graph.outputs
     for index, output in enumerate(list(outputs)):
         copy = output.producer()
@@ -169,7 +189,7 @@ def _drop_output_copies(editor: Editor) -> None:
 
 
 def _save(model: ir.Model, folder: Path, target: Path, external: bool) -> list[str]:
-    """Returns the names of the files, the model's last."""
+    """Write the model into `folder`, and return the names of its files, the model's own last."""
     tensors = [value.const_value for value in model.graph.initializers.values()]
     if not external and sum(t.nbytes for t in tensors if t is not None) < _PROTOBUF_BYTES:
         ir.save(model, folder / target.name, format="protobuf")
@@ -188,7 +208,7 @@ def _files_of(model: Path) -> tuple[str, ...]:
 
 
 def _open(path: Path, options: OptimizeOptions) -> Session:
-    """On the device that it is for. Without a GPU, the CPU runs a CUDA graph's equivalent."""
+    """Open a result on its device. Without a GPU, the CPU runs a CUDA graph's equivalent."""
     source: Any = ModelSource(path, cached=False)
     with contextlib.suppress(DeviceError):
         return Session(source, options.device, optimize=not options.portable)

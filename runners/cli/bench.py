@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from . import console
-from .optimize import ShapeOption, format_shapes, parse_shapes
+from .optimize import InputOption, ShapeOption, format_shapes, parse_shapes
 
 _HEAVIEST = 10
 
@@ -23,12 +23,12 @@ def bench(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
     device: console.DeviceOption = "cpu",
     shape: ShapeOption = None,
+    inputs: InputOption = None,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs of each.")] = 7,
     as_json: console.JsonOption = False,
 ) -> None:
     """Time a model in stock ONNX Runtime and in voxwarp, and show the heaviest steps."""
-    from ...ops import Session
-    from ...ops.optimize import trial
+    from ...ops import Session, trial
 
     shapes, log = parse_shapes(shape), logging.getLogger("voxwarp")
     sessions = {"voxwarp": Session(model, device)}
@@ -36,7 +36,8 @@ def bench(
         log.info("stock ONNX Runtime can't run an optimised model; bench the original to compare")
     else:
         sessions = {"onnxruntime": Session(model, device, optimize=False), **sessions}
-    feeds, expected = trial.inputs_that_run(next(iter(sessions.values())), str(model), shapes)
+    first = next(iter(sessions.values()))
+    feeds, expected, _ = trial.inputs_that_run(first, str(model), shapes, inputs or ())
     difference = trial.difference(sessions["voxwarp"].run(feeds), expected)
 
     times: dict[str, list[float]] = {name: [] for name in sessions}

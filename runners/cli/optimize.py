@@ -16,6 +16,10 @@ ShapeOption = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="NAME=1x3x224x224", help="Of a made-up input. Repeatable."),
 ]
+InputOption = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=FILE.npy|FILE.npz", help="Real inputs. Repeatable."),
+]
 
 
 def parse_shapes(given: list[str] | None) -> dict[str, list[int]]:
@@ -48,6 +52,7 @@ def optimize(
         bool, typer.Option("--portable", help="Keep to what stock ONNX Runtime runs.")
     ] = False,
     shape: ShapeOption = None,
+    inputs: InputOption = None,
     as_json: console.JsonOption = False,
 ) -> None:
     """Rewrite an ONNX model to run faster, and check that its results stay the same."""
@@ -57,7 +62,7 @@ def optimize(
     target = output or Path(f"{model.stem}.optimized.onnx")
     if output is None and target.exists():
         raise OutputError(f"{target}: exists; name it with -o to replace it")
-    done = optimize_file(model, target, options, parse_shapes(shape))
+    done = optimize_file(model, target, options, parse_shapes(shape), inputs or ())
     if as_json:
         console.print_json(
             {
@@ -72,6 +77,8 @@ def optimize(
                     "device": done.checked_on,
                     "shapes": done.checked_shapes,
                     "difference": done.difference,
+                    "unchecked": done.unchecked,
+                    "made_up_integers": done.made_up_integers,
                 },
             }
         )
@@ -85,6 +92,11 @@ def optimize(
         done.difference,
         format_shapes(done.checked_shapes),
     )
+    for name, why in done.unchecked.items():
+        log.warning("could not check the output %r: %s; try real inputs with --input", name, why)
+    if done.made_up_integers:
+        names = ", ".join(done.made_up_integers)
+        log.warning("the check filled %s with one made-up number; see --input", names)
     if device == "cuda" and done.checked_on == "cpu":
         log.warning(
             "no GPU is usable here, so that check ran on the CPU and can't show float16 overflow"

@@ -7,6 +7,7 @@ import pytest
 
 from tests.ops.graphs import Graph, assert_same, stock
 from tests.ops.passes.test_rules import unet
+from voxwarp.models.graph import GraphBuilder
 from voxwarp.ops import Session, VoxwarpError
 from voxwarp.ops.optimize import optimizer
 from voxwarp.ops.passes import weights
@@ -135,3 +136,50 @@ def test_bench(g, capsys):
     main(["optimize", "in.onnx", "-o", "out.onnx"])
     assert main(["bench", "out.onnx", "--runs", "1"]) == 0
     assert "heaviest" in capsys.readouterr().out
+
+
+@pytest.fixture
+def picky(g):
+    """`picky.onnx` reshapes an image to the size that it is given, which no made-up size fits."""
+    b = GraphBuilder("picky")
+    x = b.op("Reshape", b.input("x", (1, 2, 6, 4)), "size")
+    b.output(b.op("Relu", b.op("Conv", x, np.ones((3, 2, 1, 1)))), "y")
+    b.output(b.op("Mul", x, 0.0), "nothing")
+    model = b.model()
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info("size", onnx.TensorProto.INT64, [4])
+    )
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("allowzero", 1))
+    onnx.save(model, "picky.onnx")
+    np.save("size.npy", np.int32([1, 2, 4, 6]))
+    return lambda *flags: main(["optimize", "picky.onnx", "-o", "out.onnx", *flags])
+
+
+def test_real_inputs_serve_where_made_up_ones_do_not(picky, capsys):
+    assert picky() == 1 and "out.onnx" not in files()
+    assert "could not be checked on made-up inputs" in capsys.readouterr().err
+    np.savez("both.npz", x=np.arange(48.0).reshape(1, 2, 6, 4), size=[1, 2, 4, 6])
+    for given in ("size=size.npy", "both.npz"):
+        assert picky("--input", given, "--json") == 0
+        out, err = capsys.readouterr()
+        assert list(json.loads(out)["check"]["unchecked"]) == ["nothing"]
+        assert "warning: could not check the output 'nothing'" in err
+    assert main(["bench", "picky.onnx", "--input", "both.npz", "--runs", "1"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "status", "message"),
+    [
+        ("size=gone.npy", 1, "gone.npy: can't be read"),
+        ("size=in.onnx", 1, "in.onnx: is not a whole .npy"),
+        ("size=pickled.npy", 1, "pickled.npy: is not a whole .npy"),
+        ("size.npy", 2, "say which input it is"),
+        ("shape=size.npy", 2, "has no input 'shape'"),
+        ("x=size.npy", 1, "input 'x' is int32, not float32"),
+    ],
+)
+def test_a_bad_file_of_inputs_gets_one_line(picky, capsys, given, status, message):
+    np.save("pickled.npy", np.array([{}]))
+    assert picky("--input", given) == status
+    error = capsys.readouterr().err
+    assert message in error and error.count("\n") == 1 and "out.onnx" not in files()
