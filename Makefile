@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find ops/backends/cpu -name '*.cpp' -o -name '*.h' 2>/dev/null) $(wildcard CMakeLists.txt)
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: install dev demo test check-cuda check-gpu rehearse-gpu check-floors check-newest check-platforms lint bench
+.PHONY: install dev demo test check-cuda check-gpu rehearse-gpu check-floors check-newest check-platforms lint bench bench-drop-in
 
 install: $(VENV)/.installed
 dev: $(VENV)/.dev
@@ -79,3 +79,9 @@ bench: dev
 	$(PIP) install --no-build-isolation --editable '.[dev,bench]'
 	$(PIP) install --no-deps openvino
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The applications go in without their dependencies, one of which is a second ONNX Runtime.
+bench-drop-in: dev
+	$(PIP) install --no-deps --upgrade --target build/drop-in/packages fastembed piper-tts timm \
+		'torchvision==0.28.*' loguru mmh3 pathvalidate py-rust-stemmers safetensors 'tokenizers<1'
+	PYTHONPATH=build/drop-in/packages $(BIN)/python -m benchmarks.drop_in $(ARGS)

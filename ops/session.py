@@ -284,6 +284,11 @@ class ManagedSession(Session):
         """List the files that hold the model's weights, relative to its folder."""
         return self._source.signature.external_files
 
+    def uses_our_kernels(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+        """Compile for these shapes, and tell whether ONNX Runtime is left less than the whole."""
+        with self._lock, self._failures():
+            return self._program(tuple(tuple(shapes[s.name]) for s in self.inputs)) is not None
+
     def planned_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int:
         """Estimate the memory of a run with these shapes, as far as the inner shapes are known."""
         key = tuple(tuple(shapes[spec.name]) for spec in self.inputs)
