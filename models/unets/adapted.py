@@ -6,7 +6,7 @@ What a graph's ends hold is kept with the cache, so that a warm start imports no
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,7 @@ def graph_ends(path: Path, channels_last: bool | None) -> Ends:
         from .graph_ends import read_ends
 
         try:
-            return asdict(read_ends(path, channels_last))
+            return read_ends(path, channels_last)
         except InferenceError as error:
             raise ModelError(f"{path}: its shapes don't fit together: {error}") from None
 

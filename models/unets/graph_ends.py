@@ -14,8 +14,6 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from .adapted import Ends
-
 _ONLY_RESHAPES = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _MOVES = _ONLY_RESHAPES | {
     "CastLike", "DequantizeLinear", "Dropout", "Expand", "Flatten", "Gather", "MaxPool", "Pad",
@@ -48,7 +46,8 @@ class _Values(NamedTuple):
     logarithm: bool = False  # They are the logarithms of probabilities.
 
 
-def read_ends(path: Path, channels_last: bool | None) -> Ends:
+def read_ends(path: Path, channels_last: bool | None) -> dict[str, Any]:
+    """Return the fields of `adapted.Ends`, as the cache stores them."""
     model = onnx.shape_inference.infer_shapes(onnx.load(path, "protobuf", load_external_data=False))
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer}
@@ -73,17 +72,17 @@ def read_ends(path: Path, channels_last: bool | None) -> Ends:
     missing = max(len(shape) - len(out), 0) if out else 0
     count = 1 if missing else out[-1 if last else 1] if out else None
     was_cut = name != output.name
-    return Ends(
-        channels_last=channels_last,
-        tensor=name,
-        output_last=last and not missing,
-        missing_axes=missing,
-        outputs=count if isinstance(count, int) else None,
-        kind=_kind(found, floats),
-        scale=found.high if found.high in (100, 255) else 1,
-        competing=was_cut or found.competing,
-        was_cut=was_cut,
-    )
+    return {
+        "channels_last": channels_last,
+        "tensor": name,
+        "output_last": last and not missing,
+        "missing_axes": missing,
+        "outputs": count if isinstance(count, int) else None,
+        "kind": _kind(found, floats),
+        "scale": found.high if found.high in (100, 255) else 1,
+        "competing": was_cut or found.competing,
+        "was_cut": was_cut,
+    }
 
 
 def _kind(found: _Values, floats: bool) -> str:
@@ -112,8 +111,8 @@ def _takes_channels_last(graph: onnx.GraphProto, name: str, shape: Shape) -> boo
     for node in graph.node:
         if reached.isdisjoint(node.input):
             continue
-        if node.op_type == "Conv":
-            return False
+        if node.op_type == "Conv":  # Our own, in an optimised graph, takes its channels last.
+            return node.domain == "voxwarp"
         if node.op_type == "Transpose" and len(order := _attributes(node).get("perm", ())) > 3:
             return bool(order[1] == len(shape) - 1)
         if node.op_type in (*_ARITHMETIC, "Cast", "Clip", "Identity", "Pad"):

@@ -9,6 +9,7 @@ import pytest
 from scipy import special
 
 from voxwarp.runners import Segmenter
+from voxwarp.runners.cli import main
 
 from .. import phantoms, toys
 
@@ -120,6 +121,17 @@ def test_one_channel(tmp_path, name):
     if "mask" not in name:
         expected = special.expit((VALUES - toys.CUTS[0]) / 100)
         np.testing.assert_allclose(found.probabilities.dataobj[..., 0], expected, atol=1e-5)
+
+
+def test_an_optimised_graph_is_read_too(tmp_path):
+    nodes = KERAS.replace("Conv(t, w3, b3)", "Conv<pads=[1,1,1,1,1,1]>(t, wide, b3)")
+    wide = np.pad(np.float32([0, 0.01, 0.02]).reshape(3, 1, 1, 1, 1), [(0, 0)] * 2 + [(1, 1)] * 3)
+    constant = f"wide = Constant<value=float[3,1,3,3,3] {{{str(wide.ravel().tolist())[1:-1]}}}>() "
+    graph = "float[1,8,8,8,1]", "float[1,8,8,8,3]", constant + nodes + "y = Softmax<axis=-1>(s)"
+    file = model(tmp_path, *graph) / "net.onnx"
+    assert main(["optimize", str(file.rename(tmp_path / "plain.onnx")), "-o", str(file)]) == 0
+    assert "voxwarp" in {node.domain for node in onnx.load(file).graph.node}
+    np.testing.assert_array_equal(Segmenter(tmp_path).segment(SCAN).labels, BANDS)
 
 
 def test_a_2d_network_with_its_channels_last(tmp_path):
