@@ -23,7 +23,7 @@ _SAFETENSORS_TYPES = {
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Any:
-    """What `torch.load` would return, with read-only NumPy arrays for tensors.
+    """Return what `torch.load` would, with read-only NumPy arrays for tensors.
 
     A TorchScript file gives its state dict. bfloat16 becomes float32. Other Python objects, as in
     the state of an optimiser or a scheduler, become `Unknown` placeholders.
@@ -53,7 +53,7 @@ def _read_any_format(path: Path) -> Any:
 def read_pickle(
     path: str | os.PathLike[str], opened: IO[bytes] | None = None, *, strict: bool = True
 ) -> Any:
-    """A pickle of plain data and NumPy arrays. Anything else in it is an `InputError`.
+    """Read a pickle of plain data and NumPy arrays. Anything else in it is an `InputError`.
 
     Without `strict`, it becomes an `Unknown` instead. If `opened` already, `path` only names it.
     """

@@ -23,7 +23,7 @@ PerAxis = int | Sequence[int]
 
 
 class Weights:
-    """A state dict that names a tensor that is missing, misshapen, not finite or left over."""
+    """This hands out a state dict's tensors, and names any that is missing, bad or left over."""
 
     def __init__(self, tensors: Any, source: object, *, ignore: Iterable[str] = ()) -> None:
         """`source` names the file in errors. `ignore` has glob patterns of unneeded tensors."""
@@ -43,7 +43,7 @@ class Weights:
         return list(self._tensors)
 
     def take(self, name: str, shape: Shape | None = None) -> NDArray[np.float32]:
-        """The tensor as float32."""
+        """Return a tensor as float32, after checking its shape and that it is finite."""
         tensor = self._tensors.get(name)
         if isinstance(tensor, Unknown):
             raise ModelError(
@@ -79,7 +79,7 @@ class Weights:
 
 
 class GraphBuilder:
-    """Collects nodes. Values are names; layers read `NAME.weight` and so on, as torch saves them.
+    """A builder collects nodes. Values are names, and layers read `NAME.weight` as torch saves it.
 
     >>> g = GraphBuilder("net", Weights(state_dict, path))
     >>> x = g.input("x", (1, 1, "depth", "height", "width"))
@@ -111,20 +111,20 @@ class GraphBuilder:
         self._outputs.append(helper.make_empty_tensor_value_info(name))
 
     def constant(self, value: Any, label: str = "constant") -> str:
-        """Floating-point values become float32, Python integers int64; others keep their type."""
+        """Add a constant. Python's floats become float32 and its integers int64."""
         array = np.asarray(value)
         name = f"{label}_{len(self._constants)}"
         self._constants[name] = array.astype(np.float32) if array.dtype == np.float64 else array
         return name
 
     def op(self, kind: str, *inputs: Any, label: str | None = None, **attributes: Any) -> str:
-        """Any operator. An input is a value, None (left out), or data for `constant`."""
+        """Add any operator. An input is a value, None if it is left out, or data for `constant`."""
         return self.multi_op(kind, *inputs, outputs=1, label=label, **attributes)[0]
 
     def multi_op(
         self, kind: str, *inputs: Any, outputs: int, label: str | None = None, **attributes: Any
     ) -> list[str]:
-        """`op` for an operator with several results."""
+        """Add an operator with several results, as `op` adds one with a single result."""
         name = f"{label or kind}_{len(self._nodes)}"
         names = ["" if v is None else v if isinstance(v, str) else self.constant(v) for v in inputs]
         while names and not names[-1]:
@@ -146,7 +146,7 @@ class GraphBuilder:
         bias: bool | None = None,
         weight: NDArray[Any] | None = None,
     ) -> str:
-        """Convolution of any rank. Without `padding`, an odd kernel keeps the size.
+        """Add a convolution of any rank. Without `padding`, an odd kernel keeps the size.
 
         `bias` None takes one if the file has it. `weight` replaces `NAME.weight`.
         """
@@ -182,7 +182,7 @@ class GraphBuilder:
     def linear(
         self, x: str, name: str, *, shape: Shape = (None, None), bias: bool | None = None
     ) -> str:
-        """Acts on the last axis; `shape` is (out, in)."""
+        """Add a linear layer along the last axis. `shape` is (outputs, inputs)."""
         w = self.weights.take(f"{name}.weight", shape)
         y, b = self.op("MatMul", x, w.T, label=name), self._bias(name, len(w), bias)
         return y if b is None else self.op("Add", y, b)
@@ -196,33 +196,33 @@ class GraphBuilder:
         return self.op("BatchNormalization", x, *rest, mean, variance, label=name, epsilon=eps)
 
     def instance_norm(self, x: str, name: str | None, channels: int, *, eps: float = 1e-5) -> str:
-        """`name` None is a norm without scale and bias."""
+        """Add an instance norm. With None as its `name`, it has no scale and bias."""
         scale, bias = self._affine(name, channels)
         return self.op("InstanceNormalization", x, scale, bias, label=name, epsilon=eps)
 
     def group_norm(
         self, x: str, name: str | None, channels: int, groups: int, rank: int, *, eps: float = 1e-5
     ) -> str:
-        """In the form that torch's exporters write. `rank` counts the spatial axes."""
+        """Add a group norm as torch's exporters write it. `rank` counts the spatial axes."""
         y = self.instance_norm(self.reshape(x, (0, groups, -1)), None, groups, eps=eps)
         y = self.op("Reshape", y, self.op("Shape", x))
         scale, bias = (v.reshape(-1, *[1] * rank) for v in self._affine(name, channels))
         return self.op("Add", self.op("Mul", y, scale), bias)
 
     def layer_norm(self, x: str, name: str, channels: int, *, eps: float = 1e-5) -> str:
-        """Over the last axis."""
+        """Add a layer norm over the last axis."""
         scale, bias = self._affine(name, channels)
         return self.op("LayerNormalization", x, scale, bias, label=name, axis=-1, epsilon=eps)
 
     def max_pool(self, x: str, kernel: Sequence[int], **attributes: Any) -> str:
-        """The stride is the kernel unless `strides` is given."""
+        """Add a max pool, whose stride is its kernel unless `strides` is given."""
         return self.op("MaxPool", x, kernel_shape=kernel, **{"strides": kernel, **attributes})
 
     def avg_pool(self, x: str, kernel: Sequence[int], **attributes: Any) -> str:
         return self.op("AveragePool", x, kernel_shape=kernel, **{"strides": kernel, **attributes})
 
     def upsample(self, x: str, scales: Sequence[float]) -> str:
-        """torch's nearest interpolation, with a scale per spatial axis."""
+        """Add torch's nearest interpolation, with a scale for each spatial axis."""
         return self.op(
             "Resize", x, None, np.array([1, 1, *scales], np.float32), mode="nearest",
             coordinate_transformation_mode="asymmetric", nearest_mode="floor",
@@ -241,7 +241,7 @@ class GraphBuilder:
         return self.op("Slice", x, [start], [stop], [axis])
 
     def model(self, *, all_weights_used: bool = True) -> onnx.ModelProto:
-        """The finished graph, with its shapes inferred and checked."""
+        """Return the finished graph, with its shapes inferred and checked."""
         if self._weights is not None and all_weights_used:
             self._weights.check_all_used()
         # Inference copies the model twice, so it sees the large tensors only as typed inputs.

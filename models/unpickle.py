@@ -29,7 +29,7 @@ class Refused(Exception):
 
 @dataclass(eq=False)
 class Unknown:
-    """An inert placeholder for a Python object that we don't build, such as a scheduler.
+    """This is an inert placeholder for an object that we don't build, such as a scheduler.
 
     Its arguments and state are dropped. If it was a kind of dict, its `items` take its place.
     """
@@ -40,7 +40,7 @@ class Unknown:
 
 @dataclass(eq=False)
 class Storage:
-    """A torch storage. The container's reader sets `data` once it has found the bytes."""
+    """This stands for a torch storage. Its reader sets `data` once it has found the bytes."""
 
     kind: str
     data: NDArray[Any] | None = None
@@ -64,14 +64,14 @@ class _Global:
 
 @dataclass(eq=False)
 class _Pending:
-    """An object that is finished only after its state, or its storage, has been read."""
+    """This object is finished only after its state, or its storage, has been read."""
 
     finish: Callable[[Any], Any]
     state: Any = None
 
 
 class ScriptObject(dict[str, Any]):
-    """The attributes of a TorchScript module."""
+    """This holds the attributes of a TorchScript module."""
 
 
 def _tensor(storage: Storage, offset: int, shape: Any, strides: Any, *_: Any) -> _Pending:
@@ -125,7 +125,7 @@ def _pairs(items: Any = ()) -> dict[Any, Any]:
 
 
 def _key(key: Any, depth: int = 0) -> Any:
-    """Hashing deeply nested tuples would overflow the C stack, or take for ever."""
+    """Make a key safe to hash. Deeply nested tuples would overflow the stack or take for ever."""
     if isinstance(key, tuple):
         if depth > 1 or len(key) > 64:
             return Unknown("a deeply nested key")
@@ -160,7 +160,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
 
 
 class Unpickler(pickle._Unpickler):
-    """Python's own opcode loop (the C one can't be restricted this far), with our constructors."""
+    """This is Python's own opcode loop with our constructors. The C one can't be restricted so."""
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(pickle._Unpickler.dispatch)
     stack: list[Any]

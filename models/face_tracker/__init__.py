@@ -25,17 +25,26 @@ _CONNECTIONS = "face_mesh_connections.txt"
 
 
 def detector_graph(files: Mapping[str, Path]) -> Path:
-    """`image` (1,3,192,192) in [-1, 1] to `boxes` (1,2304,16) and `logits` (1,2304,1)."""
+    """Return the graph from `image` (1,3,192,192) in [-1, 1] to `boxes` and `logits`.
+
+    Their shapes are (1,2304,16) and (1,2304,1).
+    """
     return _graph("face-detector", files[_DETECTOR])
 
 
 def mesh_graph(files: Mapping[str, Path]) -> Path:
-    """`image` (1,3,192,192) in [0, 1] to `points` (478,3) in its pixels and a `presence` logit."""
+    """Return the graph from `image` (1,3,192,192) in [0, 1] to `points` and a `presence` logit.
+
+    The points are (478,3), in the image's pixels.
+    """
     return _graph("face-mesh", files[_MESH])
 
 
 def person_graph(files: Mapping[str, Path]) -> Path:
-    """`image` (1,3,256,256) in [0, 1] to `person` (1,1,256,256), a probability."""
+    """Return the graph from `image` (1,3,256,256) in [0, 1] to the probability `person`.
+
+    That has the shape (1,1,256,256).
+    """
     return _graph("person-outline", files[_PERSON])
 
 
@@ -49,7 +58,7 @@ def _graph(name: str, path: Path) -> Path:
 
 
 def read_triangles(files: Mapping[str, Path]) -> NDArray[np.int32]:
-    """The mesh's triangles as (n, 3) point numbers, with holes at the eyes and the mouth."""
+    """Return the mesh's triangles as (n, 3) point numbers, with holes at eyes and mouth."""
     path = files[_CONNECTIONS]
     text = path.read_text(encoding="utf-8", errors="replace")
     found = re.search(r"FACEMESH_TESSELATION = frozenset\((\[[\d\s(),]+\])\)", text)

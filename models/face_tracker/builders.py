@@ -17,7 +17,7 @@ _LID_POINTS = 16
 
 
 def build(path: Path, name: str) -> onnx.ModelProto:
-    """The network `name`: "face-detector", "face-mesh" or "person-outline"."""
+    """Build the network `name`: "face-detector", "face-mesh" or "person-outline"."""
     try:
         done = Translation(read_network(path), GraphBuilder(name))
         _OUTPUTS[name](done)
@@ -40,7 +40,7 @@ def _person_outputs(done: Translation) -> None:
 
 
 def _mesh_outputs(done: Translation) -> None:
-    """Merges the refined lips, eyes and irises with the mesh into one list."""
+    """Merge the refined lips, eyes and irises with the mesh into one list of points."""
     refined = [f"output_{part}" for part in ("lips", "left_eye", "right_eye")]
     irises = ["output_left_iris", "output_right_iris"]
     network, write = done.network, done.graph.op

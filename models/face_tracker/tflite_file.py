@@ -28,7 +28,7 @@ _OPTION_NAMES = {code: name for name, code in vars(tflite.BuiltinOptions).items(
 
 @dataclass(frozen=True)
 class TfliteOperator:
-    """`options` is the schema's options table, or a dict for a custom operator."""
+    """An operator's `options` are the schema's table, or a dict if it is a custom one."""
 
     kind: str
     inputs: list[int]
@@ -38,7 +38,7 @@ class TfliteOperator:
 
 @dataclass(frozen=True)
 class Network:
-    """Tensors go by number. Shapes are channels last, and constants are dense."""
+    """A network numbers its tensors. Its shapes are channels last, and its constants dense."""
 
     operators: list[TfliteOperator]
     shapes: list[tuple[int, ...]]
@@ -103,7 +103,7 @@ def _view(schema: Any, table: Any) -> Any:
 
 
 def _densify(values: NDArray[Any], sparsity: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-    """Expands rows that are compressed along the last axis."""
+    """Expand rows that are compressed along the last axis."""
     axis = sparsity.DimMetadata(len(shape) - 1)
     starts = _view(_INDEX_VECTORS[axis.ArraySegmentsType()], axis.ArraySegments()).ValuesAsNumpy()
     columns = _view(_INDEX_VECTORS[axis.ArrayIndicesType()], axis.ArrayIndices()).ValuesAsNumpy()

@@ -25,7 +25,7 @@ def _floats(values: Any) -> NDArray[np.float32]:
 
 
 class Translation:
-    """A network written into `graph`. Tensors of four axes become channels first."""
+    """This writes a TFLite network into `graph`. Tensors of four axes become channels first."""
 
     def __init__(self, network: Network, graph: GraphBuilder) -> None:
         self.network = network
@@ -58,7 +58,7 @@ class Translation:
             self._values[operator.output] = self._write(operator)
 
     def value(self, tensor: int) -> str:
-        """The graph's name for one of the network's tensors."""
+        """Return the graph's name for one of the network's tensors."""
         if tensor not in self._values:
             self._values[tensor] = self.graph.constant(self.network.constants[tensor])
         return self._values[tensor]
@@ -96,7 +96,7 @@ class Translation:
         )
 
     def _transposed_convolution(self, op: TfliteOperator) -> str:
-        """Only the form whose stride is its kernel."""
+        """Translate a transposed convolution, whose stride must equal its kernel."""
         weight, bias = (self.network.constants[i] for i in op.inputs[1:])
         kernel = list(weight.shape[1:3])
         weight = np.ascontiguousarray(weight.transpose(3, 0, 1, 2))
@@ -108,7 +108,7 @@ class Translation:
     def _same_padding(
         self, op: TfliteOperator, kernel: Any, strides: list[int]
     ) -> NDArray[np.int64]:
-        """TensorFlow puts the odd row and column at the end."""
+        """Return the pads of TensorFlow's SAME, which puts an odd row and column at the end."""
         if op.options.Padding() != tflite.Padding.SAME:
             return ints(0, 0, 0, 0)
         before, after = (ints(*self.network.shapes[i][1:3]) for i in (op.inputs[0], op.output))
@@ -173,7 +173,7 @@ class Translation:
         return self.graph.op("Slice", source, starts, starts + shape * steps, axes, steps)
 
     def _patch_matrix(self, op: TfliteOperator) -> str:
-        """The 4x4 map from a patch to the levelled, enlarged bounding box of some points."""
+        """Compute the 4x4 map from a patch to the levelled, enlarged box around some points."""
         write, options = self.graph.op, op.options
         patch = _floats([options["output_width"], options["output_height"]])
         margin = _floats([options["scale_x"], options["scale_y"]])
@@ -199,7 +199,7 @@ class Translation:
         return write("Reshape", matrix, ints(1, 4, 4))
 
     def _move(self, points: str | NDArray[np.float32], matrix: str) -> str:
-        """Applies a (1, 4, 4) matrix to (1, n, 2) points."""
+        """Apply a (1, 4, 4) matrix to (1, n, 2) points."""
         write = self.graph.op
         columns = write("Transpose", matrix, perm=[0, 2, 1])
         linear = write("Slice", columns, ints(0, 0), ints(2, 2), ints(1, 2))

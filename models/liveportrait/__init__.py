@@ -37,7 +37,7 @@ def graphs(
     animal: bool = False,
     monitor: Monitor | None = None,
 ) -> dict[str, Path]:
-    """The ONNX file of each network. Only the checkpoints that they need are fetched.
+    """Return the ONNX file of each network. Only the checkpoints that they need are fetched.
 
     `warping` and `generator` are the networks as published. `warping_source` with `warping_frame`,
     and `generator_folded`, compute the same with less work.
@@ -50,7 +50,7 @@ def graphs(
 
 
 def landmark_graph(weights: Folder = None, monitor: Monitor | None = None) -> Path:
-    """The 203-point landmark model, which is published as ONNX."""
+    """Return the path of the 203-point landmark model, which is published as ONNX."""
     return checkpoint_file("landmark.onnx", weights, False, monitor or Monitor())
 
 

@@ -20,7 +20,7 @@ _HUMAN_FOLDER, _ANIMAL_FOLDER = "liveportrait", "liveportrait_animals"
 
 
 def checkpoint_file(base_name: str, weights: Folder, animal: bool, monitor: Monitor) -> Path:
-    """The file from the folder `weights`, or else from the store."""
+    """Return a checkpoint's path in the folder `weights`, or else in the store."""
     borrowed = animal and base_name.startswith("stitching")  # animals use the human network
     animal = animal and not borrowed
     config = load_config("liveportrait-animals" if animal else "liveportrait")
@@ -42,7 +42,7 @@ def _entry(config: ModelConfig, base_name: str) -> str:
 
 
 def _human_folder_beside(folder: Path) -> Path | None:
-    """For `liveportrait_animals` or a folder in it, its sibling in the published layout."""
+    """Find the folder of the human weights beside `liveportrait_animals` or a folder in that."""
     for level in (folder, folder.parent):
         if level.name == _ANIMAL_FOLDER and level.with_name(_HUMAN_FOLDER).is_dir():
             return level.with_name(_HUMAN_FOLDER)
@@ -50,7 +50,7 @@ def _human_folder_beside(folder: Path) -> Path | None:
 
 
 def _is_for_animals(path: Path) -> bool | None:
-    """By the file's hash, or else by its place in the published layout. None if neither tells."""
+    """Tell by a file's hash or its place whether it is for animals, or None if neither shows it."""
     human = load_config("liveportrait")
     if file_sha256(path) == human.files[_entry(human, path.name)].sha256:
         return False

@@ -31,7 +31,7 @@ def generator(state: object, source: Path, *, folded: bool = False) -> onnx.Mode
 
 
 def generator_folded(state: object, source: Path) -> onnx.ModelProto:
-    """The same, with each shortcut's 1x1 convolution multiplied into the offset before it."""
+    """Build the generator with each shortcut's 1x1 convolution folded into the offset before it."""
     return generator(state, source, folded=True)
 
 
@@ -73,7 +73,7 @@ def _spade(g: GraphBuilder, x: str, guide: str, name: str, width: int) -> str:
 
 
 def _scaled(g: GraphBuilder, x: str, guide: str, name: str, width: int) -> tuple[str, str]:
-    """A SPADE norm without its offset, and the hidden layer from which the offset is made."""
+    """Return a SPADE norm without its offset, and the hidden layer that makes the offset."""
     hidden = g.conv(guide, f"{name}.mlp_shared.0", shape=(_HIDDEN, _GUIDE, 3, 3), bias=True)
     hidden = g.op("Relu", hidden)
     gamma = g.conv(hidden, f"{name}.mlp_gamma", shape=(width, _HIDDEN, 3, 3), bias=True)
@@ -82,7 +82,7 @@ def _scaled(g: GraphBuilder, x: str, guide: str, name: str, width: int) -> tuple
 
 
 def _spectral(weights: Weights, name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """The weight over its spectral norm as the stored vectors give it."""
+    """Return a weight divided by its spectral norm, as the stored vectors give that."""
     weight = weights.take(f"{name}.weight_orig", shape)
     matrix = weight.reshape(len(weight), -1)
     left = weights.take(f"{name}.weight_u", matrix.shape[:1])

@@ -19,7 +19,7 @@ def conv_norm_relu(
     shape: tuple[int, ...],
     order: NDArray[np.intp] | None = None,
 ) -> str:
-    """`order` lists the checkpoint's input channels in the order in which `x` has them."""
+    """Add the three layers. `order` lists the checkpoint's input channels as `x` has them."""
     weight = g.weights.take(f"{name}.conv.weight", shape)
     x = g.conv(x, f"{name}.conv", weight=weight if order is None else weight[:, order], bias=True)
     return g.op("Relu", g.batch_norm(x, f"{name}.norm", shape[0]), label=name)

@@ -29,7 +29,7 @@ _GRID = np.stack(np.meshgrid(_Z, _Y, _X, indexing="ij")[::-1], axis=-1)[None]
 
 
 def warping(state: object, source: Path) -> onnx.ModelProto:
-    """The network as it was published."""
+    """Build the warping network as it was published."""
     g = GraphBuilder("warping", Weights(state, source))
     volume = g.input("volume", VOLUME)
     points = g.input("source", KEYPOINTS), g.input("driving", KEYPOINTS)
@@ -56,7 +56,7 @@ def warping(state: object, source: Path) -> onnx.ModelProto:
 
 
 def warping_source(state: object, source: Path) -> onnx.ModelProto:
-    """What `warping_frame` needs that does not depend on the driver."""
+    """Build the part of the warping network that does not depend on the driver."""
     g = GraphBuilder("warping_source", Weights(state, source))
     g.output(_compressed(g, g.input("volume", VOLUME)), "compressed")
     g.output(_heat(g, g.input("source", KEYPOINTS)), "heat")
@@ -64,7 +64,7 @@ def warping_source(state: object, source: Path) -> onnx.ModelProto:
 
 
 def warping_frame(state: object, source: Path) -> onnx.ModelProto:
-    """The rest of `warping`, without its copies of the volume and its broadcasts over x, y, z."""
+    """Build the rest of the warping network, without copying the volume or broadcasting over it."""
     constant = (f"{_DENSE}.compress.*", f"{_DENSE}.norm.*")
     g = GraphBuilder("warping_frame", Weights(state, source, ignore=constant))
     volume = g.input("volume", VOLUME)
@@ -99,7 +99,7 @@ def _shifts(g: GraphBuilder, source: str, driving: str) -> str:
 
 
 def _heat(g: GraphBuilder, keypoints: str) -> str:
-    """A Gaussian around each keypoint, as the outer product of one along each axis."""
+    """Draw a Gaussian around each keypoint, as the outer product of one along each axis."""
     bells = []
     for axis, places in enumerate((_X, _Y[:, None], _Z[:, None, None])):
         centre = g.reshape(g.slice(keypoints, 2, axis, axis + 1), (1, -1, 1, 1, 1))
@@ -115,7 +115,7 @@ def _sample(g: GraphBuilder, x: str, grid: str) -> str:
 
 
 def _hourglass(g: GraphBuilder, x: str, order: NDArray[np.intp] | None = None) -> str:
-    """`order` lists the published input channels in the order in which `x` has them."""
+    """Add the hourglass. `order` lists the published input channels as `x` has them."""
     skips = []
     for level, width in enumerate(_ENCODER[1:]):
         skips.append(x)
@@ -137,7 +137,7 @@ def _shares(g: GraphBuilder, hidden: str) -> str:
 
 
 def _occlusion_by_taps(g: GraphBuilder, hidden: str) -> str:
-    """A 7x7 convolution to one channel leaves vector units idle; 49 channels of 1x1 fill them."""
+    """Compute the occlusion's 7x7 convolution as 49 channels of 1x1, which fill the vectors."""
     name = f"{_DENSE}.occlusion"
     weight = g.weights.take(f"{name}.weight", (1, _HIDDEN * 16, 7, 7))
     flat = g.reshape(hidden, (1, _HIDDEN * 16, -1))

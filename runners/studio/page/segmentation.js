@@ -8,6 +8,7 @@ import { button } from "./widgets.js";
 
 const ZOOM_STEP = 1.4;
 const KEYS_HINT = "Scroll or ← → for slices, Page Up and Down for ten, V for the plane, + − to zoom, O for the overlay";
+const SHOWN_CHOICES = "tr:not([hidden]) button";
 const DOWNLOADS = {
   labels: "Labels",
   volumes: "Volumes, CSV",
@@ -104,7 +105,7 @@ function volumes(all, labels, highlight) {
     body.append(make("tr", {}, make("td", {}, choice), make("td", {}, ml.toFixed(2))));
   }
   body.onkeydown = (event) => {
-    const buttons = [...body.querySelectorAll("button")];
+    const buttons = [...body.querySelectorAll(SHOWN_CHOICES)];
     const other = buttons[buttons.indexOf(event.target) + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
     if (!other) return;
     event.preventDefault();
@@ -112,7 +113,16 @@ function volumes(all, labels, highlight) {
     other.focus();
   };
   const head = make("thead", {}, make("tr", {}, make("th", {}, "Structure"), make("th", {}, "ml")));
-  return card("Volumes", make("div", { className: "volumes" }, make("table", {}, head, body)));
+  const search = make("input", { type: "search", placeholder: "Find a structure", ariaLabel: "Find a structure" });
+  search.oninput = () => showMatches(body, search.value);
+  return card("Volumes", search, make("div", { className: "volumes" }, make("table", {}, head, body)));
+}
+
+/** Leaves the rows whose names have all the words, in any order. */
+function showMatches(body, text) {
+  const words = text.toLowerCase().split(/[\s_]+/);
+  for (const row of body.rows) row.hidden = !words.every((word) => row.cells[0].textContent.toLowerCase().includes(word));
+  body.querySelectorAll(SHOWN_CHOICES).forEach((choice, index) => (choice.tabIndex = index ? -1 : 0));
 }
 
 function downloads(files) {
@@ -126,4 +136,4 @@ function downloads(files) {
   return card("Downloads", make("ul", { className: "downloads" }, ...items));
 }
 
-const card = (title, content) => make("section", { className: "card" }, make("h3", {}, title), content);
+const card = (title, ...content) => make("section", { className: "card" }, make("h3", {}, title), ...content);

@@ -207,6 +207,8 @@ def test_a_scan_is_labelled_and_shown(open_tab):
     assert page.locator(".viewer").bounding_box()["height"] < 400
     page.locator("tbody button").first.press("ArrowDown")
     expect(page.locator("tbody button").nth(1)).to_be_focused()
+    page.get_by_label("Find a structure").fill("Hippo left")
+    expect(page.locator("tbody button:visible")).to_have_text(["left_hippocampus"])
 
     page.locator("[name=model]").select_option("deepbet")
     page.route("**/api/segment", lambda route: route.abort())
