@@ -9,17 +9,13 @@ import typer
 
 from ..._common.progress import Monitor
 from . import console
-from .studio import announce_address, require_web_packages
+from .studio import NoBrowserOption, PortOption, announce_address, require_web_packages
 
 
 def review(
     folder: Annotated[Path, typer.Argument(help="A cohort's results.", readable=False)],
-    port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")
-    ] = 0,
-    no_browser: Annotated[
-        bool, typer.Option("--no-browser", help="Only print the address.")
-    ] = False,
+    port: PortOption = 0,
+    no_browser: NoBrowserOption = False,
 ) -> None:
     """Look through a cohort's results in a browser, and save ratings into their folder."""
     require_web_packages("voxwarp review")

@@ -15,16 +15,15 @@ from ..._common.errors import VoxwarpError
 from . import console
 from .animate import suit_process_to_frames
 
+PortOption = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")]
+NoBrowserOption = Annotated[bool, typer.Option("--no-browser", help="Only print the address.")]
+
 _PACKAGES = ("fastapi", "uvicorn", "websockets")
 
 
 def studio(
-    port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")
-    ] = 7870,
-    no_browser: Annotated[
-        bool, typer.Option("--no-browser", help="Only print the address.")
-    ] = False,
+    port: PortOption = 7870,
+    no_browser: NoBrowserOption = False,
     folder: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where results are kept. Default: in your data folder."),
