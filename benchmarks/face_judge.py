@@ -22,6 +22,8 @@ class Verdict(NamedTuple):
     """(478, 2), in pixels."""
     smile: float
     """The mean of the two smile blendshapes, from 0 to 1."""
+    pitch: float
+    """In degrees, by the judge's own fit of its standard face. Positive looks down."""
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def judging(python, model):
             if not (line := process.stdout.readline()):
                 sys.exit(f"{python} could not run the judge")
             found = json.loads(line)
-            return found and Verdict(np.array(found[0]) * picture.shape[1::-1], found[1])
+            return found and Verdict(np.array(found[0]) * picture.shape[1::-1], *found[1:])
 
         yield judge
 
@@ -48,7 +50,11 @@ def main():
     import mediapipe
     from mediapipe.tasks.python import BaseOptions, vision
 
-    options = vision.FaceLandmarkerOptions(BaseOptions(sys.argv[1]), output_face_blendshapes=True)
+    options = vision.FaceLandmarkerOptions(
+        BaseOptions(sys.argv[1]),
+        output_face_blendshapes=True,
+        output_facial_transformation_matrixes=True,
+    )
     with vision.FaceLandmarker.create_from_options(options) as landmarker:
         for line in sys.stdin:
             picture = mediapipe.Image(mediapipe.ImageFormat.SRGB, np.load(line.rstrip("\n")))
@@ -56,7 +62,9 @@ def main():
             if result.face_landmarks:
                 shapes = result.face_blendshapes[0]
                 smile = np.mean([s.score for s in shapes if "mouthSmile" in s.category_name])
-                found = [(point.x, point.y) for point in result.face_landmarks[0]], smile
+                matrix = result.facial_transformation_matrixes[0]
+                pitch = np.degrees(np.arctan2(matrix[2, 1], matrix[2, 2]))
+                found = [(point.x, point.y) for point in result.face_landmarks[0]], smile, pitch
             print(json.dumps(found), flush=True)
 
 

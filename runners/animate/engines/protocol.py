@@ -8,7 +8,7 @@ on others, so an engine keeps no state of a job outside its readers and portrait
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
@@ -43,6 +43,8 @@ class View:
     time: float = 0.0  # in seconds
     restarted: bool = True
     """Whether this frame follows the start, a cut or a loss, so that earlier ones don't count."""
+    others: Sequence[Face] = ()
+    """The other faces of a source frame that are animated too."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,19 @@ class FillsArea(Protocol):
     """A portrait whose `draw` sets all pixels in these rows and columns, and reads none."""
 
     area: tuple[slice, slice]
+
+
+@runtime_checkable
+class DrawsLayer(Protocol):
+    """A portrait that can share a canvas. All are erased first, and then all are drawn."""
+
+    def erase(self, canvas: Image) -> None:
+        """Replace the person in a copy of the source by what lies behind them."""
+        ...
+
+    def draw_over(self, target: Target, canvas: Image) -> None:
+        """Paint the person, and leave what the canvas shows around them."""
+        ...
 
 
 class Engine(Protocol):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
 from ..driving.neutral import FaceMeasures
-from ..engines.protocol import Engine, FillsArea, Portrait, QueuesWork, Target, View
+from ..engines.protocol import DrawsLayer, Engine, FillsArea, Portrait, QueuesWork, Target, View
 from ..engines.registry import without_face
 from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
 from ..images import Image, flatten
@@ -79,6 +79,13 @@ class Scene:
         """Return the whole picture, and the crop of each face whose engine drew one."""
         source = self.frame.image
         result = self._canvas() if targets and targets[0] is not None else source.copy()
+        if self._layers:
+            moving = [(p, t) for i, p in self._layers.items() if (t := targets[i]) is not None]
+            for layer, _ in moving:
+                layer.erase(result)
+            for layer, pose in moving:
+                layer.draw_over(pose, result)
+            return result, [None] * len(targets)
         drawn: list[Image | None] = []
         for index, (portrait, target) in enumerate(zip(self.portraits, targets, strict=True)):
             if portrait is None or target is None:
@@ -92,6 +99,13 @@ class Scene:
                 change = cv2.subtract(own[area], source[area], dtype=cv2.CV_32F) * weight
                 result[area] = cv2.add(result[area], change, dtype=cv2.CV_8U)
         return result, drawn
+
+    @cached_property
+    def _layers(self) -> dict[int, DrawsLayer]:
+        """The portraits that are drawn as layers, if there are several."""
+        portraits: list[object] = [*self.portraits]
+        layers = {i: p for i, p in enumerate(portraits) if isinstance(p, DrawsLayer)}
+        return layers if len(layers) > 1 else {}
 
     def _canvas(self) -> Image:
         """Copy the source, except for the area that a lone portrait is about to fill."""
@@ -152,8 +166,10 @@ class SceneBuilder:
         tracked_faces = self._selector.track(image) or [None]
         if self.source.still:
             self._selector.check_found()
+        faces = [tracked.face if tracked else None for tracked in tracked_faces]
         portraits = [
-            self._portrait(i, s, image, frame) if s else None for i, s in enumerate(tracked_faces)
+            self._portrait(i, s, image, frame, faces) if s else None
+            for i, s in enumerate(tracked_faces)
         ]
         return Scene(
             replace(frame, image=image),
@@ -161,7 +177,7 @@ class SceneBuilder:
             [self._last.get(i, (whole(image.shape),))[0] for i in range(len(tracked_faces))],
             [bool(s and s.restarted and not self.source.still) for s in tracked_faces],
             self._reach,
-            [tracked.face if tracked else None for tracked in tracked_faces],
+            faces,
         )
 
     def check_found(self) -> None:
@@ -198,7 +214,12 @@ class SceneBuilder:
         )
 
     def _portrait(
-        self, index: int, tracked: TrackedFace, image: Image, frame: TimedFrame
+        self,
+        index: int,
+        tracked: TrackedFace,
+        image: Image,
+        frame: TimedFrame,
+        faces: list[Face | None],
     ) -> Portrait:
         matrix = whole(image.shape)
         if self._options.crop:
@@ -206,8 +227,14 @@ class SceneBuilder:
             matrix = (square if self._options.crop_rotation else square.upright()).matrix()
         if any(part.stop - part.start < 2 for part in bounds(matrix, image.shape)):
             raise UsageError(f"{self.source.name}: the crop lies outside the picture")
+        others = [face for face in faces if face and face is not tracked.face]
         view = View(
-            image, tracked.face, widened(matrix, self._reach), float(frame.time), tracked.restarted
+            image,
+            tracked.face,
+            widened(matrix, self._reach),
+            float(frame.time),
+            tracked.restarted,
+            others,
         )
         previous = self._last[index][1] if index in self._last else None
         video = not self.source.still

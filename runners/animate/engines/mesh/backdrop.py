@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from .....ops.arrays.raster import diffuse
 from ...images import Image
-from . import anatomy
+from ...tracking import Face
 from .bounds import Foreground
 from .curves import Floats, ramp
 from .filling import quilt
 from .head import Head
+from .neighbours import distance_to, face_mask, part_of_others
 
 Area = tuple[slice, slice]
 
@@ -28,17 +29,23 @@ _UNCOVERED_BELOW = 1.1, 0.3  # under the ears
 _PATCH = 0.26
 _NEAR_FACE, _QUILTED_NEAR_FACE, _SHOULDERS = 0.7, 0.8, 0.4
 _LONGEST_STRAY, _LOWEST_STRAY, _THICKEST_STRAY, _STRAY_GAP = 0.45, 0.9, 0.025, 0.02
+_RINGS = 0.1, 0.25  # from the person: where the background's texture is measured
+_LOOSE = 0.18  # the network may miss a tuft or a collar of this size
+_TOUCHING, _OWN_WITHIN = 0.01, (0.7, 0.6)
 _TEXTURE_SIGMA, _TEXTURE_WINDOW = 0.008, 0.1
 # The network's probability of a person.
 _BACKGROUND, _PERSON, _SOLID, _FACE = 0.1, 0.3, 0.6, 0.9
-_DOUBTFUL_HAIR = 0.12, _PERSON
+_DOUBTFUL_HAIR, _SURE = (0.12, _PERSON), (0.55, 0.75)
 _DOUBT = 0.35  # to either side of a half
 # Areas, as shares of the face's.
 _LEAST_BACKGROUND, _MOST_DOUBT = 0.1, 0.7
 # Texture.
-_HAIR_CONTRAST = 5  # in grey levels
+_HAIR_CONTRAST, _LOOSE_CONTRAST = 5, 7  # in grey levels
 _MOST_LINES = 0.1  # the share of a plain background's pixels that may look like hair
-_PLAIN = 170, 70  # the gradient, in grey levels to a face size
+_FURTHER_OFF = 220  # more grey levels for each face size from the person
+_HAIR_SHOWS = 0.85  # the least plainness
+_UNLIKE = 12, 30  # in grey levels
+_PLAIN = 130, 60  # the gradient, in grey levels to a face size
 # In pixels. Anything larger is split and filled in on a smaller copy.
 _LARGEST_FACE, _LARGEST_SIDE = 400, 1600
 
@@ -50,9 +57,17 @@ class Layers(NamedTuple):
 
 
 def split(
-    image: Image, head: Head, area: Area, find_person: Callable[[Image], Floats]
+    image: Image,
+    face: Face,
+    others: Sequence[Face],
+    area: Area,
+    find_person: Callable[[Image], Floats],
 ) -> Layers | None:
-    """Return the layers of `area`, or None if the person can't be told from the background."""
+    """Return the layers of `area`, or None if the person can't be told from the background.
+
+    The people whose faces are the `others` stay in the background.
+    """
+    head = Head.of(face.points)
     rows, columns = (
         slice(
             max(min(int(middle - _SURROUNDINGS * head.size), span.start), 0),
@@ -64,16 +79,18 @@ def split(
     scale = min(_LARGEST_FACE / head.size, _LARGEST_SIDE / max(around.shape), 1)
     size = [max(round(length * scale), 1) for length in around.shape[1::-1]]
     small = np.ascontiguousarray(_resized(around, size)[..., :3])
-    points = (head.points - (columns.start, rows.start, 0)) * scale
-    if (parts := _split_small(small, Head.of(points), find_person(small))) is None:
+    faces = [Face((one.points - (columns.start, rows.start, 0)) * scale) for one in (face, *others)]
+    if (parts := _split_small(small, faces, find_person(small))) is None:
         return None
     inner = tuple(
         slice(span.start - outer.start, span.stop - outer.start)
         for span, outer in zip(area, (rows, columns), strict=True)
     )
-    solid, opacity, filled = (_resized(part, around.shape[1::-1])[inner] for part in parts)
+    solid, opacity, touching, filled = (
+        _resized(part, around.shape[1::-1])[inner] for part in parts
+    )
     np.copyto(filled, image[area][..., :3], where=opacity[..., None] < 255)
-    return Layers(Foreground(opacity, solid > 0), filled)
+    return Layers(Foreground(opacity, solid > 0, touching > 0), filled)
 
 
 def _resized(image: Image, size: Sequence[int]) -> Image:
@@ -81,56 +98,92 @@ def _resized(image: Image, size: Sequence[int]) -> Image:
     return np.asarray(cv2.resize(image, size, interpolation=method), np.uint8)
 
 
-def _distance_to(mask: NDArray[np.bool_], precision: int = 5) -> Floats:
-    return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, precision)
+def _split_small(picture: Image, faces: list[Face], matte: Floats) -> tuple[Image, ...] | None:
+    """Separate the person whose face is the first.
 
-
-def _split_small(picture: Image, head: Head, matte: Floats) -> tuple[Image, Image, Image] | None:
-    """Return the person's mask, the foreground's opacity and the filled-in background."""
-    size, points = head.size, np.rint(head.points[: anatomy.SKIN_POINTS, :2]).astype(np.int32)
-    face = cv2.fillConvexPoly(np.zeros(matte.shape, np.uint8), cv2.convexHull(points), 1) > 0
-    from_face = _distance_to(face, 3) / size
+    Return their mask, their layer's opacity, where they touch others, and the background.
+    """
+    head, face = Head.of(faces[0].points), face_mask(faces[:1], matte.shape)
+    size = head.size
+    from_face = distance_to(face, 3) / size
     y = (np.arange(len(picture), dtype=np.float32)[:, None] - head.pivot[1]) / size
     if not _is_trusted(matte, face, (from_face < _NEAR_FACE) & (y < _SHOULDERS)):
         return None
 
-    distance = _distance_to((matte > _PERSON) | face)
-    margin = np.maximum(_margins(picture, distance / size, size) * size, 1)
-    if (strays := _stray_hair(picture, distance / size, size) & (y < _LOWEST_STRAY)).any():
-        to_strays = _distance_to(strays) + np.maximum(margin - _STRAY_GAP * size, 0)
-        distance = np.minimum(distance, to_strays)
-    opacity = ramp(distance, margin + max(_FEATHER * size, 2), margin)
-    # Where the network doubts, hair and background look alike, and a wide blend hides best.
-    opacity = np.rint(255 * np.maximum(opacity, ramp(matte, *_DOUBTFUL_HAIR))).astype(np.uint8)
-    hidden = opacity == 255
-    wanted = _distance_to(~hidden, 3) < _UNCOVERED * size * ramp(y, *_UNCOVERED_BELOW)
+    others = face_mask(faces[1:], matte.shape)
+    people = (matte > _PERSON) | face | others
+    distance = distance_to(people)
+    opacity = _opacity(picture, np.maximum(matte, face | others), distance / size, y, size)
+    hidden, solid, touching = np.rint(255 * opacity) == 255, matte > _SOLID, np.zeros_like(face)
+    if others.any():
+        others = part_of_others(people, face, others, size)
+        to_others, to_own = distance_to(others), distance_to(people & ~others)
+        opacity *= ramp(to_others - to_own, -1, 1) * ramp(to_own / size, *_OWN_WITHIN)
+        solid &= ~others
+        touching = solid & (to_others < _TOUCHING * size + 1)
+    opacity = np.rint(255 * opacity).astype(np.uint8)
+    depth = distance_to(opacity < 255, 3)
+    wanted = (depth > 0) & (depth < _UNCOVERED * size * ramp(y, *_UNCOVERED_BELOW))
     filled = quilt(picture, hidden, wanted & (from_face < _QUILTED_NEAR_FACE), _PATCH * size)
-    return (matte > _SOLID).astype(np.uint8), opacity, filled
+    return solid.astype(np.uint8), opacity, touching.astype(np.uint8), filled
 
 
-def _stray_hair(picture: Image, distance: Floats, size: float) -> NDArray[np.bool_]:
-    """Find the hairs that stand out over a plain background, which the network misses."""
+def _opacity(picture: Image, matte: Floats, distance: Floats, y: Floats, size: float) -> Floats:
+    """Correct the matte, from whose edge `distance` counts, so that a move leaves no debris.
+
+    Over a plain background, all that stands out near the person goes along, within a soft margin.
+    Over a busy one a margin would show, so whatever looks like the background stays.
+    """
     grey = cv2.GaussianBlur(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), (3, 3), 0)
-    contrast = cv2.absdiff(grey, cv2.medianBlur(grey, 2 * int(_THICKEST_STRAY * size) + 3))
-    lines = (contrast > _HAIR_CONTRAST).astype(np.uint8)
+    smooth = cv2.medianBlur(grey, 2 * int(_THICKEST_STRAY * size) + 3)
+    plain = _plainness(smooth, distance, size)
+    loose = _contrast(picture, distance > _LOOSE) > _LOOSE_CONTRAST + _FURTHER_OFF * distance
+    loose &= distance < _LOOSE * plain
+    lines = cv2.absdiff(grey, smooth) > _HAIR_CONTRAST
+    loose |= _stray_hair(lines, distance, size) & (y < _LOWEST_STRAY) & (plain > _HAIR_SHOWS)
+    beyond = np.minimum(distance, distance_to(loose) / size) - max(_NARROW_MARGIN, 1 / size)
+    opacity = ramp(beyond / (max(_FEATHER, 2 / size) + _WIDE_MARGIN * plain), 1, 0)
+    # Where the network doubts, hair and background look alike, and a wide blend hides best.
+    opacity = np.maximum(opacity, ramp(matte, *_DOUBTFUL_HAIR))
+    unlike = np.maximum(ramp(_contrast(picture, opacity < 0.5), *_UNLIKE), ramp(matte, *_SURE))
+    unlike = cv2.blur(cv2.dilate(unlike, np.ones((3, 3), np.uint8)), (3, 3))
+    return opacity * np.maximum(unlike, plain)
+
+
+def _contrast(picture: Image, background: NDArray[np.bool_]) -> Floats:
+    """Return how far each pixel differs from a smooth continuation of the `background`."""
+    guess = cv2.convertScaleAbs(diffuse(picture, background))
+    red, green, blue = cv2.split(cv2.absdiff(cv2.blur(picture, (3, 3)), guess))
+    return np.maximum(np.maximum(red, green), blue).astype(np.float32)
+
+
+def _stray_hair(lines: NDArray[np.bool_], distance: Floats, size: float) -> NDArray[np.bool_]:
+    """Find the thin `lines` that are hairs, which the network misses."""
     around = (distance > _WIDE_MARGIN) & (distance < _LONGEST_STRAY)
     if not around.any() or lines[around].mean() > _MOST_LINES:
         return np.zeros_like(around)
-    lines &= (distance > 0) & (distance < _LONGEST_STRAY)
-    joined = cv2.dilate(lines, np.ones((int(_STRAY_GAP * size) + 1,) * 2))
+    lines = lines & (distance > 0) & (distance < _LONGEST_STRAY)
+    joined = cv2.dilate(lines.astype(np.uint8), np.ones((int(_STRAY_GAP * size) + 1,) * 2))
     _, parts = cv2.connectedComponents(joined)
     # A line that runs on and on is the background's own, such as the edge of a door.
     hairs = np.setdiff1d(parts[distance < _WIDE_MARGIN], parts[distance > 0.95 * _LONGEST_STRAY])
-    return np.isin(parts, hairs) & (lines > 0)
+    return np.isin(parts, hairs) & lines
 
 
-def _margins(picture: Image, distance: Floats, size: float) -> Floats:
-    """Choose a wide margin over a plain background: it does not show there, and lost hair would."""
-    grey = cv2.GaussianBlur(picture.mean(axis=2, dtype=np.float32), (0, 0), _TEXTURE_SIGMA * size)
-    gradient = np.hypot(*np.gradient(grey)) * size
-    outside = diffuse(gradient, (distance > _WIDE_MARGIN) & (distance < 2 * _WIDE_MARGIN))
-    texture = cv2.blur(outside, (int(_TEXTURE_WINDOW * size) + 1,) * 2)
-    return _NARROW_MARGIN + (_WIDE_MARGIN - _NARROW_MARGIN) * ramp(texture, *_PLAIN)
+def _plainness(grey: Floats, distance: Floats, size: float) -> Floats:
+    """Return 1 where the background around the person is plain, and 0 where it is busy."""
+    blurred = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), _TEXTURE_SIGMA * size)
+    gradient = np.hypot(*np.gradient(blurred)) * size
+    plain = np.zeros_like(blurred)
+    # A tuft of hair may reach the nearer ring, and an object further off the other one.
+    for start in _RINGS:
+        if (ring := (distance > start) & (distance < start + _TEXTURE_WINDOW)).any():
+            texture = cv2.blur(diffuse(gradient, ring), (int(_TEXTURE_WINDOW * size) + 1,) * 2)
+            _, nearest = cv2.distanceTransformWithLabels(
+                (~ring).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+            )
+            plain = np.maximum(plain, ramp(texture[ring], *_PLAIN)[nearest - 1])
+    return cv2.blur(plain, (int(_TEXTURE_WINDOW * size) + 1,) * 2)
 
 
 def _is_trusted(matte: Floats, face: NDArray[np.bool_], near: NDArray[np.bool_]) -> bool:

@@ -18,16 +18,19 @@ from .topology import MeshTopology
 _LIPS = anatomy.UPPER_LIP, anatomy.LOWER_LIP, anatomy.OUTER_UPPER_LIP, anatomy.OUTER_LOWER_LIP
 _ACROSS = np.linspace(-1, 1, len(anatomy.UPPER_LIP))
 _SKULL = [*anatomy.RIGID, *anatomy.NOSE, *anatomy.BROWS[0], *anatomy.BROWS[1]]
-_CHIN_TIP = anatomy.OUTLINE.index(152)
+_JAW_LINE = anatomy.OUTLINE[11:26]  # from hinge to hinge
+MOUTH_HANDLES = np.unique(anatomy.INNER_LIPS + anatomy.OUTER_LIPS + anatomy.CHIN + _JAW_LINE)
 
 # As shares of the gap that opens between the lips. Rows of four follow `_LIPS`.
-_JAW_CHIN = np.array([0, 0.75, 0.3])
+_JAW_CHIN = np.array([0, 0.68, 0.3])
+_JAW_LINE_SHARES = np.cos(np.arange(-7, 8) * np.pi / 17)
 _JAW_ARCH = np.array([0, 0.4, 0.68, 0.87, 0.97, 1, 0.97, 0.87, 0.68, 0.4, 0])
-_JAW_DROPS = -0.12, 0.88, -0.12, 0.88
+_JAW_DROPS = -0.16, 0.84, -0.13, 0.82
 _JAW_CORNERS_DROP, _JAW_CORNERS_IN, _JAW_BACK = 0.33, 0.1, 0.3
 _GRIN_CHIN = 0, 0.22, 0.2
 _GRIN_ARCH = np.array([0, 0.5, 0.78, 0.93, 0.99, 1, 0.99, 0.93, 0.78, 0.5, 0])
 _GRIN_DROPS = -0.33 * _GRIN_ARCH, 0.67 * _GRIN_ARCH**1.5, -0.26 * _GRIN_ARCH, 0.62 * _GRIN_ARCH**1.5
+_MEETING_DROPS, _MEETING_CHIN = (0.46, -0.54, 0.3, -0.42), -0.2
 # As shares of the rise of the mouth's corners.
 _SMILE_DROPS = -0.1, -0.1, 0.03, -0.2
 _SMILE_OUT, _SMILE_BACK = 0.9 * np.sin(1.25 * _ACROSS), 0.7 * _ACROSS**2
@@ -43,7 +46,7 @@ _CHEEK_MOVES = [  # a landmark on the left and one on the right, outwards, up
 # In face sizes. Rows of five run from a brow's outer end to its inner one.
 _BROW_RISES = 0.022, 0.033, 0.04, 0.042, 0.04
 _FROWN_IN, _FROWN_DOWN, _FROWN_SHARES = 0.018, 0.026, np.linspace(0.25, 1, 5)
-_POUT_DROPS = 0, 0, -0.01, 0.012
+_POUT_DROPS = 0.005, 0.005, -0.007, 0.016
 _POUT_IN, _POUT_FORWARD = 0.042, 0.02
 
 
@@ -56,9 +59,7 @@ class Blendshapes:
         """The jaw drops, so that the lips part by 1."""
         known = _fixed(_SKULL)
         known[anatomy.CHIN] = _JAW_CHIN
-        for steps in range(1, 8):  # up the jaw line, towards its hinge
-            pair = [anatomy.OUTLINE[_CHIN_TIP + side * steps] for side in (-1, 1)]
-            known[pair] = np.cos(steps * np.pi / 18) ** 1.5 * _JAW_CHIN
+        known[_JAW_LINE] = np.outer(_JAW_LINE_SHARES, _JAW_CHIN)
         inward = np.linspace(_JAW_CORNERS_IN, -_JAW_CORNERS_IN, len(_ACROSS))
         for lip, drop in zip(_LIPS, _JAW_DROPS, strict=True):
             down = _JAW_CORNERS_DROP + (drop - _JAW_CORNERS_DROP) * _JAW_ARCH
@@ -72,6 +73,23 @@ class Blendshapes:
         known[anatomy.CHIN] = _GRIN_CHIN
         for lip, drop in zip(_LIPS, _GRIN_DROPS, strict=True):
             known[lip] = np.outer(drop, (0, 1, 0))
+        return self._spread(known)
+
+    @cached_property
+    def lips_meet(self) -> Floats:
+        """Each of the 11 pairs of inner lip landmarks closes by 1. Its columns are moves down."""
+        pairs = np.eye(len(_ACROSS))
+        known = _fixed(_SKULL)[:, :1].repeat(len(pairs), axis=1)
+        known[anatomy.CHIN] = _MEETING_CHIN * pairs[5]
+        for lip, drop in zip(_LIPS, _MEETING_DROPS, strict=True):
+            known[lip] = drop * pairs
+        return self._spread(known)
+
+    @cached_property
+    def mouth_handles(self) -> Floats:
+        """Each of `MOUTH_HANDLES` moves by 1 while the others stay. It has a column for each."""
+        known = _fixed(_SKULL)[:, :1].repeat(len(MOUTH_HANDLES), axis=1)
+        known[MOUTH_HANDLES] = np.eye(len(MOUTH_HANDLES))
         return self._spread(known)
 
     @cached_property
@@ -104,7 +122,7 @@ class Blendshapes:
     def chin(self) -> Floats:
         """The chin drops by 1 under lips that stay. It has only the move down, as (468,)."""
         known = _fixed(_SKULL + anatomy.INNER_LIPS + anatomy.OUTER_LIPS)[:, :1]
-        known[anatomy.CHIN + anatomy.JAW] = 1
+        known[anatomy.CHIN], known[_JAW_LINE, 0] = 1, _JAW_LINE_SHARES
         return self._spread(known)[:, 0]
 
     @cached_property

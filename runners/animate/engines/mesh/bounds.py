@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -25,8 +24,8 @@ class Foreground(NamedTuple):
     opacity: NDArray[np.uint8]
     solid: NDArray[np.bool_]
     """The person without the margin of background that they take along."""
-    bystanders: Sequence[tuple[Floats, float]] = ()
-    """The centre and radius of other faces, which must stay as they are."""
+    pinned: NDArray[np.bool_] | None = None
+    """The pixels that must stay, because they are or touch another person."""
 
 
 class Bounds:
@@ -46,8 +45,11 @@ class Bounds:
 
         # What crosses the crop's edge is fixed there. Empty space need not be.
         fixed = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~within
-        for centre, radius in foreground.bystanders:
-            fixed |= np.linalg.norm(pixels - centre, axis=2) < radius
+        if foreground.pinned is not None:
+            fixed |= (
+                cv2.resize(foreground.pinned.astype(np.float32), size, interpolation=cv2.INTER_AREA)
+                > 0
+            )
         distances = cv2.distanceTransform((~fixed).astype(np.uint8), cv2.DIST_L2, 5)
         self._longest = np.minimum(distances, 1e6) * np.float32(_FROM_FIXED * cell) * within
 

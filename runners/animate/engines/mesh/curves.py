@@ -1,4 +1,4 @@
-"""Smooth ramps and limits."""
+"""Smooth ramps, limits and means."""
 
 from __future__ import annotations
 
@@ -44,3 +44,16 @@ def shorten(vector: Floats, limit: float, knee: float = 0.7) -> Floats:
 def mix(below: Any, above: Any, share: Any) -> Any:
     """Lay colours `above` over colours `below`; `share` has no axis of channels."""
     return below + (above - below) * share[..., None]
+
+
+class RunningMean:
+    """A mean over time in which a value's weight falls to a third after about `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._weight, self._time = seconds, 0.0, 0.0
+        self._mean: Floats = np.zeros(())
+
+    def add(self, value: Floats, time: float) -> Floats:
+        self._weight = 1 + self._weight * math.exp(-abs(time - self._time) / self._seconds)
+        self._mean, self._time = self._mean + (value - self._mean) / self._weight, time
+        return self._mean

@@ -18,7 +18,7 @@ _TRIAL_SHIFTS = np.linspace(-0.24, 0.24, 7)
 _TRIAL_RADII = np.linspace(0.86, 1.5, 9)  # the tracker's radius is too small in drawn eyes
 _EDGE_STEP, _SEEN_STEP = 0.12, 0.05
 # Ratios of brightness.
-_WHITE_OVER_TEETH, _WHITE_GAINS = 0.86, (1.03, 1.22)
+_WHITE_OVER_TEETH, _WHITE_GAINS = 0.835, (1.03, 1.22)
 _IRIS_OVER_WHITE = 0.85, 0.65  # a statue's eye has neither
 _LIT_PERCENTILE = 65
 # The fit of the iris.

@@ -16,7 +16,7 @@ from .curves import Floats, ramp
 
 # In face sizes.
 _RIGID_SPREAD = 0.345  # the rigid landmarks' distance from their middle (root mean square)
-_USUAL_MOUTH = 0.255  # its width at rest
+USUAL_MOUTH = 0.255  # its width at rest
 PARTED_LIPS = 0.012
 CLEAR_SMILE = FAINT_SMILE, FULL_SMILE = 0.012, 0.04  # how far the mouth's corners rise
 _GAPING, _NOT_WIDENED, _CURVED_UP = (0.02, 0.08), (0.03, 0), (-0.015, 0.015)
@@ -106,7 +106,7 @@ class Head:
     @cached_property
     def apparent_smile(self) -> float:
         """How far the mouth's corners seem to have risen, with no neutral face to compare with."""
-        heights, wider = self.shape[anatomy.UPPER_LIP, 1], self.mouth_width - _USUAL_MOUTH
+        heights, wider = self.shape[anatomy.UPPER_LIP, 1], self.mouth_width - USUAL_MOUTH
         curve = heights[5] - (heights[0] + heights[-1]) / 2 + _GAP_WEIGHT * max(self.lip_gap, 0)
         # Parted lips that are not drawn wide are no smile, however they curve.
         rise = curve * (1 - ramp(self.lip_gap, *_GAPING) * ramp(wider, *_NOT_WIDENED))

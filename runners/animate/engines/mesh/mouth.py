@@ -1,4 +1,4 @@
-"""Fills the opening between the lips, in the portrait's own light, grain and sharpness."""
+"""Fills the opening between the lips, which uncover and shade the jaws but never bend them."""
 
 from __future__ import annotations
 
@@ -9,238 +9,190 @@ import cv2
 import numpy as np
 
 from ...images import Image
-from . import anatomy, teeth
-from .curves import Floats, clamp, ramp
-from .head import Head
-from .palette import LUMA, Palette, colours_at
+from . import anatomy
+from .curves import Floats, ramp
+from .head import PARTED_LIPS, Head
+from .jaws import Jaws, MouthGrid
+from .lips import BareLips, lip_curves
+from .own_teeth import OwnTeeth, find_own_teeth
+from .palette import Palette, colours_at
 
-# Lengths are in face sizes, along the head's own axes, from the middle of the source's upper lip.
-_BITE = 0.022
-"""Behind shut lips, the upper teeth end this far down."""
-_GRINNING = 0.285
-"""A mouth this wide smiles already."""
-_FINEST = 560
-"""A larger face's mouth is painted with this many pixels to a face size, and enlarged."""
+# In face sizes.
+_MARGIN = 0.012
+_SOFTEST_EDGE = 0.0022
+_MOVED, _SEAM_OPENS = (0, 0.005), (0.004, 0.03)
+_SEAM_WIDTH, _SEAM_FADES = 0.002, (0.014, 0.002)
+# Where light is lost, in face sizes, and the share that is lost there.
+_UNDER_LIP, _UNDER_LIP_SHADE = (0.011, -0.003), 0.55
+_OVER_LIP, _OVER_LIP_SHADE = (0.006, -0.002), 0.3
+_IN_CORNER, _CORNER_SHADE = (0.055, 0.005), 0.9
+_IN_SLIT, _SLIT_SHADE = (0.044, 0.002), 0.82
+_PURSED, _PURSED_SHADE = (0.88, 0.62), 0.5  # here, as shares of the mouth's resting width
+_SEAM_SHADE = 0.62
+# Other shares.
+_JAW_OVER_CHIN = 1.15
+_MOST_UNSHADED = 0.7  # of a portrait's own teeth
+_PIXEL_EDGE, _BLUR_EDGE = 0.8, 1.2  # of a pixel, and of the picture's blur
+
 _LIPS = np.array([anatomy.UPPER_LIP, anatomy.LOWER_LIP])
 
 
-def snap_lips(image: Image, head: Head) -> Floats:
-    """The head's points, with shut lips moved onto the dark line that the picture shows."""
-    points = head.points.copy()
-    if head.lip_gap > 0.012:
-        return points
-    upper, lower = anatomy.UPPER_LIP, anatomy.LOWER_LIP
-    seam = (points[upper] + points[lower]) / 2
-    offsets = np.linspace(-1, 1, 17)
-    down = 0.011 * head.size * head.rotation[:, 1]
-    light: Floats = colours_at(image, seam[:, None, :2] + offsets[:, None] * down[:2]) @ LUMA
-    light = cv2.GaussianBlur(light, (3, 3), 0)
-    cost = light + 0.5 * np.ptp(light, axis=1, keepdims=True) * offsets**2
-    best = np.convolve(np.pad(offsets[cost.argmin(axis=1)], 1, "edge"), [0.25, 0.5, 0.25], "valid")
-    seam += best[:, None] * down
-    points[upper], points[lower] = seam - 0.02 * down, seam + 0.02 * down
-    return points
-
-
 class _Opening(NamedTuple):
-    """The drawn lips on a level grid: `y` is a column, and the other arrays are rows."""
+    """The lips over a window of the grid. `y` is a column, and the other arrays are rows."""
 
+    window: tuple[slice, slice]
     x: Floats
     y: Floats
     upper: Floats
     lower: Floats
-    along: Floats
-    """From 0 at the left corner to 1 at the right one."""
-    width: float
-    gap: float
-
-
-class _OwnTeeth(NamedTuple):
-    bite: float
-    colour: Floats
+    from_corner: Floats
 
 
 class Mouth:
-    def __init__(self, image: Image, head: Head, palette: Palette) -> None:
-        self._image, self._size, self._palette = image, head.size, palette
-        self._points = head.points[_LIPS, :2]
-        self._origin = self._points[0, 5]
+    """The mouth of one source face. `resting` is the same face with its mouth at rest.
+
+    All frames of a video's shot share the painted jaws of its `first` mouth. Only a `still` keeps
+    its own teeth: cut out of each frame anew, they would flicker.
+    """
+
+    def __init__(
+        self,
+        image: Image,
+        head: Head,
+        resting: Head,
+        palette: Palette,
+        still: bool,
+        first: Mouth | None,
+    ) -> None:
+        self._image, self._head, self._resting, self._palette = image, head, resting, palette
+        self._still, self._first = still, first
+        self._grid: MouthGrid = first._grid if first else MouthGrid.of(head)
+        self._origin = resting.points[anatomy.UPPER_LIP[5], :2]
         self._axes = head.size * head.rotation[:2, :2].T
-        self._inverse = np.linalg.pinv(self._axes)
-        self._lips = _smooth((self._points - self._origin) @ self._inverse)
-        self._width = max(float(np.ptp(self._lips[0, 0])), 1e-3)
-        self._gap = max(head.lip_gap, 0)
-        self._scale = clamp(head.mouth_width / 0.24, 0.9, 1.15)
-        # Teeth lie behind the lips, so on a turned head they show off centre.
-        self._middle = float((0.03 * head.size * head.rotation[:2, 2] @ self._inverse)[0])
-        self._pixel = 1 / clamp(head.size, 16, _FINEST)
-        self._blur = palette.blur / head.size
+        self._to_grid = np.linalg.pinv(self._axes)
+        self._resting_chin = resting.points[anatomy.CHIN, :2].mean(axis=0)
+        self._resting_width = np.ptp(resting.points[_LIPS[0], :2] @ self._to_grid[:, 0]) + 1e-6
+        self._retouched = False
+
+    def draw_lips(self, moves: Floats, out: Image) -> None:
+        """Retouch the lips of the unmoved picture `out` for the landmarks' `moves`, in pixels."""
+        share = self._moved(moves)
+        if self._head.lip_gap <= PARTED_LIPS:
+            upper, lower = moves[_LIPS[:, 5]] @ self._to_grid
+            share = ramp(lower[1] - upper[1], *_SEAM_OPENS)
+        self._retouched |= share > 0  # then `out` may hold an earlier frame's lips
+        if self._retouched:
+            self._bare_lips.draw(share, out)
 
     def draw(self, moves: Floats, out: Image) -> None:
-        """The face's points have gone `moves` pixels."""
-        parting = np.abs(moves[_LIPS[1]] - moves[_LIPS[0]]).max() / self._size
-        if parting < 1e-4:
+        """Fill the mouth of `out`, in which the landmarks have made these `moves`."""
+        if (moved := self._moved(moves)) < 1e-3:
             return
-        lips = self._opening(self._points + moves[_LIPS])
-        if lips.gap < 1e-3:
+        points = self._head.points[: len(moves), :2] + moves
+        lips = self._opening(points)
+        gaps = lips.lower - lips.upper
+        parted = self._head.lip_gap > PARTED_LIPS
+        if len(lips.x) < 2 or len(lips.y) < 2 or (gaps.max() < 1e-3 and not parted):
             return
-        own = self._own_teeth
-        # The few dim teeth behind relaxed lips can't fill a grin.
-        kept = float(ramp(lips.width / self._width, 1.2, 1.1)) if self._width < _GRINNING else 1.0
-        if own is None or not kept:
-            inside = self._inside(lips, None)
-        else:
-            inside = self._inside(lips, own)
-            if kept < 1:
-                inside += (1 - kept) * (self._inside(lips, None) - inside)
+        chin = (points[anatomy.CHIN].mean(axis=0) - self._resting_chin) @ self._to_grid
+        inside = self._inside(lips, _JAW_OVER_CHIN * max(float(chin[1]), 0))
 
-        soft = max(0.9 * self._pixel, 1.3 * self._blur, 0.003)
-        cover = ramp(lips.y - lips.upper, -soft, soft) - ramp(lips.y - lips.lower, -soft, soft)
-        self._paste(inside, np.maximum(cover, 0) * float(ramp(parting, 0, 0.006)), lips, out)
+        # A steep edge needs a longer blend down its column to look as soft as a level one.
+        blur = self._palette.blur / self._head.size
+        soft = max(_PIXEL_EDGE * self._grid.pixel, _BLUR_EDGE * blur, _SOFTEST_EDGE)
+        upper, lower = (
+            ramp((lips.y - lip) / np.hypot(1, np.gradient(lip) / self._grid.pixel), -soft, soft)
+            for lip in (lips.upper, lips.lower)
+        )
+        cover = np.maximum(upper - lower, 0)
+        if parted:  # lips that the source shows apart have no dark line where they meet
+            seam = np.exp(-(((lips.y - (lips.upper + lips.lower) / 2) / (_SEAM_WIDTH + soft)) ** 2))
+            seam *= _SEAM_SHADE * ramp(gaps, *_SEAM_FADES) * ramp(lips.from_corner, -_MARGIN, 0)
+            total = cover + seam * (1 - cover)
+            inside += (self._palette.cavity - inside) * (seam / (total + 1e-6))[..., None]
+            cover = total
+        self._paste(inside, cover * moved, lips, out)
 
-    def _inside(self, lips: _Opening, own: _OwnTeeth | None) -> Floats:
-        palette, painting = self._palette, self._paint(lips, own)
-        white = own.colour if own else palette.white
-        if not own and self._own_teeth:
-            white = 0.6 * white + 0.4 * np.minimum(1.2 * self._own_teeth.colour, white)
-        colours = np.stack([white, palette.flesh]) - palette.cavity
-        matrix = np.column_stack([*colours, palette.cavity])
-        inside: Floats = cv2.transform(cv2.merge(list(painting)), matrix)
-        if (blur := (self._blur / self._pixel) ** 2 - 0.8) > 0.1:
-            inside = cv2.GaussianBlur(inside, (0, 0), 0.8 * blur**0.5)
-        inside *= palette.grain_for(*inside.shape[:2])[..., None]
-        if self._gap > 0.012:
-            self._keep_own(inside, lips, own)
-        return inside
+    def _moved(self, moves: Floats) -> float:
+        """Return how far the drawn mouth replaces the source's, so a slight move is no jump."""
+        return ramp(np.abs(moves[_LIPS]).max() / self._head.size, *_MOVED)
 
     def _opening(self, points: Floats) -> _Opening:
-        curves = _smooth((points - self._origin) @ self._inverse)
-        # The grid stays where it is in the face, so that still teeth are drawn alike.
-        low, high = (
-            np.rint(edge.clip(-1, 1) / self._pixel + sign * (2 + 0.012 / self._pixel))
-            for edge, sign in ((curves.min(axis=(0, 2)), -1), (curves.max(axis=(0, 2)), 1))
+        curves = lip_curves((points[_LIPS] - self._origin) @ self._to_grid)
+        margin = _MARGIN + 2 * self._grid.pixel
+        columns, rows = (
+            slice(*np.searchsorted(axis, (curve.min() - margin, curve.max() + margin)))
+            for axis, curve in ((self._grid.x, curves[:, 0]), (self._grid.y, curves[:, 1]))
         )
-        x, y = (np.arange(low[i], high[i] + 1, dtype=np.float32) * self._pixel for i in (0, 1))
+        x, (left, right) = self._grid.x[columns], curves[0, 0, [0, -1]].tolist()
         upper, lower = (np.interp(x, *curve).astype(np.float32) for curve in curves)
-        left, right = curves[0, 0, [0, -1]].tolist()
-        width = max(right - left, 1e-3)
-        gap = float((lower - upper).max())
-        return _Opening(x, y[:, None], upper, lower, (x - left) / width, width, gap)
+        y = self._grid.y[rows, None]
+        return _Opening((rows, columns), x, y, upper, lower, np.minimum(x - left, right - x))
+
+    def _inside(self, lips: _Opening, drop: float) -> Floats:
+        """Return the colours between the lips, with the lower jaw dropped by `drop`."""
+        jaws, gap = (self._first or self)._jaws, float((lips.lower - lips.upper).max())
+        light = _light(2 * lips.from_corner.max() / self._resting_width, _PURSED, _PURSED_SHADE)
+        light *= _light(gap, _IN_SLIT, _SLIT_SHADE)
+        light = np.sqrt(
+            light * jaws.shadows[round(255 * float(light)), 0]
+        )  # half as warm as the rest
+        gain = (light * (self._palette.white + 1) / (jaws.palette.white + 1)).astype(np.float32)
+        levels = cv2.convertScaleAbs(_lips_light(lips), alpha=255)
+        gains = cv2.LUT(cv2.merge([levels] * 3), jaws.shadows * gain)
+        return jaws.colours(lips.window, drop, gap) * gains + self._palette.cavity
 
     def _paste(self, inside: Floats, cover: Floats, lips: _Opening, out: Image) -> None:
-        linear = self._axes.T * self._pixel
+        linear = self._axes.T * self._grid.pixel
         corner = self._origin + np.array([lips.x[0], lips.y[0, 0]]) @ self._axes
         rows, columns = cover.shape
         corners = np.array([[0, 0], [columns, 0], [0, rows], [columns, rows]]) @ linear.T + corner
-        low, high = (
-            np.clip(edge, 0, out.shape[1::-1]).astype(int)
-            for edge in (corners.min(axis=0), corners.max(axis=0))
-        )
+        box = np.clip([corners.min(axis=0), corners.max(axis=0)], 0, out.shape[1::-1])
+        low, high = box.astype(int)
         if (high - low).min() < 2:
             return
         matrix, size = np.column_stack([linear, corner - low]), (high - low).tolist()
         colours = cv2.cvtColor(cv2.convertScaleAbs(inside), cv2.COLOR_RGB2RGBA)
-        colours = cv2.warpAffine(colours, matrix, size, borderMode=cv2.BORDER_REPLICATE)
+        colours = cv2.warpAffine(colours, matrix, size, None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
         cover = cv2.warpAffine(cover, matrix, size)
         area = out[low[1] : high[1], low[0] : high[0]]
         colours[..., 3] = area[..., 3]
         area[:] = cv2.blendLinear(colours, area, cover, 1 - cover)
 
-    def _paint(self, lips: _Opening, own: _OwnTeeth | None) -> Floats:
-        """The upper teeth are fixed to the skull. Lips that stretch wide bare the lower ones."""
-        x, y = (lips.x - self._middle) / self._scale, lips.y
-        middle = np.abs(lips.along - 0.5) < 0.2 + self._pixel / lips.width
-        top, bottom = float(lips.upper[middle].mean()), float(lips.lower[middle].max())
-        bite = self._bite(top, own)
-        stretch = float(ramp(lips.width / self._width, 0.95, 1.25))
-        # An upper lip that lifts far while the mouth does not widen is a snarl.
-        bared = max(stretch, float(ramp(-top, 0.022, 0.045)))
-        lower_bite = max(bite - 0.006, bottom - 0.008 - 0.028 * bared)
-
-        painting = teeth.tongue(x, y, max(bite + 0.01, bottom - 0.6 * lips.gap), lips.gap)
-        curve = teeth.CURVE * (0.55 + 0.45 * stretch) * x * x
-        spread = 1 + 3 * clamp(lower_bite - bite, 0, 0.15)
-        teeth.lay_row(painting, x, y - (lower_bite - spread * curve), False, self._pixel)
-        painting[0] *= 0.65 + 0.35 * bared
-        painting *= 1 - 0.55 * ramp(y - (bite - curve), 0.012, 0)
-        if not own:
-            teeth.lay_row(painting, x, bite - curve - y, True, self._pixel)
-        # In speech the lips shade the teeth. Fully lit, they would look like a grimace.
-        corners = ramp(np.minimum(lips.along, 1 - lips.along), -0.04, 0.36 - 0.16 * stretch)
-        lit = (0.3 + (0.56 + 0.14 * stretch) * float(ramp(lips.gap, 0, 0.045))) * corners
-        painting[1] += 0.3 * (1 - lit) * painting[0] + 0.08 * (1 - painting[0])
-        painting[0] *= lit
-        return painting * self._rim_shadow(lips)
-
-    def _bite(self, top: float, own: _OwnTeeth | None) -> float:
-        """Where the upper teeth end, if the middle of the upper lip is at `top`."""
-        if own:
-            return clamp(own.bite, top + own.bite, top + max(own.bite, teeth.HEIGHT))
-        return clamp(_BITE + 0.3 * self._gap, top + 0.012, top + teeth.HEIGHT + 0.002)
-
-    def _rim_shadow(self, lips: _Opening) -> Floats:
-        """The lips shade what lies close behind them, the upper one most."""
-        near = np.minimum((lips.y - lips.upper) / 0.011, (lips.lower - lips.y) / 0.005)
-        return 1 - 0.5 * ramp(near, 1, -0.3)
+    @cached_property
+    def _bare_lips(self) -> BareLips:
+        return BareLips(self._image, self._head, self._palette)
 
     @cached_property
-    def _own_teeth(self) -> _OwnTeeth | None:
-        """The upper teeth that the source shows. They end where their brightness first falls."""
-        if self._gap < 0.022:
+    def _jaws(self) -> Jaws:
+        if not self._still:  # a video's head turns to either side
+            return Jaws(self._grid, self._resting, np.zeros(2), self._palette, None)
+        backward = self._head.size * self._head.rotation[:2, 2] @ self._to_grid
+        own = self._own_teeth() if self._head.lip_gap > PARTED_LIPS else None
+        return Jaws(self._grid, self._resting, backward, self._palette, own)
+
+    def _own_teeth(self) -> OwnTeeth | None:
+        x, y, lips = self._grid.x, self._grid.y[:, None], self._opening(self._head.points[:, :2])
+        if len(lips.x) < 2:
             return None
-        x, y = np.meshgrid(np.linspace(-0.04, 0.04, 17), np.arange(0, self._gap + 0.004, 0.002))
-        colours = colours_at(self._image, np.dstack([x, y]) @ self._axes + self._origin)
-        colours = np.percentile(colours, 60, axis=1)
-        light = colours[:, 1]
-        peak = int(light[: min(int(0.7 * len(light)), 22)].argmax())
-        if light[peak] < max(0.5 * self._palette.white[1], 1.1 * self._palette.lip[1]):
-            return None
-        falls = np.flatnonzero(light[peak:] < 0.8 * light[peak])
-        bite = y[peak + falls[0], 0] if len(falls) else self._gap
-        return _OwnTeeth(min(float(bite), 1.2 * teeth.HEIGHT), colours[peak])
-
-    def _keep_own(self, inside: Floats, lips: _Opening, own: _OwnTeeth | None) -> None:
-        """Lays over `inside` what the source shows between its parted lips.
-
-        As they part further only its upper teeth stay, drawn out as far as the lip has lifted.
-        """
-        x = self._lips[0, 0, 0] + lips.along * self._width
-        top, bottom = (np.interp(x, *curve).astype(np.float32) for curve in self._lips)
-        under = lips.y - lips.upper
-        grown = float(ramp(lips.gap - (bottom - top).max(), 0, 0.015))
-        if not own:
-            grown = max(grown, float(ramp(lips.width / self._width, 1, 1.1)))
-        kept: Floats = np.float32(1 - grown) * np.ones_like(under)
-        if own:
-            now = float(np.interp(0.5, lips.along, lips.upper))
-            under = under * np.float32(own.bite / (self._bite(now, own) - now))
-            # The teeth widen less than the lips do.
-            x = x + 0.6 * (lips.x - x) * ramp(np.abs(lips.along - 0.5), 0.5, 0.2)
-            top, bottom = (np.interp(x, *curve).astype(np.float32) for curve in self._lips)
-        places = np.dstack([np.broadcast_to(x, under.shape), top + under])
-        colours = colours_at(self._image, places @ self._axes + self._origin)
-        if own:
-            beyond = top + under - np.minimum(own.bite - 0.5 * teeth.CURVE * x * x, bottom - 0.002)
-            toothy = ramp(colours[..., 1] / max(own.colour[1], 1), 0.35, 0.75)
-            kept += grown * ramp(beyond - 0.006 * toothy, -0.002, -0.007)
-        inside += (colours - inside) * kept[..., None]
+        upper, lower, from_corner = (np.interp(x, lips.x, row) for row in lips[3:])
+        places = np.dstack(np.broadcast_arrays(x, y)) @ self._axes + self._origin
+        own = find_own_teeth(colours_at(self._image, places), x, y, upper, lower, self._palette)
+        if own and own.layer is not None:  # take out the lips' shade, which they will cast again
+            y = np.maximum(y, upper + _UNDER_LIP[0] / 2)
+            light = _lips_light(_Opening(np.s_[:, :], x, y, upper, lower, from_corner))
+            colours, brightest = own.layer[..., :3], own.colour * own.layer[..., 3:]
+            unshaded = colours / np.maximum(light, _MOST_UNSHADED)[..., None]
+            colours[:] = np.maximum(np.minimum(unshaded, brightest), colours)
+        return own
 
 
-def _subdivision() -> Floats:
-    """The matrix that puts three points of a smooth curve between each two of a lip's."""
-    curve = np.eye(len(anatomy.UPPER_LIP))
-    for _ in range(2):
-        ends = np.concatenate([2 * curve[:1] - curve[1:2], curve, 2 * curve[-1:] - curve[-2:-1]])
-        between = (9 * (ends[1:-2] + ends[2:-1]) - ends[:-3] - ends[3:]) / 16
-        curve = np.insert(curve, np.arange(1, len(curve)), between, axis=0)
-    return curve
+def _light(distance: Floats | float, ends: tuple[float, float], shade: float) -> Floats:
+    return 1 - shade * ramp(distance, *ends)
 
 
-_SUBDIVISION = _subdivision()
-
-
-def _smooth(lips: Floats) -> Floats:
-    """From (2, 11, 2) points to (2, 2, n): each lip's x, which never falls, and its y."""
-    curves = (_SUBDIVISION @ lips).transpose(0, 2, 1)
-    curves[:, 0] = np.maximum.accumulate(curves[:, 0], axis=1)
-    return curves
+def _lips_light(lips: _Opening) -> Floats:
+    """Return the share of the light that the lips let through to each pixel."""
+    columns = _light(lips.from_corner, _IN_CORNER, _CORNER_SHADE)
+    light = _light(lips.y - lips.upper, _UNDER_LIP, _UNDER_LIP_SHADE)
+    return light * _light(lips.lower - lips.y, _OVER_LIP, _OVER_LIP_SHADE) * columns

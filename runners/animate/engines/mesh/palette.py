@@ -18,18 +18,19 @@ BRIGHTEST = 250
 _LAMP = 228  # what is brighter is likely to be a lamp or a window, and tells no more of the light
 _RELIGHT_FLOOR, _GRAIN_FLOOR = 4, 10
 # The brightness of teeth, over that of the whites of the eyes, the highlights and the skin.
-_OVER_EYES, _OVER_HIGHLIGHTS, _LEAST_OVER_SKIN = 1.27, 0.9, 1.06
+_OVER_EYES, _OVER_HIGHLIGHTS, _LEAST_OVER_SKIN = 1.32, 0.92, 1.06
 _MOST_OVER_FACE, _LESS_IF_EYES_SHOW = 2.2, 0.6
 # Percentiles of brightness.
 _LIT_SKIN, _EYE_WHITES, _HIGHLIGHTS, _SHADOWS, _EDGES = (50, 90), (86, 97), (97, 99.7), (0, 2), 99
 # Tints: each channel over the grey, less 1.
-_IVORY = np.array([0.028, 0, -0.065])
+_IVORY = np.array([0.028, -0.003, -0.042])
 _COLOURFUL_LIPS, _COLOURFUL_SKIN = (0.03, 0.25), (0.02, 0.15)
 # Shares in mixtures.
 _EYES_WEIGHT, _OWN_CAST, _SHARED_CAST = 0.45, 0.35, 0.45
 _TONGUE, _TONGUE_WEIGHT = np.array([0.74, 0.38, 0.39]), 0.6  # its colour, over that of the teeth
 _CAVITY_OF_SHADOW, _CAVITY_OF_FLESH, _LIGHTEST_CAVITY = 0.45, 0.1, 0.3
 _GRAIN_KEPT = 0.6
+_RED_WITH_YELLOW = 0.7  # the most of the first in a cast, over the second
 # The lids' gap over the eye's width, and the shares of that gap at which whites are sampled.
 _WHITES_SHOW, _ACROSS_WHITES = (0.1, 0.18), (0.35, 0.5, 0.65, 0.8)
 # In face sizes.
@@ -56,7 +57,7 @@ class Palette:
     @classmethod
     def of(cls, image: Image, head: Head) -> Palette:
         points = head.points[:, :2]
-        skin = _skin(image, points)
+        skin = skin_colour(image, head)
         lip = np.median(colours_at(image, points[None, anatomy.LOWER_LIP_FLESH])[0], axis=0)
         white = _white(image, head, skin)
         colourful = ramp(np.abs(_tint(lip) - _tint(white)).max(), *_COLOURFUL_LIPS)
@@ -67,9 +68,8 @@ class Palette:
         cavity = np.minimum(cavity, _LIGHTEST_CAVITY * flesh)
         return cls(skin, lip, white, flesh, cavity, _blur(image, head), _grain(image, head))
 
-    def relit(self, image: Image, head: Head) -> Palette:
-        """Adapt to a later frame of a video. Measured anew, teeth would darken with each blink."""
-        skin = _skin(image, head.points[:, :2])
+    def relit(self, skin: Floats) -> Palette:
+        """Follow the skin's light in a video. Measured anew, teeth would darken with each blink."""
         gain = (skin + _RELIGHT_FLOOR) / (self.skin + _RELIGHT_FLOOR)
         white = np.minimum(self.white * gain, BRIGHTEST)
         return replace(self, skin=skin, lip=self.lip * gain, white=white, flesh=self.flesh * gain)
@@ -88,9 +88,9 @@ def colours_at(image: Image, places: Floats) -> Floats:
     return colours[..., :3].astype(np.float32)
 
 
-def _skin(image: Image, points: Floats) -> Floats:
+def skin_colour(image: Image, head: Head) -> Floats:
     around = np.array([(x, y) for x in (-2, 0, 2) for y in (-2, 0, 2)])
-    return _ranked(colours_at(image, points[anatomy.BARE_SKIN, None] + around), *_LIT_SKIN)
+    return _ranked(colours_at(image, head.points[anatomy.BARE_SKIN, None, :2] + around), *_LIT_SKIN)
 
 
 def _white(image: Image, head: Head, skin: Floats) -> Floats:
@@ -115,8 +115,10 @@ def _white(image: Image, head: Head, skin: Floats) -> Floats:
     cast = _tint(eyes)
     shared = np.clip(_tint(scene) @ cast / max(cast @ cast, 1e-6), 0, 1)
     tint = cast * (_OWN_CAST + _SHARED_CAST * shared)
+    # Bloodshot eyes and ruddy highlights must not make teeth pink.
+    tint[0] = min(tint[0], tint[1] + _RED_WITH_YELLOW * max(tint[1] - tint[2], 0))
     tint = tint + _IVORY * ramp(np.abs(_tint(skin)).max(), *_COLOURFUL_SKIN)
-    white = level * (1 + tint)
+    white = level * (1 + tint) / (1 + tint @ LUMA)
     return white * min(BRIGHTEST / max(white.max(), 1), 1)
 
 

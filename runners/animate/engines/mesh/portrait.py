@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from ....._common.errors import UsageError
 from .....ops.arrays.raster import warp_image
-from ...geometry import CROP, Matrix, Square
+from ...geometry import CROP, Matrix
 from ...images import Image
 from ...options import Controls, Options
 from ...tracking import Face, FaceFinder
-from ...tracking.finder import same_face
 from ..protocol import Motion, Target, View
 from . import backdrop
 from .blendshapes import Blendshapes
 from .bounds import Foreground
 from .controls import apply_controls
 from .creases import Creases, expressions
-from .curves import Floats
+from .curves import Floats, RunningMean
 from .eyes import MOST_WIDENING, Eye
 from .head import Head
-from .mouth import Mouth, snap_lips
-from .palette import Palette
+from .lips import snap_lips
+from .mouth import Mouth
+from .neighbours import find_neighbours, nearer_to_others
+from .palette import Palette, skin_colour
 from .reader import SteadyReader
 from .relief import Relief
+from .rest import RestingMouth
 from .retarget import Retargeter, at_rest
 from .skin import Skin
 
@@ -37,10 +39,22 @@ _TRIAL_TURNS = [(pitch, 0, 0) for pitch in (-10, 10)]
 _TRIAL_TURNS += [(0, yaw, 0) for yaw in (-16, -12, -8, 8, 12, 16)]
 _NOTICED_SHORTFALL = 2
 # The tracked turn over the relief's, for pitch and yaw, and the limits of the correcting gain.
-_USUAL_RESPONSE, _GAINS = np.array([0.83, 0.96]), (0.85, 1.32)
+_USUAL_RESPONSE, _GAINS = np.array([0.87, 0.96]), (0.85, 1.32)
+_NOD_CORRECTED = 0.4  # the share of the pitch seen in trial yaws that also shows in real motion
 # In face sizes.
 _SOFT_EDGES = 0.02
-_BYSTANDER_RADIUS, _OWN_RADIUS = 0.55, 0.6
+# How long a source video's resting mouth and its light are averaged.
+_MOUTH_SECONDS, _LIGHT_SECONDS = 1.5, 0.5
+
+
+class _ShotMemory:
+    """The look of a face over one shot of a source video, or in a still."""
+
+    def __init__(self, picture: Image, head: Head, triangles: NDArray[np.int32]) -> None:
+        self.palette = Palette.of(picture, head)
+        self.creases = Creases(head, triangles, self.palette)
+        self.rest, self.skin = RunningMean(_MOUTH_SECONDS), RunningMean(_LIGHT_SECONDS)
+        self.mouth: Mouth | None = None
 
 
 @dataclass
@@ -49,8 +63,7 @@ class VideoState:
 
     reader: SteadyReader
     first_eyes: Floats
-    palette: Palette | None = None
-    creases: Creases | None = None
+    shot: _ShotMemory | None = None
 
 
 @dataclass
@@ -78,7 +91,7 @@ class MeshPortrait:
         video_state: VideoState | None,
     ) -> None:
         assert view.face is not None
-        self.video_state, self._shapes = video_state, shapes
+        self.video_state = video_state
         self.area = area = _area(view.crop, view.image)
         corner = np.array([area[1].start, area[0].start, 0])
         picture = view.image[area]
@@ -87,30 +100,38 @@ class MeshPortrait:
         self._layer = _with_alpha(picture)
         self._behind = None
         alpha = self._layer[..., 3].copy()
-        foreground = Foreground(alpha, alpha > 127)
-        if not video_state:
-            if alpha.min() == 255 and (
-                layers := backdrop.split(view.image, Head.of(view.face.points), area, finder.person)
-            ):
-                foreground, self._behind = layers.foreground, _with_alpha(layers.background)
-                self._layer[..., 3] = foreground.opacity
-            others = [(c - corner[:2], r) for c, r in _bystanders(view.image, view.face, finder)]
-            foreground = foreground._replace(bystanders=others)
-
-        self._tracked = tracked = Head.of(view.face.points - corner)
-        self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
-        first_eyes = video_state.first_eyes if video_state else None
-        self._retargeter = Retargeter(tracked, shapes, options, first_eyes)
-        self._skin = Skin(head, shapes)
-        if video_state and video_state.palette and video_state.creases and not view.restarted:
-            palette, self._creases = video_state.palette.relit(picture, head), video_state.creases
+        others = view.others or (
+            [] if video_state else find_neighbours(view.image, view.face, finder)
+        )
+        layers = None
+        if not video_state and alpha.min() == 255:
+            layers = backdrop.split(view.image, view.face, others, area, finder.person)
+        if layers:
+            foreground, self._behind = layers.foreground, _with_alpha(layers.background)
+            self._layer[..., 3] = foreground.opacity
         else:
-            palette = Palette.of(picture, head)
-            self._creases = Creases(head, finder.triangles, palette)
-            if video_state:
-                video_state.palette, video_state.creases = palette, self._creases
+            theirs = nearer_to_others(view.face, others, area) if others else None
+            foreground = Foreground(alpha, alpha > 127, theirs)
+        self._pinned = foreground.pinned
+
+        tracked = Head.of(view.face.points - corner)
+        self._head = head = tracked.moved_to(snap_lips(self._layer, tracked))
+        shot = video_state.shot if video_state and not view.restarted else None
+        shot = shot or _ShotMemory(picture, head, finder.triangles)
+        palette, self._creases = shot.palette, shot.creases
+        if video_state:
+            video_state.shot = shot
+            palette = palette.relit(shot.skin.add(skin_colour(picture, head), view.time))
+        self._rest = rest = RestingMouth(
+            head, shapes, shot.rest if video_state else None, view.time
+        )
+        self._retargeter = Retargeter(
+            rest, options, video_state.first_eyes if video_state else None
+        )
+        self._skin = Skin(head, shapes)
         self._eyes = [Eye(self._layer, head.points[:, :2], side, palette) for side in (0, 1)]
-        self._mouth = Mouth(self._layer, head, palette)
+        self._mouth = Mouth(self._layer, head, rest.head, palette, not video_state, shot.mouth)
+        shot.mouth = shot.mouth or self._mouth
         edges = _crop_edges(view.crop, corner[:2])
         self._relief = Relief(head, finder.triangles, foreground, edges, options.stitching)
         self._outside = _outside_crop(edges, picture, self._skin.border)
@@ -137,13 +158,13 @@ class MeshPortrait:
         # A relief that turns to either side seems to look down, and seldom equally on both.
         nod = np.polyfit(yaw[pitch == 0], seen_pitch[pitch == 0], 2)[:2]
         self._relief.gains[:2] = gains
-        self._relief.pitch_from_yaw = nod * gains[0] / _USUAL_RESPONSE[0]
+        self._relief.pitch_from_yaw = _NOD_CORRECTED * nod * gains[0] / _USUAL_RESPONSE[0]
 
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         return self._retargeter.aim(motion, reference, origin)
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
-        return apply_controls(controls, self._tracked, self._shapes, driven or at_rest())
+        return apply_controls(controls, self._rest, driven or at_rest())
 
     def shortfalls(self, controls: Controls) -> list[str]:
         target = self.edit(controls)
@@ -158,6 +179,25 @@ class MeshPortrait:
         return found
 
     def draw(self, target: Target, canvas: Image) -> None:
+        self._draw(target, canvas[self.area], self._behind)
+
+    def erase(self, canvas: Image) -> None:
+        if self._behind is not None:
+            window = canvas[self.area]
+            np.copyto(
+                window, self._behind[..., : window.shape[2]], where=self._layer[..., 3:] == 255
+            )
+
+    def draw_over(self, target: Target, canvas: Image) -> None:
+        window = canvas[self.area]
+        if self._behind is not None:
+            self._draw(target, window, _with_alpha(window))
+            return
+        drawn = np.empty_like(window)
+        self._draw(target, drawn, None)
+        np.copyto(window, drawn, where=True if self._pinned is None else ~self._pinned[..., None])
+
+    def _draw(self, target: Target, out: Image, behind: Image | None) -> None:
         try:
             scratch = self._spare.pop()
         except IndexError:  # the first call, or other threads are drawing
@@ -166,7 +206,7 @@ class MeshPortrait:
         if self._outside is not None:
             cv2.copyTo(self._layer, self._outside, scratch.face)
         flow = self._relief.flow(target["turn"], target["shift"])
-        warp_image(scratch.face, flow, canvas[self.area], behind=self._behind)
+        warp_image(scratch.face, flow, out, behind)
         if self.video_state is None:
             self._spare.append(scratch)
 
@@ -178,11 +218,13 @@ class MeshPortrait:
         for eye, change, smile in zip(self._eyes, target["lids"], amounts["smile"], strict=True):
             eye.draw(change, target["gaze"], smile, eyes)
             face[eye.area] = eyes[eye.area]
-        if not target["skin"].any():
+        rest = target["rest"] * self._rest.change
+        if not (target["skin"].any() or rest.any()):
             return
-        moves = self._skin.move(target["skin"])
+        moves = self._skin.move(target["skin"], rest)
         points = self._head.points[: len(moves), :2] + moves
         scratch.dirty = _box_around(np.concatenate([points, self._skin.border]), self._head.size)
+        self._mouth.draw_lips(moves, eyes)
         self._skin.draw(moves, eyes, face)
         self._creases.draw(amounts, points, face)
         self._mouth.draw(moves, face)
@@ -196,15 +238,6 @@ def _box_around(points: Floats, size: float) -> backdrop.Area:
         slice(max(top - margin, 0), max(top + height + margin, 0)),
         slice(max(left - margin, 0), max(left + width + margin, 0)),
     )
-
-
-def _bystanders(image: Image, face: Face, finder: FaceFinder) -> Iterator[tuple[Floats, float]]:
-    """Yield discs that cover the faces nearby, and leave this one a little room."""
-    own = face.window
-    for window in finder.detect(image, Square(own.x, own.y, 3 * own.side)):
-        if not same_face(window, own) and (other := finder.confirm(image, window)):
-            apart = float(np.linalg.norm(other.center - face.center))
-            yield other.center, min(_BYSTANDER_RADIUS * other.size, apart - _OWN_RADIUS * face.size)
 
 
 def _with_alpha(picture: Image) -> Image:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,7 @@ _CELLS, _SLICES, _WIDEST_BLUR = 104, 8, 30
 _DEEPENING = 1.2  # shading does not change with the pose, so a turn needs more depth to look right
 _STEEPEST = 1.9  # a steeper slope would fold over on one side and smear on the other
 _EASED_OUTWARD = 0.85  # the share of a slope's easing on ears and hair, where it shows least
+_FLATTER_CHIN = 0.35  # the share of its depth that is taken off
 _SKIRT_WIDTH = 0.2  # as a share of the face's radius
 _KEPT_WIDTH = 0.7  # the power of foreshortening: a round head narrows less than a flat relief
 _LEANING_HEIGHT = 0.25  # as a share of the nose's
@@ -31,13 +34,14 @@ _MOST_PITCH_CORRECTION = 3.5
 _TURNED_SOURCE = 10, 40
 # As shares of those limits.
 _LOST_TURNING_BACK, _LOST_TURNING_ON = 0.6, 0.5  # by a source that is turned already
-_ALL_AXES, _ALL_AXES_KNEE = 1.15, 0.8
+_ALL_AXES, _ALL_AXES_KNEE = 1.2, 0.8
 _WITH_BACKGROUND = 0.6  # of roll and shift, if the background has to give way
 # In face sizes.
 _MOST_SHIFT, _MOST_ZOOM, _SHIFT_KNEE = 0.16, 0.08, 0.5
 _FRONT = np.array([0, 0, -0.36])
 _THROAT = np.array([0, 0.55, -0.2])  # stitching limits its shift, like the pivot's
 _GROUND, _FALLOFF, _RELIEF_SIGMA = 0.002, 0.4, 0.016
+_DOWN_TO_CHIN, _FALLOFF_AT_CHIN = (0.1, 0.7), 0.2
 _HAIR, _HAIR_WITH_BACKGROUND = 0.6, 0.4  # how far from the face all moves with the head
 _HAIR_ABOVE, _WIDE_FADE_ABOVE = (0.5, -0.2), (0.55, 0)  # heights under the ears
 _NECK_FADE, _WIDER_FADE = 0.36, 0.45
@@ -87,28 +91,27 @@ class Relief:
         hull = cv2.convexHull(np.rint(points[:, :2] / cells).astype(np.int32))
         outside = cv2.fillConvexPoly(np.ones((rows, columns), np.uint8), hull, 0)
         from_face = cv2.distanceTransform(outside, cv2.DIST_L2, 5).clip(0, 1e4) * (cell / head.size)
-        height = _round_off(height, from_face, cell, head.size)
+        roll = np.radians(head.angles[2])
+        offsets = (self._pixels - head.pivot[:2].astype(np.float32)) / head.size
+        down = offsets[..., 1] * np.cos(roll) - offsets[..., 0] * np.sin(roll)
+        height = _round_off(height, from_face, down, cell, head.size)
 
         # The slices run from just before the tip of the nose to just behind the ears.
         self._heights = np.linspace(height.max() + 1, -1, _SLICES, dtype=np.float32)
         self._volume = (self._heights[:, None, None] - height)[None, None]
         raised = self._pixels[height >= min(_GROUND * head.size, height.max())]
         self._raised_box = raised.min(axis=0), raised.max(axis=0)
-        self._weight = self._head_weight(from_face).astype(np.float32)
+        self._weight = self._head_weight(from_face, down).astype(np.float32)
         self._bounds = Bounds(self._pixels, crop_edges, foreground, self._weight > _HEAD_WEIGHT)
 
-    def _head_weight(self, from_face: Floats) -> Floats:
+    def _head_weight(self, from_face: Floats, down: Floats) -> Floats:
         """Return how far each cell follows the head: 1 on face and hair, 0 far down and aside."""
-        head = self._head
-        roll = np.radians(head.angles[2])
-        offsets = (self._pixels - head.pivot[:2].astype(np.float32)) / head.size
-        down = offsets[..., 1] * np.cos(roll) - offsets[..., 0] * np.sin(roll)
         hair = (_HAIR if self._cut_out else _HAIR_WITH_BACKGROUND) * ramp(down, *_HAIR_ABOVE)
         fade = _NECK_FADE + _WIDER_FADE * ramp(down, *_WIDE_FADE_ABOVE)
         linear = np.clip(1 - (from_face - hair) / fade, 0, 1)
         weight = ((linear + ramp(linear, 0, 1)) / 2).astype(np.float32)
         # Long hair and veils bend in one wide curve.
-        sigma = min(_LONG_HAIR_SIGMA * head.size / self._pixels[1, 1].max(), _WIDEST_BLUR)
+        sigma = min(_LONG_HAIR_SIGMA * self._head.size / self._pixels[1, 1].max(), _WIDEST_BLUR)
         bend = cv2.GaussianBlur(weight, (0, 0), sigma) - weight
         return weight + bend * ramp(from_face, *_LONG_HAIR_ASIDE) * ramp(down, *_LONG_HAIR_BELOW)
 
@@ -121,7 +124,9 @@ class Relief:
         limits = _MOST_TURN * (1, 1, 1 if self._cut_out else _WITH_BACKGROUND)
         lost = np.where(angles * turn[:2] < 0, _LOST_TURNING_BACK, _LOST_TURNING_ON)
         limits[:2] *= 1 - ramp(np.abs(angles), *_TURNED_SOURCE) * lost
-        shares = shorten(soft_limit(turn, limits) / limits, _ALL_AXES, _ALL_AXES_KNEE)
+        # The axes share one allowance. Pitch, which has the least, takes its part first.
+        shares = soft_limit(turn, limits) / limits
+        shares[1:] = shorten(shares[1:], math.sqrt(_ALL_AXES**2 - shares[0] ** 2), _ALL_AXES_KNEE)
         return shares * limits / self.gains
 
     def flow(self, turn: Floats, shift: Floats) -> Floats:
@@ -183,11 +188,14 @@ class Relief:
         return grid_sample(self._volume, grid, padding_mode="border", align_corners=True)[0, 0]
 
 
-def _round_off(height: Floats, from_face: Floats, cell: float, size: float) -> Floats:
+def _round_off(height: Floats, from_face: Floats, down: Floats, cell: float, size: float) -> Floats:
     """Close the mesh's holes, and let the head fall away to ear depth around the face."""
     known = np.isfinite(height)
     height = diffuse(np.where(known, _DEEPENING * np.maximum(height, 0), 0), known)
-    height *= np.maximum(1 - (from_face / _FALLOFF) ** 1.5, 0)
+    # A chin at full depth would drag the neck along, and stretch the jaw like rubber.
+    chin = ramp(down, *_DOWN_TO_CHIN)
+    falloff = _FALLOFF + (_FALLOFF_AT_CHIN - _FALLOFF) * chin
+    height *= np.maximum(1 - (from_face / falloff) ** 1.5, 0) * (1 - _FLATTER_CHIN * chin)
     neighbours = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
     high = low = height
     for _ in range(12):

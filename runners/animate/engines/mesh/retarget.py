@@ -5,6 +5,7 @@ A target holds changes from the source, so that zeros draw the source itself:
 - `turn`: pitch, yaw and roll in degrees
 - `shift`: right and down in face sizes, and the logarithm of the zoom
 - `skin`: (468, 3), along the head's own axes and in face sizes
+- `rest`: the share of `RestingMouth.change` that is added to `skin`; 1 shuts the source's lips
 - `lids`: each eye's change of opening as a share of the source's; -1 is shut
 - `gaze`: right and down in eye widths
 """
@@ -16,10 +17,10 @@ import numpy as np
 from ...options import Options
 from ..protocol import Motion, Target
 from . import anatomy
-from .blendshapes import Blendshapes
 from .creases import expressions
 from .curves import Floats, clamp, ramp, soft_limit
 from .head import FAINT_SMILE, FULL_SMILE, Head, lip_gap
+from .rest import WIDEST_GRIN, RestingMouth, lips_apart
 
 # The lids' gap over the eye's width.
 _OPEN_EYE, _NARROWEST_OPEN_EYE = 0.3, 0.2
@@ -33,43 +34,48 @@ _EXTRA_CLOSING = 0.9
 _LEVEL_GAZE = np.array([0, -0.1])
 # In degrees. In profile the tracker guesses half of the face.
 _FACE_SEEN = 65, 35
+_MOST_FALSE_PITCH = 2.8
+# In degrees for each face size of a move down.
+_PITCH_BY_GAP, _PITCH_BY_BROWS, _PITCH_BY_NOSE = -23, 26, 105
 # Gains on what the tracker reports, which falls short of the real moves.
 _GAZE_GAIN, _BROW_GAIN, _SMILE_BOOST, _CHEEK_BOOST = 1.7, 1.2, 0.12, 0.5
 # Gains on what it overstates.
 _NOSE_GAIN, _VERTICAL_GAZE_GAIN = 0.8, 0.3
-_FALSE_JAW_SWING = 0.7  # the share of a sideways move of the jaw that is the tracker's error
+_JAW_SWING_GAIN = 0.25  # on a turned head, the jaw only seems to move sideways
 # Other shares.
-_CHIN_FOLLOWS_LIP = 0.75
+_CHIN_FOLLOWS_LIP = 0.84
 _MOST_LIP_GROWTH = 0.35
 _MOST_SMILE_SHOWN, _SHOWN_SMILE_GAIN = 0.8, 1.2
 _GLUM_BOOST = 0.8
 # The rise of the mouth's corners, in face sizes.
 _GLUM_BELOW, _MOST_GLUM, _FAINT_BOOST = 0.004, 0.015, 0.004
 _BOOSTED_SMILE, _UNBOOSTED_SMILE = (0.004, 0.022), (0.045, 0.02)
-_GRINNING_CLIP, _GRINNING_STILL, _SQUINTING = (0.005, 0.03), (0.003, 0.02), (0, 0.03)
+_GRINNING_STILL, _SQUINTING = (0.003, 0.02), (0, 0.03)
 _STILL_SMILES = -0.03, 0.05
 # Other lengths, in face sizes.
-WIDEST_GRIN, _WIDEST_STILL_GRIN = 0.07, 0.075  # the lips' gap while the jaw stays shut
-_PARTED_LIPS, _THINNEST_LIP = 0.008, 0.01
-_HIGHEST_LIP = 0.045  # an upper lip that rose further would squash the nose
-_LIP_DROP_ALONE, _JAW_DROPS = 0.015, (0, 0.05)
+_THINNEST_LIP, _FARTHEST_BROW = 0.01, 0.055
+_HIGHEST_LIP, _LOWEST_LIP = 0.04, 0.016  # the upper one's: it would squash the nose, or look long
+_FARTHEST_ASIDE, _MOST_TILT = 0.03, 0.022  # of the whole mouth, and of each corner
+_LIP_DROP_ALONE, _MORE_IN_A_GRIN = (0.002, 0.014), 0.026  # the least and most without the chin
+_ROUNDED, _GAPING = (0.005, 0.05), (0.06, 0.16)  # the narrowing and the gap that end any smile
 _PLAUSIBLE_MOVE = 0.8, 0.5
 
 _LIP_EDGES = np.reshape(anatomy.OUTER_LIPS + anatomy.INNER_LIPS, (2, 2, -1))
 _LIPS, _JAW = _LIP_EDGES.ravel(), np.array(anatomy.OUTLINE + anatomy.CHIN)
+_ACROSS_LIPS = np.tile(np.linspace(-1, 1, len(anatomy.UPPER_LIP)), 4)
 _BROWS = np.ravel(anatomy.BROW_EDGES)
 
 _REGIONS = {
-    "expression": {"brows", "mouth", "lids", "gaze"},
+    "expression": {"brows", "mouth", "rest", "lids", "gaze"},
     "pose": {"turn", "shift"},
-    "lips": {"mouth"},
+    "lips": {"mouth", "rest"},
     "eyes": {"brows", "lids", "gaze"},
 }
 
 
 def at_rest() -> Target:
     sizes = {"turn": [3], "shift": [3], "skin": [anatomy.SKIN_POINTS, 3], "lids": [2], "gaze": [2]}
-    return {name: np.zeros(size) for name, size in sizes.items()}
+    return {name: np.zeros(size) for name, size in (sizes | {"rest": [1]}).items()}
 
 
 class Retargeter:
@@ -78,13 +84,12 @@ class Retargeter:
     `first_eyes` is how open the eyes are in a source video's first frame, and None for a still.
     """
 
-    def __init__(
-        self, source: Head, shapes: Blendshapes, options: Options, first_eyes: Floats | None
-    ) -> None:
-        self._source, self._shapes, self._options = source, shapes, options
+    def __init__(self, rest: RestingMouth, options: Options, first_eyes: Floats | None) -> None:
+        self._rest, self._options = rest, options
+        self._source, self._shapes = rest.source, rest.shapes
         self._first_eyes = first_eyes
         self._reference: tuple[Floats, Head] | None = None
-        heights = source.shape[: anatomy.SKIN_POINTS, 1:2]
+        heights = rest.source.shape[: anatomy.SKIN_POINTS, 1:2]
         eye_line, nose_base = heights[anatomy.LOWER_LIDS].mean(), heights[anatomy.NOSE].mean()
         self._lower_face = ramp(heights, eye_line, max(nose_base, eye_line + 1e-2))
 
@@ -96,6 +101,7 @@ class Retargeter:
             start = neutral if origin is None else neutral.moved_to(origin["points"])
             target = self._relative_expression(driver, neutral)
             target["turn"] = _turn(start.angles, driver.angles)
+            target["turn"][0] -= _false_pitch(target["skin"])
             target["shift"] = self._shift(driver, start)
         else:
             driver = Head.of(motion["points"])
@@ -111,9 +117,10 @@ class Retargeter:
             target["lids"] = lids_for(steady * (1 + target["lids"]), source)
         if options.retarget_lips:
             self._set_lips(target, driver.lip_gap / driver.mouth_width * source.mouth_width)
-        elif options.normalize_lips and options.relative and source.lip_gap > _PARTED_LIPS:
-            target["skin"] = target["skin"] - source.lip_gap * self._shapes.jaw_open
-        return {name: change * options.multiplier for name, change in target.items()}
+        elif options.normalize_lips and options.relative:
+            target["rest"] = np.ones(1)
+        target = {name: change * options.multiplier for name, change in target.items()}
+        return target | {"rest": np.minimum(target["rest"], 1)}
 
     def _neutral(self, points: Floats) -> Head:
         known = self._reference
@@ -129,37 +136,56 @@ class Retargeter:
         if wider < _BLINKING * _NARROWEST_OPEN_EYE:
             usual, rest_gaze = np.full(2, _OPEN_EYE), _LEVEL_GAZE
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
-        change[_BROWS] *= _BROW_GAIN
+        change[_BROWS] = soft_limit(_BROW_GAIN * change[_BROWS], _FARTHEST_BROW, 0.5)
         change[anatomy.OUTER_LIPS, 1] = self._outer_lips(driver, neutral)
         trust = ramp(np.abs(driver.angles[:2]).max(), *_FACE_SEEN)
         trust *= ramp(np.abs(change).max(), *_PLAUSIBLE_MOVE)
+        # The source's lips start no further apart than the reference's, so that both shut together.
+        start = lips_apart(neutral)
+        rest = self._rest.closed_share(start)
+        if self._first_eyes is not None:  # a video's own speech gives way to the driver's
+            rest, change = 1, change + start * self._shapes.jaw_open
         return {
-            "skin": trust * self._complete_smile(self._clean(change)),
+            "rest": np.full(1, float(rest)),
+            "skin": trust * self._complete_smile(self._clean(change), rest),
             "lids": trust * _pair_eyes(_close_further(_eye_openness(driver) / usual) - 1),
             "gaze": trust * _GAZE_GAIN * (driver.gaze - rest_gaze) * _gaze_trust(driver),
         }
 
     def _clean(self, change: Floats) -> Floats:
         """Take the tracker's usual errors out of a change of shape, and smooth it."""
-        down, topology = change[:, 1], self._shapes.topology
-        lift = min(_mean(down, anatomy.OUTER_UPPER_LIP[3:-3]), 0.0)
-        down[_LIPS] += soft_limit(lift, _HIGHEST_LIP, 0.5) - lift
+        aside, down, topology = change[:, 0], change[:, 1], self._shapes.topology
+        lift = _mean(down, anatomy.UPPER_LIP[4:7])
+        down[_LIPS] += soft_limit(lift, _HIGHEST_LIP if lift < 0 else _LOWEST_LIP, 0.4) - lift
+        shift = _mean(aside, anatomy.INNER_LIPS)
+        aside[_LIPS] += soft_limit(shift, _FARTHEST_ASIDE, 0.2) - shift
+        tilt = (down[anatomy.UPPER_LIP[-1]] - down[anatomy.UPPER_LIP[0]]) / 2
+        down[_LIPS] += (soft_limit(tilt, _MOST_TILT, 0.3) - tilt) * _ACROSS_LIPS
         change[topology.nose] *= _NOSE_GAIN
-        change[_JAW, 0] -= _FALSE_JAW_SWING * _mean(change[:, 0], anatomy.CHIN + anatomy.JAW)
-        drop = down[anatomy.LOWER_LIP[5]] - max(down[anatomy.UPPER_LIP[5]], 0)
-        lag = max(_CHIN_FOLLOWS_LIP * (drop - _LIP_DROP_ALONE) - _mean(down, anatomy.CHIN), 0)
-        down += lag * ramp(drop, *_JAW_DROPS) * self._shapes.chin
-        return topology.smooth(change)
+        aside[_JAW] *= _JAW_SWING_GAIN
+        change = topology.smooth(change)
 
-    def _complete_smile(self, change: Floats) -> Floats:
+        # The tracker is unsure of the chin, which carries the lower teeth. The lips bound it.
+        drop, chin = max(change[anatomy.LOWER_LIP[5], 1], 0), _mean(change[:, 1], anatomy.CHIN)
+        grin = _MORE_IN_A_GRIN * min(sum(expressions(change)["smile"]) / 2, 1)
+        most, least = (
+            max(_CHIN_FOLLOWS_LIP * drop - soft_limit(drop, lag + grin, 0.3), 0)
+            for lag in _LIP_DROP_ALONE
+        )
+        change[:, 1] += (clamp(chin, least, most) - chin) * self._shapes.chin
+        return change
+
+    def _complete_smile(self, change: Floats, rest: float) -> Floats:
         """Strengthen a tracked smile, and leave out as much of it as the source shows already."""
-        shapes, source = self._shapes, self._source
+        shapes = self._shapes
         smile = FULL_SMILE * sum(expressions(change)["smile"]) / 2
-        shown = clamp(source.apparent_smile - FAINT_SMILE, 0, _MOST_SMILE_SHOWN * smile)
-        bared = clamp(min(source.lip_gap, lip_gap(change)), 0, WIDEST_GRIN)
-        bared *= ramp(smile, *_GRINNING_CLIP)
-        change = change + (self._smile_boost(smile) - _SHOWN_SMILE_GAIN * shown) * shapes.smile
-        return change + _CHEEK_BOOST * (smile - shown) * shapes.cheeks - bared * shapes.grin
+        own = self._rest.smile_left(rest)
+        shown = min(own, _MOST_SMILE_SHOWN * smile)
+        # Nobody says "oo" or gapes with a wide smile.
+        narrower = change[anatomy.UPPER_LIP[0], 0] - change[anatomy.UPPER_LIP[-1], 0]
+        ended = (own - shown) * max(ramp(narrower, *_ROUNDED), ramp(lip_gap(change), *_GAPING))
+        added = self._smile_boost(smile) - _SHOWN_SMILE_GAIN * shown - ended
+        return change + added * shapes.smile + _CHEEK_BOOST * (smile - shown) * shapes.cheeks
 
     def _smile_boost(self, smile: float) -> float:
         """Return what to add to a smile. A faint one needs most, above all on downturned lips."""
@@ -186,7 +212,7 @@ class Retargeter:
         smile = theirs - (np.clip(own - FAINT_SMILE, 0, max(theirs, 0)) if relative else own)
         smile += self._smile_boost(smile) * ramp(smile, *_UNBOOSTED_SMILE)
         gap = max(driver.lip_gap, source.lip_gap) if relative else driver.lip_gap
-        grin = np.clip(gap - source.lip_gap, 0, _WIDEST_STILL_GRIN) * ramp(theirs, *_GRINNING_STILL)
+        grin = np.clip(gap - source.lip_gap, 0, WIDEST_GRIN) * ramp(theirs, *_GRINNING_STILL)
         target["skin"] = np.clip(smile, *_STILL_SMILES) * self._shapes.smile
         target["skin"] += grin * self._shapes.grin
         self._set_lips(target, gap)
@@ -212,7 +238,7 @@ class Retargeter:
     def _keep_region(self, target: Target) -> None:
         if not (kept := _REGIONS.get(self._options.region)):
             return
-        for name in {"turn", "shift", "lids", "gaze"} - kept:
+        for name in {"turn", "shift", "lids", "gaze", "rest"} - kept:
             target[name] = np.zeros_like(target[name])
         target["shift"][2] = 0
         share = self._lower_face * ("mouth" in kept) + (1 - self._lower_face) * ("brows" in kept)
@@ -220,7 +246,7 @@ class Retargeter:
 
     def _set_lips(self, target: Target, gap: float) -> None:
         missing = gap - self._source.lip_gap - lip_gap(target["skin"])
-        target["skin"] = target["skin"] + missing * self._shapes.jaw_open
+        target["skin"] = target["skin"] + self._rest.parting(missing)
 
 
 def lids_for(openness: Floats, source: Head) -> Floats:
@@ -234,6 +260,13 @@ def _mean(values: Floats, landmarks: list[int]) -> float:
 
 def _turn(start: Floats, end: Floats) -> Floats:
     return (end - start + 180) % 360 - 180
+
+
+def _false_pitch(skin: Floats) -> float:
+    """Return the nod that an expression only seems to bring, as when a gape seems to look up."""
+    brows, nose = _mean(skin[:, 1], anatomy.BROWS[0] + anatomy.BROWS[1]), skin[anatomy.NOSE[1], 1]
+    pitch = _PITCH_BY_GAP * lip_gap(skin) + _PITCH_BY_BROWS * brows + _PITCH_BY_NOSE * nose
+    return float(soft_limit(pitch, _MOST_FALSE_PITCH))
 
 
 def _gaze_trust(head: Head) -> float:

@@ -8,7 +8,7 @@ from .....ops.arrays.faces import relax_edges
 from .....ops.arrays.raster import draw_mesh
 from ...images import Image
 from . import anatomy
-from .blendshapes import Blendshapes
+from .blendshapes import MOUTH_HANDLES, Blendshapes
 from .curves import Floats, clamp, ramp, soft_limit
 from .head import PARTED_LIPS, Head, lip_gap
 from .topology import strip
@@ -21,11 +21,13 @@ _BORDER = 0.3  # the picture around the face gives way over this distance
 _USUAL_LIPS, _MOST_FULLNESS = (0.036, 0.056), 0.04  # the upper and the lower one's thickness
 _FLATTENING = 0, 0.1  # of full lips, as the mouth widens
 _EDGE_SLACK = 0.002
+_OPENED = 0, 0.05
 # Shares.
 _SHORTEST_EDGE = 0.45  # of its length in the source
 _RELAXATION, _RELAXATION_ROUNDS = 0.3, 12
 _FULLNESS_LOST = 0.4
-_OWN_GAP_COUNTS = 1.5
+_MOST_NARROWING = 0.29  # of the mouth's width
+_GAPING, _ROUNDED, _ROUND_WIDTH = (0.2, 0.7), 0.75, 0.96  # gap over width; towards an ellipse
 _CORNERS_MEET = 0.3, 0  # of the source's gap
 # Seen from the side, a moving mouth would have to leave the face's outline.
 _PROFILE, _LOST_IN_PROFILE = (12, 40), 0.45  # in degrees of yaw, and as a share of each limit
@@ -74,16 +76,27 @@ class Skin:
         slack = (1 - _SHORTEST_EDGE) * lengths + _EDGE_SLACK * head.size
         self._springs = edges, directions, slack, _RELAXATION * ~topology.pinned
 
-    def move(self, change: Floats) -> Floats:
-        """Return each landmark's (468, 2) move in pixels, limited to what skin can do."""
+    def move(self, change: Floats, rest: Floats) -> Floats:
+        """Return each landmark's (468, 2) move in pixels, limited to what skin can do.
+
+        The change `rest` only relaxes the face, and is always made in full.
+        """
         head = self._head
-        change = change * self._possible_share(change)
+        change = rest + change * self._possible_share(change, head.lip_gap + lip_gap(rest))
+        narrower = change[anatomy.UPPER_LIP[0], 0] - change[anatomy.UPPER_LIP[-1], 0]
+        if narrower > 0:
+            change[:, 0] *= soft_limit(narrower, _MOST_NARROWING * head.mouth_width) / narrower
+        change[:, :2] += self._rounding(change)
         wider = change[anatomy.UPPER_LIP[-1], 0] - change[anatomy.UPPER_LIP[0], 0]
         change[:, 1] += self._shapes.thin_lips @ self._fullness * ramp(wider, *_FLATTENING)
         overlap = -(max(head.lip_gap, 0) + lip_gap(change))
         change = change + max(overlap, 0) * self._shapes.jaw_open
         moves = np.ascontiguousarray(head.size * change @ head.rotation[:2].T, np.float64)
-        relax_edges(moves, *self._springs, _RELAXATION_ROUNDS)
+        edges, directions, slack, mobility = self._springs
+        if rest.any():
+            first, second = (head.size * rest @ head.rotation[:2].T).take(edges.T, axis=0)
+            slack = slack + np.maximum(np.einsum("ij,ij->i", first - second, directions), 0)
+        relax_edges(moves, edges, directions, slack, mobility, _RELAXATION_ROUNDS)
 
         gaps = np.maximum((self._points[_LOWER] - self._points[_UPPER]) @ self._down, 0)
         gaps += (moves[_LOWER] - moves[_UPPER]) @ self._down
@@ -95,13 +108,31 @@ class Skin:
         moves[_LOWER] -= excess[:, None] * self._down / 2
         return moves
 
-    def _possible_share(self, change: Floats) -> float:
-        """Return how much of a change this face can take, on top of its own expression."""
+    def _rounding(self, change: Floats) -> Floats | float:
+        """Return the change that rounds a wide-open mouth, whose corners were sharp when shut."""
+        ring = self._head.shape[anatomy.INNER_LIPS, :2] + change[anatomy.INNER_LIPS, :2]
+        low, high = ring.min(axis=0), ring.max(axis=0)
+        radii = (high - low) / 2 * (_ROUND_WIDTH, 1) + 1e-6
+        gap = self._head.lip_gap + lip_gap(change)
+        if not (
+            share := _ROUNDED
+            * ramp(gap / (2 * radii[0]), *_GAPING)
+            * ramp(lip_gap(change), *_OPENED)
+        ):
+            return 0
+        offsets = ring - (low + high) / 2
+        moves = np.zeros((_COUNT, 2))
+        outward = 1 / np.maximum(np.hypot(*(offsets / radii).T), 0.5) - 1
+        moves[anatomy.INNER_LIPS] = moves[anatomy.OUTER_LIPS] = share * outward[:, None] * offsets
+        return self._shapes.mouth_handles @ moves[MOUTH_HANDLES]
+
+    def _possible_share(self, change: Floats, gap: float) -> float:
+        """Return how much of a change this face can take, if its lips start `gap` apart."""
         head, corners = self._head, change[[anatomy.UPPER_LIP[0], anatomy.UPPER_LIP[-1]]]
         frontal = 1 - _LOST_IN_PROFILE * ramp(abs(head.angles[1]), *_PROFILE)
         demands = (
             (np.hypot(*change[:, :2].T).max(), _FARTHEST_MOVE),
-            (lip_gap(change), max(_WIDEST_GAP - _OWN_GAP_COUNTS * head.lip_gap, _LEAST_OPENING)),
+            (lip_gap(change), max(_WIDEST_GAP - gap, _LEAST_OPENING)),
             (corners[1, 0] - corners[0, 0], clamp(_WIDEST_MOUTH - head.mouth_width, *_WIDENING)),
         )
         shares = [soft_limit(need, frontal * most) / need for need, most in demands if need > 0]

@@ -1,99 +1,138 @@
-"""Paints the inside of a mouth where no picture shows it.
+"""Paints the two jaws for a mouth that no picture shows: teeth, gums and tongue.
 
-Lengths are in face sizes. A painting has two channels: how much lit tooth and how much lit flesh
-a pixel shows. The rest is the dark of the mouth.
+Each painting is made once and never bent, so teeth keep their shape. It holds amounts of materials,
+which `jaws.py` colours in the portrait's own light. Lengths are in face sizes, to the right of the
+middle and down from the biting edge of the front teeth.
 """
 
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from .curves import Floats, ramp
 
-HEIGHT = 0.054
-"""Of an upper front tooth."""
-CURVE = 1.15
-"""The biting edge rises by this times the square of the distance from the middle."""
-
-_PIXELS = 640
-_WIDTH, _ROOT, _TIP = 0.2, 0.1, 0.0125
-"""How far a row's picture reaches to each side, into the gums, and past the biting edge."""
-
-# For each tooth from the middle outwards, as seen from the front: its far border, how much
-# shorter it is than the first, how round its tip is, and its brightness.
-_UPPER = [
-    (0.043, 0.000, 0.0045, 1.00),
-    (0.074, 0.002, 0.0060, 0.97),
-    (0.099, -0.003, 0.0110, 0.91),
-    (0.118, -0.002, 0.0100, 0.79),
-    (0.134, -0.003, 0.0090, 0.64),
-    (0.149, -0.004, 0.0070, 0.45),
-    (0.162, -0.004, 0.0060, 0.22),
-]
-_LOWER = [
-    (0.026, 0.000, 0.0025, 0.86),
-    (0.053, 0.000, 0.0030, 0.84),
-    (0.079, -0.001, 0.0070, 0.77),
-    (0.101, 0.001, 0.0070, 0.64),
-    (0.119, 0.001, 0.0060, 0.48),
-    (0.135, 0.001, 0.0050, 0.30),
-    (0.149, 0.001, 0.0050, 0.14),
-]
+PIXELS = 640  # to a face size
+HALF_WIDTH, HALF_HEIGHT = 0.175, 0.15
 
 
-@functools.lru_cache(maxsize=8)
-def _row(upper: bool, shrink: int) -> Floats:
-    """Tooth, flesh and their coverage, from past the biting edge (the first row) to the gums."""
-    far, shorter, rounded, lights = np.array(_UPPER if upper else _LOWER).T
+class _Row(NamedTuple):
+    teeth: list[tuple[float, float, float, float]]
+    """From the middle outwards: each tooth's far border, how much shorter it is than the first,
+    how far its corners are rounded off, and its share of the front teeth's light."""
+    crown: float
+    """The height of a front tooth."""
+    arc: float
+    """The biting edge recedes by this times the square of the distance from the middle."""
+
+
+_UPPER = _Row(
+    [
+        (0.046, 0.0000, 0.0050, 1.00),
+        (0.078, 0.0035, 0.0070, 0.98),
+        (0.104, -0.0020, 0.0120, 0.94),
+        (0.122, -0.0005, 0.0110, 0.82),
+        (0.136, -0.0010, 0.0090, 0.60),
+        (0.148, -0.0020, 0.0070, 0.33),
+        (0.157, -0.0020, 0.0060, 0.12),
+    ],
+    crown=0.06,
+    arc=1.15,
+)
+_LOWER = _Row(
+    [
+        (0.026, 0.0000, 0.0028, 0.88),
+        (0.053, 0.0008, 0.0035, 0.85),
+        (0.079, -0.0015, 0.0075, 0.76),
+        (0.099, 0.0010, 0.0075, 0.58),
+        (0.115, 0.0010, 0.0060, 0.36),
+        (0.129, 0.0010, 0.0050, 0.15),
+        (0.140, 0.0010, 0.0050, 0.06),
+    ],
+    crown=0.058,
+    arc=-1.5,
+)
+# In face sizes.
+_EDGE, _GUM_EDGE, _PAPILLA, _CRACK = 0.0014, 0.0025, 0.017, 0.0017
+_UNEVEN_LENGTH = 0.0011
+_THIN_ENAMEL, _NECK = 0.011, 0.03  # how far the tip looks greyer, and the root warmer
+_GLINT_HEIGHT, _GLINT_LENGTH = 0.026, 0.009
+_TONGUE_WIDTH, _TONGUE_LENGTH, _TONGUE_ARC, _TONGUE_GROOVE = (0.125, 0.05), 0.125, 2.6, 0.012
+_TONGUE_TIP, _TONGUE_BUMPS, _TONGUE_SHEEN = (-0.006, 0.014), 0.003, (0.035, 0.035, 0.014)
+# As shares of a tooth's light.
+_UNEVEN_LIGHT = 0.025
+_CRACK_SHADE, _CRACK_SHADE_AT_ENDS, _CRACK_SHADE_ASIDE = 0.2, 0.3, 1.7
+_ROUNDNESS, _ROUNDNESS_ASIDE = 0.05, 1.3  # the second ones grow with the distance from the middle
+_TIP_SHADE, _NECK_SHADE, _GLINT = 0.06, 0.08, 0.12
+_WARM_SHADOW, _GUM_LIGHT = 0.3, 0.95  # what shades a tooth is lip and cheek, so shadows are warm
+_GROOVE_SHADE, _BUMPS_SHADE, _SHEEN = 0.14, 0.035, 0.18
+# Other shares.
+_UNEVEN_SIDES = 0.018  # of the row's width
+_CROWN_SHRINKS = 2.0  # for each face size from the middle
+_GLINT_PLACE, _GLINT_WIDTH = -0.25, 0.3  # of half a tooth's width
+
+
+def _grid() -> tuple[Floats, Floats]:
+    x, y = (np.arange(-(n := round(half * PIXELS)), n + 1) for half in (HALF_WIDTH, HALF_HEIGHT))
+    return x / PIXELS, y[:, None] / PIXELS
+
+
+def _paint_row(row: _Row, x: Floats, rootward: Floats, seed: int) -> Floats:
+    """Return the amounts of lit enamel and of lit gum, and how much the two cover."""
+    far, shorter, rounded, lights = np.array(row.teeth).T
     borders = np.array([0, *far])
-    x = np.arange(-_WIDTH * _PIXELS, _WIDTH * _PIXELS + 1) / _PIXELS
-    up = np.arange(-_TIP * _PIXELS, _ROOT * _PIXELS)[:, None] / _PIXELS
-    # No two sides of a real mouth are quite alike.
-    side = np.abs(x) * np.where(x < 0, 1.015, 0.985)
+    side = np.abs(x) * (1 - _UNEVEN_SIDES * np.sign(x))
     place = np.interp(side, borders, np.arange(len(borders)))
     tooth = np.minimum(place.astype(int), len(far) - 1)
-    across = 2 * (place - tooth) - 1
-    pointed = np.abs(across) ** np.where(tooth < 2, 5, 2)
-    height = up - shorter[tooth] - rounded[tooth] * pointed - 0.0008 * np.sin(55 * x + 1)
-    covered = ramp(height, -0.0015, 0.0015) * ramp(side, far[-1], far[-2])
+    across = 2 * (place - tooth) - 1  # from -1 at a tooth's inner border to 1 at its outer one
+    # No two teeth of a real mouth are quite alike.
+    chance = np.random.RandomState(seed).uniform(-1, 1, (3, 2, len(far)))[:, 1 * (x > 0), tooth]
+    up = rootward - row.arc * x * x
+    corners = rounded[tooth] * np.abs(across) ** np.where(tooth < 2, 5, 2) * (1 + across / 4)
+    from_tip = up - shorter[tooth] - corners - _UNEVEN_LENGTH * (chance[0] + chance[1] * across)
+    covered = ramp(from_tip, -_EDGE, _EDGE) * ramp(side, far[-1], far[-2])
+    from_gum = row.crown * (1 - _CROWN_SHRINKS * side) - _PAPILLA * np.abs(across) ** 2.5 - up
+    gum = ramp(from_gum, _GUM_EDGE, -_GUM_EDGE)
 
-    crown = (HEIGHT if upper else 0.044) * (1 - 1.3 * side) - 0.013 * np.abs(across) ** 2.5
-    gum = ramp(up - crown, -0.003, 0.003)
-    to_border = (1 - np.abs(across)) * np.diff(borders)[tooth] / 2
-    crack = np.exp(-((to_border / 0.0019) ** 2)) * (0.2 + 0.16 * ramp(height, 0.012, 0) + side)
-    light = 0.5 * lights[tooth] + 0.5 * np.interp(side, (borders[:-1] + far) / 2, lights)
-    light = light * (1 - (0.05 + 0.9 * side) * (across + 0.25) ** 2 / 1.5) * (1 - crack)
-    light *= (0.9 + 0.1 * ramp(height, 0, 0.01)) * (1 - 0.1 * ramp(up - crown, -0.025, 0))
-    light += 0.07 * light * np.exp(-(((across + 0.2) / 0.4) ** 2) - ((up - 0.024) / 0.01) ** 2)
-    # What shades a tooth is lip and cheek, so its shadows are warm.
-    warmth = 0.35 * (1 - light).clip(0) * np.sqrt(lights[tooth])
-    flesh = warmth + gum * (0.95 * np.sqrt(lights[tooth]) - warmth)
-    picture = np.dstack([(light - 0.25 * warmth) * (1 - gum), flesh, np.ones_like(gum)])
-    picture = (picture * covered[..., None]).astype(np.float32)
-    return cv2.GaussianBlur(picture, (0, 0), 0.4 * shrink)
-
-
-def lay_row(painting: Floats, x: Floats, up: Floats, upper: bool, pixel: float) -> None:
-    """`x` is each column's way from the middle, and `up` each pixel's from the biting edge."""
-    rows = np.flatnonzero(up.max(axis=1) > -_TIP)
-    if not len(rows):
-        return
-    part = slice(rows[0], rows[-1] + 1)
-    down = (up[part] + _TIP) * np.float32(_PIXELS)
-    across = np.broadcast_to((x + _WIDTH) * np.float32(_PIXELS), down.shape)
-    picture = _row(upper, int(np.clip(round(pixel * _PIXELS), 1, 4)))
-    row = cv2.remap(picture, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    tooth, flesh, covered = cv2.split(row)
-    painting[0, part] = painting[0, part] * (1 - covered) + tooth
-    painting[1, part] = painting[1, part] * (1 - covered) + flesh
+    at_ends = ramp(np.minimum(from_tip, from_gum), _THIN_ENAMEL, 0)
+    crack = np.exp(-(((1 - np.abs(across)) * np.diff(borders)[tooth] / 2 / _CRACK) ** 2))
+    crack = crack * (_CRACK_SHADE + _CRACK_SHADE_AT_ENDS * at_ends + _CRACK_SHADE_ASIDE * side)
+    depth = np.interp(side, (borders[:-1] + far) / 2, lights)
+    light = (lights[tooth] + depth) / 2 * (1 + _UNEVEN_LIGHT * chance[2]) * (1 - crack)
+    light *= 1 - (_ROUNDNESS + _ROUNDNESS_ASIDE * side) * (across - _GLINT_PLACE) ** 2 / 1.5
+    light *= 1 - _NECK_SHADE * ramp(from_gum, _NECK, 0)
+    warmth = _WARM_SHADOW * (1 - light).clip(0) * np.sqrt(depth)
+    light *= 1 - _TIP_SHADE * ramp(from_tip, _THIN_ENAMEL, 0)
+    glint = ((across * np.sign(x) - _GLINT_PLACE) / _GLINT_WIDTH) ** 2
+    light *= 1 + _GLINT * np.exp(-glint - ((up - _GLINT_HEIGHT) / _GLINT_LENGTH) ** 2)
+    enamel = (light - warmth / 3).clip(0) * (1 - gum)
+    flesh = warmth + gum * (_GUM_LIGHT * depth - warmth)
+    return np.dstack([enamel * covered, flesh * covered, covered]).astype(np.float32)
 
 
-def tongue(x: Floats, y: Floats, top: float, gap: float) -> Floats:
-    """A painting of a tongue that rises to `top`, the better lit the wider the lips' `gap`."""
-    below = y - (top + 3.5 * x * x)
-    light = ramp(below, -0.012, 0.25 * gap + 0.03) * (0.45 + 0.4 * float(ramp(gap, 0.04, 0.2)))
-    light *= ramp(np.abs(x), 0.14, 0.04) * (1 - 0.12 * np.exp(-((x / 0.012) ** 2)))
-    return np.stack([np.zeros_like(light), light])
+@functools.cache
+def upper_jaw() -> Floats:
+    """Return the amounts of enamel and gum, and how much they cover of what lies behind."""
+    x, y = _grid()
+    return _paint_row(_UPPER, x, -y, seed=3)
+
+
+@functools.cache
+def lower_jaw() -> Floats:
+    """Return the amounts of enamel, gum and tongue."""
+    x, y = _grid()
+    painting = _paint_row(_LOWER, x, y, seed=1)
+    back = _LOWER.arc * x * x - y
+    tongue = ramp(back, *_TONGUE_TIP) * ramp(_TONGUE_ARC * x * x - y, _TONGUE_LENGTH, 0)
+    tongue *= ramp(np.abs(x), *_TONGUE_WIDTH)
+    tongue *= 1 - _GROOVE_SHADE * np.exp(-((x / _TONGUE_GROOVE) ** 2)) * ramp(back, 0, _NECK)
+    bumps = np.random.RandomState(0).normal(size=tongue.shape)
+    bumps = cv2.GaussianBlur(bumps, (0, 0), _TONGUE_BUMPS * PIXELS)
+    middle, width, length = _TONGUE_SHEEN
+    sheen = np.exp(-(((np.abs(x) - middle) / width) ** 2) - ((back - middle) / length) ** 2)
+    tongue *= 1 + _BUMPS_SHADE * bumps / bumps.std() + _SHEEN * sheen
+    painting[..., 2] = tongue * (1 - painting[..., 2])
+    return painting

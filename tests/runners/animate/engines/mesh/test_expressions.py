@@ -6,7 +6,7 @@ import pytest
 
 from voxwarp.runners.animate.engines.mesh import anatomy
 from voxwarp.runners.animate.engines.mesh.backdrop import _stray_hair
-from voxwarp.runners.animate.engines.mesh.head import Head, lip_gap
+from voxwarp.runners.animate.engines.mesh.head import Head
 from voxwarp.runners.animate.engines.mesh.retarget import at_rest
 from voxwarp.runners.animate.engines.protocol import View
 from voxwarp.runners.animate.options import Controls, Options
@@ -100,20 +100,21 @@ def test_a_held_smile_with_sensor_noise_does_not_flicker(people, engine, finder,
 
 
 def test_a_sources_own_teeth_get_no_second_edge(puppet, shared):
-    source = puppet(clips.picture(shared / "portraits/s42.jpg"), video=True)
+    source = puppet(clips.picture(shared / "portraits/s42.jpg"))
     target = source.portrait.edit(Controls(lips=0.3))
     top, bottom = source.see(target).points[[13, 14], :2]
     column = cv2.blur(source.draw(target)[..., 1], (7, 1))[:, int(top[0])]
     down = column[int(top[1]) : int(top[1] + 0.8 * (bottom[1] - top[1]))].astype(int)
     from_teeth = down[down.argmax() :]
     assert from_teeth[0] > 100 and from_teeth[-1] < 60
-    assert (from_teeth - np.minimum.accumulate(from_teeth)).max() < 10
+    assert (from_teeth - np.minimum.accumulate(from_teeth)).max() < 20  # the tongue
 
 
 def test_a_smiling_source_does_not_smile_twice(puppet, people, london, grin):
-    smiling = puppet(london("099_smiling"), video=True)
-    twice, once = (p.portrait.aim(*grin)["skin"] for p in (smiling, people["099"]))
-    assert lip_gap(twice) < 0.4 * lip_gap(once) and twice[291, 0] < 0.6 * once[291, 0]
+    smiling = puppet(london("099_smiling"))
+    twice, once = (Head.of(p.see(p.portrait.aim(*grin)).points) for p in (smiling, people["099"]))
+    assert twice.lip_gap == pytest.approx(once.lip_gap, abs=0.02)
+    assert twice.mouth_width < once.mouth_width
 
 
 def test_a_side_glance_shows_a_white_as_bright_as_the_eyes_own(people):
@@ -135,8 +136,8 @@ def test_a_light_blue_iris_moves_whole(puppet, shared):
 
 
 def test_stray_hair_is_told_from_a_line_of_the_background():
-    picture = np.full((200, 200, 3), 200, np.uint8)
-    picture[40, :90] = picture[120] = 150
+    lines = np.zeros((200, 200), bool)
+    lines[40, :90] = lines[120] = True
     distance = np.maximum(np.indices((200, 200))[1] - 60, 0) / 100
-    strays = _stray_hair(picture, distance, 100)
+    strays = _stray_hair(lines, distance, 100)
     assert strays[40, 62:88].all() and not strays[60:].any()

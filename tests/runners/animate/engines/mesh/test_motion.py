@@ -5,16 +5,19 @@ from scipy.spatial.transform import Rotation
 from voxwarp.runners.animate.engines.mesh import anatomy
 from voxwarp.runners.animate.engines.mesh.alignment import Aligner
 from voxwarp.runners.animate.engines.mesh.head import Head, lip_gap
+from voxwarp.runners.animate.engines.mesh.rest import RestingMouth
 from voxwarp.runners.animate.engines.mesh.retarget import Retargeter
 from voxwarp.runners.animate.engines.protocol import View
-from voxwarp.runners.animate.options import Options
+from voxwarp.runners.animate.options import Controls, Options
 from voxwarp.runners.animate.tracking import Face, FaceTracker
 
 
 @pytest.fixture
 def aim(engine, lady, motions):
     def target(motion, reference, source=lady.face.points, first_eyes=None, **options):
-        retargeter = Retargeter(Head.of(source), engine._shapes, Options(**options), first_eyes)
+        retargeter = Retargeter(
+            RestingMouth(Head.of(source), engine._shapes), Options(**options), first_eyes
+        )
         return retargeter.aim(motions[motion], motions.get(reference))
 
     return target
@@ -53,7 +56,7 @@ def test_a_rigid_move_is_all_pose_and_no_expression(motions, seed):
         ({"retarget_eyes": True}, "lids"),
         ({"retarget_lips": True}, "skin"),
         ({"multiplier": 0}, ""),
-        ({"first_eyes": np.full(2, 0.3)}, "turn skin brows lids gaze"),
+        ({"first_eyes": np.full(2, 0.3)}, "turn skin rest brows lids gaze"),
     ],
 )
 def test_options_choose_what_moves(aim, options, parts):
@@ -74,10 +77,25 @@ def test_a_driving_still_gives_its_expression_and_no_pose(aim):
     assert lip_gap(target["skin"]) > 0.15 and not target["turn"].any()
 
 
-def test_normalised_lips_start_shut(aim, motions):
-    source = motions["gaping"]["points"]
-    target = aim("calm", "calm", source, normalize_lips=True)
-    assert lip_gap(target["skin"]) == pytest.approx(-Head.of(source).lip_gap, abs=1e-3)
+@pytest.mark.parametrize(
+    ("reference", "options", "shut"),
+    [
+        ("shut", {}, 1),
+        ("shut", {"region": "lips"}, 1),
+        ("shut", {"region": "eyes"}, 0),
+        ("shut", {"multiplier": 2}, 1),
+        ("gaping", {}, 0),
+        ("gaping", {"normalize_lips": True}, 1),
+    ],
+)
+def test_parted_lips_start_like_the_references(aim, motions, reference, options, shut):
+    target = aim(reference, reference, motions["gaping"]["points"], **options)
+    assert target["rest"] == pytest.approx(shut, abs=0.02)
+
+
+def test_a_wide_turn_takes_nothing_from_a_nod(lady):
+    warnings = " ".join(lady.portrait.shortfalls(Controls(pitch=9, yaw=-30, roll=30)))
+    assert "of yaw" in warnings and "of roll" in warnings and "of pitch" not in warnings
 
 
 def test_steady_eyes_undo_the_sources_squint(aim, motions):

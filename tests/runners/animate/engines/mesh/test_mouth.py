@@ -1,0 +1,98 @@
+"""Teeth that belong to the skull and the jaw, and lips that shut."""
+
+import cv2
+import numpy as np
+import pytest
+
+from voxwarp.runners.animate.engines.mesh import anatomy
+from voxwarp.runners.animate.engines.mesh.head import Head
+from voxwarp.runners.animate.engines.mesh.retarget import at_rest
+from voxwarp.runners.animate.options import Controls
+
+from ... import clips
+
+
+@pytest.fixture(scope="module")
+def people(puppet, shared):
+    def person(name):
+        picture = clips.picture(shared / f"portraits/london/{name}.jpg")
+        return puppet(picture[150:780, 170:730].copy())
+
+    return {name: person(name) for name in ("025_neutral", "030_smiling")}
+
+
+def posed(person, shapes, **amounts):
+    skin = sum(amount * getattr(shapes, name) for name, amount in amounts.items())
+    return person.draw(at_rest() | {"skin": skin})[..., 1].astype(np.float32)
+
+
+def window(person, top, bottom):
+    """The front teeth's columns, between two distances under the upper lip in face sizes."""
+    (x, y), size = person.face.points[13, :2], Head.of(person.face.points).size
+    left, right, top, bottom = np.int32([x, x, y, y] + size * np.array([-0.06, 0.06, top, bottom]))
+    return np.s_[top:bottom, left:right]
+
+
+@pytest.mark.parametrize(
+    ("name", "grin", "rows"),
+    [("025_neutral", 0.06, (-0.008, 0.006)), ("030_smiling", 0, (0.02, 0.045))],
+)
+def test_upper_teeth_stay_as_they_are_while_lips_and_jaw_move(people, engine, name, grin, rows):
+    person = people[name]
+    first, *others = (
+        posed(person, engine._shapes, grin=grin, **amounts)[window(person, *rows)]
+        for amounts in (
+            {"jaw_open": 0.03},
+            {"jaw_open": 0.12},
+            {"jaw_open": 0.05, "smile": 0.02},
+            {"jaw_open": 0.08, "smile": -0.01},
+        )
+    )
+    assert first.mean() > 150 and first.std() > 5
+    assert max(np.abs(other - first).mean() for other in others) < 4
+
+
+def test_a_portrait_keeps_its_own_upper_teeth(people, engine):
+    person = people["030_smiling"]
+    teeth = window(person, 0.015, 0.045)
+    opened = posed(person, engine._shapes, jaw_open=0.1)
+    assert np.abs(opened[teeth] - person.image[teeth][..., 1]).mean() < 8
+
+
+def test_lower_teeth_drop_with_the_chin_and_keep_their_shape(people, engine):
+    person, size = people["025_neutral"], Head.of(people["025_neutral"].face.points).size
+    less, more = (posed(person, engine._shapes, grin=0.06, jaw_open=jaw) for jaw in (0.06, 0.12))
+    teeth = window(person, 0.06, 0.082)
+    match = cv2.matchTemplate(more[teeth[0].start :, teeth[1]], less[teeth], cv2.TM_CCOEFF_NORMED)
+    chin = 0.06 * engine._shapes.jaw_open[anatomy.CHIN, 1].mean() * size
+    assert match.max() > 0.95 and match.argmax() == pytest.approx(chin, rel=0.25)
+
+
+@pytest.mark.parametrize("way", ["clip", "hand"])
+def test_a_toothy_smile_shuts_and_leaves_no_teeth(people, motions, way):
+    person = people["030_smiling"]
+    driven = person.portrait.aim(motions["shut"], motions["shut"])
+    target = driven if way == "clip" else person.portrait.edit(Controls(lips=0))
+    seen = person.see(target)
+    seam = np.rint(seen.points[anatomy.UPPER_LIP, :2]).astype(np.int32)
+    near = cv2.polylines(np.zeros(person.image.shape[:2], np.uint8), [seam], False, 1, 7) > 0
+    assert seen.lip_openness < 0.02 and person.draw(target)[near, 2].max() < 200
+    assert Head.of(seen.points).apparent_smile > 0.012
+
+
+def test_lips_set_by_hand_do_not_shut_a_driven_smile_twice(people, motions):
+    portrait = people["030_smiling"].portrait
+    driven = portrait.aim(motions["shut"], motions["shut"])
+    alone, both = (portrait.edit(Controls(lips=0.2), target) for target in (None, driven))
+    assert cv2.absdiff(*map(people["030_smiling"].draw, (alone, both))).max() <= 2
+
+
+@pytest.mark.parametrize("region", ["lips", "all"])
+def test_a_drivers_lips_replace_a_source_videos(mesh, finder, shared, region):
+    def openings(frames):
+        return np.array([finder.fit(frame, (60, 60, 200, 220)).lip_openness for frame in frames])
+
+    source = clips.sample(shared / "portraits/d3.mp4", [296, 300, 304, 308], 256)
+    silent = clips.sample(shared / "portraits/d18.mp4", [0], 256) * 4
+    assert openings(source).max() > 0.15
+    assert openings(mesh.frames(source, silent, fps=10, region=region)).max() < 0.04
