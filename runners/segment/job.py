@@ -91,7 +91,7 @@ def _run_one(
     if target is not None:
         paths = ResultPaths(target)
         earlier = paths.check_free(extras, inputs, overwrite=study.overwrite)
-        check_format(target, from_dicom=names.is_read_as_dicom(inputs[0]))
+        check_format(target, from_dicom=names.is_read_as_dicom(inputs[0]), extras=extras)
         if earlier and not study.overwrite:
             if summary := _keep_edits(runner, inputs, paths, earlier, study.series, extras):
                 return summary
@@ -103,7 +103,7 @@ def _run_one(
     result = runner.label(runner.read(inputs, runner.channels(monitor), study.series), monitor)
     target = target or unused_paths(f"{names.stem_of(inputs[0])}_{result.model}").labels
     files = result.save(target, preview=preview, overwrite=study.overwrite)
-    written = ", ".join(str(files[kind]) for kind in ("labels", *extras))
+    written = ", ".join(str(files[kind]) for kind in ("labels", *extras) if kind in files)
     _log.info("wrote %s, with volumes and colour tables beside it", written)
     return {"output": target, **result.summary(), "files": files}
 

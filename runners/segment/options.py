@@ -15,8 +15,9 @@ from ...configs.schema import suggestion
 from .memory import parse_size
 
 NEEDS_INPUT_GRID = "a masked scan needs the labels on its own grid, not on the model's"
-EXTRAS = ("probabilities", "masks", "masked")
+EXTRAS = ("probabilities", "masks", "masked", "meshes")
 """The options that each add a file of that kind to a result."""
+DICOM_FORMATS = ("seg", "rtstruct")
 
 
 def _option(
@@ -84,6 +85,13 @@ class SegmentOptions(_Keywords):
     probabilities: bool = _option(False, "Also write a probability map per label.")
     masks: bool = _option(False, "Also write a mask per structure.")
     masked: bool = _option(False, "Also write the scan with all else blanked.")
+    meshes: bool = _option(False, "Also write a closed STL surface per structure.")
+    format: str | None = _option(
+        None,
+        "Write DICOM: as OUT if that ends in .dcm, or else beside it.",
+        "seg|rtstruct",
+        str.lower,
+    )
     grid: str = _option("input", "Whose voxel size the labels have.", "input|model")
     max_memory: int | None = _option(
         None, "Such as 4G. The labels stay the same.", "SIZE", parse_size
@@ -105,6 +113,10 @@ class SegmentOptions(_Keywords):
             raise UsageError(f"overlap must be from 0 to 0.9, not {self.overlap}")
         if self.masked and self.grid == "model":
             raise UsageError(NEEDS_INPUT_GRID)
+        if self.format not in (None, *DICOM_FORMATS):
+            raise UsageError(f"format must be seg or rtstruct, not {self.format!r}")
+        if self.format == "rtstruct" and self.grid == "model":
+            raise UsageError("an RTSTRUCT lies on the scan's own slices, not on the model's grid")
         for name in ("labels", "folds"):
             if getattr(self, name) == ():
                 raise UsageError(f"the list of {name} is empty")
@@ -112,7 +124,9 @@ class SegmentOptions(_Keywords):
     @property
     def extras(self) -> list[str]:
         """The optional files that each result gets."""
-        return [kind for kind in EXTRAS if getattr(self, kind)]
+        return [kind for kind in EXTRAS if getattr(self, kind)] + (
+            [self.format] if self.format else []
+        )
 
     def settings(self) -> dict[str, Any]:
         """Return the options that affect the labels."""

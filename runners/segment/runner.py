@@ -16,6 +16,7 @@ from ..._common.errors import InputError
 from ..._common.progress import Monitor
 from .files import Scan, Source
 from .files.scan import Limits
+from .files.write import check_extras
 from .geometry.orientation import axis_codes
 from .inference.context import RunContext
 from .inference.sessions import Sessions
@@ -93,6 +94,7 @@ class ScanRunner:
     def label(self, loaded: LoadedScan, monitor: Monitor) -> Segmentation:
         scan, is_ct, limit = loaded.scan, loaded.traits.hounsfield, self.options.max_memory
         name, is_auto = self.choose(loaded.record), self.options.model == "auto"
+        check_extras(scan.name, self.options.extras, from_dicom=scan.dicom is not None)
         if is_auto:
             _log.info("%s: %s: chose the model %s", scan.name, AUTO_MODELS[name], name)
         pipeline = self._pipeline(name, monitor)

@@ -180,7 +180,7 @@ def start_segmentation(request: schemas.SegmentRequest, shop: Shop) -> schemas.J
     """Start what `segment --preview` does.
 
     The job's files are `labels`, `volumes`, `record`, `slicer`, `itksnap`, `preview` and the extras
-    that were asked for, with `masks` as a zip. `slices` is for the page, and its format may change.
+    that were asked for, with folders as a zip. `slices` is for the page, and its format may change.
     """
     return shop.jobs.start(shop.segmentation.order(request))
 

@@ -19,6 +19,7 @@ from ..segment.files import names
 from ..segment.files.write import check_format
 from ..segment.options import EXTRAS
 from ..segment.results.colours import viewer_labels
+from ..segment.results.paths import FOLDERS
 from .commands import command_line, file_argument
 from .files import FileStore, StoredFile, plain_name
 from .jobs import JobOrder, JobOutputs
@@ -63,9 +64,11 @@ class SegmentationService:
             )
             monitor.step("saving", 0, None)
             files = result.save(folder / output(result.model), preview=True)
-            if masks := files.get("masks"):
-                files["masks"] = Path(shutil.make_archive(str(masks), "zip", masks))
-                shutil.rmtree(masks)
+            for kind in files.keys() & FOLDERS:
+                files[kind].mkdir(exist_ok=True)  # It is not there if nothing was found.
+                zipped = shutil.make_archive(str(files[kind]), "zip", files[kind])
+                shutil.rmtree(files[kind])
+                files[kind] = Path(zipped)
             files["slices"] = folder / "slices.json"
             labels = {"labels": viewer_labels(result.record.volumes)}
             files["slices"].write_text(json.dumps(packed(result.planes(_LEVELS)) | labels))

@@ -6,7 +6,7 @@ import io
 import itertools
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 from ...._common.errors import UsageError
 from ....ops.core.system import cpu_threads
 from ..geometry.affines import Matrix
+from ..options import DICOM_FORMATS
 from . import itk
+from .meshes import require_marching_cubes
 from .names import ITK, MGH, NIFTI, is_seg, suffix_of
 
 _PIECE = 1 << 20
@@ -32,14 +34,22 @@ def _is_sheared(affine: Matrix) -> bool:
     return not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
 
 
-def check_format(path: Path, *, from_dicom: bool) -> None:
+def check_format(path: Path, *, from_dicom: bool, extras: Collection[str] = ()) -> None:
     """Refuse labels of this name if they can't be written, which is known before any work."""
-    if is_seg(path):
+    implied = ["seg"] if is_seg(path) and "rtstruct" not in extras else []
+    check_extras(str(path), [*implied, *extras], from_dicom=from_dicom)
+
+
+def check_extras(name: str, kinds: Collection[str], *, from_dicom: bool) -> None:
+    """Refuse kinds of file that this scan or this installation can't give."""
+    if not from_dicom and set(kinds) & set(DICOM_FORMATS):
+        raise UsageError(f"{name}: DICOM labels refer to a series, and the scan is not DICOM")
+    if "seg" in kinds:
         from .dicom.seg import require_highdicom
 
-        if not from_dicom:
-            raise UsageError(f"{path}: a DICOM SEG refers to a series, and the scan is not DICOM")
-        require_highdicom(path)
+        require_highdicom(name)
+    if "meshes" in kinds:
+        require_marching_cubes()
 
 
 def format_warnings(path: Path, affine: Matrix, like: Any) -> list[str]:

@@ -16,7 +16,7 @@ from ...._common.errors import ModelError, UsageError
 from ...._common.progress import Monitor
 from ....configs import FileSpec, ModelConfig
 from ....configs.schema import suggestion
-from ....models.store import fetch, location
+from ....models.store import fetch
 from ....ops.session import ManagedSession
 from .. import steps
 from ..options import SegmentOptions
@@ -207,6 +207,4 @@ def _fetch(config: ModelConfig, weights: str | None, monitor: Monitor, name: str
     """Return a model's file. One that `[files]` does not list lies beside the config."""
     if name not in config.files:
         config = replace(config, files={**config.files, name: FileSpec()})
-    if config.built_in and config.files[name].origin is None and location(config, name).exists():
-        weights = None  # it is part of the package
     return fetch(config, [name], weights=weights, monitor=monitor)[name]

@@ -19,15 +19,15 @@ _AIR_HU = -1000
 _DEVICES = r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?"  # names that Windows keeps for itself
 
 
-def mask_files(names: Mapping[int, str]) -> dict[int, str]:
-    """Name each mask NAME.nii.gz, as far as every system allows. Its number settles a clash."""
+def mask_files(names: Mapping[int, str], suffix: str = ".nii.gz") -> dict[int, str]:
+    """Name a file after each label, as far as every system allows. Its number settles a clash."""
     files: dict[int, str] = {}
     for label, name in names.items():
         stem = re.sub(r"[^\w.+()-]+", "_", name.strip())[:50].strip("._") or "label"
         taken = {file.casefold() for file in files.values()}
-        while f"{stem}.nii.gz".casefold() in taken or re.fullmatch(_DEVICES, stem):
+        while f"{stem}{suffix}".casefold() in taken or re.fullmatch(_DEVICES, stem):
             stem = f"{label}_{stem}"
-        files[label] = f"{stem}.nii.gz"
+        files[label] = f"{stem}{suffix}"
     return files
 
 

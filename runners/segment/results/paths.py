@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ...._common.errors import InputError, OutputError, UsageError
 from ..files import names, source_files
+from ..options import DICOM_FORMATS
 from .record import RECORD, Record
 
 ENDINGS = {
@@ -23,7 +24,11 @@ ENDINGS = {
     "probabilities": "_probabilities.nii.gz",
     "masks": "_masks",  # a folder, whose files the record lists
     "masked": "_masked.nii.gz",
+    "meshes": "_meshes",  # a folder too
+    "seg": "_seg.dcm",
+    "rtstruct": "_rtstruct.dcm",
 }
+FOLDERS = ("masks", "meshes")
 ALWAYS = ("labels", "volumes", "slicer", "itksnap")
 """The kinds of file that every result has besides its record."""
 
@@ -53,10 +58,10 @@ class ResultPaths:
         return any(os.path.lexists(self[kind]) for kind in ("labels", *ENDINGS))
 
     def files(self, kind: str, record: Record) -> list[Path]:
-        """Return the one file of a kind, or those of the record's masks that still exist."""
-        if kind != "masks":
+        """Return the one file of a kind, or those that the record lists and that still exist."""
+        if kind not in FOLDERS:
             return [self[kind]]
-        listed = set(record.mask_files)
+        listed = set(record.mask_files if kind == "masks" else record.mesh_files)
         return [path for path in self[kind].glob("*") if path.name in listed] if listed else []
 
     def size(self, kind: str, record: Record) -> int:
@@ -70,8 +75,17 @@ class ResultPaths:
 
     def images(self, record: Record) -> dict[str, Path]:
         """Return the files that people correct, by kind or as "masks/NAME"."""
-        masks = {f"masks/{path.name}": path for path in self.files("masks", record)}
-        return {kind: self[kind] for kind in ("labels", "masked") if kind in record.files} | masks
+        listed = {
+            f"{kind}/{path.name}": path for kind in FOLDERS for path in self.files(kind, record)
+        }
+        kinds = ("labels", "masked", *DICOM_FORMATS)
+        return {kind: self[kind] for kind in kinds if kind in record.files} | listed
+
+    def side_kinds(self, extras: Iterable[str]) -> list[str]:
+        """Leave out a DICOM format if the labels themselves are written in it."""
+        return [
+            kind for kind in extras if kind not in DICOM_FORMATS or not names.is_seg(self.labels)
+        ]
 
     def all_files(self, record: Record) -> set[Path]:
         kinds = {"labels", *ENDINGS} & record.files.keys()
@@ -91,13 +105,14 @@ class ResultPaths:
         """
         if os.path.isdir(self.labels):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
             raise OutputError(f"{self.labels}: is a folder")
-        record, kinds = None, (*ALWAYS, *extras, "record")
+        record, kinds = None, (*ALWAYS, *self.side_kinds(extras), "record")
         with contextlib.suppress(*[OutputError] * overwrite):
             record = self.record()
         ours, own_masks = (record.files, record.mask_files) if record else ({}, [])
         # An earlier DICOM SEG may lie among the scan's slices.
         own_seg = names.is_seg(self.labels) and ours.get("labels") == self.labels.name
-        if _replaces_scan([self[kind] for kind in kinds[own_seg:]], scans):
+        theirs = [kind for kind in kinds[own_seg:] if kind not in DICOM_FORMATS or kind not in ours]
+        if _replaces_scan([self[kind] for kind in theirs], scans):
             raise UsageError(f"{self.labels}: would replace the scan itself")
         others = [self[kind] for kind in kinds[1:] if kind not in ours]
         others += [self["masks"] / name for name in masks if name not in own_masks]
@@ -131,7 +146,7 @@ def unused_paths(stem: str) -> ResultPaths:
 def is_result(path: Path) -> bool:
     """Whether a scan file is a result's labels, probabilities, mask or masked scan."""
     own = path.parent if path.parent.name.endswith(ENDINGS["masks"]) else path
-    for stem in {_stem(own), re.sub("_(probabilities|masks|masked)$", "", _stem(own))}:
+    for stem in {_stem(own), re.sub("_(probabilities|masks|masked|seg|rtstruct)$", "", _stem(own))}:
         try:
             record = RECORD.read(own.with_name(stem + ENDINGS["record"]))
         except OutputError:  # The record is damaged, or from a later voxwarp.

@@ -75,6 +75,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     files: dict[str, str] = {}
     file_bytes: dict[str, int] = {}
     mask_files: list[str] = []
+    mesh_files: list[str] = []
     # By the keys of `ResultPaths.images`: the hashes of what voxwarp wrote, and of the images that
     # someone has changed since, as they were when the structures were last measured.
     written_sha256: dict[str, str] = {}

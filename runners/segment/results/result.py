@@ -20,16 +20,16 @@ from ...._common.errors import UsageError
 from ...._common.files import atomic_path
 from ....configs.schema import suggestion
 from ....ops.arrays import volume
-from ..files import names, write
+from ..files import meshes, names, write
 from ..geometry.affines import Grid
-from ..options import NEEDS_INPUT_GRID
+from ..options import DICOM_FORMATS, NEEDS_INPUT_GRID
 from ..pipelines.protocol import Labelled
 from . import colours, masks, planes
 from .documents import csv_line, shareable, utf8, write_bytes, write_csv
 from .edits import refuse_edited
 from .loading import LoadedScan, grid_difference
 from .measures import with_intensities
-from .paths import ALWAYS, ResultPaths
+from .paths import ALWAYS, FOLDERS, ResultPaths
 from .record import RECORD, Record
 
 if TYPE_CHECKING:
@@ -138,9 +138,11 @@ class Segmentation:
         earlier = paths.check_free(extras, self._sources, mask_files, overwrite=overwrite)
         if earlier and not overwrite:
             refuse_edited(paths.recorded(earlier), earlier)
-        write.check_format(paths.labels, from_dicom=self._scan.dicom is not None)
+        write.check_format(paths.labels, from_dicom=self._scan.dicom is not None, extras=extras)
         self._warn(write.format_warnings(paths.labels, self.affine, self._like))
-        saved = self.write_files(paths, self.record, [*ALWAYS, *extras], earlier=earlier)
+        saved = self.write_files(
+            paths, self.record, [*ALWAYS, *paths.side_kinds(extras)], earlier=earlier
+        )
         return {kind: paths[kind] for kind in saved.files}
 
     def write_files(
@@ -157,24 +159,36 @@ class Segmentation:
         The `kept` kinds of an earlier result stay as they are, and its other side files go.
         """
         mask_files = masks.mask_files(self.names) if "masks" in kinds else {}
+        edited, mesh_files = record.edited_sha256, {}
+        if "meshes" in kinds:
+            mesh_files = {
+                label: name
+                for label, name in masks.mask_files(self.names, ".stl").items()
+                if self.volumes[self.names[label]] or f"meshes/{name}" in edited
+            }
         record = replace(
             record,
             files={kind: paths[kind].name for kind in (*kept, *kinds, "record")},
             file_bytes={},
             mask_files=list(mask_files.values()),
+            mesh_files=list(mesh_files.values()),
             face_hidden="preview" in kinds,
         )
-        edited = record.edited_sha256
         with contextlib.ExitStack() as stack:  # on leaving it, the drafts take their names
-            single = [kind for kind in reversed(kinds) if kind != "masks"]
+            single = [kind for kind in reversed(kinds) if kind not in FOLDERS]
             self._write({k: stack.enter_context(atomic_path(paths[k])) for k in single}, record)
             if mask_files:
                 ours = {n: name for n, name in mask_files.items() if f"masks/{name}" not in edited}
                 self._write_masks(stack.enter_context(masks.drafted(paths["masks"])), ours)
+            if "meshes" in kinds:
+                ours = {n: name for n, name in mesh_files.items() if f"meshes/{name}" not in edited}
+                folder = stack.enter_context(masks.drafted(paths["meshes"]))
+                meshes.write_meshes(folder, self.labels, self.affine, ours)
             for file in paths.all_files(earlier) - paths.all_files(record) if earlier else ():
                 file.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):
-                paths["masks"].rmdir()
+            for kind in FOLDERS:
+                with contextlib.suppress(OSError):
+                    paths[kind].rmdir()
             # If this process dies among the renames, a rerun knows that the files are its own.
             record.warnings = self._shareable_warnings()
             write_bytes(paths["record"], RECORD.encode(record))
@@ -188,15 +202,19 @@ class Segmentation:
         structures = record.volumes
         palette = {item.label: colours.from_hex(item.colour) for item in structures}
         present = {item.label: item.name for item in structures if item.voxels}
+        dicom = {kind: drafts[kind] for kind in DICOM_FORMATS if kind in drafts}
         if "labels" in drafts and names.is_seg(drafts["labels"]):
-            from ..files.dicom.seg import SegContent, write_seg
-
-            content = SegContent(present or self.names, palette, self.model, record.voxwarp)
-            stack = self._scan.dicom
-            self._warn(write_seg(drafts["labels"], self.labels, self.affine, stack, content))
+            dicom = {"rtstruct" if "rtstruct" in self._extras else "seg": drafts["labels"]}
         elif "labels" in drafts:
             segments = colours.slicer_segments(present, palette)
             write.write_labels(drafts["labels"], self.labels, self.affine, self._like, segments)
+        for kind, draft in dicom.items():
+            from ..files.dicom.derived import DicomContent
+            from ..files.dicom.write import write_dicom
+
+            content = DicomContent(present or self.names, palette, self.model, record.voxwarp)
+            stack = self._scan.dicom
+            self._warn(write_dicom(draft, kind, self.labels, self.affine, stack, content))
         rows = ([getattr(item, column) for column in _COLUMNS] for item in structures)
         write_csv(drafts["volumes"], [utf8(csv_line(row) + "\n") for row in (_COLUMNS, *rows)])
         drafts["slicer"].write_bytes(colours.slicer_table(self.names, palette).encode())

@@ -13,6 +13,7 @@ from ...._common.errors import InputError
 from ....ops.arrays import volume
 from ..files.scan import Limits
 from ..geometry.affines import Grid
+from ..options import DICOM_FORMATS
 from ..pipelines.protocol import Labelled
 from .colours import default_colour
 from .loading import LoadedScan, grid_difference, load_scan, read_labels
@@ -21,7 +22,7 @@ from .paths import ALWAYS, ResultPaths
 from .record import Record, Structure
 from .result import Segmentation
 
-_NEED_THE_SCAN = ("preview", "masked")
+_NEED_THE_SCAN = ("preview", "masked", *DICOM_FORMATS)
 _MODEL_ONLY = ("probabilities",)  # Labels can't give these, so they stay as the model made them.
 _log = logging.getLogger("voxwarp")
 
@@ -40,6 +41,9 @@ def update_result(
     """
     labels, grid = read_labels(paths.labels, source.scan.affine if source else None)
     notes = _lay_masks_over(labels, grid, paths, record, edited)
+    others = (key for key in edited if key in DICOM_FORMATS or key.startswith("meshes/"))
+    for name in (paths.images(record)[key].name for key in others):
+        notes.append(f"{name} was edited and is kept, but the label file is what is measured")
     scan_grid = Grid(source.scan.shape, source.scan.affine) if source else None
     on_scan = bool(scan_grid and not grid_difference(grid, scan_grid))
     if source and source.record.sha256 != record.input.sha256:
@@ -66,7 +70,10 @@ def update_result(
         blank = [replace(s, mean_intensity=None, sd_intensity=None) for s in measured.volumes]
         measured = replace(measured, volumes=blank)
     kept = [k for k in record.files if k in ("labels", *_MODEL_ONLY, *edited) and paths[k].exists()]
-    impossible = _NEED_THE_SCAN if source is None else () if on_scan else ("masked",)
+    impossible: tuple[str, ...]
+    impossible = _NEED_THE_SCAN if source is None else () if on_scan else ("masked", "rtstruct")
+    if source and source.scan.dicom is None:
+        impossible += DICOM_FORMATS
     skipped = ("record", *kept, *_MODEL_ONLY, *impossible)
     kinds = [k for k in dict.fromkeys([*ALWAYS, *record.files, *extras]) if k not in skipped]
     paths.check_free(kinds, ())

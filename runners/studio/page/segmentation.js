@@ -16,6 +16,7 @@ const DOWNLOADS = {
   preview: "Preview, PNG",
   masks: "Masks, zip",
   masked: "Masked scan",
+  meshes: "Surfaces, zip",
   probabilities: "Probability maps",
   slicer: "Colours for 3D Slicer",
   itksnap: "Colours for ITK-SNAP",

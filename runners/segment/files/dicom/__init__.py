@@ -6,5 +6,6 @@ volumes.py   which slices make a volume, and choosing one
 stack.py     a volume's grid; uneven and missing slices
 pixels.py    decoding
 read.py      all of these in turn
-seg.py       writing labels as DICOM SEG
+write.py     writing labels, through seg.py or rtstruct.py
+derived.py   the tags that those take from the scan; codes.py has the structures' codes
 """

@@ -9,7 +9,9 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
+from voxwarp.configs import config_names, load_config
 from voxwarp.runners import Segmenter
+from voxwarp.runners.segment.files.dicom.codes import coding_of
 
 from .. import toys
 from .series import STEP, VALUES, assert_in_place, enhanced, image, mosaic, save, slices, uneven
@@ -120,6 +122,89 @@ def test_a_real_series_whose_uids_were_blanked(tmp_path, bands, shared):
     result = Segmenter(bands, labels="bright").segment(shared / "volumes/body/ct_dicom")
     assert_same(result.save(tmp_path / "out.dcm")["labels"], result)
     assert "has no StudyInstanceUID or SeriesInstanceUID;" in result.warnings[-1]
+    seg = pydicom.dcmread(tmp_path / "out.dcm")
+    assert not {"ReferencedSeriesSequence", "SourceImageSequence"} & {
+        e.keyword for e in seg.iterall()
+    }
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("keyword", "given", "written"),
+    [
+        ("PatientSex", "male", "M"),
+        ("PatientSex", "ANON", ""),
+        ("StudyDate", "2020-01-02", "20200102"),
+        ("StudyDate", "00000000", ""),
+        ("PatientBirthDate", "ANON", ""),
+        ("StudyTime", "12:30:00", "123000"),
+        ("StudyTime", "REMOVED", ""),
+        ("PatientAge", "45", "045Y"),
+        ("PatientWeight", "ANON", None),
+        ("PatientName", "Anonymous", "Anonymous"),
+        ("PatientID", "9f" * 40, "9f" * 40),
+        ("StudyInstanceUID", "9f" * 16, "9f" * 16),
+        ("SeriesNumber", "XX", 1000),
+        ("SOPClassUID", "1.2.826.0.1.3680043.8.498.1", pydicom.uid.SegmentationStorage),
+    ],
+)
+def test_anonymised_tags_are_mended(tmp_path, bands, keyword, given, written):
+    images, tag = slices(), pydicom.tag.Tag(keyword)
+    for item in images:  # In a file without value types, any text can stand in any tag.
+        item.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+        item.add_new(tag, "UI" if keyword == "SOPClassUID" else "LT", given)
+    result = Segmenter(bands).segment(save(tmp_path / "scan", images))
+    assert_same(result.save(tmp_path / "out.dcm")["labels"], result)
+    seg = pydicom.dcmread(tmp_path / "out.dcm")
+    assert seg.get(keyword) == written
+    referred = seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence
+    expected = {(pydicom.uid.MRImageStorage, item.SOPInstanceUID) for item in images}
+    assert {(r.ReferencedSOPClassUID, r.ReferencedSOPInstanceUID) for r in referred} == expected
+
+
+def test_slices_that_share_one_uid_are_not_referred_to(tmp_path, bands):
+    result = Segmenter(bands).segment(save(tmp_path / "scan", slices(SOPInstanceUID="1.2.9")))
+    assert_same(result.save(tmp_path / "out.dcm")["labels"], result)
+    assert "can't refer to its slices" in result.warnings[-1]
+    seg = pydicom.dcmread(tmp_path / "out.dcm")
+    assert "ReferencedSOPInstanceUID" not in {element.keyword for element in seg.iterall()}
+
+
+def test_segments_have_codes_and_sides(tmp_path):
+    labels = '[segment.labels]\n1 = "Left-Hippocampus"\n2 = "kidney_cyst_right"'
+    model = toys.model_folder(tmp_path / "m", labels=labels)
+    Segmenter(model).segment(save(tmp_path / "scan", slices())).save(tmp_path / "out.dcm")
+    found = [
+        [element.value for element in segment.iterall() if element.keyword == "CodeValue"]
+        for segment in pydicom.dcmread(tmp_path / "out.dcm").SegmentSequence
+    ]
+    assert found[0][0] == "91723000" and found[0][-2:] == ["5366008", "7771000"]
+    assert found[1][:2] == ["64033007", "49755003"] and found[1][-2:] == ["367643001", "24028007"]
+
+
+@pytest.mark.parametrize("model", config_names("segment"))
+def test_every_built_in_structure_has_a_code_and_its_side(model):
+    for name in load_config(model).tables["segment"]["labels"].values():
+        coding = coding_of(name)
+        assert coding.kind.meaning != "Tissue", name
+        meanings = f"{coding.kind.meaning} {coding.side and coding.side.meaning}".lower()
+        for side in ("left", "right"):
+            assert (side in name.split("_")) == (side in meanings), name
+
+
+@pytest.mark.parametrize(
+    ("name", "meanings"),
+    [
+        ("ctx-lh-entorhinal", ["Entorhinal Cortex", "Left", None]),
+        ("right_insula", ["Insula", "Right", None]),
+        ("ctx_rh_superiorfrontal", ["Cerebral cortex", "Right", "Frontal lobe"]),
+        ("vertebrae_T12", ["T12 vertebra", None, None]),
+        ("left blob", ["Tissue", None, None]),
+    ],
+)
+def test_codes_of_names(name, meanings):
+    coding = coding_of(name)
+    assert [code and code.meaning for code in (coding.kind, coding.side, coding.region)] == meanings
 
 
 def test_a_tilted_series_is_sent_to_a_format_that_itk_reads(tmp_path, segment, bands):

@@ -1,0 +1,35 @@
+"""Writes labels as DICOM, in the scan's study and frame of reference."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .derived import DicomContent, read_sources
+from .sources import Reader
+from .stack import Stack
+from .tags import Vector
+
+
+def write_dicom(
+    path: Path,
+    format: str,
+    labels: NDArray[Any],
+    affine: Vector,
+    stack: Stack,
+    content: DicomContent,
+) -> list[str]:
+    """Write a "seg" or an "rtstruct", and return warnings of what the scan's tags lack."""
+    with Reader(stack.slices[0].file.path) as reader:
+        sources = read_sources(reader, stack)
+        if format == "rtstruct":
+            from .rtstruct import write_rtstruct
+
+            write_rtstruct(path, labels, stack, sources, content)
+        else:
+            from .seg import write_seg
+
+            write_seg(path, labels, affine, stack, sources, content)
+    return sources.warnings
