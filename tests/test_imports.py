@@ -45,6 +45,7 @@ LAYERS = {
         "schemas commands",
     ],
     "runners/segment": [
+        "bundles",
         "__init__ segmenter comparison",
         "job",
         "cohort",

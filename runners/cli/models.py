@@ -1,4 +1,4 @@
-"""`voxwarp models` and `voxwarp models pull`."""
+"""`voxwarp models`, with its commands `pull` and `import`."""
 
 from __future__ import annotations
 
@@ -59,6 +59,31 @@ def pull(
             logging.getLogger("voxwarp").info("%s is ready", config.name)
     if as_json:
         console.print_json([_entry(config) for config in configs])
+
+
+@app.command("import")
+def import_(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A MONAI bundle's folder.")],
+    folder: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FOLDER/", help="The new model folder.")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Give an entry of its config, as JSON."),
+    ] = None,
+    as_json: console.JsonOption = False,
+    quiet: console.QuietOption = False,
+) -> None:
+    """Turn a MONAI bundle into a model folder, and check it against MONAI."""
+    from ..segment.bundles import import_bundle, parse_settings
+
+    given = parse_settings(settings or ())
+    with console.progress(quiet) as progress:
+        made = import_bundle(bundle.expanduser(), folder.expanduser(), given, Monitor(progress))
+    if as_json:
+        console.print_json(vars(made) | {"folder": str(made.folder), "weights": str(made.weights)})
+    else:
+        console.print_table(("imported", str(made.folder)), made.report(), "<<")
 
 
 def _copy(files: dict[str, Path], folder: Path) -> None:

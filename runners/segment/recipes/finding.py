@@ -41,8 +41,8 @@ def find_config(model: str) -> ModelConfig:
         return load_config(path)
     if not (path / "model.toml").exists() and any(map(os.path.exists, (path / n for n in _BUNDLE))):
         raise ModelError(
-            f"{model}: is a MONAI bundle, whose configs are Python code that voxwarp doesn't run; "
-            "export its network to ONNX and add a model.toml (see docs/own-models.md)"
+            f"{model}: is a MONAI bundle, which must be imported first: "
+            f"voxwarp models import {model} -o FOLDER/ (see docs/own-models.md)"
         )
     if path.is_dir():
         beside = [path / "model.toml"] if (path / "model.toml").exists() else [*path.glob("*.toml")]

@@ -66,6 +66,9 @@ class AxisChange:
     new: int
     align: Alignment = "edges"
     factor: float = 1.0  # new voxel size over old; "edges" and "corners" go by the counts
+    ties_to_even: bool = (
+        False  # A point halfway between two voxels takes the even one, not the later.
+    )
 
     def __post_init__(self) -> None:
         if self.new > _MAX_SIDE:
@@ -75,14 +78,16 @@ class AxisChange:
             )
 
     @classmethod
-    def scaled(cls, old: int, factor: float, align: Alignment) -> AxisChange:
+    def scaled(
+        cls, old: int, factor: float, align: Alignment, ties_to_even: bool = False
+    ) -> AxisChange:
         if align == "origin":
             new = round((old - 1) / factor + 1)
         elif align in ("start", "middle"):
             new = math.ceil(old / factor - 1e-9)
         else:
             new = round(old / factor)
-        return cls(old, max(new, 1), align, factor)
+        return cls(old, max(new, 1), align, factor, ties_to_even)
 
     @property
     def step(self) -> float:
@@ -99,7 +104,7 @@ class AxisChange:
     def forward(self, order: Interpolation) -> AxisTaps:
         position = self._positions(self.new, self.offset, self.step)
         if self.align != "middle":
-            return AxisTaps.interpolating(position, self.old, order)
+            return self._taps(position, self.old, order)
         # FreeSurfer's resampler works in float32, and leaves zero before the first voxel's centre.
         rounded = np.float32(self.offset) + np.float32(self.step) * np.arange(self.new, dtype="f4")
         return AxisTaps.interpolating(rounded.astype("f8"), self.old, order).zeroed(
@@ -108,9 +113,14 @@ class AxisChange:
 
     def backward(self, order: Order) -> AxisMap:
         if self.align in ("edges", "corners"):
-            return AxisMap(0, AxisChange(self.new, self.old, self.align).forward(order))
+            return AxisMap(0, replace(self, old=self.new, new=self.old).forward(order))
         position = self._positions(self.old, -self.offset / self.step, 1 / self.step)
-        return AxisMap(0, AxisTaps.interpolating(position, self.new, order))
+        return AxisMap(0, self._taps(position, self.new, order))
+
+    def _taps(self, position: NDArray[np.float64], size: int, order: Interpolation) -> AxisTaps:
+        if order == "nearest" and self.ties_to_even:
+            position = position.round(9).round()
+        return AxisTaps.interpolating(position, size, order)
 
     def _positions(self, count: int, offset: float, step: float) -> NDArray[np.float64]:
         index = np.arange(count, dtype=np.float64)
@@ -165,6 +175,7 @@ class Resample:
     tolerance: float = 1e-5
     axis_tolerance: float = 0.0
     whole_numbers: bool = False
+    ties_to_even: bool = False
 
     def __post_init__(self) -> None:
         check_sizes("spacing", self.spacing)
@@ -177,7 +188,7 @@ class Resample:
         if all(abs(old - new) <= self.tolerance for old, new in pairs):
             return image.resampled()
         changes = [
-            AxisChange.scaled(size, new / old, self.align)
+            AxisChange.scaled(size, new / old, self.align, self.ties_to_even)
             for size, (old, new) in zip(image.shape, pairs, strict=True)
         ]
         taps = [self._taps(change) for change in changes]
@@ -224,6 +235,7 @@ class Crop(Pad):
 
     keep: Literal["nonzero", "positive"] = "nonzero"
     at_most: int = _MAX_SIDE
+    above: float = 0.0  # what a "positive" voxel exceeds
     fringe: bool = False  # Label every voxel that the box's scores reach at all, as MONAI does.
 
     def __post_init__(self) -> None:
@@ -259,7 +271,7 @@ class Crop(Pad):
         for start in range(0, len(order), 4):
             indices[axis] = np.array(order[start : start + 4])
             values = (channel.pick(indices) for channel in image.channels)
-            kept = (v > 0 if self.keep == "positive" else v != 0 for v in values)
+            kept = (v > self.above if self.keep == "positive" else v != 0 for v in values)
             filled = np.any([mask.any(axis=others) for mask in kept], axis=0)
             if filled.any():
                 return int(indices[axis][filled.argmax()])

@@ -263,7 +263,9 @@ def test_bundles_and_checkpoints_are_pointed_to_the_recipe(tmp_path, refused, sc
     for model in ("spleen", "spleen/models/model.pt", "best.ckpt", "m"):
         message = refused(scan, "-m", model)
         assert ("MONAI bundle" if model == "spleen" else "is a checkpoint") in message
-        assert "ONNX" in message and "docs/own-models.md" in message
+        assert (
+            "models import" if model == "spleen" else "ONNX"
+        ) in message and "docs/own-models.md" in message
 
 
 def identity(model):
@@ -338,3 +340,8 @@ def test_chosen_labels_need_only_their_parts_of_totalsegmentator(tmp_path):
     expected = organs.labels * np.isin(organs.labels, [commonest, 5])
     np.testing.assert_array_equal(two.segment(phantoms.ct()).labels, expected)
     assert expected.any()
+
+
+def test_the_brain_model_takes_its_weights_from_the_folder_given(tmp_path, refused, scan):
+    (tmp_path / "weights").mkdir()
+    assert ".npz" in refused(scan, "-m", "brain", "--weights", "weights")

@@ -41,6 +41,12 @@ def test_resize_is_scipys_zoom(align, order, degree, monkeypatch):
         np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+@pytest.mark.parametrize(("even", "expected"), [(False, [0, 1, 1, 2, 2]), (True, [0, 0, 1, 2, 2])])
+def test_ties_between_two_nearest_voxels(even, expected):
+    step = Resample((2, 1, 1), back="nearest", align="origin", ties_to_even=even)
+    assert through(X[:5], step).back[0].taps.index.ravel().tolist() == expected
+
+
 def test_intensity_steps():
     low, high = np.percentile(X, (40, 99.5))
     inside = X[X != 0]
