@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,8 @@ def review(
     from ..studio.review import ReviewedFolder, review_app
 
     with console.progress() as progress:
-        app = review_app(ReviewedFolder(folder.expanduser(), Monitor(progress)))
+        reviewed = ReviewedFolder(folder.expanduser(), Monitor(progress))
     text = f"Ratings and notes are saved into {folder} as you give them. Ctrl-C ends the review."
-    serve_app(app, port, lambda address: announce_address(address, text, not no_browser))
+    with contextlib.closing(reviewed):
+        app = review_app(reviewed)
+        serve_app(app, port, lambda address: announce_address(address, text, not no_browser))

@@ -83,8 +83,16 @@ class ReviewedFolder:
                 rating.annotate(change.note, change.was)
         if self._timer is None:
             self._timer = threading.Timer(_PAUSE_SECONDS, self._catch_up)
-            self._timer.start()  # The process waits for it before it ends.
+            self._timer.start()
         return rating
+
+    def close(self) -> None:
+        """Write the tables now if a change has not reached them, or wait until it has."""
+        with self._updating:
+            timer = self._timer
+        if timer:
+            timer.cancel()
+            self._catch_up()
 
     def _catch_up(self) -> None:
         try:
@@ -103,6 +111,10 @@ def review_app(folder: ReviewedFolder) -> FastAPI:
         return HTMLResponse(
             page(folder.path.name, report.id, report.rows, report.groups, served=True)
         )
+
+    @app.get("/favicon.ico")
+    def no_icon() -> Response:
+        return Response(status_code=204)
 
     @app.get("/page/{name}")
     def page_source(name: str) -> Response:

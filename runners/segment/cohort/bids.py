@@ -122,15 +122,17 @@ def _with_channels(first: Path, images: Sequence[Path], channels: Sequence[str])
 
 def subjects(given: Path, labels: Sequence[str] | None) -> list[Path]:
     """Return the folders of all subjects, or of those with these labels."""
-    folders = [given] if given != dataset_of(given) else sorted(given.glob("sub-*"))
-    by_label = {path.name.removeprefix("sub-"): path for path in folders if path.is_dir()}
+    root, names = dataset_of(given), []
+    with contextlib.suppress(OSError), os.scandir(root) as inside:
+        names = [item.name for item in inside if item.name.startswith("sub-") and item.is_dir()]
+    by_label = {name[4:]: name for name in sorted(names) if given == root or name == given.name}
     if not by_label:
         raise InputError(f"{given}: is not a BIDS data set: it has no sub-* folders")
     wanted = dict.fromkeys(label.removeprefix("sub-") for label in labels or by_label)
     if missing := [label for label in wanted if label not in by_label]:
         known = ", ".join(list(by_label)[:8]) + ", ..." * (len(by_label) > 8)
         raise InputError(f"{given}: has no participant {', '.join(missing)}; it has {known}")
-    return [by_label[label] for label in wanted]
+    return [root / by_label[label] for label in wanted]
 
 
 def result_name(stem: str, model: str, attempt: int) -> str:
@@ -185,7 +187,7 @@ def read_participants(root: Path) -> dict[str, dict[str, str]] | None:
         for row in read_table(path, "participant_id"):
             label = row.pop("participant_id", "").removeprefix("sub-")
             cells = {name: "" if text == "n/a" else text for name, text in row.items() if name}
-            if people.setdefault(label, cells) != cells:
+            if label and people.setdefault(label, cells) != cells:
                 raise InputError(f"{path}: has two different rows for sub-{label}")
     except InputError as error:
         _log.warning("%s; its columns are not joined to the table", error)

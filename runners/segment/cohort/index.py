@@ -143,7 +143,7 @@ def _migrate(document: dict[str, Any]) -> dict[str, Any]:
     return {**document, "scans": list(scans.values()), "old_roots": roots}
 
 
-_FORMAT = JsonFormat("voxwarp-cohort", 2, CohortIndex, _migrate)
+_FORMAT = JsonFormat("voxwarp-cohort", 2, CohortIndex, _migrate, indent=None)
 
 
 @contextlib.contextmanager

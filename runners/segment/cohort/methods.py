@@ -66,9 +66,10 @@ def _labelling(batch: Sequence[ScanRow], about: Record) -> str:
     precision = about.settings.get("gpu_precision")
     where = "the CPU in float32" if about.device == "cpu" else f"a GPU in {_code(str(precision))}"
     return (
-        f"{_scans(len(batch))} (contrast: {kinds}) segmented with voxwarp {_code(about.voxwarp)} "
+        f"{_scans(len(batch))} segmented with voxwarp {_code(about.voxwarp)} "
         f"and the model {_code(batch[0].model)} (weights {_code(batch[0].weights)}), on {where}, "
-        f"with {f'the settings {chosen}' if chosen else 'default settings'}."
+        f"with {f'the settings {chosen}' if chosen else 'default settings'} "
+        f"(contrast: {kinds})."
     )
 
 
@@ -76,7 +77,7 @@ def _counts(rows: Sequence[ScanRow], removed: int) -> Iterator[str]:
     statuses = Counter(row.status for row in rows)
     verdicts = Counter(row.verdict for row in rows if row.summary)
     yield "A structure's volume is its number of voxels times the volume of a voxel."
-    yield f"{_scans(statuses['failed'])} excluded because no labels could be made or read."
+    yield f"{_scans(statuses['failed'])} excluded for a failure of reading or segmentation."
     if removed:
         yield f"{_scans(removed)} removed from the study after being segmented, and left out."
     yield f"{_scans(statuses['check'])} flagged automatically for a warning or an unusual volume."

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from ...._common.errors import VoxwarpError
+from ...._common.errors import OutputError, VoxwarpError
+from ..options import StudyOptions
 from ..results.paths import ResultPaths
 from ..runner import AUTO_MODELS
 from . import bids, discovery, upgrade
@@ -30,11 +31,10 @@ class Naming:
         self.added: set[str] = set()
 
     def entries(
-        self, scans: Sequence[FoundScan], root: Path | None, *, is_bids: bool
+        self, scans: Sequence[FoundScan], root: Path | None, study: StudyOptions
     ) -> list[ScanEntry]:
-        if is_bids and root:  # A derivative is of one data set, wherever that lies.
-            for entry in self._known.scans:
-                entry.root = self.places.register(root) if entry.bids else entry.root
+        if study.bids and root:
+            self._move_dataset(root, study.overwrite)
         found = self.places.entries([scan.paths[0] for scan in scans])
         entries = [
             entry or self._add(scan, name, root)
@@ -42,12 +42,25 @@ class Naming:
         ]
         for entry, scan in zip(entries, scans, strict=True):
             entry.removed = False
-            if is_bids and root and not entry.bids:
+            if study.bids and root and not entry.bids:
                 entry.root, entry.bids = self.places.register(root), True
                 entry.path = scan.paths[0].relative_to(root).as_posix()
                 entry.name = discovery.relative_stem(scan, root)
                 upgrade.settle(self._known, self._folder, entry, list(entry.results.items()))
         return entries
+
+    def _move_dataset(self, root: Path, overwrite: bool) -> None:
+        """A derivative is of one data set, wherever that lies."""
+        entries = [entry for entry in self._known.scans if entry.bids]
+        for place in {entry.root for entry in entries}:
+            if not overwrite and self.places.is_another_study(place, root):
+                raise OutputError(
+                    f"{self._folder}: holds the results of another data set, whose scans have the "
+                    "same names; choose another output folder, or replace them with --overwrite"
+                )
+        place = self.places.register(root)
+        for entry in entries:
+            entry.root = place
 
     def _add(self, scan: FoundScan, name: str, root: Path | None) -> ScanEntry:
         source = scan.paths[0]

@@ -110,13 +110,23 @@ class StudyPlaces:
     def _study_has_moved(self, place: str, root: Path) -> bool:
         if self.linked(place) == root:
             return True
-        entries = [
-            entry for entry in self._known.scans if entry.root == place and not entry.removed
-        ]
+        share, same = self._compare(place, root)
+        return share >= 0.5 and any(same) and 2 * sum(same) >= len(same)
+
+    def is_another_study(self, place: str, root: Path) -> bool:
+        """Whether the scans at `root` only have the names of those that were last at `place`."""
+        if place == place_of(root) or self.linked(place) == root:
+            return False
+        same, old = self._compare(place, root)[1], self.root(place)
+        return not any(same) and len(same) >= (1 if old and old.exists() else 2)
+
+    def _compare(self, place: str, root: Path) -> tuple[float, list[bool]]:
+        """Return the share of a study's scans that `root` has, and whether the first are equal."""
+        entries = [e for e in self._known.scans if e.root == place and not e.removed]
         present = [entry for entry in entries if os.path.lexists(root / entry.path)]
         verdicts = (self._is_same(entry, root) for entry in present)
-        heard = list(itertools.islice((v for v in verdicts if v is not None), _WITNESSES))
-        return 2 * len(present) >= len(entries) and any(heard) and 2 * sum(heard) >= len(heard)
+        same = list(itertools.islice((v for v in verdicts if v is not None), _WITNESSES))
+        return len(present) / max(len(entries), 1), same
 
     def _is_same(self, entry: ScanEntry, root: Path) -> bool | None:
         """Compare a scan's content with its record. Without a record, return None."""

@@ -24,7 +24,7 @@ from ..results.documents import FORMULA_STARTS, JsonFormat, write_if_changed
 from ..results.paths import ResultPaths
 from . import index
 from .index import CohortIndex, ScanEntry
-from .spreadsheets import read_table
+from .spreadsheets import plain_name, read_table
 
 Verdict = Literal["", "pass", "fail", "unsure"]
 FAILED = "failed"
@@ -89,7 +89,7 @@ def import_exports(folder: Path, known: CohortIndex) -> None:
     for path in sorted(folder.glob("[Rr]atings*.[Cc][Ss][Vv]")):
         try:
             rows = [
-                {k.lower(): _unguarded(v) for k, v in row.items()}
+                {plain_name(k): _unguarded(v) for k, v in row.items()}
                 for row in read_table(path, "rating")
             ]
         except InputError as error:

@@ -92,10 +92,14 @@ def write_report(
         outliers.mark_outliers(group)
     if entry := next((entry for entry in known.scans if entry.bids), None):
         root = places.root(entry.root)
-        subjects = {row.entity("sub") for row in results}
-        subjects |= {row.entity("sub") for row in rows if not row.summary}
+        subjects = {row.subject for row in rows}
         if root and (people := bids.read_participants(root)) is not None:
             known.participants = {label: people[label] for label in people if label in subjects}
+            if people and (unlisted := sorted(subjects - {"", *people})):
+                listed = ", ".join(f"sub-{label}" for label in unlisted[:5])
+                _log.warning(
+                    "participants.tsv has no row for %s", listed + ", ..." * (len(unlisted) > 5)
+                )
         derivative.describe(folder, known.links.get(entry.root))
         derivative.write_sidecars(folder, rows)
     write_tables(folder, rows, known.participants)
@@ -129,6 +133,6 @@ def _old_pictures(results: Sequence[ScanRow]) -> list[str]:
     if not (count := sum(not record.face_hidden for record in records)):
         return []
     return [
-        f"the pictures of {count} results are from an earlier release, which did not blank faces; "
+        f"the pictures of {count} results are from an earlier release, and may show faces; "
         "label their scans again, or delete those results, before you share the folder"
     ]

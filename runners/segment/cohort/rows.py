@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import logging
@@ -12,7 +13,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...._common.errors import UsageError, VoxwarpError
-from ...._common.files import file_state
 from ...._common.progress import Monitor
 from ..results.documents import shareable
 from ..results.edits import edited_images
@@ -56,8 +56,15 @@ class ScanRow:
     def is_bids(self) -> bool:
         return bool(self.entry and self.entry.bids)
 
-    def entity(self, key: str) -> str:
-        """Return a BIDS scan's subject for "sub", or its session for "ses"."""
+    @functools.cached_property
+    def subject(self) -> str:
+        return self._entity("sub")
+
+    @functools.cached_property
+    def session(self) -> str:
+        return self._entity("ses")
+
+    def _entity(self, key: str) -> str:
         found = re.search(rf"(?:^|/){key}-([^/]+)/", self.name) if self.is_bids else None
         return found[1] if found else ""
 
@@ -180,12 +187,12 @@ def _suffix(record: Record, stem: str) -> str:
 
 
 def _state(folder: Path, stem: str, labels: str) -> str:
+    """Return the sizes and times of a result's files. Paths would take longer than the look."""
     states = []
     for path in (stem + ENDINGS["record"], labels, slices.slices_name(labels)):
-        try:
-            states.append(file_state(Path(folder, path)))
-        except OSError:
-            states.append((0, 0, 0))
+        with contextlib.suppress(OSError):
+            status = os.stat(f"{folder}/{path}")  # noqa: PTH116
+            states.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return str(states)
 
 
@@ -217,7 +224,8 @@ def _read(
             thorough and not (record.face_hidden and slices.are_current(stored, record))
         ):
             files = places.files(owners[labels][0], record) if labels in owners else []
-            source = scan_of(record, files) if files and record.input.matches(files) else None
+            source = scan_of(record, files)
+            source = source if source and source.record.sha256 == record.input.sha256 else None
             if changed or source:
                 record = refresh(folder, labels, record, edited, source)
         summary = summarise(record)

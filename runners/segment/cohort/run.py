@@ -60,7 +60,7 @@ def run_cohort(
             naming.Naming(known, folder),
         )
         tasks = []
-        for scan, entry in zip(scans, names.entries(scans, root, is_bids=study.bids), strict=True):
+        for scan, entry in zip(scans, names.entries(scans, root, study), strict=True):
             results = names.results(entry, scan, model)
             choices = {options.model: results[model]} if recipe else results
             tasks.append(Task(scan, folder, tuple(choices.items()), study.series, study.overwrite))

@@ -17,7 +17,7 @@ _TITLE_ROWS = 10  # may stand above the header
 def read_table(path: Path, key: str) -> list[dict[str, str]]:
     """Return the rows of a table, without spaces around their cells.
 
-    The header is the first row that has the column `key`, in any capitals. Tabs, semicolons or
+    The header is the first row that has the column `key`, however it is spelt. Tabs, semicolons or
     commas may lie between the cells.
     """
     import charset_normalizer
@@ -35,9 +35,20 @@ def read_table(path: Path, key: str) -> list[dict[str, str]]:
             lines = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
             rows = ([cell.strip() for cell in line] for line in lines)
             for header in itertools.islice(rows, _TITLE_ROWS):
-                if key in map(str.lower, header):
-                    names = [key if name.lower() == key else name for name in header]
-                    return [dict(zip(names, row, strict=False)) for row in rows if any(row)]
+                if key in map(plain_name, header):
+                    names = [key if plain_name(name) == key else name for name in header]
+                    return [_row(path, names, row) for row in rows if any(row)]
     except csv.Error as error:
         raise InputError(f"{path}: is not a table: {error}") from error
     raise InputError(f"{path}: has no column {key}")
+
+
+def plain_name(column: str) -> str:
+    """Turn a header such as "Rated At" into "rated_at"."""
+    return "_".join(column.lower().split())
+
+
+def _row(path: Path, names: list[str], cells: list[str]) -> dict[str, str]:
+    if any(cells[len(names) :]):
+        raise InputError(f"{path}: the row of {cells[0]!r} has more cells than the header")
+    return dict(zip(names, cells, strict=False))

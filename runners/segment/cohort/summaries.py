@@ -10,6 +10,7 @@ import contextlib
 import functools
 import json
 import re
+import zlib
 from pathlib import Path
 
 import msgspec
@@ -37,7 +38,7 @@ class ResultSummary(Struct):
     about: Record  # without its structures and hashes
     stamp: str
     edited: bool
-    legend: bytes  # the structures' numbers, names and colours, as JSON
+    legend: bytes  # the structures' numbers, names and colours, as compressed JSON
     ml: bytes  # float64
     cut: list[int]  # the places of the structures that the scan's edge cuts
     cells: bytes  # the volumes as text, with commas between
@@ -53,7 +54,12 @@ class ResultSummary(Struct):
 
 @functools.lru_cache(64)
 def _structures(legend: bytes) -> list[Structure]:
-    return [Structure(*item) for item in json.loads(legend)]
+    return [Structure(*item) for item in json.loads(zlib.decompress(legend))]
+
+
+@functools.lru_cache(64)
+def _legend(structures: tuple[tuple[int, str, str], ...]) -> bytes:
+    return zlib.compress(json.dumps(structures).encode())
 
 
 def summarise(record: Record) -> ResultSummary:
@@ -65,7 +71,7 @@ def summarise(record: Record) -> ResultSummary:
         about=msgspec.convert(json.loads(text), Record),
         stamp=record.stamp,
         edited=bool(record.edited_sha256),
-        legend=json.dumps([(item.label, item.name, item.colour) for item in volumes]).encode(),
+        legend=_legend(tuple((item.label, item.name, item.colour) for item in volumes)),
         ml=np.array([item.ml for item in volumes], np.float64).tobytes(),
         cut=[at for at, item in enumerate(volumes) if item.cut_off],
         cells=",".join(format(item.ml, form) for item in volumes).encode(),

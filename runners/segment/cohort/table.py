@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from .summaries import MEASURE_COLUMNS
 Columns = dict[str, Callable[[ScanRow], object]]
 
 _VISIT: Columns = {
-    "participant_id": lambda row: row.entity("sub") and f"sub-{row.entity('sub')}",
-    "subject": lambda row: row.entity("sub"),
-    "session": lambda row: row.entity("ses"),
+    "participant_id": lambda row: row.subject and f"sub-{row.subject}",
+    "subject": lambda row: row.subject,
+    "session": lambda row: row.session,
 }
 _WHAT: Columns = {
     "status": lambda row: row.status,
@@ -37,12 +38,16 @@ def write_tables(
     who: Columns = _VISIT if any(row.is_bids for row in rows) else {}
     who = who | {"scan": lambda row: row.name}
     write_csv(folder / TABLE, _volumes(rows, who, participants))
-    lines = [utf8(csv_line([*who, *_WHAT, *MEASURE_COLUMNS]))]
-    for row in rows:
-        if row.summary:
-            start = utf8(f"\n{csv_line(cell(row) for cell in (who | _WHAT).values())},")
-            lines.append(row.summary.measures.replace(b"\n", start))
-    write_csv(folder / MEASURES, [*lines, b"\n"])
+    cells = (who | _WHAT).values()
+    blocks = [
+        (utf8(f"\n{csv_line(cell(row) for cell in cells)},"), row.summary.measures)
+        for row in rows
+        if row.summary
+    ]
+    header = utf8(csv_line([*who, *_WHAT, *MEASURE_COLUMNS]))
+    lines = (measures.replace(b"\n", start) for start, measures in blocks)
+    is_ascii = all(part.isascii() for block in blocks for part in block)
+    write_csv(folder / MEASURES, itertools.chain([header], lines, [b"\n"]), is_ascii)
 
 
 def _volumes(
@@ -59,7 +64,7 @@ def _volumes(
     header = [*who, *_apart(joined, "participant_{}", taken), *what]
     lines = [utf8(csv_line([*header, *_apart(structures, "{}_ml", taken)]) + "\n")]
     for row in rows:
-        person = participants.get(row.entity("sub"), {})
+        person = participants.get(row.subject, {})
         cells = [cell(row) for cell in who.values()]
         cells += [*map(person.get, joined), *(cell(row) for cell in what.values())]
         names, ml = (named[row.summary.legend], row.summary.cells) if row.summary else ([], b"")

@@ -6,7 +6,7 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -32,6 +32,7 @@ class JsonFormat(Generic[T]):
     version: int
     kind: type[T]
     migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from earlier versions to this one
+    indent: int | None = 1  # None is several times as fast
 
     def read(self, path: Path) -> T | None:
         """Return None if the file is missing, or is not of this format."""
@@ -53,7 +54,7 @@ class JsonFormat(Generic[T]):
 
     def encode(self, value: T) -> bytes:
         heading = {"format": self.name, "version": self.version}
-        return json.dumps(heading | msgspec.to_builtins(value), indent=1).encode()
+        return json.dumps(heading | msgspec.to_builtins(value), indent=self.indent).encode()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -87,10 +88,15 @@ def csv_line(cells: Iterable[object]) -> str:
     return ",".join(map(csv_cell, cells))
 
 
-def write_csv(path: Path, parts: Sequence[bytes]) -> None:
-    """Write UTF-8 text. Excel reads letters beyond ASCII only after a byte order mark."""
+def write_csv(path: Path, parts: Iterable[bytes], is_ascii: bool | None = None) -> None:
+    """Write UTF-8 text. Excel reads letters beyond ASCII only after a byte order mark.
+
+    If the caller knows whether all `parts` are ASCII, they are never in memory at once.
+    """
+    if is_ascii is None:
+        is_ascii = all(map(bytes.isascii, parts := list(parts)))
     with atomic_path(path) as draft, draft.open("wb") as file:
-        file.write(b"" if all(map(bytes.isascii, parts)) else codecs.BOM_UTF8)
+        file.write(b"" if is_ascii else codecs.BOM_UTF8)
         file.writelines(parts)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry.affines import Grid, Matrix, blocks, moved
+from ..geometry.affines import Grid, Matrix, blocks, moved, placed
 from ..geometry.fields import Field, Mapped, Stored
 from ..geometry.taps import AxisTaps
 from .record import Record
@@ -49,13 +49,20 @@ def hidden_part(grid: Grid, labels: NDArray[Any], affine: Matrix, record: Record
     factors = np.maximum(np.round(_CELL_MM / grid.spacing), 1)
     shape = tuple(int(n) for n in np.ceil(grid.shape / factors))
     cells = Grid(shape, grid.affine @ blocks(factors))
+    box = tuple(slice(0, n) for n in shape)
+    if only_face:  # The rest of a body would only take time and memory.
+        reach = margin + _FACE_REACH_MM + 2 * cells.spacing.max()
+        around = placed(np.diag(np.ptp(points, axis=0) + 2 * reach), points.min(0) - reach)
+        box = cells.box_around(Grid((2, 2, 2), around))
+    cells = cells[box]
     beyond = _distance_mm(cells, points, margin) - margin
     if only_face:
-        front = moved(cells.affine, np.indices(shape).reshape(3, -1).T)[:, 1].reshape(shape)
+        steps = zip(np.indices(cells.shape, sparse=True), cells.affine[1], strict=False)
+        front = sum(index * step for index, step in steps) + cells.affine[1, 3]
         beyond[(front < points[:, 1].mean()) | (beyond > _FACE_REACH_MM)] = -margin
     taps = [
-        AxisTaps.interpolating((np.arange(fine) + 0.5) / factor - 0.5, coarse, "linear")
-        for fine, coarse, factor in zip(grid.shape, shape, factors, strict=True)
+        AxisTaps.interpolating((np.arange(n) + 0.5) / factor - 0.5 - part.start, size, "linear")
+        for n, size, factor, part in zip(grid.shape, cells.shape, factors, box, strict=True)
     ]
     return Mapped(Stored(beyond.astype(np.float32)), taps)
 

@@ -68,6 +68,7 @@ class Segmentation:
         self._scan, self._sources = source.scan, source.paths
         self._counted, self._extras = replace(record, volumes=counted), extras
         self._probabilities = labelled.probabilities
+        self._planes: dict[int, list[planes.SliceStack]] = {}
         same_grid = not grid_difference(labelled.grid, Grid(self._scan.shape, self._scan.affine))
         self._like = self._scan.header if same_grid else None
 
@@ -122,7 +123,10 @@ class Segmentation:
 
     def planes(self, levels: int = planes.LEVELS) -> list[planes.SliceStack]:
         """Cut the scan and the labels into axial, coronal and sagittal slices."""
-        return planes.cut_planes(self._scan, self.labels, self.affine, self._counted, levels)
+        if levels not in self._planes:  # A cohort draws both the preview and the slices from them.
+            cut = planes.cut_planes(self._scan, self.labels, self.affine, self._counted, levels)
+            self._planes[levels] = cut
+        return self._planes[levels]
 
     def save(
         self, path: str | os.PathLike[str], *, preview: bool = False, overwrite: bool = False

@@ -248,8 +248,10 @@ def test_a_served_page_saves_into_the_folder_and_its_tabs_agree(page, tmp_path, 
             Segmenter(bands).segment_many(tmp_path / "in", out)
             page.reload()  # The failed scan's rating is not one of its new labels.
             expect(page.locator("#rated")).to_have_text("1 of 2 rated")
+            client.patch(route, json={"rating": "unsure"})
         finally:
             process.terminate()
+    assert table_rows(out)[0]["rating"] == "unsure" or sys.platform == "win32"  # which kills it
 
 
 def test_two_thousand_scans_make_no_larger_a_document(page, tmp_path):

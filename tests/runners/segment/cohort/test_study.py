@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from voxwarp.runners import Segmenter
+from voxwarp.runners import Segmenter, VoxwarpError
 from voxwarp.runners.cli import main
 from voxwarp.runners.segment import rebuild_tables
 
@@ -113,6 +113,17 @@ def test_another_study_with_the_same_names_is_kept_apart(tmp_path, bands):
     for site in "abab":
         Segmenter(bands).segment_many(tmp_path / site, tmp_path / "out")
     assert listed(tmp_path / "out") == ["b/sub-00/T1", "b/sub-01/T1", "sub-00/T1", "sub-01/T1"]
+
+
+def test_a_derivative_takes_a_copy_of_its_data_set_and_refuses_another(tmp_path, bands):
+    for site, seed in (("a", 0), ("copy", 0), ("b", 1)):
+        path = tmp_path / site / "sub-1/anat/sub-1_T1w.nii"
+        phantoms.saved(path, phantoms.mri(SHAPE, seed=seed))
+    segmenter, out = Segmenter(bands), tmp_path / "out"
+    segmenter.segment_many(tmp_path / "a", out, bids=True)
+    assert segmenter.segment_many(tmp_path / "copy", out, bids=True).kept == ("sub-1_T1w",)
+    with pytest.raises(VoxwarpError, match="another data set"):
+        segmenter.segment_many(tmp_path / "b", out, bids=True)
 
 
 @pytest.mark.parametrize("out", ["out", "far/away/out"])

@@ -41,6 +41,18 @@ def test_what_lies_well_outside_the_brain_is_blank(tmp_path, region, name, codes
     assert not panel[:22, 100:185].any()  # where the face would lie, left of the letter
 
 
+def test_a_long_scan_loses_its_face_and_keeps_its_body(tmp_path):
+    values = np.pad(np.asarray(head("RAS").dataobj), [(0, 0), (0, 0), (150, 0)])
+    values[8:48, 8:54, :100] = 450
+    labels = '[segment.labels]\n1 = "trunk"\n2 = "brain"'
+    model = toys.model_folder(tmp_path, segment='region = "body"', labels=labels)
+    sagittal = Segmenter(model).segment(phantoms.image(values, (3, 3, 3))).planes()[2]
+    grey, marks = sagittal.grey(9), sagittal.labels(9)
+    top, front = np.argwhere(marks == 2).min(0)
+    assert grey[marks > 0].all() and (marks == 1).sum() > 3000
+    assert not grey[: top + 60, : front - 5].any()
+
+
 def test_a_body_is_shown_whole(tmp_path):
     model = toys.model_folder(tmp_path, segment='region = "body"')
     grey, radius = shown(Segmenter(model).segment(head("RAS")))
