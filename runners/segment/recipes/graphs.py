@@ -133,6 +133,8 @@ def _with_output(
         return config, ""
     # Independent channels have a label each, unless the config leaves one over for the background.
     spare = 0 in config.classes if config.classes else ends.outputs == len(named) + 1 and named
+    # A config that states "probabilities" and no rule has the highest win, if its labels allow it.
+    spare = spare or (stated == "probabilities" and (config.classes or not named))
     compete = ends.outputs != 1 and (ends.competing or spare)
     rule = config.rule or (None if ends.outputs is None else "argmax" if compete else "threshold")
     if kind == "log-probabilities" and (rule == "argmax" or (rule is None and ends.competing)):

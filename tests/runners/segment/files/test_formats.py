@@ -156,4 +156,4 @@ def test_what_is_no_scan(tmp_path, refused, bands):
     assert "does not exist" in refused("gone.nii", "-m", bands)
     assert "holds no scans" in refused("nothing", "-m", bands)
     with pytest.raises(VoxwarpError, match="path or a nibabel image"):
-        Segmenter(bands).segment(VALUES)
+        Segmenter(bands).segment(7)

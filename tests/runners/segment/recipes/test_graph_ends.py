@@ -134,6 +134,13 @@ def test_an_optimised_graph_is_read_too(tmp_path):
     np.testing.assert_array_equal(Segmenter(tmp_path).segment(SCAN).labels, BANDS)
 
 
+def test_unnamed_sigmoids_are_a_label_each_unless_the_config_states_its_output(tmp_path):
+    for network, count in (("", 3), ('output = "probabilities"', 2)):
+        graph = FIRST, "float[1,3,D,H,W]", S3 + "y = Sigmoid(s)"
+        folder = model(tmp_path, *graph, network=network, labels="")
+        assert len(Segmenter(folder).segment(SCAN).names) == count
+
+
 def test_a_2d_network_with_its_channels_last(tmp_path):
     nodes = "n = Constant<value=float[3] {0, 0.01, 0.02}>() m = Mul(x, n) y = Add(m, b3)"
     folder = model(tmp_path, "float[N,H,W,1]", "float[N,H,W,3]", nodes)
