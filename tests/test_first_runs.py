@@ -21,6 +21,7 @@ import pytest
 
 from tests.conftest import ROOT, skip_or_fail_in_ci
 from tests.models.conftest import server  # noqa: F401
+from tests.runners.segment import phantoms
 from tests.runners.segment.parity import cases, seeded
 from tests.runners.studio.harness import running_studio
 from voxwarp.configs import config_names, load_config
@@ -174,6 +175,19 @@ def test_the_formats_extra(run):
     run("segment", "scan.mha", "--model", BANDS, "-o", "out.nrrd")
     found = itk.GetArrayFromImage(itk.ReadImage("out.nrrd"))
     assert found.shape == voxels.shape and found.any()
+
+
+def test_the_monai_extra(run, tmp_path):
+    pytest.importorskip("monai")
+    from tests.runners.segment.bundles import reference
+    from tests.runners.segment.bundles.test_import import bundle_of
+
+    bundle = bundle_of(tmp_path / "bundle", {})
+    scan = phantoms.saved(tmp_path / "scan.nii", phantoms.mri((30, 28, 20), (1.3, 1.3, 1.7)))
+    network = reference.seed_weights(bundle, parser := reference.parsed(bundle), scan)
+    run("voxwarp", "models", "import", bundle, "-o", "model/")
+    run("segment", scan, "--model", "model", "-o", "out.nii.gz")
+    assert phantoms.least_dice(labels(), reference.monai_output(parser, network, scan)[0]) >= 0.999
 
 
 def test_the_cuda_extra_runs_or_says_what_is_missing(run, tmp_path):

@@ -61,6 +61,7 @@ class SegmentRequest(SegmentExtras):
     model: str = Field("auto", description="`auto` or a built-in name, never a path.")
     series: str | None = Field(None, description="As `segment --series` takes it.")
     format: Literal["nii.gz", "nii", "mgz", "seg.nrrd", "nrrd", "mha", "dcm"] = "nii.gz"
+    rtstruct: bool = Field(False, description="Also write contours for a DICOM scan, as RTSTRUCT.")
 
 
 class ErrorLine(BaseModel):

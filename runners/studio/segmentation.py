@@ -40,6 +40,9 @@ class SegmentationService:
         if request.model not in known:
             raise UsageError(f"unknown model {request.model!r}; {suggestion(request.model, known)}")
         extras = {name: getattr(request, name) for name in EXTRAS}
+        dicom = "rtstruct" if request.rtstruct else None
+        if dicom and request.format == "dcm":
+            raise UsageError("a result holds a DICOM SEG or an RTSTRUCT, not both; choose one")
 
         def output(model: str) -> str:
             stem = plain_name(names.stem_of(Path(scan.name)))
@@ -49,12 +52,13 @@ class SegmentationService:
             words = ["segment", file_argument(scan.name), *["--model", model] * (model != "auto")]
             words += ["--series", request.series] if request.series else []
             words += [f"--{name}" for name, wanted in extras.items() if wanted]
+            words += ["--format", dicom] if dicom else []
             return command_line([*words, "--preview", "-o", file_argument(output(model))])
 
         def work(folder: Path, monitor: Monitor) -> JobOutputs:
             _check_stands_alone(scan)
             check_format(Path(output(request.model)), from_dicom=names.is_read_as_dicom(scan.path))
-            segmenter = self._segmenter(request.model, **extras)
+            segmenter = self._segmenter(request.model, format=dicom, **extras)
             monitor.step("reading the scan", 0, None)
             result = segmenter.segment(
                 scan.path,

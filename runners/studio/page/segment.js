@@ -9,7 +9,7 @@ import { DropZone, remember, reporting, singleClick } from "./widgets.js";
 const AUTO = "Goes by the scan's values: brain for an MRI, totalseg-fast for a CT.";
 
 const form = byId("segment-options");
-const { model, format, series, masks, masked, meshes, probabilities } = form.elements;
+const { model, format, series } = form.elements;
 const auto = make("option", { value: "auto" }, "auto");
 let scan = null;
 let shown = null; // the id of the job in the panel
@@ -30,7 +30,7 @@ const jobs = new Jobs("segment", {
 });
 
 function start() {
-  const extras = Object.fromEntries([masks, masked, meshes, probabilities].map((box) => [box.name, box.checked]));
+  const extras = Object.fromEntries([...form.querySelectorAll("[type=checkbox]")].map((box) => [box.name, box.checked]));
   const choices = { model: model.value, format: format.value, series: series.value.trim() || null };
   return reporting(byId("segment-error"), () => jobs.start({ scan: scan.id, ...choices, ...extras }));
 }

@@ -17,6 +17,7 @@ const DOWNLOADS = {
   masks: "Masks, zip",
   masked: "Masked scan",
   meshes: "Surfaces, zip",
+  rtstruct: "Contours, RTSTRUCT",
   probabilities: "Probability maps",
   slicer: "Colours for 3D Slicer",
   itksnap: "Colours for ITK-SNAP",

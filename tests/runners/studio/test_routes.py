@@ -124,7 +124,7 @@ def test_a_wrong_call_is_refused_at_once(studio, portrait):
 
 
 def test_a_zipped_series_is_labelled_as_by_the_command(studio, samples, shell, tmp_path):
-    pytest.importorskip("SimpleITK")
+    dcmread = pytest.importorskip("pydicom").dcmread
     from ..segment.files import series
 
     values = np.asarray(nibabel.load(samples["scan.nii.gz"]).dataobj)[::-3, ::-3, ::3]
@@ -135,12 +135,15 @@ def test_a_zipped_series_is_labelled_as_by_the_command(studio, samples, shell, t
     scan = studio.upload("disc.zip", (tmp_path / "disc.zip").read_bytes())
     assert studio.run("segment", scan=scan)["error"].startswith("disc.zip: holds 2 series")
 
-    job = studio.run("segment", scan=scan, series="1", masks=True, format="nii")
+    job = studio.run("segment", scan=scan, series="1", masks=True, rtstruct=True, format="nii")
     assert job["summary"]["model"]["name"] == "brain"
     shell(job["command"])
     for kind in ("labels", "volumes", "preview", "slicer", "itksnap"):
         file = job["files"][kind]
         assert studio.download(file) == (tmp_path / file["name"]).read_bytes(), kind
+    contours = job["files"]["rtstruct"]
+    ours, theirs = map(dcmread, [io.BytesIO(studio.download(contours)), contours["name"]])
+    assert ours.Modality == "RTSTRUCT" and ours.ROIContourSequence == theirs.ROIContourSequence
     masks = zipfile.ZipFile(io.BytesIO(studio.download(job["files"]["masks"]))).namelist()
     assert sorted(masks) == sorted(path.name for path in (tmp_path / "disc_brain_masks").iterdir())
 
