@@ -22,12 +22,15 @@ def mark_removed(
     rows: Sequence[ScanRow],
     searched: Collection[Path],
     added: Collection[str],
+    *,
+    everywhere: bool,
 ) -> None:
     """Look for the scans of a study that lies beside the results, or in the `searched` folders.
 
     A job may see only its own subject, and a study may be offline. So a missing scan counts as
     removed only if enough earlier ones are still there, or if it is there under another name.
-    `added` names the scans that this run saw first.
+    `added` names the scans that this run saw first. With `everywhere`, the studies that this
+    computer remembers are looked at too.
     """
     studies: dict[str, dict[ScanEntry, bool]] = defaultdict(dict)
     folders = tuple(f"{folder}{os.sep}" for folder in searched)
@@ -35,11 +38,12 @@ def mark_removed(
     for entry in known.scans:
         if (root := places.root(entry.root)) is None:
             continue
-        path, is_linked = os.path.normpath(f"{root}/{entry.path}"), places.linked(entry.root)
+        path = os.path.normpath(f"{root}/{entry.path}")
+        whole_study = everywhere or places.linked(entry.root)
         if path.startswith(folders):
             sought.add(entry)
-        if is_linked or entry in sought:
-            studies[entry.root if is_linked else ""][entry] = os.path.lexists(path)
+        if whole_study or entry in sought:
+            studies[entry.root if whole_study else ""][entry] = os.path.lexists(path)
         if entry.failed and not os.path.lexists(path) and os.path.lexists(root):
             entry.failed = {}
     content = {row.entry: row.about.input.sha256 for row in rows if row.entry and row.about}

@@ -20,6 +20,7 @@ from .index import CohortIndex
 from .methods import METHODS, write_methods
 from .places import StudyPlaces
 from .removal import mark_removed
+from .review import slices
 from .review.page import page
 from .rows import ScanRow, read_results, with_failures
 from .table import write_tables
@@ -82,7 +83,9 @@ def write_report(
 ) -> FolderReport:
     """The caller holds the index, so the last of several runs to end covers all their results."""
     results = read_results(folder, known, places, monitor, thorough=thorough)
-    mark_removed(known, places, results, searched, added)
+    mark_removed(known, places, results, searched, added, everywhere=thorough)
+    if thorough:
+        slices.remove_orphans(folder, (path for e in known.scans for path in e.results.values()))
     rows = with_failures(results, known)
     with ratings.locked(folder) as book:
         for row in rows:

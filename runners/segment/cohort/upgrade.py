@@ -74,13 +74,16 @@ def settle(
         key, paths = key.removesuffix("/"), ResultPaths(folder / result)
         found = ScanEntry("", "", "", results={key: result}).records(folder)
         if (record := next((record for _, _, record in found), None)) and paths.labels.exists():
-            rank = bool(edited_images(paths, record)), paths.labels.stat().st_mtime_ns
+            is_edited = bool(edited_images(paths, record))
+            # The newer one stays, unless that is only a copy in a deeper folder.
+            depth = 0 if is_edited else result.count("/")
+            rank = is_edited, -depth, paths.labels.stat().st_mtime_ns
             by_model[record.model.name if key == AUTO else key].append((rank, key, result))
         elif paths.any_exists() or key in entry.failed or not entry.bids:
             entry.results.setdefault(key, result)
     for model, rivals in by_model.items():
         *others, (_, key, result) = sorted(rivals)
-        for (is_edited, _), _, other in others:
+        for (is_edited, *_), _, other in others:
             _move(folder, other, f"{_SUPERSEDED}/{other}")
             _log.warning(
                 "%s: %s a second result of the scan and model of %s, and is moved into %s/",
@@ -110,7 +113,8 @@ def _move(folder: Path, old: str, new: str) -> None:
             before.replace(after)
     source["record"].unlink()
     slices = slices_path(folder, old)
-    if new.startswith(_SUPERSEDED):
-        slices.unlink(missing_ok=True)
+    if new.startswith(_SUPERSEDED):  # Its pictures may show a face, and would never be drawn again.
+        for picture in (slices, target["preview"]):
+            picture.unlink(missing_ok=True)
     elif slices.exists():
         slices.replace(slices_path(folder, new))

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,13 @@ def are_current(path: Path, record: Record) -> bool:
 def write_slices(path: Path, planes: Sequence[SliceStack], record: Record) -> None:
     call = f"voxwarpSlices({json.dumps(packed(planes))});\n"
     write_bytes(path, _first_line(record) + call.encode())
+
+
+def remove_orphans(folder: Path, results: Iterable[str]) -> None:
+    """Delete the slices of those `results` whose labels someone has deleted."""
+    for labels in results:
+        if not os.path.lexists(folder / labels):
+            slices_path(folder, labels).unlink(missing_ok=True)
 
 
 def read_packed(path: Path) -> bytes:

@@ -91,6 +91,16 @@ def test_results_named_auto_take_their_models_name_and_doubles_count_once(tmp_pa
     assert_no_path(out, "home-of-ann")
 
 
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_releases_cohort_from_another_computer_is_the_same_cohort(tmp_path, release):
+    stored = releases.unpacked(release, tmp_path, written_at=tmp_path / "home-of-ann")
+    before, out = results(stored / "cohort"), stored / "cohort"
+    scans = listed(out)
+    Segmenter(stored / "bands").segment_many(stored / "study", out)
+    assert (results(out), listed(out)) == (before, scans)
+    assert_no_path(out, "home-of-ann")
+
+
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])
 @pytest.mark.parametrize("out", ["out", "far/away/out"])
 def test_a_study_elsewhere_is_the_same_study(tmp_path, bands, how, out):
@@ -126,16 +136,23 @@ def test_a_derivative_takes_a_copy_of_its_data_set_and_refuses_another(tmp_path,
         segmenter.segment_many(tmp_path / "b", out, bids=True)
 
 
-@pytest.mark.parametrize("out", ["out", "far/away/out"])
+@pytest.mark.parametrize("out", ["data/out", "far/away/out"])
 def test_a_removed_subject_leaves_the_table_and_can_return(tmp_path, segment, bands, out):
-    scans, call = list(make_cohort(tmp_path / "in", 3, SHAPE)), ("in", "-m", bands, "-o", f"{out}/")
+    scans, call = (
+        list(make_cohort(tmp_path / "data/in", 3, SHAPE)),
+        ("data/in", "-m", bands, "-o", f"{out}/"),
+    )
     segment(*call)
-    (tmp_path / "in/sub-01").rename(tmp_path / "aside")
+    (tmp_path / "data/in/sub-01").rename(tmp_path / "aside")
     assert "left out of the tables: sub-01/T1" in segment(*call).err
     assert listed(tmp_path / out) == scans[::2] and len(results(tmp_path / out)) == 3
     assert "1 scan was removed" in (tmp_path / out / "methods.md").read_text()
-    (tmp_path / "aside").rename(tmp_path / "in/sub-01")
+    (tmp_path / "aside").rename(tmp_path / "data/in/sub-01")
     assert len(segment(*call, "--json").json["kept"]) == 3 and listed(tmp_path / out) == scans
+    shutil.rmtree(tmp_path / "data/in/sub-00")
+    (tmp_path / out / "sub-02/T1_bands.nii.gz").unlink()
+    rebuild_tables(tmp_path / out)
+    assert listed(tmp_path / out) == scans[1:2] and len(list(tmp_path.glob(f"{out}/review/*"))) == 2
 
 
 def test_a_job_that_sees_only_its_own_subject_removes_no_other(tmp_path, bands):

@@ -147,3 +147,13 @@ def test_an_edit_is_seen_in_a_release_that_kept_no_hash(tmp_path, segment, relea
     done = segment(scan, "-m", "bands", "-o", output, "--json")
     assert done.code == 0 and path.read_bytes() == saved
     assert done.json.get("edited") == ["sub-01/T1"] or done.json["status"] == "edited"
+
+
+def test_a_releases_edited_mask_and_masked_scan_are_kept(tmp_path, segment):
+    folder = releases.unpacked("0.2.0", tmp_path) / "single"
+    paths = [folder / "out_masks/mid.nii.gz", folder / "out_masked.nii.gz"]
+    mask, _ = map(edit, paths)
+    saved = [path.read_bytes() for path in paths]
+    done = segment("study/p1/T1.nii.gz", "-m", "bands", "-o", "single/out.nii", "--json")
+    assert [path.read_bytes() for path in paths] == saved
+    assert done.json["volumes"][0]["voxels"] == mask.sum() and "probabilities" in done.json["files"]
