@@ -19,7 +19,7 @@ def build(part: str, path: Path, family: str = "t1") -> onnx.ModelProto:
     """One of three graphs, each from `x` to `y`. The last two are for one family of contrast.
 
     locator: (1, 8, X, Y, Z) to (1, 5, X, Y, Z): a logit for "brain", an atlas position, and a logit
-    for "inside the skull". The first release's weights lack that, and have only a T1 labeller.
+    for "inside the skull".
     labeller: (1, 12, X, Y, Z) to features, (1, F, X, Y, Z).
     head: features and inputs of N cells, (F + 12, N), to their voxels' logits, (classes * 8, N).
     """

@@ -110,7 +110,7 @@ class Labeller(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.unet = UNet(12, (32, 64, 96), (1, 2, 3))
+        self.unet = UNet(12, (32, 64), (1, 4))
         self.mix = Conv(32 + 12, 64, 1)
         # What a cell's voxels share is learnt eight times as fast as what sets them apart.
         self.out_cell = Conv(64, CLASSES + 1, 1, gain=0.1)

@@ -38,11 +38,11 @@ def by_freesurfer(folders: list[Path]) -> Iterator[tuple[str, Volume, Array]]:
     for path in _find(folders, "*_*aseg.*"):
         name = path.name.rpartition("_")[0]
         scan = Volume.load(next(path.parent.glob(f"{name}_t1*")))
-        yield name, scan, _from_freesurfer(Volume.load(path).data)
+        yield name, scan, from_freesurfer(Volume.load(path).data)
     for path in _find(folders, "voxelmorph_test_scan.npz"):
         with np.load(path, allow_pickle=False) as arrays:
             scan = Volume(arrays["vol"].astype(np.float32), _VOXELMORPH_AXES)
-            yield "voxelmorph", scan, _from_freesurfer(arrays["seg"])
+            yield "voxelmorph", scan, from_freesurfer(arrays["seg"])
 
 
 def by_hand(folders: list[Path]) -> Iterator[tuple[str, Volume, Array]]:
@@ -106,7 +106,7 @@ def _find(folders: list[Path], pattern: str) -> list[Path]:
     return [path for folder in folders for path in sorted(folder.glob(pattern))]
 
 
-def _from_freesurfer(labels: Array) -> Array:
+def from_freesurfer(labels: Array) -> Array:
     """Parcels become cortex and the plexus ventricle. Callosum and lesions become white matter."""
     table = np.arange(3000)
     table[1000:2000], table[2000:], table[[31, 63]] = 3, 42, (4, 43)

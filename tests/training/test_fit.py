@@ -11,7 +11,8 @@ from training.losses import labeller_loss, locator_loss
 from training.network import Labeller, Locator, labeller_input
 from voxwarp.models import brain
 from voxwarp.ops import Session
-from voxwarp.runners.segment.pipelines.brain.labeller import network_input
+from voxwarp.runners.segment.pipelines.brain.cells import network_input
+from voxwarp.runners.segment.pipelines.brain.contrast import centred
 
 
 def test_a_resumed_run_equals_an_unbroken_one(toy_head, tmp_path):
@@ -69,15 +70,14 @@ def test_the_exported_locator_equals_the_torch_network(saved):
 @torch.no_grad()
 def test_an_exported_labeller_equals_the_torch_network_and_loads_again(saved, family):
     (nets, path), name = saved, brain.labeller_name(family)
-    image, inside = 2 * torch.rand(1, 8, 16, 24), np.zeros((4, 8, 12), bool)
-    image[0, 0, 0, 0], inside[0, 0, 0] = 1, True  # the whole brain, and so the unit
+    image = 2 * torch.rand(1, 8, 16, 24)
     to_atlas = np.diag([2.0, 2, 2, 1])
     to_atlas[:3, 3] = -3
     position = torch.from_numpy((2 * np.indices((4, 8, 12))[None] - 3) / 50).float()
     arguments = labeller_input(image, position, family), torch.arange(4 * 8 * 12)
     expected = nets[name](*arguments)
 
-    cells = network_input(image[0].numpy(), inside, family, to_atlas)
+    cells = network_input(centred(image[0].numpy(), np.ones(1), family), to_atlas)
     rows = np.concatenate([run(cells[None], "labeller", path, family)[0], cells]).reshape(44, -1)
     np.testing.assert_allclose(run(rows, "head", path, family), expected.flatten(0, 1), atol=5e-3)
 

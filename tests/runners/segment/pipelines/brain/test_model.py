@@ -5,6 +5,8 @@ import json
 
 import nibabel as nib
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -70,7 +72,7 @@ def test_a_stripped_and_saturated_scan_against_freesurfer(model, load):
     labels, report = model(*load("brain/seeg_t1_stripped"))
     assert (report.contrast, *report.warnings()) == ("T1",)
     assert report.findings()["intracranial_absent"] == "the skull has been stripped"
-    assert mean_dice(labels, load("brain/seeg_aseg")[0]) > 0.76
+    assert mean_dice(labels, load("brain/seeg_aseg")[0]) > 0.765
 
 
 def test_a_coarse_tilted_rescaled_head_on_a_long_neck(model, head):
@@ -97,20 +99,58 @@ def test_a_coarse_tilted_rescaled_head_on_a_long_neck(model, head):
         assert dice(stored[number] > 0.5, result == number) > 0.95
 
 
-def test_a_header_with_its_axes_mixed_up_gets_a_warning(model, load):
+@pytest.fixture(scope="module")
+def small_head(model, load):
     scan, affine = load("people/nichart_04_t1")
-    _, report = model(scan, affine[[2, 1, 0, 3]])  # a mirror image, lying on its side
+    return scan, affine, *model(scan, affine)
+
+
+TURNS = {
+    "back to front": (0, 0, 180),
+    "upside down": (0, 180, 0),
+    "a quarter about the vertical": (0, 0, 90),
+}
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_a_header_that_is_off_by_quarter_turns_changes_no_label(model, small_head, turn):
+    scan, affine, expected, plain = small_head
+    wrong = np.eye(4)
+    wrong[:3, :3] = Rotation.from_rotvec(TURNS[turn], degrees=True).as_matrix().round()
+    labels, report = model(scan, wrong @ affine)
+    np.testing.assert_array_equal(labels, expected)
     (warning,) = report.warnings()
-    assert "left and right may be swapped" in warning
-    assert report.turn_degrees == pytest.approx(90, abs=15)
+    assert "left and right may be swapped" in warning and not any(plain.warnings())
 
 
-def test_a_scan_without_a_brain_is_labelled_by_default_with_a_warning(shared, tmp_path, capsys):
+def test_a_stripped_and_z_scored_brain_is_labelled_as_before(model, shared):
+    scan, mask = (
+        references.Volume.load(shared / f"volumes/people/visualqc_{name}.mgz")
+        for name in ("t1", "aparc+aseg")
+    )
+    brain = scan.data[mask.data > 0]
+    scores = np.where(mask.data > 0, (scan.data - brain.mean()) / brain.std(), 0)
+    labels, report = model(scores, scan.affine)
+    assert (report.contrast, *report.warnings()) == ("T1",)
+    assert np.count_nonzero(labels) == pytest.approx(len(brain), rel=0.05)
+    assert compare(labels, references.from_freesurfer(mask.data))[0].mean() > 0.82
+
+
+@pytest.mark.parametrize(("maker", "least"), [("by_freesurfer", 0.83), ("by_hand", 0.805)])
+def test_a_real_t1_against_its_reference_labels(model, shared, maker, least):
+    _, scan, truth = next(getattr(references, maker)([shared / "volumes/people"]))
+    assert compare(model(scan.data, scan.affine)[0], truth)[0].mean() > least
+
+
+def test_a_scan_without_a_brain_gets_a_warning(shared, tmp_path, capsys):
     scan = shared / "volumes/body/mr_small.nii.gz"
-    assert main(["segment", str(scan), "-o", str(tmp_path / "out.nii.gz"), "--json"]) == 0
-    summary, messages = capsys.readouterr()
-    assert "chose the model brain" in messages
-    assert "not a plausible brain" in summary
+    assert (
+        main(
+            ["segment", str(scan), "-o", str(tmp_path / "out.nii.gz"), "--model", "brain", "--json"]
+        )
+        == 0
+    )
+    assert "not a plausible brain" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("shape", [(40, 40, 40), (1, 1, 1)])
@@ -143,7 +183,7 @@ def test_another_contrast_agrees_with_the_persons_t1(model, load, person, kind, 
     expected = ndimage.affine_transform(of_t1, to_t1, 0, labels.shape, order=0)
     assert (report.contrast, t1_report.contrast) == (contrast, "T1")
     assert compare(labels, expected)[0][LARGER].mean() > least
-    assert LOW < report.quality < t1_report.quality
+    assert LOW < report.signs.score < t1_report.quality
     assert report.cut_off == (kind == "pd")  # its slices end below the top of the brain
     if kind == "flair":
         assert report.intracranial_ml == pytest.approx(t1_report.intracranial_ml, rel=0.05)
@@ -166,12 +206,13 @@ def test_the_noise_around_an_mp2rage_changes_little(model, head):
 
 @pytest.mark.parametrize("padded", [False, True])
 def test_a_brain_without_its_top_gets_a_warning_and_no_intracranial_volume(model, head, padded):
-    scan, affine, labels, _ = head
+    scan, affine, labels, whole = head
     first = np.argwhere(labels)[:, 1].min() + 25  # the second axis runs downwards
     cut = np.pad(scan[:, first:], [(0, 0), (first * padded, 0), (0, 0)])
     _, report = model(cut, affine)
     assert any("touches the edge" in warning for warning in report.warnings())
     assert report.findings()["intracranial_absent"] == "the brain is cut off"
+    assert report.quality < 0.85 * whole.quality
 
 
 def test_a_mask_is_no_head(model, load):
@@ -187,18 +228,6 @@ def test_a_scan_drowned_in_noise_scores_as_low_as_it_is(model, head):
     assert mean_dice(result, labels) < LOW
     assert report.quality < LOW < plain.quality
     assert any(report.warnings())
-
-
-def test_weights_laid_out_as_the_first_releases_still_label_a_t1(head, tmp_path):
-    scan, affine, labels, _ = head
-    with np.load(fetch(load_config("brain"))["brain.npz"]) as archive:
-        old = {name: archive[name] for name in archive if not name.startswith("labeller_")}
-    old |= {name: values[:4] for name, values in old.items() if name.startswith("locator.out")}
-    np.savez(tmp_path / "brain.npz", **old)
-    context = RunContext(Sessions("cpu", "fp32"))
-    result, report = BrainModel(tmp_path / "brain.npz")(PlacedField(Stored(scan), affine), context)
-    assert mean_dice(result, labels) > 0.999
-    assert "intracranial_ml" not in report.findings()
 
 
 def test_the_findings_reach_the_record_and_the_tables(shared, tmp_path, capsys):
@@ -230,3 +259,31 @@ def test_a_wrong_first_guess_at_the_contrast_is_put_right(model, load, monkeypat
     labels, report = model(*scan)
     assert report.contrast == "FLAIR"
     np.testing.assert_array_equal(labels, expected)
+
+
+def test_no_layer_is_dead_or_near_float16s_limit(load, model, monkeypatch):
+    inputs, start = {}, Sessions.start
+
+    def record(sessions, graph, x):
+        inputs.setdefault(graph, np.array(x))
+        return start(sessions, graph, x)
+
+    monkeypatch.setattr(Sessions, "start", record)
+    for name in ("nichart_04_t1", "nichart_04_flair", "niivue_pd"):
+        model(*load(f"people/{name}"))
+    assert len(inputs) == 7
+    for graph, x in inputs.items():
+        network = onnx.load(graph)
+        layers = [node.output[0] for node in network.graph.node if node.op_type == "Relu"]
+        network.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, layers))
+        session = onnxruntime.InferenceSession(
+            network.SerializeToString(), providers=["CPUExecutionProvider"]
+        )
+        middle = x[:, :, 8:40, 24:72, 16:64] if x.ndim == 5 and x.shape[1] == 12 else x
+        for layer, values in zip(layers, session.run(layers, {"x": middle}), strict=True):
+            peaks = values.max((0, 2, 3, 4)) if values.ndim == 5 else values.max(1)
+            assert (peaks > 0).mean() > (0.9 if "labeller" in graph.name else 0.25), (
+                graph.name,
+                layer,
+            )
+            assert peaks.max() < 1000, (graph.name, layer)
