@@ -31,7 +31,7 @@ _NEAR_FACE, _QUILTED_NEAR_FACE, _SHOULDERS = 0.7, 0.8, 0.4
 _LONGEST_STRAY, _LOWEST_STRAY, _THICKEST_STRAY, _STRAY_GAP = 0.45, 0.9, 0.025, 0.02
 _RINGS = 0.1, 0.25  # from the person: where the background's texture is measured
 _LOOSE = 0.18  # the network may miss a tuft or a collar of this size
-_TOUCHING, _OWN_WITHIN = 0.01, (0.7, 0.6)
+_TOUCHING, _CLEAR_OF_OTHERS, _OWN_WITHIN = 0.01, (0.25, 0.4), (0.7, 0.6)
 _TEXTURE_SIGMA, _TEXTURE_WINDOW = 0.008, 0.1
 # The network's probability of a person.
 _BACKGROUND, _PERSON, _SOLID, _FACE = 0.1, 0.3, 0.6, 0.9
@@ -112,15 +112,17 @@ def _split_small(picture: Image, faces: list[Face], matte: Floats) -> tuple[Imag
 
     others = face_mask(faces[1:], matte.shape)
     people = (matte > _PERSON) | face | others
-    distance = distance_to(people)
-    opacity = _opacity(picture, np.maximum(matte, face | others), distance / size, y, size)
-    hidden, solid, touching = np.rint(255 * opacity) == 255, matte > _SOLID, np.zeros_like(face)
+    to_own = to_anyone = distance_to(people) / size
+    to_others: Floats = np.full_like(to_own, np.inf)
     if others.any():
         others = part_of_others(people, face, others, size)
-        to_others, to_own = distance_to(others), distance_to(people & ~others)
-        opacity *= ramp(to_others - to_own, -1, 1) * ramp(to_own / size, *_OWN_WITHIN)
-        solid &= ~others
-        touching = solid & (to_others < _TOUCHING * size + 1)
+        to_own, to_others = distance_to(people & ~others) / size, distance_to(others) / size
+    opacity = _opacity(picture, np.maximum(matte, face | others), to_anyone, to_others, y, size)
+    hidden = np.rint(255 * opacity) == 255
+    if others.any():
+        opacity *= ramp((to_others - to_own) * size, -1, 1) * ramp(to_own, *_OWN_WITHIN)
+    solid = (matte > _SOLID) & ~others
+    touching = solid & (to_others < _TOUCHING + 1 / size)
     opacity = np.rint(255 * opacity).astype(np.uint8)
     depth = distance_to(opacity < 255, 3)
     wanted = (depth > 0) & (depth < _UNCOVERED * size * ramp(y, *_UNCOVERED_BELOW))
@@ -128,11 +130,14 @@ def _split_small(picture: Image, faces: list[Face], matte: Floats) -> tuple[Imag
     return solid.astype(np.uint8), opacity, touching.astype(np.uint8), filled
 
 
-def _opacity(picture: Image, matte: Floats, distance: Floats, y: Floats, size: float) -> Floats:
+def _opacity(
+    picture: Image, matte: Floats, distance: Floats, to_others: Floats, y: Floats, size: float
+) -> Floats:
     """Correct the matte, from whose edge `distance` counts, so that a move leaves no debris.
 
     Over a plain background, all that stands out near the person goes along, within a soft margin.
-    Over a busy one a margin would show, so whatever looks like the background stays.
+    Over a busy one a margin would show, so whatever looks like the background stays. It is also
+    narrow where it could come to lie over another person.
     """
     grey = cv2.GaussianBlur(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), (3, 3), 0)
     smooth = cv2.medianBlur(grey, 2 * int(_THICKEST_STRAY * size) + 3)
@@ -141,8 +146,9 @@ def _opacity(picture: Image, matte: Floats, distance: Floats, y: Floats, size: f
     loose &= distance < _LOOSE * plain
     lines = cv2.absdiff(grey, smooth) > _HAIR_CONTRAST
     loose |= _stray_hair(lines, distance, size) & (y < _LOWEST_STRAY) & (plain > _HAIR_SHOWS)
+    margin = _WIDE_MARGIN * plain * ramp(to_others, *_CLEAR_OF_OTHERS)
     beyond = np.minimum(distance, distance_to(loose) / size) - max(_NARROW_MARGIN, 1 / size)
-    opacity = ramp(beyond / (max(_FEATHER, 2 / size) + _WIDE_MARGIN * plain), 1, 0)
+    opacity = ramp(beyond / (max(_FEATHER, 2 / size) + margin), 1, 0)
     # Where the network doubts, hair and background look alike, and a wide blend hides best.
     opacity = np.maximum(opacity, ramp(matte, *_DOUBTFUL_HAIR))
     unlike = np.maximum(ramp(_contrast(picture, opacity < 0.5), *_UNLIKE), ramp(matte, *_SURE))

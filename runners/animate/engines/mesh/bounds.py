@@ -27,6 +27,11 @@ class Foreground(NamedTuple):
     pinned: NDArray[np.bool_] | None = None
     """The pixels that must stay, because they are or touch another person."""
 
+    def pinned_cells(self, size: tuple[int, ...]) -> NDArray[np.bool_]:
+        if self.pinned is None:
+            return np.zeros(size[::-1], bool)
+        return cv2.resize(self.pinned.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0
+
 
 class Bounds:
     """The limits of a flow whose cells lie at `pixels`. `head` marks the cells of the head.
@@ -45,11 +50,7 @@ class Bounds:
 
         # What crosses the crop's edge is fixed there. Empty space need not be.
         fixed = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~within
-        if foreground.pinned is not None:
-            fixed |= (
-                cv2.resize(foreground.pinned.astype(np.float32), size, interpolation=cv2.INTER_AREA)
-                > 0
-            )
+        fixed |= foreground.pinned_cells(size)
         distances = cv2.distanceTransform((~fixed).astype(np.uint8), cv2.DIST_L2, 5)
         self._longest = np.minimum(distances, 1e6) * np.float32(_FROM_FIXED * cell) * within
 

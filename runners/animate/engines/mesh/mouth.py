@@ -20,8 +20,8 @@ from .palette import Palette, colours_at
 # In face sizes.
 _MARGIN = 0.012
 _SOFTEST_EDGE = 0.0022
-_MOVED, _SEAM_OPENS = (0, 0.005), (0.004, 0.03)
-_SEAM_WIDTH, _SEAM_FADES = 0.002, (0.014, 0.002)
+_MOVED, _OUTGROWN, _SEAM_OPENS = (0, 0.005), (0.012, 0.028), (0.004, 0.03)
+_SEAM_WIDTH, _SEAM_FADES, _SEAM_ENDS = 0.002, (0.014, 0.002), (-0.01, 0.012)
 # Where light is lost, in face sizes, and the share that is lost there.
 _UNDER_LIP, _UNDER_LIP_SHADE = (0.011, -0.003), 0.55
 _OVER_LIP, _OVER_LIP_SHADE = (0.006, -0.002), 0.3
@@ -72,27 +72,37 @@ class Mouth:
         self._to_grid = np.linalg.pinv(self._axes)
         self._resting_chin = resting.points[anatomy.CHIN, :2].mean(axis=0)
         self._resting_width = np.ptp(resting.points[_LIPS[0], :2] @ self._to_grid[:, 0]) + 1e-6
-        self._retouched = False
+        self._parted, self._retouched = head.lip_gap > PARTED_LIPS, False
 
-    def draw_lips(self, moves: Floats, out: Image) -> None:
-        """Retouch the lips of the unmoved picture `out` for the landmarks' `moves`, in pixels."""
-        share = self._moved(moves)
-        if self._head.lip_gap <= PARTED_LIPS:
-            upper, lower = moves[_LIPS[:, 5]] @ self._to_grid
-            share = ramp(lower[1] - upper[1], *_SEAM_OPENS)
-        self._retouched |= share > 0  # then `out` may hold an earlier frame's lips
+    def replaced(self, moves: Floats, rest: float) -> float:
+        """Return how far the drawn mouth takes the place of the source's, from 0 to 1.
+
+        The landmarks make these `moves` in pixels, with this share of the way to `rest`.
+        """
+        if self._still or not self._parted:  # a slight move must make no jump
+            return ramp(np.abs(moves[_LIPS]).max() / self._head.size, *_MOVED)
+        # A video whose own speech goes on keeps its own teeth and tongue, if they still fit.
+        return max(rest, ramp(abs(self._parting(moves)), *_OUTGROWN))
+
+    def _parting(self, moves: Floats) -> float:
+        upper, lower = moves[_LIPS[:, 5]] @ self._to_grid[:, 1]
+        return float(lower - upper)
+
+    def draw_lips(self, moves: Floats, replaced: float, out: Image) -> None:
+        """Retouch the lips of the unmoved picture `out`."""
+        share = replaced if self._parted else ramp(self._parting(moves), *_SEAM_OPENS)
+        self._retouched |= share > 0  # from then on, `out` may hold an earlier frame's lips
         if self._retouched:
             self._bare_lips.draw(share, out)
 
-    def draw(self, moves: Floats, out: Image) -> None:
-        """Fill the mouth of `out`, in which the landmarks have made these `moves`."""
-        if (moved := self._moved(moves)) < 1e-3:
+    def draw(self, moves: Floats, replaced: float, out: Image) -> None:
+        """Fill the mouth of `out`, in which the landmarks have moved."""
+        if replaced < 1e-3:
             return
         points = self._head.points[: len(moves), :2] + moves
         lips = self._opening(points)
         gaps = lips.lower - lips.upper
-        parted = self._head.lip_gap > PARTED_LIPS
-        if len(lips.x) < 2 or len(lips.y) < 2 or (gaps.max() < 1e-3 and not parted):
+        if len(lips.x) < 2 or len(lips.y) < 2 or (gaps.max() < 1e-3 and not self._parted):
             return
         chin = (points[anatomy.CHIN].mean(axis=0) - self._resting_chin) @ self._to_grid
         inside = self._inside(lips, _JAW_OVER_CHIN * max(float(chin[1]), 0))
@@ -105,17 +115,13 @@ class Mouth:
             for lip in (lips.upper, lips.lower)
         )
         cover = np.maximum(upper - lower, 0)
-        if parted:  # lips that the source shows apart have no dark line where they meet
+        if self._parted:  # lips that the source shows apart have no dark line where they meet
             seam = np.exp(-(((lips.y - (lips.upper + lips.lower) / 2) / (_SEAM_WIDTH + soft)) ** 2))
-            seam *= _SEAM_SHADE * ramp(gaps, *_SEAM_FADES) * ramp(lips.from_corner, -_MARGIN, 0)
+            seam *= _SEAM_SHADE * ramp(gaps, *_SEAM_FADES) * ramp(lips.from_corner, *_SEAM_ENDS)
             total = cover + seam * (1 - cover)
             inside += (self._palette.cavity - inside) * (seam / (total + 1e-6))[..., None]
             cover = total
-        self._paste(inside, cover * moved, lips, out)
-
-    def _moved(self, moves: Floats) -> float:
-        """Return how far the drawn mouth replaces the source's, so a slight move is no jump."""
-        return ramp(np.abs(moves[_LIPS]).max() / self._head.size, *_MOVED)
+        self._paste(inside, cover * replaced, lips, out)
 
     def _opening(self, points: Floats) -> _Opening:
         curves = lip_curves((points[_LIPS] - self._origin) @ self._to_grid)
@@ -168,7 +174,7 @@ class Mouth:
         if not self._still:  # a video's head turns to either side
             return Jaws(self._grid, self._resting, np.zeros(2), self._palette, None)
         backward = self._head.size * self._head.rotation[:2, 2] @ self._to_grid
-        own = self._own_teeth() if self._head.lip_gap > PARTED_LIPS else None
+        own = self._own_teeth() if self._parted else None
         return Jaws(self._grid, self._resting, backward, self._palette, own)
 
     def _own_teeth(self) -> OwnTeeth | None:

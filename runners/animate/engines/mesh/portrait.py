@@ -224,10 +224,11 @@ class MeshPortrait:
         moves = self._skin.move(target["skin"], rest)
         points = self._head.points[: len(moves), :2] + moves
         scratch.dirty = _box_around(np.concatenate([points, self._skin.border]), self._head.size)
-        self._mouth.draw_lips(moves, eyes)
+        replaced = self._mouth.replaced(moves, target["rest"].item())
+        self._mouth.draw_lips(moves, replaced, eyes)
         self._skin.draw(moves, eyes, face)
         self._creases.draw(amounts, points, face)
-        self._mouth.draw(moves, face)
+        self._mouth.draw(moves, replaced, face)
 
 
 def _box_around(points: Floats, size: float) -> backdrop.Area:

@@ -34,10 +34,12 @@ _MOST_PITCH_CORRECTION = 3.5
 _TURNED_SOURCE = 10, 40
 # As shares of those limits.
 _LOST_TURNING_BACK, _LOST_TURNING_ON = 0.6, 0.5  # by a source that is turned already
+_LOST_IF_TOUCHING = 0.55
 _ALL_AXES, _ALL_AXES_KNEE = 1.2, 0.8
 _WITH_BACKGROUND = 0.6  # of roll and shift, if the background has to give way
 # In face sizes.
 _MOST_SHIFT, _MOST_ZOOM, _SHIFT_KNEE = 0.16, 0.08, 0.5
+_TOUCHING = 0.4, 0.05  # from the face to where another person holds the picture still
 _FRONT = np.array([0, 0, -0.36])
 _THROAT = np.array([0, 0.55, -0.2])  # stitching limits its shift, like the pivot's
 _GROUND, _FALLOFF, _RELIEF_SIGMA = 0.002, 0.4, 0.016
@@ -91,6 +93,8 @@ class Relief:
         hull = cv2.convexHull(np.rint(points[:, :2] / cells).astype(np.int32))
         outside = cv2.fillConvexPoly(np.ones((rows, columns), np.uint8), hull, 0)
         from_face = cv2.distanceTransform(outside, cv2.DIST_L2, 5).clip(0, 1e4) * (cell / head.size)
+        clearance = from_face[foreground.pinned_cells((columns, rows))].min(initial=np.inf)
+        self._freedom = 1 - _LOST_IF_TOUCHING * ramp(clearance, *_TOUCHING)
         roll = np.radians(head.angles[2])
         offsets = (self._pixels - head.pivot[:2].astype(np.float32)) / head.size
         down = offsets[..., 1] * np.cos(roll) - offsets[..., 0] * np.sin(roll)
@@ -121,7 +125,7 @@ class Relief:
         The further the source is turned, the less there is of its far side to bring into view.
         """
         angles, turn = self._head.angles[:2], self.gains * turn
-        limits = _MOST_TURN * (1, 1, 1 if self._cut_out else _WITH_BACKGROUND)
+        limits = self._freedom * _MOST_TURN * (1, 1, 1 if self._cut_out else _WITH_BACKGROUND)
         lost = np.where(angles * turn[:2] < 0, _LOST_TURNING_BACK, _LOST_TURNING_ON)
         limits[:2] *= 1 - ramp(np.abs(angles), *_TURNED_SOURCE) * lost
         # The axes share one allowance. Pitch, which has the least, takes its part first.
@@ -160,7 +164,7 @@ class Relief:
         return flow
 
     def _keep_on_neck(self, slide: Floats, zoom: float, rotation: Floats) -> tuple[Floats, float]:
-        most = _MOST_SHIFT * (1 if self._cut_out else _WITH_BACKGROUND)
+        most = self._freedom * _MOST_SHIFT * (1 if self._cut_out else _WITH_BACKGROUND)
         slide, zoom = shorten(slide, most, _SHIFT_KNEE), soft_limit(zoom, _MOST_ZOOM, _SHIFT_KNEE)
         if slide[1] < 0:  # the crop leaves little room above the hair
             slide = np.array([slide[0], soft_limit(slide[1], most / 2, _SHIFT_KNEE)])

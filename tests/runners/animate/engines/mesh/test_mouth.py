@@ -96,3 +96,11 @@ def test_a_drivers_lips_replace_a_source_videos(mesh, finder, shared, region):
     silent = clips.sample(shared / "portraits/d18.mp4", [0], 256) * 4
     assert openings(source).max() > 0.15
     assert openings(mesh.frames(source, silent, fps=10, region=region)).max() < 0.04
+
+
+def test_a_video_that_is_only_made_to_smile_keeps_its_own_tongue(puppet, shared):
+    frame = clips.sample(shared / "portraits/d18.mp4", [140], 480)[0].copy()
+    x, y = puppet(frame, video=True).face.points[[13, 14], :2].mean(axis=0).astype(int)
+    frame[y - 4 : y + 4, x - 4 : x + 4] = 0, 200, 0
+    man = puppet(frame, video=True)
+    assert man.draw(man.portrait.edit(Controls(smile=0.3)))[y, x].tolist() == [0, 200, 0]
