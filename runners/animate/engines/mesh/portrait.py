@@ -39,7 +39,7 @@ _TRIAL_TURNS = [(pitch, 0, 0) for pitch in (-10, 10)]
 _TRIAL_TURNS += [(0, yaw, 0) for yaw in (-16, -12, -8, 8, 12, 16)]
 _NOTICED_SHORTFALL = 2
 # The tracked turn over the relief's, for pitch and yaw, and the limits of the correcting gain.
-_USUAL_RESPONSE, _GAINS = np.array([0.87, 0.96]), (0.85, 1.32)
+_USUAL_RESPONSE, _GAINS = np.array([0.9, 0.96]), (0.85, 1.32)
 _NOD_CORRECTED = 0.4  # the share of the pitch seen in trial yaws that also shows in real motion
 # In face sizes.
 _SOFT_EDGES = 0.02

@@ -58,6 +58,7 @@ _HIGHEST_LIP, _LOWEST_LIP = 0.04, 0.016  # the upper one's: it would squash the 
 _FARTHEST_ASIDE, _MOST_TILT = 0.03, 0.022  # of the whole mouth, and of each corner
 _LIP_DROP_ALONE, _MORE_IN_A_GRIN = (0.002, 0.014), 0.026  # the least and most without the chin
 _ROUNDED, _GAPING = (0.005, 0.05), (0.06, 0.16)  # the narrowing and the gap that end any smile
+_FACE_DEPTH = 0.3  # before the pivot
 _PLAUSIBLE_MOVE = 0.8, 0.5
 
 _LIP_EDGES = np.reshape(anatomy.OUTER_LIPS + anatomy.INNER_LIPS, (2, 2, -1))
@@ -101,8 +102,9 @@ class Retargeter:
             start = neutral if origin is None else neutral.moved_to(origin["points"])
             target = self._relative_expression(driver, neutral)
             target["turn"] = _turn(start.angles, driver.angles)
-            target["turn"][0] -= _false_pitch(target["skin"])
-            target["shift"] = self._shift(driver, start)
+            nod = -_false_pitch(target["skin"])
+            target["turn"][0] += nod
+            target["shift"] = self._shift(driver, start, nod)
         else:
             driver = Head.of(motion["points"])
             target = self._absolute(driver, reference)
@@ -229,11 +231,12 @@ class Retargeter:
             target["shift"] = self._shift(driver, self._neutral(reference["points"]))
         return target
 
-    def _shift(self, driver: Head, start: Head) -> Floats:
+    def _shift(self, driver: Head, start: Head, nod: float = 0) -> Floats:
+        """Return the head's shift, such that a further `nod` in degrees leaves the face in place."""
         if self._first_eyes is not None:  # a source video keeps its own place
             return np.zeros(3)
         x, y = (driver.pivot - start.pivot)[:2] / start.size
-        return np.array([x, y, np.log(driver.size / start.size)])
+        return np.array([x, y - _FACE_DEPTH * np.radians(nod), np.log(driver.size / start.size)])
 
     def _keep_region(self, target: Target) -> None:
         if not (kept := _REGIONS.get(self._options.region)):
