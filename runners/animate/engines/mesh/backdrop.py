@@ -29,6 +29,7 @@ _UNCOVERED_BELOW = 1.1, 0.3  # under the ears
 _PATCH = 0.26
 _NEAR_FACE, _QUILTED_NEAR_FACE, _SHOULDERS = 0.7, 0.8, 0.4
 _LONGEST_STRAY, _LOWEST_STRAY, _THICKEST_STRAY, _STRAY_GAP = 0.45, 0.9, 0.025, 0.02
+_RUNS_ON = 0.43
 _RINGS = 0.1, 0.25  # from the person: where the background's texture is measured
 _LOOSE = 0.18  # the network may miss a tuft or a collar of this size
 _TOUCHING, _CLEAR_OF_OTHERS, _OWN_WITHIN = 0.01, (0.25, 0.4), (0.7, 0.6)
@@ -172,7 +173,7 @@ def _stray_hair(lines: NDArray[np.bool_], distance: Floats, size: float) -> NDAr
     joined = cv2.dilate(lines.astype(np.uint8), np.ones((int(_STRAY_GAP * size) + 1,) * 2))
     _, parts = cv2.connectedComponents(joined)
     # A line that runs on and on is the background's own, such as the edge of a door.
-    hairs = np.setdiff1d(parts[distance < _WIDE_MARGIN], parts[distance > 0.95 * _LONGEST_STRAY])
+    hairs = np.setdiff1d(parts[distance < _WIDE_MARGIN], parts[distance > _RUNS_ON])
     return np.isin(parts, hairs) & lines
 
 

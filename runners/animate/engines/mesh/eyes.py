@@ -34,6 +34,8 @@ _MIDDLE_LIGHT, _SIDE_SHADE = 1.04, 0.9
 _BLINK_SHADOW = 0.3
 # Other shares.
 _UNDER_IRIS = 0.7  # of its radius
+_FINEST_STEP, _BAND = 0.8, 0.6  # of a pixel, and of a step, in the search for the lower lid
+_LID_EDGES = 1.5  # of a lid's soft edge, over which the eyeball comes into view
 _BARE_EYEBALL = 0.3, 0.8  # of the clearance from the corners
 
 
@@ -80,9 +82,9 @@ class Eye:
         arch = np.sqrt(grid.gap / max(float(grid.gap.max()), 1e-3))
         aside = np.abs(grid.across - 0.5 - self._own_gaze)
         under_iris = aside < _UNDER_IRIS * self._iris[1] / grid.width
-        below, step = grid.under_lid - grid.gap, max(_LID_SEARCH_STEP, 0.8 / grid.width)
+        below, step = grid.under_lid - grid.gap, max(_LID_SEARCH_STEP, _FINEST_STEP / grid.width)
         offsets = np.arange(-step, _LID_SEARCH, step)
-        bands = [under_iris & (np.abs(below - offset) < 0.6 * step) for offset in offsets]
+        bands = [under_iris & (np.abs(below - offset) < _BAND * step) for offset in offsets]
         if len(bands) < 3 or not all(band.any() for band in bands):
             return 0 * arch
         rises = np.diff([grid.patch[band, 0].mean() for band in bands])
@@ -94,7 +96,7 @@ class Eye:
         grid = self._grid
         over_lower = grid.gap - grid.under_lid
         depth = np.minimum(grid.under_lid, over_lower)
-        seen = ramp(depth, _CLEAR_OF_LIDS, _CLEAR_OF_LIDS + 1.5 * grid.soft)
+        seen = ramp(depth, _CLEAR_OF_LIDS, _CLEAR_OF_LIDS + _LID_EDGES * grid.soft)
         seen *= ramp(self._inner, *_BARE_EYEBALL)
         light = _UNDER_LID + _LID_SHADE * ramp(grid.under_lid, *_LID_SHADE_ENDS)
         light *= 1 - _WET_RIM_SHADE * ramp(over_lower, *_WET_RIM)

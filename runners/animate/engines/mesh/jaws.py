@@ -31,6 +31,7 @@ _TONGUE_LIGHT = 0.85
 _OWN_COLOUR = 0.5  # in painted teeth, if a little of the real ones shows
 _SHADOW_POWERS = 0.75, 1.25  # of each channel: shadows take the colour of the skin
 _ENAMEL_WARMTH = 1.3  # and so does enamel, where it is half lit
+_LOWER_WARMTH = 0.26  # the lower teeth are in shade throughout
 _PIXEL_SIGMA, _BLUR_SIGMA = 0.35, 0.7  # of a pixel, and of the picture's blur
 # In pixels to a face size. A larger face's mouth is enlarged.
 _COARSEST, _FINEST = 32, 560
@@ -88,7 +89,7 @@ class Jaws:
         uncovered = (1 - covered) * (1 - _UNDER_TEETH_SHADE * np.minimum(2 * shadow, 1))
         self._uncovered = cv2.merge([uncovered] * 3)
         self._lower = self._place(teeth.lower_jaw(), max(bite, _BITE) - _OVERBITE)
-        enamel = enamel * (1 + _ENAMEL_WARMTH / 5 * (1 - powers))
+        enamel = enamel * (1 + _LOWER_WARMTH * (1 - powers))
         self._materials = (np.array([enamel, palette.flesh, palette.flesh]) - palette.cavity).T
 
     def colours(self, window: tuple[slice, slice], drop: float, gap: float) -> Floats:

@@ -18,7 +18,7 @@ _SEAM, _STRAY_TEETH, _RETOUCH_SIGMA = 0.004, 0.014, 0.0015  # beyond the inner l
 # Shares.
 _ROUND_CORNERS = 0.2, 0.6  # the opening's height over its width
 _SEAM_PENALTY = 0.5  # of the contrast, at the end of the search
-_INNER_EDGE_LIGHT = 0.85
+_INNER_EDGE_LIGHT, _RETOUCHED_IN_FULL = 0.85, 0.8
 _TOOTH_BRIGHTNESS = 0.35  # of the way from the lips' green to the teeth's
 _TOOTH_REDNESS = 0.65  # of the way from the teeth's redness to the lips'
 _LEAST_REDDER = 0.04  # lips that are no redder than teeth are in a grey picture
@@ -111,7 +111,7 @@ class BareLips:
         share = cv2.GaussianBlur(
             (covered & (outer > 0)).astype(np.float32), (0, 0), _RETOUCH_SIGMA * head.size
         )
-        colours += (filled - colours) * ramp(share, 0, 0.8)[..., None]
+        colours += (filled - colours) * ramp(share, 0, _RETOUCHED_IN_FULL)[..., None]
         self._bare = np.dstack([cv2.convertScaleAbs(colours), self._source[..., 3]])
 
     def draw(self, share: float, out: Image) -> None:

@@ -26,7 +26,7 @@ _SEAM_WIDTH, _SEAM_FADES, _SEAM_ENDS = 0.002, (0.014, 0.002), (-0.01, 0.012)
 _UNDER_LIP, _UNDER_LIP_SHADE = (0.011, -0.003), 0.55
 _OVER_LIP, _OVER_LIP_SHADE = (0.006, -0.002), 0.3
 _IN_CORNER, _CORNER_SHADE = (0.055, 0.005), 0.9
-_IN_SLIT, _SLIT_SHADE = (0.044, 0.002), 0.82
+_IN_SLIT, _SLIT_SHADE = (0.04, 0.002), 0.8
 _PURSED, _PURSED_SHADE = (0.88, 0.62), 0.5  # here, as shares of the mouth's resting width
 _SEAM_SHADE = 0.62
 # Other shares.

@@ -19,14 +19,15 @@ from .head import Head
 from .topology import strip
 
 # The volume's size, in cells.
-_CELLS, _SLICES, _WIDEST_BLUR = 104, 8, 30
+_CELLS, _SLICES, _LEAST_BLUR, _WIDEST_BLUR = 104, 8, 0.3, 30
 # The relief's shape.
 _DEEPENING = 1.2  # shading does not change with the pose, so a turn needs more depth to look right
 _STEEPEST = 1.9  # a steeper slope would fold over on one side and smear on the other
 _EASED_OUTWARD = 0.85  # the share of a slope's easing on ears and hair, where it shows least
-_FLATTER_CHIN = 0.35  # the share of its depth that is taken off
+_FLATTER_CHIN = 0.28  # the share of its depth that is taken off
 _SKIRT_WIDTH = 0.2  # as a share of the face's radius
 _KEPT_WIDTH = 0.7  # the power of foreshortening: a round head narrows less than a flat relief
+_FALLOFF_POWER = 1.5
 _LEANING_HEIGHT = 0.25  # as a share of the nose's
 # In degrees.
 _MOST_TURN = np.array([15.0, 20.0, 20.0])  # pitch, yaw and roll: approached, and never reached
@@ -43,7 +44,7 @@ _TOUCHING = 0.4, 0.05  # from the face to where another person holds the picture
 _FRONT = np.array([0, 0, -0.36])
 _THROAT = np.array([0, 0.55, -0.2])  # stitching limits its shift, like the pivot's
 _GROUND, _FALLOFF, _RELIEF_SIGMA = 0.002, 0.4, 0.016
-_DOWN_TO_CHIN, _FALLOFF_AT_CHIN = (0.1, 0.7), 0.2
+_DOWN_TO_CHIN, _FALLOFF_AT_CHIN = (0.1, 0.7), 0.27
 _HAIR, _HAIR_WITH_BACKGROUND = 0.6, 0.4  # how far from the face all moves with the head
 _HAIR_ABOVE, _WIDE_FADE_ABOVE = (0.5, -0.2), (0.55, 0)  # heights under the ears
 _NECK_FADE, _WIDER_FADE = 0.36, 0.45
@@ -199,11 +200,13 @@ def _round_off(height: Floats, from_face: Floats, down: Floats, cell: float, siz
     # A chin at full depth would drag the neck along, and stretch the jaw like rubber.
     chin = ramp(down, *_DOWN_TO_CHIN)
     falloff = _FALLOFF + (_FALLOFF_AT_CHIN - _FALLOFF) * chin
-    height *= np.maximum(1 - (from_face / falloff) ** 1.5, 0) * (1 - _FLATTER_CHIN * chin)
+    height *= np.maximum(1 - (from_face / falloff) ** _FALLOFF_POWER, 0) * (
+        1 - _FLATTER_CHIN * chin
+    )
     neighbours = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
     high = low = height
     for _ in range(12):
         high = np.maximum(high, cv2.dilate(high, neighbours) - _STEEPEST * cell)
         low = np.minimum(low, cv2.erode(low, neighbours) + _STEEPEST * cell)
     height = low + _EASED_OUTWARD * (high - low)
-    return cv2.GaussianBlur(height, (0, 0), max(_RELIEF_SIGMA * size / cell, 0.3))
+    return cv2.GaussianBlur(height, (0, 0), max(_RELIEF_SIGMA * size / cell, _LEAST_BLUR))

@@ -47,6 +47,7 @@ _CHIN_FOLLOWS_LIP = 0.84
 _MOST_LIP_GROWTH = 0.35
 _MOST_SMILE_SHOWN, _SHOWN_SMILE_GAIN = 0.8, 1.2
 _GLUM_BOOST = 0.8
+_LIP_KNEE, _BROW_KNEE = 0.35, 0.5  # of their limits, up to which moves are followed in full
 # The rise of the mouth's corners, in face sizes.
 _GLUM_BELOW, _MOST_GLUM, _FAINT_BOOST = 0.004, 0.015, 0.004
 _BOOSTED_SMILE, _UNBOOSTED_SMILE = (0.004, 0.022), (0.045, 0.02)
@@ -138,7 +139,7 @@ class Retargeter:
         if wider < _BLINKING * _NARROWEST_OPEN_EYE:
             usual, rest_gaze = np.full(2, _OPEN_EYE), _LEVEL_GAZE
         change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
-        change[_BROWS] = soft_limit(_BROW_GAIN * change[_BROWS], _FARTHEST_BROW, 0.5)
+        change[_BROWS] = soft_limit(_BROW_GAIN * change[_BROWS], _FARTHEST_BROW, _BROW_KNEE)
         change[anatomy.OUTER_LIPS, 1] = self._outer_lips(driver, neutral)
         trust = ramp(np.abs(driver.angles[:2]).max(), *_FACE_SEEN)
         trust *= ramp(np.abs(change).max(), *_PLAUSIBLE_MOVE)
@@ -158,11 +159,11 @@ class Retargeter:
         """Take the tracker's usual errors out of a change of shape, and smooth it."""
         aside, down, topology = change[:, 0], change[:, 1], self._shapes.topology
         lift = _mean(down, anatomy.UPPER_LIP[4:7])
-        down[_LIPS] += soft_limit(lift, _HIGHEST_LIP if lift < 0 else _LOWEST_LIP, 0.4) - lift
+        down[_LIPS] += soft_limit(lift, _HIGHEST_LIP if lift < 0 else _LOWEST_LIP, _LIP_KNEE) - lift
         shift = _mean(aside, anatomy.INNER_LIPS)
-        aside[_LIPS] += soft_limit(shift, _FARTHEST_ASIDE, 0.2) - shift
+        aside[_LIPS] += soft_limit(shift, _FARTHEST_ASIDE, _LIP_KNEE) - shift
         tilt = (down[anatomy.UPPER_LIP[-1]] - down[anatomy.UPPER_LIP[0]]) / 2
-        down[_LIPS] += (soft_limit(tilt, _MOST_TILT, 0.3) - tilt) * _ACROSS_LIPS
+        down[_LIPS] += (soft_limit(tilt, _MOST_TILT, _LIP_KNEE) - tilt) * _ACROSS_LIPS
         change[topology.nose] *= _NOSE_GAIN
         aside[_JAW] *= _JAW_SWING_GAIN
         change = topology.smooth(change)
@@ -171,7 +172,7 @@ class Retargeter:
         drop, chin = max(change[anatomy.LOWER_LIP[5], 1], 0), _mean(change[:, 1], anatomy.CHIN)
         grin = _MORE_IN_A_GRIN * min(sum(expressions(change)["smile"]) / 2, 1)
         most, least = (
-            max(_CHIN_FOLLOWS_LIP * drop - soft_limit(drop, lag + grin, 0.3), 0)
+            max(_CHIN_FOLLOWS_LIP * drop - soft_limit(drop, lag + grin, _LIP_KNEE), 0)
             for lag in _LIP_DROP_ALONE
         )
         change[:, 1] += (clamp(chin, least, most) - chin) * self._shapes.chin
@@ -232,7 +233,7 @@ class Retargeter:
         return target
 
     def _shift(self, driver: Head, start: Head, nod: float = 0) -> Floats:
-        """Return the head's shift, such that a further `nod` in degrees leaves the face in place."""
+        """Return the head's shift, so that a further `nod` in degrees leaves the face in place."""
         if self._first_eyes is not None:  # a source video keeps its own place
             return np.zeros(3)
         x, y = (driver.pivot - start.pivot)[:2] / start.size

@@ -65,12 +65,13 @@ _TONGUE_TIP, _TONGUE_BUMPS, _TONGUE_SHEEN = (-0.006, 0.014), 0.003, (0.035, 0.03
 # As shares of a tooth's light.
 _UNEVEN_LIGHT = 0.025
 _CRACK_SHADE, _CRACK_SHADE_AT_ENDS, _CRACK_SHADE_ASIDE = 0.2, 0.3, 1.7
-_ROUNDNESS, _ROUNDNESS_ASIDE = 0.05, 1.3  # the second ones grow with the distance from the middle
+_ROUNDNESS, _ROUNDNESS_ASIDE = 0.033, 0.87  # the second ones grow with the distance from the middle
 _TIP_SHADE, _NECK_SHADE, _GLINT = 0.06, 0.08, 0.12
 _WARM_SHADOW, _GUM_LIGHT = 0.3, 0.95  # what shades a tooth is lip and cheek, so shadows are warm
 _GROOVE_SHADE, _BUMPS_SHADE, _SHEEN = 0.14, 0.035, 0.18
 # Other shares.
 _UNEVEN_SIDES = 0.018  # of the row's width
+_PAPILLA_POWER = 2.5
 _CROWN_SHRINKS = 2.0  # for each face size from the middle
 _GLINT_PLACE, _GLINT_WIDTH = -0.25, 0.3  # of half a tooth's width
 
@@ -94,7 +95,9 @@ def _paint_row(row: _Row, x: Floats, rootward: Floats, seed: int) -> Floats:
     corners = rounded[tooth] * np.abs(across) ** np.where(tooth < 2, 5, 2) * (1 + across / 4)
     from_tip = up - shorter[tooth] - corners - _UNEVEN_LENGTH * (chance[0] + chance[1] * across)
     covered = ramp(from_tip, -_EDGE, _EDGE) * ramp(side, far[-1], far[-2])
-    from_gum = row.crown * (1 - _CROWN_SHRINKS * side) - _PAPILLA * np.abs(across) ** 2.5 - up
+    from_gum = (
+        row.crown * (1 - _CROWN_SHRINKS * side) - _PAPILLA * np.abs(across) ** _PAPILLA_POWER - up
+    )
     gum = ramp(from_gum, _GUM_EDGE, -_GUM_EDGE)
 
     at_ends = ramp(np.minimum(from_tip, from_gum), _THIN_ENAMEL, 0)
@@ -102,7 +105,7 @@ def _paint_row(row: _Row, x: Floats, rootward: Floats, seed: int) -> Floats:
     crack = crack * (_CRACK_SHADE + _CRACK_SHADE_AT_ENDS * at_ends + _CRACK_SHADE_ASIDE * side)
     depth = np.interp(side, (borders[:-1] + far) / 2, lights)
     light = (lights[tooth] + depth) / 2 * (1 + _UNEVEN_LIGHT * chance[2]) * (1 - crack)
-    light *= 1 - (_ROUNDNESS + _ROUNDNESS_ASIDE * side) * (across - _GLINT_PLACE) ** 2 / 1.5
+    light *= 1 - (_ROUNDNESS + _ROUNDNESS_ASIDE * side) * (across - _GLINT_PLACE) ** 2
     light *= 1 - _NECK_SHADE * ramp(from_gum, _NECK, 0)
     warmth = _WARM_SHADOW * (1 - light).clip(0) * np.sqrt(depth)
     light *= 1 - _TIP_SHADE * ramp(from_tip, _THIN_ENAMEL, 0)
