@@ -90,6 +90,12 @@ class Session:
         return self._device.name
 
     @property
+    def precision(self) -> str:
+        """This is "fp16" if a plan of the session uses 16-bit numbers, and otherwise "fp32"."""
+        programs = filter(None, list(self._programs.values()))
+        return "fp16" if any(program.has_sixteen_bits for program in programs) else "fp32"
+
+    @property
     def inputs(self) -> tuple[TensorSpec, ...]:
         return self._source.signature.inputs
 

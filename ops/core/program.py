@@ -65,6 +65,9 @@ LEADS = "leads"
 For each input, it gives how many bytes before that input the first output must start.
 """
 
+ROUGH = "rough"
+"""A step has this attribute if it rounds as 16-bit numbers do, although its tensors are float32."""
+
 SEGMENT = "OnnxRuntime"
 """A run of standard nodes. Attributes: `model`, the constant that holds the serialised model;
 `weights`, the constants that are its external initializers; `op_types`; `work`, a rough count of
@@ -81,6 +84,11 @@ class Program:
     tensors: dict[str, Tensor]
     constants: dict[str, Array]
     runtime_bytes: int = 0  # the most tensors that ONNX Runtime holds at once, inside its steps
+
+    @property
+    def has_sixteen_bits(self) -> bool:
+        halves = any(tensor.dtype == np.float16 for tensor in self.tensors.values())
+        return halves or any(step.attributes.get(ROUGH) for step in self.steps)
 
 
 def sharing(program: Program, segment: Step) -> list[Step]:

@@ -132,7 +132,7 @@ class SegmentOptions(_Keywords):
         """Return the options that affect the labels."""
         names = ("labels", "folds", "mirror", "overlap", "orientation", "grid", "probabilities")
         chosen = {name: getattr(self, name) for name in (*names, "postprocess")}
-        return chosen | {"gpu_precision": self.precision}
+        return chosen | {"gpu_precision": self.precision}  # as records have always named it
 
 
 @dataclass(frozen=True)

@@ -104,13 +104,16 @@ class ScanRunner:
             _log.info("%s: %s; %s on %s", scan.name, _describe(scan), recipe.name, device)
             warnings = _logged(scan, scan_warnings(scan, loaded.traits, recipe))
             context = RunContext(self._sessions, monitor, scan.name, limit, scan.nbytes)
+            self._sessions.precisions.clear()
             labelled = run_pipeline(pipeline, scan, context, is_ct=is_ct)
+            precision = "fp16" if "fp16" in self._sessions.precisions else "fp32"
         record = Record(
             input=loaded.record,
             voxwarp=voxwarp_version(),
             model=_model_record(recipe),
             settings=self._settings(recipe),
             device=device,
+            precision=precision,
             warnings=warnings,
             volumes=[
                 Structure(n, name, (recipe.spec.colours.get(n) or default_colour(n)).lower())

@@ -25,6 +25,8 @@ _SMALL = 1 << 27  # bytes that an idle session may keep
 class Sessions:
     def __init__(self, device: str, precision: str) -> None:
         self._wanted, self._precision = device, precision
+        self._exact: set[Path] = set()
+        self.precisions: set[str] = set()  # those of the runs since it was last cleared
         self._open: dict[Path, ManagedSession] = {}
         self._held: dict[Path, tuple[int, ...]] = {}  # the shape that each has buffers for
         self._planned: dict[tuple[Path, tuple[int, ...]], int] = {}
@@ -38,10 +40,15 @@ class Sessions:
         """Whether the device computes in the host's memory, and not in its own."""
         return open_device(self.device).shares_memory
 
+    def keep_float32(self, graph: Path) -> None:
+        """Have a graph that is not open yet run in float32, because it decides geometry."""
+        self._exact.add(graph)
+
     def open(self, graph: Path) -> ManagedSession:
         if graph not in self._open:
+            precision = "fp32" if graph in self._exact else self._precision
             self._open[graph] = ManagedSession(
-                graph, self.device, reuses_outputs=True, precision=self._precision
+                graph, self.device, reuses_outputs=True, precision=precision
             )
         return self._open[graph]
 
@@ -64,6 +71,7 @@ class Sessions:
 
         def output() -> Floats:
             outputs = pending.value if pending.wait() else session.run(inputs)
+            self.precisions.add(session.precision)
             return outputs[session.outputs[0].name].astype(np.float32, copy=False)
 
         return output

@@ -113,6 +113,7 @@ class NetworkPipeline:
     ) -> WorkingImage:
         def run_helper(file: str, builder: str | None, x: Floats) -> Floats:
             graph, sessions = self.recipe.helpers[file, builder], context.sessions
+            sessions.keep_float32(graph)
             context.memory.require(x.nbytes, network=sessions.bytes_for([graph], x.shape, 1))
             return to_host(sessions.run(graph, x))
 

@@ -63,6 +63,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     model: ModelRecord
     settings: dict[str, Any]
     device: str
+    precision: str | None = None  # that the networks really used; 0.2.0 did not record it
     # What a model can tell of the scan as a whole.
     contrast: str | None = None
     quality: float | None = None
