@@ -8,6 +8,9 @@ def fold_lines(text: str) -> str:
 class VoxwarpError(Exception):
     """Every expected failure is one of these."""
 
+    with_flags = ""
+    """The message as the commands show it, if it was reworded to name Python's arguments."""
+
     def __str__(self) -> str:
         return fold_lines(super().__str__())  # A quoted cause may have several.
 
@@ -43,7 +46,7 @@ class Cancelled(VoxwarpError):
 def describe(error: Exception) -> str:
     """Return the line that tells users of a failure, whether it was expected or not."""
     if isinstance(error, VoxwarpError):
-        return str(error)
+        return error.with_flags or str(error)
     if isinstance(error, MemoryError):
         return f"out of memory. {error}"
     cause = ": ".join(filter(None, [type(error).__name__, str(error)[:400]]))

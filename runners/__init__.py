@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from .._common.errors import Cancelled, VoxwarpError
 
 if TYPE_CHECKING:
-    from .animate import Animator
+    from .animate import Animator, write_frames
     from .segment import Segmenter
 
-__all__ = ["Animator", "Cancelled", "Segmenter", "VoxwarpError"]
+__all__ = ["Animator", "Cancelled", "Segmenter", "VoxwarpError", "write_frames"]
 
 # Imported on first use, so that `--help` and each runner don't pay for the other's libraries.
-_HOMES = {"Animator": ".animate", "Segmenter": ".segment"}
+_HOMES = {"Animator": ".animate", "Segmenter": ".segment", "write_frames": ".animate"}
 
 
 def __getattr__(name: str) -> Any:

@@ -39,6 +39,19 @@ def samples():
     return fetch(load_config("samples"))
 
 
+@pytest.fixture(scope="session")
+def voice_files():
+    """The voice model's files. Its encoder comes from the model hub."""
+    from voxwarp._common.errors import ModelError
+    from voxwarp.configs import load_config
+    from voxwarp.models.store import fetch
+
+    try:
+        return fetch(load_config("voice"))
+    except ModelError as error:
+        skip_or_fail_in_ci(f"needs the model hub: {error}")
+
+
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run tests/ops/backends/cuda on a real GPU")
     parser.addoption("--samples-only", action="store_true", help="run as if ../shared were absent")

@@ -32,7 +32,9 @@ def write_model(folder):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p) and p.name != "cuda.md"], ids=lambda p: p.name
 )
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, request):
+    if page.name == "voice.md":
+        request.getfixturevalue("voice_files")
     if "import torch" in "".join(examples(page)):
         pytest.importorskip("torch")
     for name, path in fetch(load_config("samples")).items():

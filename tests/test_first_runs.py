@@ -122,6 +122,15 @@ def test_the_mesh_engine_and_the_samples(run):
     assert len(frames) == 30 and np.abs(frames[-1] - frames[0]).max() > 50
 
 
+def test_a_voice(run, samples, voice_files, shared):
+    sentence = shared / "portraits/speech/grid_lbax4n.mpg"
+    run(
+        "animate", samples["portrait.png"], sentence, "--voice", "--engine", "mesh", "-o", "out.mp4"
+    )
+    with av.open("out.mp4") as video:
+        assert (video.streams.video[0].frames, len(video.streams.audio)) == (75, 1)
+
+
 def test_liveportrait_refuses_other_weights_than_the_published(run, server, samples, monkeypatch):  # noqa: F811
     server.stand_in_for_hub(monkeypatch, os.environ["HF_HUB_CACHE"])
     for name, spec in load_config("liveportrait").files.items():

@@ -59,7 +59,7 @@ LAYERS = {
         "geometry",
     ],
     "runners/animate": [
-        "__init__ animator batch stream puppet",
+        "__init__ animator batch stream puppet saving arguments",
         "pipeline",
         "render",
         "driving",

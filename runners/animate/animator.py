@@ -6,18 +6,18 @@ import contextlib
 import os
 import threading
 from collections.abc import Generator, Iterable
-from fractions import Fraction
 from typing import Any
 
-from ..._common.errors import UsageError, VoxwarpError
+from ..._common.errors import VoxwarpError
 from ..._common.progress import Monitor, Progress
+from .arguments import naming_arguments
 from .batch import animate_all
 from .call import Call
 from .engines.loader import EngineLoader
 from .engines.protocol import EngineSettings
 from .images import Image
 from .media.file import name_of
-from .media.frame import Colour, Still, TimeSpan
+from .media.frame import Colour, Still, TimeSpan, frame_rate
 from .media.inputs import Input
 from .media.output import Destination
 from .media.output_file import Writable
@@ -28,7 +28,7 @@ from .pipeline.job import Job
 from .pipeline.writing import write
 from .puppet import Puppet
 from .result import Animation
-from .stream import Stream
+from .stream import Stream, VoiceStream
 
 
 class Animator:
@@ -40,6 +40,7 @@ class Animator:
     underscores: `region="lips"`, `face=2`, `smile=0.5`. `precision` applies on a GPU only.
     """
 
+    @naming_arguments()
     def __init__(
         self,
         engine: str = "auto",
@@ -60,10 +61,11 @@ class Animator:
     def device(self) -> str:
         return self._loader.settings.device
 
+    @naming_arguments()
     def animate(
         self,
         source: Input,
-        driving: Input | None,
+        driving: Input | None = None,
         output: Writable | None = None,
         *,
         fps: float = 25,
@@ -74,14 +76,15 @@ class Animator:
     ) -> Animation:
         """Write the animation to `output`, or to a new file in the current folder.
 
-        `driving` may also be a motion file, `camera:N`, `-` for standard input, or None to leave
-        the source to the hand controls. Setting `cancel` raises `Cancelled` and writes nothing,
-        but for a camera or a pipe it ends the recording.
+        `driving` may also be a sound file, a motion file, `camera:N`, `-` for standard input, or
+        None to leave the source to the hand controls or to `idle`. Setting `cancel` raises
+        `Cancelled` and writes nothing, but for a camera or a pipe it ends the recording.
         """
         call = self._call(options, Monitor(progress, cancel), fps)
         job = Job(call, open_source(call, source), open_driver(call, driving))
-        return write(call, job, output, result_name(source, driving), save_motion)
+        return write(call, job, output, result_name(source, driving, call.options), save_motion)
 
+    @naming_arguments()
     def animate_many(
         self,
         sources: Input | Iterable[Input],
@@ -100,10 +103,11 @@ class Animator:
         call = self._call(options, Monitor(progress, cancel), fps)
         return animate_all(call, sources, drivers, folder)
 
+    @naming_arguments()
     def frames(
         self,
         source: Input,
-        driving: Input | None,
+        driving: Input | None = None,
         *,
         fps: float = 25,
         progress: Progress | None = None,
@@ -116,22 +120,38 @@ class Animator:
         job.prepare()
 
         def images() -> Generator[Image]:
-            with contextlib.closing(job.frames()) as frames:
+            with naming_arguments(), contextlib.closing(job.frames()) as frames:
                 for frame in frames:
                     yield frame.image.copy()
 
         return images()
 
+    @naming_arguments()
     def stream(
         self, source: Input, *, fps: float = 30, progress: Progress | None = None, **options: Any
     ) -> Stream:
         """Return a `Stream`, which animates a still from pushed frames, `fps` a second."""
         return Stream(self._call(options, Monitor(progress), fps), source)
 
+    @naming_arguments()
+    def voice_stream(
+        self,
+        source: Input,
+        *,
+        sample_rate: int,
+        fps: float = 25,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> VoiceStream:
+        """Return a `VoiceStream`, which animates a still from pushed chunks of sound."""
+        return VoiceStream(self._call(options, Monitor(progress), fps), source, sample_rate)
+
+    @naming_arguments()
     def puppet(self, source: Input, *, progress: Progress | None = None, **options: Any) -> Puppet:
         """Return a `Puppet`, which draws a still from hand controls as quickly as a stream does."""
         return Puppet(self._call(options, Monitor(progress)), source)
 
+    @naming_arguments()
     def edit(self, source: Input, output: Writable | None = None, **options: Any) -> Image:
         """Return a still as hand controls such as `yaw=10` pose it, and write it to any `output`.
 
@@ -146,7 +166,4 @@ class Animator:
         return still.image
 
     def _call(self, options: dict[str, Any], monitor: Monitor, fps: float = 25) -> Call:
-        if not 0.01 <= fps <= 1000:
-            raise UsageError(f"fps is {fps}; it must be between 0.01 and 1000")
-        rate = Fraction(fps).limit_denominator(1001)
-        return Call(self._loader, *parse_choices(options), monitor, rate)
+        return Call(self._loader, *parse_choices(options), monitor, frame_rate(fps))

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._common.errors import InputError, OutputError, UsageError, VoxwarpError
+from ..._common.errors import InputError, OutputError, UsageError, VoxwarpError, describe
+from .arguments import reworded
 from .call import Call
 from .driving.replay import ReplayedDriver
 from .media.inputs import is_live, open_input
@@ -47,7 +48,7 @@ def animate_all(
         raise UsageError(f"{folder}: several results need a folder; see also --format")
     folder = os.path.join(folder, "")  # noqa: PTH118
     OutputFile(folder, "folder").check([], folder=True)
-    _ = call.engine, call.sound  # If these fail, they would fail for every pair.
+    _ = call.engine, call.sound, call.background  # These would fail alike for every pair.
 
     opened = functools.cache(lambda index: open_input(sources[index], "source"))
     prepared: dict[int, SceneBuilder] = {}
@@ -56,13 +57,13 @@ def animate_all(
         with contextlib.ExitStack() as stack:
             try:
                 driver = open_driver(call, driving)
-                if len(sources) > 1 and driving is not None:
+                if len(sources) > 1 and driving is not None and not driver.gives_poses:
                     driver = ReplayedDriver(driver, stack)
             except _OF_ONE_PAIR as error:
                 results += [_failed(error, results)] * len(sources)
                 continue
             for index, source in enumerate(sources):
-                call.watch, name = Stopwatch(), folder + result_name(source, driving)
+                call.watch, name = Stopwatch(), folder + result_name(source, driving, call.options)
                 try:
                     builder = prepared.get(index) or open_source(call, opened(index))
                     if builder.source.still and len(drivers) > 1 and index < _KEPT_PORTRAITS:
@@ -85,6 +86,6 @@ def _listed(given: Any, role: str) -> list[Any]:
 
 
 def _failed(error: VoxwarpError, earlier: list[Animation | VoxwarpError]) -> VoxwarpError:
-    if str(error) not in map(str, earlier):
-        log.error("%s", error)
+    if str(reworded(error)) not in map(str, earlier):
+        log.error("%s", describe(error))
     return error.with_traceback(None)  # which would keep the pair's pictures alive

@@ -9,6 +9,8 @@ from functools import cached_property
 from ..._common.progress import Monitor
 from .engines.loader import EngineLoader
 from .engines.protocol import Engine
+from .images import Image
+from .media.background import open_background
 from .media.file import as_file
 from .media.frame import TimeSpan
 from .media.sound import SoundFile
@@ -41,6 +43,11 @@ class Call:
         """The sound that was given apart from the inputs."""
         file = as_file(self.options.audio_file, "audio")
         return SoundFile(file) if file else None
+
+    @cached_property
+    def background(self) -> Image | None:
+        given = self.options.background
+        return None if given is None else open_background(given)
 
     def load(self, controls: Controls) -> None:
         """Have the engine fetch the networks that it needs for the options and these controls."""

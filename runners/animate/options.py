@@ -22,6 +22,7 @@ FaceChoice = int | Literal["largest", "all"] | tuple[float, float, float, float]
 
 _ENDLESS = 1e7
 _FILE_TYPES = (str, os.PathLike, bytes, bytearray, memoryview)
+_DATA = ("audio", "background")
 _SOUNDS = ("driving", "source", "none")
 FORMATS = ("mp4", "mov", "mkv", "webm", "gif", "y4m", "png", "jpg", "webp")
 _FACE = "N|all|L,T,R,B"
@@ -49,7 +50,8 @@ class _Choices:
 
     def changed(self) -> list[str]:
         """Return the names of the options that differ from their defaults."""
-        return [f.name for f in fields(self) if getattr(self, f.name) != f.default]
+        values = ((f.name, getattr(self, f.name), f.default) for f in fields(self))
+        return [n for n, v, usual in values if (v is not None if usual is None else v != usual)]
 
     def refuse(self, names: Iterable[str] | Callable[[str], bool], reason: str) -> None:
         """Raise `UsageError` if an option that is listed, or passes the test, has been changed."""
@@ -71,6 +73,12 @@ class Options(_Choices):
         "largest", "The source's face: its number from the left, all, or a box in pixels.", _FACE
     )
     driving_face: FaceChoice = _option("largest", "The same for the driver.", _FACE)
+
+    voice: bool = _option(False, "Drive by a clip's sound, not its picture.")
+    idle: float | None = _option(
+        None, "With no driver: a living face that loops after this long.", "TIME", (0.1, _ENDLESS)
+    )
+    seed: int = _option(0, "Varies the blinks and sway of a voice or --idle.", "N", (0, _ENDLESS))
 
     relative: bool = _option(True, "Add the driver's change, or copy its pose and expression.")
     reference: float | Literal["auto"] | None = _option(
@@ -108,6 +116,9 @@ class Options(_Choices):
         "Give the whole picture, or the 512-pixel crop. "
         "By default the picture, unless cropping or stitching is off.",
     )
+    background: Any = _option(
+        None, "Put this behind the people in a still. none is transparent.", "COLOUR|PICTURE|none"
+    )
     side_by_side: bool = _option(False, "Show the driver, the source and the result.")
     start: float = _option(0.0, "Begin here: seconds or M:SS.", "TIME", (0, _ENDLESS))
     duration: float | None = _option(None, "Stop after this long.", "TIME", (1e-3, _ENDLESS))
@@ -126,6 +137,8 @@ class Options(_Choices):
             raise UsageError(f"--audio is a {type(self.audio).__name__}, not a word or a file")
         if isinstance(self.audio, str) and self.audio.isalpha() and not Path(self.audio).exists():
             _check_choice("audio", self.audio, (*_SOUNDS, "or a file"))
+        if not isinstance(self.seed, int):
+            raise UsageError(f"--seed is {self.seed!r}; it must be a whole number")
         for name in ("face", "driving_face"):
             _check_face(name, getattr(self, name))
         if self.driving_face == "all" and self.face != "all":
@@ -173,6 +186,7 @@ class Controls(_Choices):
     smile: float = _option(0.0, "1 is a broad smile, -1 a sad mouth.", "X", (-1, 1))
     brows: float = _option(0.0, "1 raises the brows, -1 frowns.", "X", (-1, 1))
     wink: float = _option(0.0, "1 shuts the eye on the picture's left, -1 the other.", "X", (-1, 1))
+    blink: float = _option(0.0, "1 shuts both eyes.", "X", (0, 1))
     pout: float = _option(0.0, "1 purses the lips, -1 presses them wide.", "X", (-1, 1))
     gaze_x: float = _option(0.0, "1 looks to the picture's right, -1 to its left.", "X", (-1, 1))
     gaze_y: float = _option(0.0, "1 looks up, -1 down.", "X", (-1, 1))
@@ -198,7 +212,10 @@ def _known_values(given: Mapping[str, Any], known: list[str], kind: str) -> dict
     """Check the names, and make plain Python values of NumPy's boxes and numbers."""
     if unknown := [name for name in given if name not in known]:
         raise UsageError(f"unknown {kind} {unknown[0]!r}; the {kind}s are {', '.join(known)}")
-    return {k: v.tolist() if hasattr(v, "tolist") and k != "audio" else v for k, v in given.items()}
+    return {
+        name: value.tolist() if hasattr(value, "tolist") and name not in _DATA else value
+        for name, value in given.items()
+    }
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

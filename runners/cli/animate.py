@@ -19,17 +19,21 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from ..._common.errors import UsageError
+from ..._common.errors import UsageError, describe
 from ..._common.system import keep_heap
 from ..animate.engines.registry import ENGINES
 from ..animate.options import Controls, Options
 from ..animate.result import Animation, described
 from . import console
+from .flags import with_flags
 
 _log = logging.getLogger("voxwarp")
 
 _SOURCE = "The portrait: a picture or a video."
-_DRIVING = "A video, a picture, a motion file, camera:N or - for a pipe. Without it, pose by hand."
+_DRIVING = (
+    "A video, a sound file, a picture, a motion file, camera:N or - for a pipe. "
+    "Without it, pose by hand or give --idle."
+)
 _OUT = (
     "A .mp4, .mov, .mkv, .webm, .gif, .y4m, .png, .jpg or .webp file, FOLDER/ for PNG frames, "
     "or - for a pipe.  [default: SOURCE--DRIVING.mp4]"
@@ -38,6 +42,7 @@ _BY = "A driver for all the other files named. Give it again for each further on
 _AUTO = "auto goes by the device and --weights."
 _WEIGHTS = "Read the engine's weights from this folder."
 _ANIMAL = "Use a model for cats and dogs. Needs --face L,T,R,B."
+_FPS = "The frame rate of a still that a voice or --idle moves."
 _SAVE_MOTION = "Also save the driver's motion, to use as DRIVING later."
 
 _STAGES = 4
@@ -66,25 +71,11 @@ _PARSERS: dict[str, Callable[[str, str], Any]] = {
     "driving_face": _face,
     "start": _seconds,
     "duration": _seconds,
+    "idle": _seconds,
     "reference": lambda text, flag: text if text == "auto" else _seconds(text, flag),
     "region": lambda text, _: _REGION_ALIASES.get(text, text),
 }
 """For the options that are typed as text of a form of their own."""
-
-
-def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` a flag for each field of `Options` and `Controls`, as its `**chosen`."""
-    own = list(inspect.signature(command, eval_str=True).parameters.values())[:-1]
-    flags = [
-        _parameter(option, get_type_hints(group)[option.name], group is Controls)
-        for group in (Options, Controls)
-        for option in dataclasses.fields(group)
-    ]
-    first = [parameter for parameter in own if parameter.kind is not parameter.KEYWORD_ONLY]
-    parameters = [*first, *flags, *own[len(first) :]]
-    command.__dict__["__signature__"] = inspect.Signature(parameters)
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
 
 
 def _parameter(option: dataclasses.Field[Any], kind: Any, by_hand: bool) -> inspect.Parameter:
@@ -104,7 +95,11 @@ def _parameter(option: dataclasses.Field[Any], kind: Any, by_hand: bool) -> insp
     )
 
 
-@_with_option_flags
+@with_flags(
+    _parameter(option, get_type_hints(group)[option.name], group is Controls)
+    for group in (Options, Controls)
+    for option in dataclasses.fields(group)
+)
 def animate(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE)],
     driving: Annotated[list[str] | None, typer.Argument(metavar="DRIVING", help=_DRIVING)] = None,
@@ -119,11 +114,12 @@ def animate(
         list[str] | None, typer.Option("--driving", metavar="FILE", help=_BY)
     ] = None,
     save_motion: Annotated[str | None, typer.Option(metavar="FILE", help=_SAVE_MOTION)] = None,
+    fps: Annotated[float, typer.Option(metavar="RATE", help=_FPS)] = 25,
     json: console.JsonOption = False,
     quiet: console.QuietOption = False,
     **chosen: Any,
 ) -> None:
-    """Move a portrait as the face in a driving video moves.
+    """Move a portrait as the face in a driving video moves, or as a voice speaks.
 
     Several pictures may come before several clips. Each pair's result goes into the folder OUT.
     """
@@ -139,8 +135,10 @@ def animate(
     }
     paths = [source, *(driving or [])]
     sources, drivers = (paths, drivers) if drivers else _sources_and_drivers(paths)
-    if not drivers and not any(name in options for name in vars(Controls())):
-        raise UsageError("give DRIVING, or a pose with controls such as --yaw 10 or --smile 1")
+    if not drivers and not any(name in options for name in ("idle", *vars(Controls()))):
+        raise UsageError(
+            "give DRIVING, or a pose with controls such as --yaw 10, or --idle SECONDS"
+        )
     if output == "-" and (json or sys.stdout.isatty()):
         raise UsageError("-o - writes video to standard output: pipe it, and leave out --json")
     several = len(sources) > 1 or len(drivers) > 1
@@ -149,6 +147,7 @@ def animate(
     if several and save_motion:
         raise UsageError("--save-motion takes one source and one driver")
 
+    options["fps"] = fps
     suit_process_to_frames()
     with console.progress(quiet) as options["progress"]:
         animator = Animator(
@@ -201,7 +200,7 @@ def _summary(sources: list[str], drivers: list[str], results: list[Any]) -> dict
         if isinstance(result, Animation):
             summary["results"].append(pair | dataclasses.asdict(result))
         else:
-            summary["failed"].append(pair | {"error": str(result)})
+            summary["failed"].append(pair | {"error": describe(result)})
     return summary
 
 

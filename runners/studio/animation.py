@@ -62,8 +62,8 @@ class AnimationService:
         given = request.options.model_dump(exclude_unset=True)
         options, controls = parse_choices(given)
         animator, driver = self._animator(request.engine), driving.name if driving else None
-        still = not any(moves(str(file.path)) for file in inputs.values())
-        name = _output_name(source, driver, options.format or ("png" if still else "mp4"))
+        still = options.idle is None and not any(moves(str(file.path)) for file in inputs.values())
+        name = _output_name(source, driver, options, "png" if still else "mp4")
 
         def work(folder: Path, monitor: Monitor) -> JobOutputs:
             result = animator.animate(
@@ -90,7 +90,7 @@ class AnimationService:
             puppet = self._puppet(source, request.engine, small)
             puppet.warn_again()
             picture = puppet.draw(**vars(controls))
-        name = _output_name(source, None, "png")
+        name = _output_name(source, None, Options(), "png")
         return jpeg(picture), _command(source, None, name, request.engine, options, controls)
 
     def stream(self, request: PortraitRequest) -> tuple[Stream, str]:
@@ -102,7 +102,7 @@ class AnimationService:
         with self._activity.watched() as progress:
             choices = vars(options) | vars(controls)
             stream = animator.stream(_checked(source), progress=progress, **choices)
-        name = _output_name(source, "camera", "mp4")
+        name = _output_name(source, "camera", Options(), "mp4")
         return stream, _command(source, "camera:0", name, request.engine, options, controls)
 
     def _new_puppet(self, source: StoredFile, engine: str, options: Options) -> Puppet:
@@ -178,8 +178,8 @@ def _first_frame(stored: StoredFile) -> tuple[Image, bool]:
         return next(frames).image, footage.still
 
 
-def _output_name(source: StoredFile, driver: str | None, format: str) -> str:
-    return plain_name(f"{result_name(source.name, driver)}.{format}")
+def _output_name(source: StoredFile, driver: str | None, options: Options, usual: str) -> str:
+    return plain_name(f"{result_name(source.name, driver, options)}.{options.format or usual}")
 
 
 def _command(
@@ -196,7 +196,7 @@ def _command(
         for name in (name for name in group.changed() if name != "format"):
             value = getattr(group, name)
             words += [group.flag(name), *([] if isinstance(value, bool) else [_typed(value)])]
-    if not driver and not controls.changed():
+    if not driver and not controls.changed() and options.idle is None:
         words += ["--yaw", "0"]  # the command wants a driver or a pose
     return command_line([*words, "-o", file_argument(output)])
 

@@ -24,9 +24,15 @@ def _option_fields() -> dict[str, Any]:
         for group in (Options, Controls)
         for option in dataclasses.fields(group)
     }
-    # The command also takes a path here, which a request must not name.
+    # The command also takes paths for these two, which a request must not name.
     sound = Field("driving", description="Whose sound to take if both have any.")
-    return found | {"audio": (Literal["driving", "source", "none"], sound)}
+    colour = Field(
+        None, description="none, or a colour as #rrggbb.", pattern="^(none|#[0-9a-fA-F]{6})$"
+    )
+    return found | {
+        "audio": (Literal["driving", "source", "none"], sound),
+        "background": (str | None, colour),
+    }
 
 
 def _extra_fields() -> dict[str, Any]:

@@ -46,10 +46,16 @@ class Driver:
 
     needs_no_preparation = False
     """Whether `frames` may begin before `survey`, and before the engine has loaded."""
+    gives_poses = False
+    """Whether its motion is values of the hand controls (see `poses.py`), as a voice's is."""
 
     def __init__(self) -> None:
         self.timeline = Timeline()
         self.timeline.name, self.timeline.still = "", True
+
+    def suited_to(self, source: Timeline) -> Driver:
+        """Return the driver to use with this source. A voice takes a source video's frame rate."""
+        return self
 
     def survey(self) -> None:
         """Look through the input beforehand, if the options call for that."""

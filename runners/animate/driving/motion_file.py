@@ -6,6 +6,8 @@ voxwarp-motion.json   version, engine, frames, still, rate, tick, end, arrays
 000000/looks.npy      (n, faces, 7) float32, optional: see `FaceMeasures`; NaN where it is unknown
 000000/NAME.npy       (n, faces, ...) for each name in `arrays`
 000001/...            the next 256 frames
+
+Version 2 adds the engine "any", whose arrays are those of `poses.py`. Only such files state it.
 """
 
 from __future__ import annotations
@@ -23,16 +25,16 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ...._common.errors import InputError, VoxwarpError
-from ..engines.protocol import Engine
 from ..engines.registry import all_engines, engine_class
 from ..media.file import InputFile
 from ..media.frame import Timeline, TimeSpan
 from ..media.output_file import OutputFile
 from .driver import DrivingFace, DrivingFrame
 from .neutral import FaceMeasures
-from .recording import ForeignRecording, Recording
+from .poses import PoseFormat
+from .recording import ForeignRecording, MotionFormat, Recording
 
-VERSION = 1
+VERSION = 2
 _HEADER = "voxwarp-motion.json"
 _CHUNK = 256
 _MOST_FACES = 64
@@ -41,7 +43,7 @@ _ABSENT, _TRACKED, _RESTARTED, _NEW_SHOT = range(4)
 
 class MotionWriter:
     def __init__(
-        self, archive: zipfile.ZipFile, file: OutputFile, engine: Engine, clock: Timeline
+        self, archive: zipfile.ZipFile, file: OutputFile, engine: MotionFormat, clock: Timeline
     ) -> None:
         self._archive, self._file, self._engine, self._clock = archive, file, engine, clock
         self._waiting: list[DrivingFrame] = []
@@ -63,7 +65,7 @@ class MotionWriter:
     def finish(self) -> None:
         self._flush()
         header = {
-            "version": VERSION,
+            "version": 2 if isinstance(self._engine, PoseFormat) else 1,
             "engine": self._engine.name,
             "frames": self._frames,
             "still": self._clock.still,
@@ -108,7 +110,7 @@ class MotionWriter:
 
 @contextlib.contextmanager
 def saving_motion(
-    file: OutputFile, engine: Engine, clock: Timeline
+    file: OutputFile, engine: MotionFormat, clock: Timeline
 ) -> Iterator[Callable[[DrivingFrame], DrivingFrame]]:
     with file.draft() as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         writer = MotionWriter(archive, file, engine, clock)
@@ -130,7 +132,8 @@ class MotionFile(Recording):
                     f"{self.name}: is in format {version}, and this voxwarp reads up to {VERSION}; "
                     "upgrade voxwarp"
                 )
-            self.engine = engine_class(header["engine"]).name
+            engine = header["engine"]
+            self.engine = engine if engine == PoseFormat.name else engine_class(engine).name
             self.arrays = frozenset(header["arrays"])
             self._frames, self.still = _whole(header["frames"], 1), header["still"] is True
             self.rate, self.tick = (
@@ -144,7 +147,7 @@ class MotionFile(Recording):
     def count(self, span: TimeSpan) -> int | None:
         return self._frames if span == TimeSpan() else super().count(span)
 
-    def read(self, engine: Engine) -> Generator[DrivingFrame]:
+    def read(self, engine: MotionFormat) -> Generator[DrivingFrame]:
         shots = [0] * _MOST_FACES
         last = -1
         with self._opened() as archive:
@@ -170,7 +173,7 @@ class MotionFile(Recording):
                     yield DrivingFrame(time * self.tick, duration * self.tick, faces)
 
     def _chunk(
-        self, archive: zipfile.ZipFile, first: int, engine: Engine
+        self, archive: zipfile.ZipFile, first: int, engine: MotionFormat
     ) -> tuple[NDArray[Any], NDArray[Any], dict[str, NDArray[Any]]]:
         folder, rows = f"{first // _CHUNK:06d}", min(self._frames - first, _CHUNK)
         ticks = _array(archive, f"{folder}/ticks.npy", "int64", (rows, 2))

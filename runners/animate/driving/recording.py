@@ -9,16 +9,19 @@ from ..call import Call
 from ..engines.protocol import Engine, ForeignMotion
 from ..media.frame import Timeline, TimeSpan
 from .driver import ChosenReferences, Driver, DrivingFace, DrivingFrame
+from .poses import PoseFormat
+
+MotionFormat = Engine | PoseFormat
 
 
 class Recording(Timeline):
     """Stored motion, with the names of the `arrays` that each of its faces holds."""
 
     engine: str
-    """The engine that measured it. No other can use it."""
+    """The engine that measured it. No other can use it, but all can use poses."""
     arrays: frozenset[str]
 
-    def read(self, engine: Engine) -> Generator[DrivingFrame]:
+    def read(self, engine: MotionFormat) -> Generator[DrivingFrame]:
         raise NotImplementedError
 
 
@@ -31,7 +34,7 @@ class ForeignRecording(Recording):
         self.rate, self.tick = found.rate, 1 / found.rate
         self.length = len(found.motions) * self.tick
 
-    def read(self, engine: Engine) -> Generator[DrivingFrame]:
+    def read(self, engine: MotionFormat) -> Generator[DrivingFrame]:
         for index, motion in enumerate(self._motions):
             yield DrivingFrame(index * self.tick, self.tick, [DrivingFace(motion, index == 0)])
 
@@ -39,7 +42,9 @@ class ForeignRecording(Recording):
 class RecordedDriver(Driver):
     def __init__(self, call: Call, recording: Recording) -> None:
         self.timeline = self._recording = recording
-        self._call, name, engine, options = call, recording.name, call.engine, call.options
+        self._call, name, options = call, recording.name, call.options
+        self.gives_poses = recording.engine == PoseFormat.name
+        self._format = engine = PoseFormat() if self.gives_poses else call.engine
         if recording.engine != engine.name:
             raise UsageError(
                 f"{name}: holds motion that the {engine.name} engine can't use; "
@@ -56,7 +61,7 @@ class RecordedDriver(Driver):
 
     def survey(self) -> None:
         """Read the file through once, so that damage is found before any frame is drawn."""
-        seen, name, engine = False, self._recording.name, self._call.engine
+        seen, name, engine = False, self._recording.name, self._format
         for number, frame in enumerate(self._recording.read(engine)):
             for face in filter(None, frame.faces):
                 seen = True
@@ -69,11 +74,11 @@ class RecordedDriver(Driver):
     def references(self) -> ChosenReferences:
         if not isinstance(time := self._call.options.reference, int | float):
             return {}
-        frame = next(TimeSpan.of(time).cut(self._recording.read(self._call.engine)), None)
+        frame = next(TimeSpan.of(time).cut(self._recording.read(self._format)), None)
         if frame is None or not all(frame.faces):
             raise InputError(f"{self._recording.name}: has no face at --reference {time:g}")
         return {(index, None): face.motion for index, face in enumerate(frame.faces) if face}
 
     def frames(self) -> Generator[DrivingFrame]:
         span = TimeSpan() if self._recording.still else self._call.span
-        return span.cut(self._recording.read(self._call.engine))
+        return span.cut(self._recording.read(self._format))

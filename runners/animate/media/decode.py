@@ -23,6 +23,10 @@ from .frame import DEFAULT_RATE, MAX_PIXELS, check_size
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
+class OnlySound(InputError):
+    """A file has sound where a video was expected."""
+
+
 def open_for_reading(file: Any, **settings: str) -> Any:
     """Open an FFmpeg address or a binary file as a container, with FFmpeg's `settings`."""
     # A playlist that poses as a clip must not reach the network.
@@ -56,7 +60,9 @@ def moving_pictures(container: Any) -> list[Any]:
 
 def _main_stream(container: Any, name: str) -> Any:
     if not (streams := moving_pictures(container)):
-        raise InputError(f"{name}: has no video" + ", only sound" * bool(container.streams.audio))
+        if container.streams.audio:
+            raise OnlySound(f"{name}: has no video, only sound")
+        raise InputError(f"{name}: has no video")
     best = container.streams.best("video")
     stream = best if best in streams else streams[0]
     if (codec := stream.codec_context) is None:

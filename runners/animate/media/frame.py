@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from ...._common.errors import InputError
+from ...._common.errors import InputError, UsageError
 from ..images import Image
 from .file import InputFile
 
@@ -114,6 +114,12 @@ class Still(Footage):
 
     def count(self, span: TimeSpan) -> int:
         return 1
+
+
+def frame_rate(fps: float) -> Fraction:
+    if not 0.01 <= fps <= 1000:
+        raise UsageError(f"fps is {fps}; it must be between 0.01 and 1000")
+    return Fraction(fps).limit_denominator(1001)
 
 
 def check_size(width: int, height: int, name: str) -> None:

@@ -28,8 +28,8 @@ log = logging.getLogger("voxwarp")
 
 _FOLDER, _Y4M = "/", ".y4m"
 _SUFFIXES = (*CONTAINERS, ".gif", _Y4M, *WRITTEN)
-_WITH_ALPHA = (_FOLDER, ".png", ".webp", ".webm", ".gif")
-_NO_ALPHA = "%s can't hold transparency, so the background is white; WebM, GIF and PNG keep it"
+_WITH_ALPHA = (_FOLDER, ".png", ".webp", ".webm", ".mov", ".gif")
+_NO_ALPHA = "%s can't hold transparency, so the background is white; WebM, MOV, GIF and PNG keep it"
 _FRAME_NAME = re.compile(r"\d{6,}\.png")
 
 
@@ -68,14 +68,14 @@ class Destination:
         return Path("-") if self._piped else self.file.path
 
     @property
-    def holds_sound(self) -> bool:
-        return self._kind in CONTAINERS
-
-    @property
     def live(self) -> bool:
         """Whether each frame goes straight on to a reader, rather than into a file."""
         streamed = self._kind == _Y4M or (self._piped and self._kind == ".mkv")
         return streamed and not (self.file.path or getattr(self.file.stream, "seekable", bool)())
+
+    def check_holds_sound(self) -> None:
+        if self._kind not in CONTAINERS:
+            raise UsageError(f"{self.name}: can't hold the sound of --audio; name a .mp4 file")
 
     @contextlib.contextmanager
     def keeping_existing_if(self, interrupted: Callable[[], bool]) -> Iterator[None]:

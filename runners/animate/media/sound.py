@@ -10,8 +10,10 @@ from fractions import Fraction
 from typing import Any
 
 import av
+import numpy as np
+from numpy.typing import NDArray
 
-from ...._common.errors import InputError
+from ...._common.errors import InputError, UsageError
 from .decode import moving_pictures, open_container
 from .file import InputFile
 from .filters import filtered
@@ -23,6 +25,8 @@ _COPIED = {"aac": ("aac",), "libopus": ("opus", "vorbis")}
 """For each encoder, the codecs that its containers play everywhere as they are."""
 _RATE = 48_000
 _BITS_PER_CHANNEL = 96_000
+_LOUDEST = 8
+"""Floats may overshoot 1 a little. Beyond this they are 16-bit values that were not scaled."""
 
 
 class SoundFile(Timeline):
@@ -35,6 +39,58 @@ class SoundFile(Timeline):
                 raise InputError(f"{file.name}: has no sound that can be decoded")
             first = next(iter(moving_pictures(container)), stream)
             self.origin = Fraction((first.start_time or 0) * first.time_base)
+            self.length = Fraction(container.duration or 0, av.time_base) or None
+
+    def samples(self, start: Fraction, rate: int) -> Iterator[NDArray[np.float32]]:
+        """Yield the sound from this time on, in short runs of mono samples."""
+        assert self.sound is not None
+        with open_container(self.sound) as container:
+            stream = _sound_stream(container)
+            for run in _resampled(stream, self.origin + start, rate, "flt", "mono"):
+                yield run.to_ndarray()[0]
+
+
+class SampleConverter:
+    """Brings a caller's chunks of sound to mono floats at another rate."""
+
+    def __init__(self, rate: int, wanted: int) -> None:
+        if not (isinstance(rate, int | float | np.integer) and 4000 <= rate <= 384_000):
+            raise UsageError(f"sample_rate is {rate!r}; it must be between 4000 and 384000")
+        self._rate, self._wanted, self._odd_byte = int(rate), wanted, b""
+        self._resampler = av.AudioResampler("flt", "mono", wanted)
+
+    def convert(self, given: Any) -> NDArray[np.float32]:
+        if isinstance(given, bytes | bytearray):  # A network may cut a chunk within a sample.
+            data = self._odd_byte + given
+            given = np.frombuffer(data, "<i2", len(data) // 2)
+            self._odd_byte = data[given.nbytes :]
+        samples = np.asarray(given)
+        plain = samples.dtype.kind == "f" or samples.dtype == np.int16
+        if not plain or not (
+            samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[1] <= 8)
+        ):
+            raise InputError(
+                f"samples: is {samples.dtype} of shape {samples.shape}; "
+                "sound is float or int16, of shape (n,) or (n, channels)"
+            )
+        scaled = samples / 32768 if samples.dtype == np.int16 else np.nan_to_num(samples)
+        if not scaled.size:
+            return np.zeros(0, np.float32)
+        if (peak := np.abs(scaled).max()) > _LOUDEST:
+            raise InputError(f"samples: reach {peak:g}; floats must lie between -1 and 1")
+        mono = scaled.reshape(len(scaled), -1).mean(axis=1, dtype=np.float32)
+        frame = av.AudioFrame.from_ndarray(mono[None], "flt", "mono")
+        frame.rate = self._rate
+        return _joined(self._resampler.resample(frame))
+
+    def flush(self) -> NDArray[np.float32]:
+        """Return the few samples that resampling has held back."""
+        old, self._resampler = self._resampler, av.AudioResampler("flt", "mono", self._wanted)
+        return _joined(old.resample(None))
+
+
+def _joined(frames: list[Any]) -> NDArray[np.float32]:
+    return np.concatenate([np.zeros(0, np.float32), *(frame.to_ndarray()[0] for frame in frames)])
 
 
 class SoundTrack:

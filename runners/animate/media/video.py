@@ -1,11 +1,11 @@
-"""Encodes frames as H.264 or VP9."""
+"""Encodes frames as H.264, VP9 or ProRes."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,9 @@ _H264_LIVE = {**_H264_ANY, "crf": "18", "tune": "zerolatency"}
 _PIXELS_A_THREAD = 2_200_000
 """One thread encodes a portrait of this size faster than it is drawn, and more only cost time."""
 _VP9 = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "7", "row-mt": "1"}
+# A fixed quantiser spares the encoder its slow search for one.
+_PRORES = {"profile": "4444", "flags": "+qscale", "global_quality": "472", "alpha_bits": "8"}
+_PRORES_LAYOUT = "yuva444p10le"
 _PLAYABLE_PIXELS = 4096 * 2304
 
 
@@ -68,7 +71,7 @@ def write_video(
     with open_for_writing(target, kind, **settings) as container, contextlib.ExitStack() as stack:
         container.metadata["comment"] = SYNTHETIC
         stream = _add_video(container, first, track, live=track.clock.live or path is None)
-        converter = YuvConverter(stream.pix_fmt, (stream.height, stream.width), track.colour)
+        convert = _converter(stream, track.colour)
         sound = None
         if track.sound and (file := track.sound.sound):
             source, start = stack.enter_context(open_container(file)), track.sound.origin
@@ -83,7 +86,7 @@ def write_video(
                 container.mux(packet)
 
         for frame in frames:
-            picture, stamp = converter.convert(frame.image), round((frame.time - first.time) / tick)
+            picture, stamp = convert(frame.image), round((frame.time - first.time) / tick)
             picture.pts, picture.time_base = stamp, tick
             durations[stamp] = max(round(frame.duration / tick), 1)
             encode(picture)
@@ -94,10 +97,25 @@ def write_video(
             sound.finish()
 
 
+def _converter(stream: Any, colour: Colour) -> Callable[[Any], Any]:
+    """Return the function that makes the stream's pictures from RGB or RGBA arrays."""
+    if stream.pix_fmt != _PRORES_LAYOUT:
+        return YuvConverter(stream.pix_fmt, (stream.height, stream.width), colour).convert
+
+    def convert(image: Any) -> Any:
+        picture = av.VideoFrame.from_ndarray(image, "rgba")
+        picture.colorspace = colour.matrix
+        return picture.reformat(format=_PRORES_LAYOUT, dst_color_range=1)
+
+    return convert
+
+
 def _add_video(container: Any, first: TimedFrame, track: Track, *, live: bool) -> Any:
     height, width, channels = first.image.shape
     if container.format.name == "webm":
         stream = container.add_stream("libvpx-vp9", track.clock.rate, dict(_VP9))
+    elif container.format.name == "mov" and channels == 4:
+        stream = container.add_stream("prores_ks", track.clock.rate, dict(_PRORES))
     else:
         tuning = _H264_LIVE if live else _H264_PORTRAIT if track.steady_background else _H264
         stream = container.add_stream("libx264", track.clock.rate, dict(tuning))
@@ -108,9 +126,11 @@ def _add_video(container: Any, first: TimedFrame, track: Track, *, live: bool) -
             stream.thread_count = 1 + height * width // _PIXELS_A_THREAD
     codec, colour = stream.codec_context, track.colour
     codec.width, codec.height = width, height
-    codec.pix_fmt = "yuva420p" if channels == 4 else "yuv420p"
+    transparent = _PRORES_LAYOUT if codec.name == "prores_ks" else "yuva420p"
+    codec.pix_fmt = transparent if channels == 4 else "yuv420p"
     codec.time_base = stream.time_base = track.clock.tick
-    codec.colorspace, codec.color_range = colour.matrix, colour.range
+    codec.colorspace = colour.matrix
+    codec.color_range = 1 if codec.name == "prores_ks" else colour.range  # ProRes has only one
     codec.color_primaries, codec.color_trc = colour.primaries, colour.transfer
     codec.thread_type = "SLICE" if live else "FRAME"
     return stream

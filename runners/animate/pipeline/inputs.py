@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -12,13 +13,18 @@ from ..driving.driver import Driver
 from ..driving.footage import FootageDriver
 from ..driving.motion_file import open_recording
 from ..driving.recording import RecordedDriver
-from ..media.file import name_of
+from ..driving.voice.drivers import IdleDriver, VoiceDriver
+from ..media.decode import OnlySound
+from ..media.file import InputFile, name_of
+from ..media.frame import Still
 from ..media.inputs import Input, open_footage, open_input
+from ..options import Options
+from ..render.background import replaced
 from ..render.scenes import SceneBuilder
 
 _WITHOUT_DRIVER = (
     *("face", "stitching", "max_size", "paste_back", "side_by_side", "start", "duration", "audio"),
-    *("format", "crop", "crop_scale", "crop_x", "crop_y", "crop_rotation"),
+    *("format", "background", "crop", "crop_scale", "crop_x", "crop_y", "crop_rotation"),
 )
 
 
@@ -30,25 +36,43 @@ def open_source(call: Call, given: Input, *, still_for: str = "") -> SceneBuilde
     footage = open_footage(given, "source", call.rate, exact=True)
     if still_for and not footage.still:
         raise UsageError(f"{footage.name}: is a video, and {still_for} needs a still")
+    if options.background is not None:
+        if not isinstance(footage, Still):
+            raise UsageError(f"{footage.name}: is a video, and --background needs a still")
+        finder = call.loader.finder(True, call.monitor)
+        assert finder is not None
+        image = replaced(footage.image, call.background, finder, footage.name)
+        footage = Still(image, footage.name)
     measured = bool(still_for) or options.measures_openness or call.controls.sets_openness
+    measured |= options.region == "lips" and not footage.still
     wanted = (options.crop or measured) and not call.loader.settings.animal
     return SceneBuilder(call.engine, call.loader.finder(wanted, call.monitor), options, footage)
 
 
 def open_driver(call: Call, given: Input | None) -> Driver:
+    options = call.options
+    if given is None and options.idle is not None:
+        options.refuse(["voice"], "needs a driver")
+        return IdleDriver(call, options.idle)
     if given is None:
-        call.options.refuse(lambda name: name not in _WITHOUT_DRIVER, "needs a driver")
+        options.refuse(lambda name: name not in _WITHOUT_DRIVER, "needs a driver")
         return Driver()
+    options.refuse(["idle"], "does not go with a driver")
     given = open_input(given, "driving")
-    if recording := open_recording(given):
-        return RecordedDriver(call, recording)
-    return FootageDriver(call, open_footage(given, "driving", call.rate, exact=False))
+    if not options.voice:
+        if recording := open_recording(given):
+            return RecordedDriver(call, recording)
+        with contextlib.suppress(OnlySound):
+            return FootageDriver(call, open_footage(given, "driving", call.rate, exact=False))
+    if not isinstance(given, InputFile):
+        raise UsageError("--voice needs a file with sound as the driver")
+    return VoiceDriver(call, given, call.rate)
 
 
-def result_name(source: Input, driving: Input | None) -> str:
+def result_name(source: Input, driving: Input | None, options: Options) -> str:
     """Return `SOURCE--DRIVING`, the name of a result that the caller does not name."""
-    stems = []
-    for given, role in ((source, "source"), (driving, "edited" if driving is None else "driving")):
+    stems, undriven = [], "edited" if options.idle is None else "idle"
+    for given, role in ((source, "source"), (driving, undriven if driving is None else "driving")):
         name = name_of(given) or role
         stem = "pipe" if name == "-" else re.sub("[:<>]", "", Path(name).stem)
         stems.append(os.fsencode(stem)[:100].decode(errors="ignore"))

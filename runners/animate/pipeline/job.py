@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 
 from ...._common.errors import Cancelled, InputError, UsageError
 from ...._common.progress import Monitor
@@ -24,29 +25,41 @@ log = logging.getLogger("voxwarp")
 
 TWO_VIDEOS_SMOOTHING, _LIVE_SMOOTHING = 3e-7, 3e-6
 _HEAD_START_FRAMES = 60
+_NEED_FOOTAGE = (
+    *("relative", "reference", "retarget_eyes", "retarget_lips", "normalize_lips", "steady_eyes"),
+    *("crop", "crop_driving", "driving_face", "driving_crop_scale", "driving_crop_x"),
+    "driving_crop_y",
+)
 
 
 class Job:
     """One source with one driver. Call `prepare`, then take its `frames`."""
 
     def __init__(self, call: Call, builder: SceneBuilder, driver: Driver) -> None:
+        driver = driver.suited_to(builder.source)
         self._call, self._builder, self._driver = call, builder, driver
         self.source, self.driving = source, driving = builder.source, driver.timeline
         self.clock = driving if source.still else source
         """The input whose times the result takes."""
         self.still, self.driven = source.still and driving.still, bool(driving.name)
+        self.posed = driver.gives_poses
         self.driver_absent, self.source_absent = Absences(), Absences()
         self.faces = 0
         self.record: Callable[[DrivingFrame], DrivingFrame] = lambda frame: frame
         self._begun: Iterator[DrivingFrame] | None = None
         self._chosen: ChosenReferences = {}
         self._check()
-        smoothing = call.options.smoothing
-        if smoothing is None:
-            videos = not (source.still or driving.still)
+        options, smoothing = call.options, call.options.smoothing
+        if self.posed and not source.still and options.region == "all":
+            options = replace(options, region="lips")  # A dubbed clip has its own life.
+        videos = not (source.still or driving.still)
+        self._sets_lips = self.posed or (videos and options.region == "lips")
+        if self._sets_lips and not self.posed:
+            builder.close_lips()  # Otherwise the new speech would come on top of the old.
+        if smoothing is None and not self.posed:
             smoothing = _LIVE_SMOOTHING if driving.live else TWO_VIDEOS_SMOOTHING * videos
-        lag = 0 if driving.live else lag_for(smoothing)
-        self.renderer = Renderer(call.options, call.controls, smoothing, lag, not driving.live)
+        lag = 0 if driving.live else lag_for(smoothing or 0)
+        self.renderer = Renderer(options, call.controls, smoothing or 0, lag, not driving.live)
 
     def prepare(self, stack: contextlib.ExitStack | None = None) -> None:
         """Look for the faces, and only then load the engine, which may be a large download.
@@ -59,7 +72,8 @@ class Job:
                 self._begun = stack.enter_context(early)
             _ = self._builder.still_scene
         self._driver.survey()
-        self._call.load(self._call.controls)
+        controls = self._call.controls
+        self._call.load(replace(controls, lips=0) if self._sets_lips else controls)
         self._chosen = self._driver.references()
 
     def drawn(self) -> Generator[TimedFrame]:
@@ -147,6 +161,12 @@ class Job:
         call, source, driving = self._call, self.source, self.driving
         by_video = not (self.driven and driving.still)
         call.engine.check(call.options, call.controls, still_by_video=source.still and by_video)
+        if self.posed and call.loader.settings.animal:
+            raise UsageError("--animal needs a video as the driver")
+        if self.posed:
+            call.options.refuse(_NEED_FOOTAGE, "does not go with a voice or --idle")
+        else:
+            call.options.refuse(["seed"], "needs a voice as the driver, or --idle")
         if source.live:
             raise UsageError(f"{source.name}: a camera or a pipe can only be the driver")
         if driving.live and not source.still:

@@ -11,6 +11,7 @@ from pathlib import Path
 from ...._common.errors import UsageError
 from ..call import Call
 from ..driving.motion_file import saving_motion
+from ..driving.poses import PoseFormat
 from ..media.file import name_of
 from ..media.frame import TimedFrame
 from ..media.output import Destination, is_folder
@@ -26,12 +27,13 @@ def write(
     """The result is called `name` if `output` is None, or a folder given with a format."""
     options, source, driving, cancel = call.options, job.source, job.driving, call.monitor.cancel
     inputs = [clip.name for clip in (source, driving, call.sound) if clip and clip.name]
+    inputs += filter(None, [name_of(options.background)])
     if output is None or (options.format and is_folder(output)):
         stem = str(Path(name_of(output) or "", name))
         output = unused_name(stem, f".{options.format or ('png' if job.still else 'mp4')}")
     destination = Destination(output, options.format, still=job.still, inputs=inputs)
-    if call.sound and not destination.holds_sound:
-        raise UsageError(f"{destination.name}: can't hold the sound of --audio; name a .mp4 file")
+    if call.sound:
+        destination.check_holds_sound()
     order = {"driving": (driving, source), "source": (source, driving)}.get(options.audio, ())
     sound = call.sound or next((clip for clip in order if clip.sound), None)
     count, start, end, shape = 0, Fraction(0), Fraction(0), (0, 0)
@@ -52,7 +54,8 @@ def write(
             if motion.same_as(destination.file):
                 raise UsageError(f"{motion.name}: is named for both the motion and the result")
             motion.check(inputs)
-            job.record = stack.enter_context(saving_motion(motion, call.engine, driving))
+            stored = PoseFormat() if job.posed else call.engine
+            job.record = stack.enter_context(saving_motion(motion, stored, driving))
         job.prepare(stack)
         if driving.live and cancel:
             stack.enter_context(destination.keeping_existing_if(cancel.is_set))

@@ -10,7 +10,8 @@ from fractions import Fraction
 import numpy as np
 
 from ..driving.driver import DrivingFace, DrivingFrame
-from ..engines.protocol import Target
+from ..driving.poses import added_to, is_pose
+from ..engines.protocol import Portrait, Target
 from ..geometry import CROP, cut
 from ..images import Image, flatten
 from ..media.frame import TimedFrame
@@ -81,7 +82,7 @@ class Renderer:
         overlap: bool = False,
     ) -> None:
         self._painter = Painter(options)
-        self.controls = controls
+        self.controls, self._options = controls, options
         self._lag, self._overlap = lag, overlap
         self._smoothers: dict[int, Smoother] = defaultdict(lambda: Smoother(smoothing))
         self._held: dict[int, DrivingFace] = {}
@@ -98,7 +99,9 @@ class Renderer:
             face = index % max(len(faces), 1)
             held, fresh = self._held.get(face), faces[face] if faces else None
             target = None
-            if portrait and held:
+            if portrait and held and is_pose(held.motion):
+                target = held.motion  # It is smoothed as it is, and only then aimed.
+            elif portrait and held:
                 target = portrait.aim(held.motion, held.reference, held.origin)
             restarted = pair.scene.restarted[index] or bool(fresh and fresh.restarted)
             self._smoothers[index].push(target, restarted)
@@ -112,14 +115,22 @@ class Renderer:
     def _frames(self, keep: int) -> Iterator[TimedFrame]:
         while len(self._waiting) > keep:
             pair = self._waiting.popleft()
-            targets = [self._smoothers[index].pop() for index in range(len(pair.scene.portraits))]
-            if self.controls != _AT_REST:
-                targets = pair.scene.edit(self.controls, targets)
+            targets = [
+                self._with_controls(portrait, self._smoothers[index].pop())
+                for index, portrait in enumerate(pair.scene.portraits)
+            ]
             latest, self._latest = self._latest, (pair.scene, targets)
             held = latest is not None and latest[0] is pair.scene and _same(latest[1], targets)
             begun = self._overlap and not held and pair.scene.begin(targets)
             self._aimed.append((pair, targets))
             yield from self._painted(keep=int(begun))
+
+    def _with_controls(self, portrait: Portrait | None, target: Target | None) -> Target | None:
+        if portrait and target and is_pose(target):
+            return portrait.edit(added_to(self.controls, target, self._options))
+        if portrait and self.controls != _AT_REST:
+            return portrait.edit(self.controls, target)
+        return target
 
     def _painted(self, keep: int) -> Iterator[TimedFrame]:
         while len(self._aimed) > keep:

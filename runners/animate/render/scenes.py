@@ -49,11 +49,6 @@ class Scene:
     def source_crops(self) -> list[Image]:
         return [cut(self.frame.image, matrix) for matrix in self.crops]
 
-    def edit(self, controls: Controls, driven: list[Target | None]) -> list[Target | None]:
-        """Return each face's target as the controls set it, with its driven target on top."""
-        pairs = zip(self.portraits, driven, strict=True)
-        return [portrait.edit(controls, target) if portrait else None for portrait, target in pairs]
-
     def warn_of_shortfalls(self, controls: Controls) -> bool:
         """Warn of each control that a face can't follow in full. Return whether there was any."""
         present = [portrait for portrait in self.portraits if portrait and controls.changed()]
@@ -179,6 +174,10 @@ class SceneBuilder:
             self._reach,
             faces,
         )
+
+    def close_lips(self) -> None:
+        """Have each frame's lips closed before the driver moves them."""
+        self._options = replace(self._options, normalize_lips=True)
 
     def check_found(self) -> None:
         if self._selector:

@@ -87,7 +87,7 @@ def test_a_source_video_takes_controls_without_a_driver(animator, gaping, tmp_pa
     assert (len(played.images), played.beep_at) == (4, pytest.approx(0.2, abs=0.003))
     for given, frame in zip(gaping, animator.frames(gaping[:4], None, **ALL), strict=False):
         assert clips.distance(frame, given) > 1
-    with pytest.raises(UsageError, match="--multiplier needs a driver"):
+    with pytest.raises(UsageError, match="multiplier needs a driver"):
         animator.frames(source, None, multiplier=2)
 
 
@@ -106,9 +106,9 @@ def test_a_puppet_is_prepared_once_and_draws_what_edit_does(animator, portrait, 
     ("controls", "message"),
     [
         ({"grin": 1}, "unknown control 'grin'"),
-        ({"gaze_x": 2}, "--gaze-x is 2; it must be between -1 and 1"),
-        ({"smile": None}, "--smile is None"),
-        ({"yaw": float("nan")}, "--yaw is nan"),
+        ({"gaze_x": 2}, "gaze_x is 2; it must be between -1 and 1"),
+        ({"smile": None}, "smile is None"),
+        ({"yaw": float("nan")}, "yaw is nan"),
     ],
 )
 def test_a_puppet_names_a_wrong_control(mesh, turning, controls, message):
@@ -127,5 +127,5 @@ def test_a_limit_is_told_once(mesh, turning, caplog):
 def test_animals_turn_but_do_not_smile(toys, portrait):
     puppet = Animator(animal=True, device="cpu").puppet(portrait, face=(100, 50, 200, 150))
     assert (puppet.draw(yaw=20) != puppet.draw()).any()
-    with pytest.raises(UsageError, match="--smile does not go with --animal"):
+    with pytest.raises(UsageError, match="smile does not go with animal"):
         puppet.draw(smile=1)

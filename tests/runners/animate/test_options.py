@@ -60,7 +60,7 @@ def test_editing_a_still(animator, portrait, tmp_path):
     edited = animator.edit(portrait, tmp_path / "out.png", yaw=10, eyes=0, lips=0.3)
     np.testing.assert_array_equal(clips.picture(tmp_path / "out.png"), edited)
     assert clips.distance(edited, animator.edit(portrait)) > 0.3
-    with pytest.raises(UsageError, match="--region needs a driver"):
+    with pytest.raises(UsageError, match="region needs a driver"):
         animator.edit(portrait, yaw=5, region="lips")
     with pytest.raises(UsageError, match="is a video, and editing by hand needs a still"):
         animator.edit([portrait] * 2, yaw=5)
@@ -79,16 +79,16 @@ def test_threads_share_an_animator(animator, portrait, turning, gaping):
     ("options", "message"),
     [
         ({"regoin": "all"}, "unknown option 'regoin'"),
-        ({"region": "nose"}, "--region is 'nose'; it must be one of all, expression"),
-        ({"multiplier": float("nan")}, "--multiplier is nan; it must be between 0 and 10"),
-        ({"start": -1}, "--start is -1; it must be at least 0"),
-        ({"face": 0}, "--face is 0"),
+        ({"region": "nose"}, "region is 'nose'; it must be one of all, expression"),
+        ({"multiplier": float("nan")}, "multiplier is nan; it must be between 0 and 10"),
+        ({"start": -1}, "start is -1; it must be at least 0"),
+        ({"face": 0}, "face is 0"),
         ({"face": (50, 50, 10, 10)}, "LEFT,TOP,RIGHT,BOTTOM"),
-        ({"driving_face": "all"}, "--driving-face all needs --face all"),
-        ({"crop": False, "crop_scale": 2}, "--crop-scale does not go with --no-crop"),
-        ({"crop": False, "paste_back": True}, "--paste-back does not go with --no-crop"),
-        ({"relative": False, "reference": 1}, "--reference does not go with --absolute"),
-        ({"steady_eyes": True}, "--steady-eyes needs a video as the source"),
+        ({"driving_face": "all"}, "driving_face='all' needs face='all'"),
+        ({"crop": False, "crop_scale": 2}, "crop_scale does not go with crop=False"),
+        ({"crop": False, "paste_back": True}, "paste_back does not go with crop=False"),
+        ({"relative": False, "reference": 1}, "reference does not go with relative=False"),
+        ({"steady_eyes": True}, "steady_eyes needs a video as the source"),
     ],
 )
 def test_wrong_options(animator, portrait, turning, options, message):
@@ -97,9 +97,9 @@ def test_wrong_options(animator, portrait, turning, options, message):
 
 
 def test_what_the_mesh_engine_cant_honour_is_named(mesh, portrait, turning):
-    with pytest.raises(UsageError, match="the mesh engine can't honour --driving-crop-scale"):
+    with pytest.raises(UsageError, match="the mesh engine can't honour driving_crop_scale"):
         mesh.frames(portrait, turning, driving_crop_scale=3)
-    for settings, flag in (({"animal": True}, "--animal"), ({"device": "cuda"}, "--device cuda")):
+    for settings, flag in (({"animal": True}, "animal"), ({"device": "cuda"}, "device='cuda'")):
         with pytest.raises(UsageError, match=f"the mesh engine can't honour {flag}"):
             Animator("mesh", **settings)
 
@@ -112,3 +112,12 @@ def test_the_automatic_choice(monkeypatch, device, weights, engine):
     monkeypatch.setattr(loader, "resolve", lambda _: device)
     animator = Animator(weights=weights)
     assert (animator.engine, animator.device) == (engine, device)
+
+
+def test_lips_from_a_clip_replace_a_source_videos_speech(animator, gaping, turning):
+    source, driver = gaping[8:11], [turning[0]] * 3
+    dubbed = last(animator, source, driver, region="lips")
+    np.testing.assert_array_equal(
+        dubbed, last(animator, source, driver, region="lips", normalize_lips=True)
+    )
+    assert (dubbed != last(animator, source, driver, region="pose")).any()

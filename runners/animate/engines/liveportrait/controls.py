@@ -18,6 +18,7 @@ _SMILE = {(20, 1): -10, (14, 1): -20, (17, 1): 6.5, (17, 2): 3, (3, 1): -3.5, (7
 _SMILE |= {(13, 1): -2.75, (16, 1): -2.75}
 _PURSING = {(14, 1): 1, (3, 1): -0.5, (7, 1): -0.5, (17, 2): -0.5}
 _GAZE_UP = {(11, 1): -0.5, (15, 1): -0.5, (13, 1): -0.15, (16, 1): -0.15}
+_BOTH_LIDS = {(11, 1): 1, (13, 1): -0.3, (15, 1): 1, (16, 1): -0.3}
 
 # For each control: the slider's value and its entries at 1, then at -1.
 _SLIDERS: dict[str, tuple[tuple[float, _Entries], tuple[float, _Entries]]] = {
@@ -31,6 +32,7 @@ _SLIDERS: dict[str, tuple[tuple[float, _Entries], tuple[float, _Entries]]] = {
         (25, {(11, 1): 1, (13, 1): -0.3, (17, 0): 0.3, (17, 1): 0.3, (3, 1): -0.3}),
         (25, {(15, 1): 1, (16, 1): -0.3, (17, 0): -0.3, (17, 1): 0.3, (7, 1): -0.3}),
     ),
+    "blink": ((25, _BOTH_LIDS), (0, _BOTH_LIDS)),
     "pout": ((15, _PURSING), (-15, _PURSING)),
     "gaze_x": ((20, {(11, 0): 0.7, (15, 0): 1}), (-20, {(11, 0): 1, (15, 0): 0.7})),
     "gaze_y": ((25, _GAZE_UP), (-25, _GAZE_UP)),

@@ -55,7 +55,7 @@ def apply_controls(controls: Controls, rest: RestingMouth, driven: Target) -> Ta
     else:
         opening = np.full(2, 1 - _SMILE_SQUINT * max(smile, 0) + _LIDS_FOLLOW_BROWS * brows)
         opening *= 1 + up * (_LIDS_FOLLOW_UP if up > 0 else _LIDS_FOLLOW_DOWN)
-    opening *= 1 - np.maximum([wink, -wink], 0)
+    opening *= (1 - np.maximum([wink, -wink], 0)) * (1 - controls.blink)
     return driven | {
         "turn": driven["turn"] + (controls.pitch, controls.yaw, controls.roll),
         "skin": driven["skin"] + skin,

@@ -72,15 +72,15 @@ def test_a_motion_file_is_versioned_and_holds_no_pickle(saved, animator, portrai
     contents = members(saved)
     header = json.loads(contents["voxwarp-motion.json"])
     assert (header["version"], header["engine"]) == (1, animator.engine)
-    rewrite(saved, contents | {"voxwarp-motion.json": json.dumps({"version": 2})})
-    with pytest.raises(InputError, match="is in format 2, and this voxwarp reads up to 1"):
+    rewrite(saved, contents | {"voxwarp-motion.json": json.dumps({"version": 3})})
+    with pytest.raises(InputError, match="is in format 3, and this voxwarp reads up to 2"):
         animator.frames(portrait, saved)
 
 
 def test_the_other_engines_motion_is_refused_by_name(saved, animator, animators, portrait):
     (other,) = (a for a in animators.values() if a is not animator)
     with pytest.raises(
-        UsageError, match=f"the {other.engine} engine can't use; pass --engine {animator.engine}"
+        UsageError, match=f"the {other.engine} engine can't use; pass engine='{animator.engine}'"
     ):
         other.frames(portrait, saved)
     with pytest.raises(UsageError, match="is a motion file; the portrait comes first"):

@@ -88,7 +88,7 @@ def test_a_reference_can_be_chosen(animator, portrait, gaping, caplog, tmp_path)
         frames = list(animator.frames(portrait, driver, fps=10, reference=reference))
         assert clips.distance(frames[-1], rest) < clips.distance(frames[0], rest) / 3
     assert "mouth" not in caplog.text
-    with pytest.raises(InputError, match="has no face at --reference 9"):
+    with pytest.raises(InputError, match="has no face at reference=9"):
         animator.frames(portrait, driver, reference=9)
 
     animator.animate(portrait, driver, tmp_path / "d.mp4", fps=10, save_motion=tmp_path / "m")

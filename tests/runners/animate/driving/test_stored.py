@@ -62,3 +62,13 @@ def test_the_measures_that_0_2_0_added_are_read_and_used(mesh, portrait, caplog)
     assert (faces[0].measures.yaw, faces[1].measures.lips) == pytest.approx((16.08, 0.26), abs=0.01)
     assert len(list(mesh.frames(portrait, stored))) == 4
     assert "the mouth is open at 0.00 s" in caplog.text
+
+
+def test_a_voices_motion_drives_every_engine(animator, turning):
+    """This file of format 2 holds 0.4 s of a synthetic voice that says "maybe"."""
+    stored = Path(__file__).with_name("stored") / "format2_any.motion"
+    frames = list(animator.frames(turning[0], stored, region="lips"))
+    with np.load(stored) as arrays:
+        lips, pout = arrays["000000/opening"][4, 0, 0], arrays["000000/controls"][4, 0, 3]
+    assert len(frames) == 10 and lips == pytest.approx(0.0963, abs=1e-4)
+    np.testing.assert_array_equal(frames[4], animator.edit(turning[0], lips=lips, pout=pout))

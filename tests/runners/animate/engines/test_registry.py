@@ -54,7 +54,7 @@ def test_a_new_engine_needs_only_its_line(monkeypatch, tmp_path):
     result = animator.animate(source, driver, tmp_path / "out.mp4", crop=False, save_motion=motion)
     assert (result.engine, result.frames) == ("tint", 2)
     assert [frame.mean() for frame in animator.frames(source, motion, crop=False)] == [100, 120]
-    with pytest.raises(UsageError, match="tint engine can't honour --animal; use --engine livep"):
+    with pytest.raises(UsageError, match="tint engine can't honour animal; use engine='livep"):
         Animator("tint", animal=True)
 
 
@@ -66,4 +66,4 @@ def test_no_code_outside_an_engines_folder_names_it(name):
             for node in ast.walk(ast.parse(path.read_bytes())):
                 text = getattr(node, "module", None) or getattr(node, "value", None)
                 if isinstance(text, str):
-                    assert name not in text.split(".") and f"--engine {name}" not in text, path
+                    assert name not in text.split(".") and f"engine {name}" not in text, path

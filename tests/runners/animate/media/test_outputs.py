@@ -178,7 +178,7 @@ def test_a_file_object_gets_nothing_from_a_failed_run(mesh, turning, tmp_path, m
         (buffer, {}, OutputError, "is not open for writing"),
         (io.StringIO(), {}, UsageError, "not a path or a binary file"),
         (b"out.mp4", {}, UsageError, "not a path or a binary file"),
-        (tmp_path / "out.gif", {"format": "mp4"}, UsageError, "does not go with --format mp4"),
+        (tmp_path / "out.gif", {"format": "mp4"}, UsageError, "does not go with format='mp4'"),
     ):
         with pytest.raises(kind, match=cause):
             mesh.animate(turning[0], turning, output, **options)

@@ -87,7 +87,7 @@ def test_choosing_the_sources_face(animator, group, turning, face, expected):
 
 
 def test_a_face_number_that_is_not_there(animator, group, turning):
-    with pytest.raises(InputError, match="has 3 faces, so there is no --face 4"):
+    with pytest.raises(InputError, match="has 3 faces, so there is no face=4"):
         animator.frames(group, turning, face=4)
 
 
@@ -150,12 +150,12 @@ def test_smoothing_calms_a_shaking_driver(animator, portrait, turning):
 
 
 def test_a_cat_gets_a_plain_error(animator, shared, turning):
-    with pytest.raises(InputError, match=r"s39\.jpg: no face found; .*--face LEFT,TOP"):
+    with pytest.raises(InputError, match=r"s39\.jpg: no face found; .*face=.LEFT, TOP"):
         animator.frames(shared / "portraits/s39.jpg", turning)
 
 
 def test_the_mesh_engine_needs_a_face_even_in_a_box(mesh, turning):
-    with pytest.raises(InputError, match="no face found in the box; only --engine liveportrait"):
+    with pytest.raises(InputError, match="no face found in the box; only engine='liveportrait'"):
         mesh.frames(EMPTY, turning, face=(40, 40, 150, 150))
 
 
@@ -172,9 +172,9 @@ def test_liveportrait_takes_a_cat_by_its_box(toys, shared, turning, animal):
 
 def test_what_the_animal_model_refuses(toys, portrait, turning):
     animator = Animator(animal=True, device="cpu")
-    with pytest.raises(UsageError, match="--animal needs the face's box"):
+    with pytest.raises(UsageError, match="animal needs the face's box"):
         animator.frames(portrait, turning)
-    with pytest.raises(UsageError, match="--region does not go with --animal"):
+    with pytest.raises(UsageError, match="region does not go with animal"):
         animator.frames(portrait, turning, face=(0, 0, 99, 99), region="lips")
     with pytest.raises(UsageError, match="a video as the driver"):
         animator.frames(portrait, turning[0], face=(0, 0, 99, 99))

@@ -91,7 +91,7 @@ def which(panel, frames):
 
 def test_a_start_past_the_end_names_the_length(animator, portrait, turning, tmp_path):
     driver = clips.write(tmp_path / "d.mp4", turning)
-    with pytest.raises(InputError, match=r"d\.mp4: has no frame within --start.* lasts 0\.40 s"):
+    with pytest.raises(InputError, match=r"d\.mp4: has no frame within start.* lasts 0\.40 s"):
         animator.animate(portrait, driver, tmp_path / "out.mp4", start=5)
     assert list(tmp_path.iterdir()) == [driver]
 
@@ -174,9 +174,9 @@ def test_a_wrong_sound_file_is_named_before_any_frame_is_read(mesh, turning, tmp
     for audio, name, cause in (
         (silent, "out.mp4", r"d\.mp4: has no sound"),
         (tmp_path / "gone.wav", "out.mp4", r"gone\.wav: no such file"),
-        (np.zeros(9), "out.mp4", "--audio is a ndarray, not a word or a file"),
+        (np.zeros(9), "out.mp4", "audio is a ndarray, not a word or a file"),
         (b"hello", "out.mp4", "audio: is not a sound file"),
-        ("driver", "out.mp4", "--audio is 'driver'; it must be one of driving, source, none, or a"),
+        ("driver", "out.mp4", "audio is 'driver'; it must be one of driving, source, none, or a"),
         (voice, "out.gif", r"out\.gif: can't hold the sound"),
     ):
         with pytest.raises(VoxwarpError, match=cause):

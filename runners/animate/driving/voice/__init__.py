@@ -1,0 +1,1 @@
+"""Makes a face's motion from speech, or from nothing at all for a face that only waits."""
