@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import glob
 import importlib
 import os
@@ -133,6 +134,8 @@ def _unwind_on_signals() -> None:
         nonlocal first
         if first is None:
             first = time.monotonic()
+            # While Python shuts down it restores the default, by which Ctrl-C would kill it.
+            atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
             raise KeyboardInterrupt
         if number == signal.SIGINT and time.monotonic() - first > _CLEAN_UP_SECONDS:
             os._exit(130)

@@ -61,7 +61,9 @@ def moving_pictures(container: Any) -> list[Any]:
 def _main_stream(container: Any, name: str) -> Any:
     if not (streams := moving_pictures(container)):
         if container.streams.audio:
-            raise OnlySound(f"{name}: has no video, only sound")
+            raise OnlySound(
+                f"{name}: has no video, only sound; a voice can only drive, from a file"
+            )
         raise InputError(f"{name}: has no video")
     best = container.streams.best("video")
     stream = best if best in streams else streams[0]

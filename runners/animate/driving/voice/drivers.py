@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import math
 from collections.abc import Generator, Iterator
 from fractions import Fraction
@@ -22,6 +23,8 @@ from ..poses import pose
 from .lips import LipReader, load_network
 from .liveliness import Liveliness
 
+log = logging.getLogger("voxwarp")
+
 _STEP_SECONDS = Fraction(STEP, SAMPLE_RATE)
 
 
@@ -33,12 +36,13 @@ class VoiceMotion:
         self._reader, self._life = LipReader(network, live=live), Liveliness(call.options.seed)
         self._rate, self._first = rate, first
         self._frames = self._steps = self._samples = 0
-        self._last = np.zeros(2)
+        self._last, self.heard_speech = np.zeros(2), False
 
     def push(self, samples: NDArray[np.float32], *, flush: bool = False) -> Iterator[DrivingFrame]:
         """Yield the frames that are ready. `flush` gives all that begin within the sound so far."""
         self._samples += len(samples)
         for row in self._reader.push(samples, flush=flush):
+            self.heard_speech |= bool(row[2] > 0.5)
             self._life.hear(float(row[2]), float(row[3]), float(_STEP_SECONDS))
             while (share := self._frames / self._rate / _STEP_SECONDS - self._steps + 1) <= 1:
                 yield self._frame(self._last + float(share) * (row[:2] - self._last))
@@ -68,10 +72,13 @@ class VoiceDriver(Driver):
         load_network(self._call.loader.settings.weights, self._call.monitor)
 
     def frames(self) -> Generator[DrivingFrame]:
-        return self._call.span.cut(self._all_frames())
+        motion, frame = VoiceMotion(self._call, self.timeline.rate, self._first), None
+        for frame in self._call.span.cut(self._all_frames(motion)):
+            yield frame
+        if frame and not motion.heard_speech:
+            log.warning("%s: no speech was heard in it, so the lips stay shut", self.timeline.name)
 
-    def _all_frames(self) -> Iterator[DrivingFrame]:
-        motion = VoiceMotion(self._call, self.timeline.rate, self._first)
+    def _all_frames(self, motion: VoiceMotion) -> Iterator[DrivingFrame]:
         runs = self._sound.samples(self._first * self.timeline.tick, SAMPLE_RATE)
         while True:
             with self._call.watch.stage("decode"):

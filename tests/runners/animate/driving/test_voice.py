@@ -112,7 +112,9 @@ def test_the_command_gives_a_video_with_that_sound(gaping, sentence, tmp_path, c
     Image.fromarray(gaping[0]).save("me.png")
     clips.write_sound(tmp_path / "beep.mp3", 0.6, beep_at=0.3)
     assert animate_main(["me.png", "beep.mp3", "--fps", "10", "--device", "cpu", "--json"]) == 0
-    played = clips.read(json.loads(capsys.readouterr().out)["output"])
+    out, err = capsys.readouterr()
+    assert "warning: beep.mp3: no speech was heard" in err
+    played = clips.read(json.loads(out)["output"])
     assert played.times == [Fraction(n, 10) for n in range(6)]
     assert played.beep_at == pytest.approx(0.3, abs=0.01)
 
