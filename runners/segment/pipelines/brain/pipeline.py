@@ -22,6 +22,7 @@ from ...recipes import Recipe
 from ..protocol import Labelled
 from .background import on_black
 from .box import BrainBox, cut_out
+from .cavities import take_out_cavities, without_cavities
 from .cells import Classifier
 from .contrast import likely_families
 from .coverage import edge_mm2
@@ -78,16 +79,18 @@ class BrainModel:
         families = likely_families(box.image, pose.brain.to_atlas @ box.grid.affine)
         found = self._label(box, families, context, probabilities=bool(store))
         remove_islands(found.best, found.runner_up)
+        cavities = take_out_cavities(found.best, box)
         grid = Grid(scan.grid.shape, pose.correction @ scan.affine)
         labels = context.memory.hold(resample_labels(found.best, found.lead, box.grid.affine, grid))
         if store:
-            for number, values in found.probabilities():
+            maps = found.probabilities()
+            for number, values in without_cavities(maps, cavities):
                 source = PlacedField(Stored(values), box.grid.affine)
                 for slab in slabs(grid.box_around(box.grid)):
                     context.monitor.step("segmenting", 3, 4)
                     store(number, slab, source.sampled(grid[slab], number == 0))
         context.monitor.step("segmenting", 4, 4)
-        return labels, examine(found, box, pose, edge_mm2(labels, grid))
+        return labels, examine(found, cavities, box, pose, edge_mm2(labels, grid))
 
     def _label(
         self, box: BrainBox, families: tuple[str, ...], context: RunContext, *, probabilities: bool

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import coverage, quality
 from .box import BrainBox
+from .cavities import Cavity, ventricle_ratio
 from .contrast import contrast_seen
 from .labeller import Labelling
 from .plausibility import doubts
@@ -16,6 +17,7 @@ from .pose import Pose
 # Smaller areas are the tip of a lobe in the last slice, beyond which lie a millilitre or two.
 _EDGE_MM2, _BARE_MM2 = 800, 300
 _MOST_TURN_DEGREES = 60  # more than a neck bends in a head coil
+_MOST_VENTRICLE_RATIO = 4
 # Any cut takes this share off the quality score, and one through the brain's middle this much more.
 _CUT_PENALTY, _DEEP_CUT_PENALTY, _DEEPEST_CUT_MM2 = 0.15, 0.35, 15_000
 
@@ -29,6 +31,8 @@ class Assessment:
     stripped: bool = False
     intracranial_ml: float = 0
     turn_degrees: float = 0  # of the brain, from the axes that the header names
+    cavities: Sequence[Cavity] = ()
+    ventricle_ratio: float = 1
 
     @property
     def cut_off(self) -> bool:
@@ -68,18 +72,32 @@ class Assessment:
             )
         if self.cut_off:
             yield "the brain touches the edge of the scan, so what is cut off measures too small"
-        if self.turn_degrees > _MOST_TURN_DEGREES and not self.doubts:
+        if self.doubts:
+            return
+        if self.turn_degrees > _MOST_TURN_DEGREES:
             yield (
                 f"the head is turned by {self.turn_degrees:.0f} degrees from the orientation in "
                 "its header, which is likely wrong; it was labelled as it lies, but left and "
                 "right may be swapped"
+            )
+        if self.ventricle_ratio > _MOST_VENTRICLE_RATIO:
+            yield (
+                f"one lateral ventricle is {self.ventricle_ratio:.0f} times the size of the other, "
+                "as when a mass presses on it; this model labels a mass as brain tissue"
+            )
+        for cavity in self.cavities:
+            yield (
+                f"there seems to be a cavity of about {cavity.ml:.0f} ml on the {cavity.side}, "
+                "such as a resection leaves; it is left out of the ventricle and all other labels"
             )
 
 
 NO_BRAIN = Assessment(["no brain was found"])
 
 
-def examine(found: Labelling, box: BrainBox, pose: Pose, edge_mm2: float) -> Assessment:
+def examine(
+    found: Labelling, cavities: Sequence[Cavity], box: BrainBox, pose: Pose, edge_mm2: float
+) -> Assessment:
     """Assess a labelling of the box. `edge_mm2` of its brain lie at the scan's edge."""
     brain = pose.brain
     reasons = doubts(found.best, box.image, box.voxel_ml, brain.misfit_mm)
@@ -92,5 +110,5 @@ def examine(found: Labelling, box: BrainBox, pose: Pose, edge_mm2: float) -> Ass
     stripped = coverage.is_stripped(brain.mask, brain.brightness)
     return Assessment(
         reasons, found.signs, contrast, cut_mm2, stripped, brain.intracranial_ml,
-        pose.turn_degrees,
+        pose.turn_degrees, cavities, ventricle_ratio(found.best),
     )  # fmt: skip

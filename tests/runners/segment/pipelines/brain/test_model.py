@@ -123,6 +123,20 @@ def test_a_header_that_is_off_by_quarter_turns_changes_no_label(model, small_hea
     assert "left and right may be swapped" in warning and not any(plain.warnings())
 
 
+def test_a_cavity_that_opens_into_a_ventricle_is_left_out_and_named(model, head):
+    scan, affine, plain, _ = head
+    atrium = np.argwhere(plain == 43)
+    atrium = atrium[atrium[:, 2] < np.quantile(atrium[:, 2], 0.2)].mean(0)  # The axes are LIA.
+    offsets = np.ix_(*(np.arange(256) - centre for centre in np.add(atrium, (-14, -20, 0))))
+    cavity = sum(offset**2 for offset in offsets) < 24**2
+    fluid = np.random.default_rng(0).normal(np.median(scan[plain == 43]), 2, scan.shape)
+    labels, report = model(np.where(cavity, fluid, scan).astype(np.float32), affine)
+    assert (labels == 43).sum() == pytest.approx((plain == 43).sum(), rel=0.3)
+    assert (labels[cavity & (plain != 43)] > 0).mean() < 0.1
+    (warning,) = report.warnings()
+    assert "a cavity of about" in warning and "on the right" in warning
+
+
 def test_a_stripped_and_z_scored_brain_is_labelled_as_before(model, shared):
     scan, mask = (
         references.Volume.load(shared / f"volumes/people/visualqc_{name}.mgz")
