@@ -18,7 +18,7 @@ def last(animator, *inputs, **options):
 
 def test_the_multiplier_scales_the_motion(animator, portrait, turning):
     driver = turning[:7:3]
-    rest = next(animator.frames(portrait, driver))
+    rest = next(animator.frames(portrait, driver, multiplier=0))
     none, half, full = (
         clips.distance(last(animator, portrait, driver, multiplier=x), rest) for x in (0, 0.5, 1)
     )
