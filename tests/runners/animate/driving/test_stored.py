@@ -60,8 +60,7 @@ def test_the_measures_that_0_2_0_added_are_read_and_used(mesh, portrait, caplog)
         points = [face.motion["points"] for face in faces]
         np.testing.assert_array_equal(points, arrays["000000/points"][:, 0])
     assert (faces[0].measures.yaw, faces[1].measures.lips) == pytest.approx((16.08, 0.26), abs=0.01)
-    caplog.set_level("INFO", "voxwarp")
-    assert len(list(mesh.frames(portrait, stored))) == 4
+    assert len(list(mesh.frames(portrait, stored, normalize_lips=True))) == 4
     assert "the mouth is open at 0.00 s" in caplog.text
 
 
