@@ -36,7 +36,7 @@ _LEVEL_GAZE = np.array([0, -0.1])
 _FACE_SEEN = 65, 35
 _MOST_FALSE_PITCH = 2.8
 # In degrees for each face size of a move down.
-_PITCH_BY_GAP, _PITCH_BY_BROWS, _PITCH_BY_NOSE = -23, 26, 105
+_PITCH_BY_GAP, _PITCH_BY_BROWS, _PITCH_BY_NOSE = -20, 23, 92
 # Gains on what the tracker reports, which falls short of the real moves.
 _GAZE_GAIN, _BROW_GAIN, _SMILE_BOOST, _CHEEK_BOOST = 1.7, 1.2, 0.12, 0.5
 # Gains on what it overstates.
@@ -56,7 +56,7 @@ _STILL_SMILES = -0.03, 0.05
 # Other lengths, in face sizes.
 _THINNEST_LIP, _FARTHEST_BROW = 0.01, 0.055
 _HIGHEST_LIP, _LOWEST_LIP = 0.04, 0.016  # the upper one's: it would squash the nose, or look long
-_FARTHEST_ASIDE, _MOST_TILT = 0.03, 0.022  # of the whole mouth, and of each corner
+_FARTHEST_ASIDE, _MOST_TILT = 0.036, 0.022  # of the whole mouth, and of each corner
 _LIP_DROP_ALONE, _MORE_IN_A_GRIN = (0.002, 0.014), 0.026  # the least and most without the chin
 _ROUNDED, _GAPING = (0.005, 0.05), (0.06, 0.16)  # the narrowing and the gap that end any smile
 _FACE_DEPTH = 0.3  # before the pivot
