@@ -173,8 +173,9 @@ def test_the_cluster_extra(run, mirror, tmp_path):
     ):
         wait_for(lambda: file.exists() and file.read_text().endswith("}"), scheduler)
         run("segment", "scan.nii", "--model", model, "--cluster", file, "-o", "out/")
+    result = f"out/scan_{name}_2.nii.gz"  # The plain name is kept for the built-in config.
     with np.load(cases.ANSWERS / f"{name}.npz") as recorded:
-        assert np.mean(labels(f"out/scan_{name}.nii.gz") == recorded["labels"]) >= 0.999
+        assert np.mean(labels(result) == recorded["labels"]) >= 0.999
 
 
 def test_the_formats_extra(run):
