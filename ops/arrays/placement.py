@@ -19,6 +19,11 @@ def resolve(device: str) -> str:
     return open_device(device).name
 
 
+def has_own_memory(device: str) -> bool:
+    """Tell whether a device computes beside the host, in memory of its own, as a GPU does."""
+    return not open_device(device).shares_memory
+
+
 def to_device(array: NDArray[Any], device: str) -> Any:
     return kernels_on(device).upload(array)
 

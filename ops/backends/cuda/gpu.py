@@ -34,7 +34,10 @@ def on_gpu(array: Any) -> bool:
 
 def import_cupy() -> Any:
     """The only import of CuPy, and so the place where the tests put their stand-in."""
-    os.environ.setdefault("CUPY_CACHE_DIR", str(cache_dir() / "cuda"))  # for compiled kernels
+    with contextlib.suppress(OSError):  # Beside a read-only cache, CuPy keeps its own folder.
+        (kernels := cache_dir() / "cuda").mkdir(parents=True, exist_ok=True)
+        if os.access(kernels, os.W_OK):
+            os.environ.setdefault("CUPY_CACHE_DIR", str(kernels))
     try:
         import cupy
     except ImportError as error:

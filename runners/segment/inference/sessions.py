@@ -15,7 +15,6 @@ import numpy as np
 
 from ...._common.system import trim_heap
 from ....ops.arrays import placement
-from ....ops.backends import open_device
 from ....ops.session import ManagedSession
 from ..geometry.fields import Floats
 
@@ -38,7 +37,7 @@ class Sessions:
     @functools.cached_property
     def shares_memory(self) -> bool:
         """Whether the device computes in the host's memory, and not in its own."""
-        return open_device(self.device).shares_memory
+        return not placement.has_own_memory(self.device)
 
     def keep_float32(self, graph: Path) -> None:
         """Have a graph that is not open yet run in float32, because it decides geometry."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ....._common.errors import UsageError
 from ....._common.progress import Monitor
+from .....ops.arrays.placement import has_own_memory
 from ...options import Controls, Options
 from ...tracking import FaceFinder
 from ..protocol import EngineSettings, Motion, Portrait, View
@@ -41,7 +42,7 @@ class LivePortraitEngine:
 
     @staticmethod
     def suits(settings: EngineSettings) -> bool:
-        return settings.animal or settings.device != "cpu" or settings.weights is not None
+        return settings.animal or settings.weights is not None or has_own_memory(settings.device)
 
     def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
         """Get the networks that these options need, and no others."""

@@ -34,7 +34,7 @@ class Networks:
     def __init__(self, settings: EngineSettings) -> None:
         self._weights, self._device = settings.weights, settings.device
         self._precision, self._animal = settings.precision, settings.animal
-        self.on_gpu = settings.device != "cpu"
+        self.on_gpu = placement.has_own_memory(settings.device)
         self._paths: dict[str, Path] = {}
         self._sessions: dict[str, ManagedSession] = {}
         self._lock = threading.Lock()

@@ -1,9 +1,13 @@
 """Every variant, through CuPy's binding of the NVRTC that the [cuda] extra brings."""
 
 import ctypes
+import os
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 
@@ -44,3 +48,14 @@ def test_compiles_without_spills(nvrtc, file):
             assert "warning" not in log
             usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
             assert usage == [("0", "0")] * len(names), log
+
+
+def test_cupy_keeps_its_kernels_in_our_cache(tmp_path):
+    program = """
+from voxwarp.ops.backends.cuda.gpu import import_cupy
+print(import_cupy().cuda.compiler._kernel_cache_backend._cache_dir)
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "CUPY_CACHE_DIR"}
+    environment["VOXWARP_CACHE"] = str(tmp_path)
+    folder = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert Path(folder.strip()) == tmp_path / "cuda"
