@@ -39,7 +39,7 @@ check_cxx_symbol_exists(__x86_64__ "" VOXWARP_X86)  # the target, which need not
 if(VOXWARP_X86)
   list(APPEND instruction_sets avx2 avx512)
 endif()
-set(flags_avx2 -mavx2 -mfma)
+set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512)
 
 foreach(isa IN LISTS instruction_sets)

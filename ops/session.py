@@ -43,9 +43,9 @@ class Session:
     `device` is "cpu", "cuda", "cuda:N" or "auto". With `optimize=False` ONNX Runtime runs the
     graph as it is. `threads` defaults to the cores that the process may use.
 
-    On CUDA, `precision="fp16"` computes in mixed precision. If a result is then not finite, the
-    session warns and goes over to float32. `cuda_graph` replays each run as one CUDA graph. The
-    CPU ignores both.
+    With `precision="fp16"`, the CPU uses 16-bit products and tensors where they are faster, scaled
+    so that they can't overflow. CUDA computes in mixed precision; if a result is then not finite,
+    the session warns and goes over to float32. `cuda_graph` replays each run as one CUDA graph.
 
     The first run with a set of input shapes plans and binds all buffers; later ones only compute.
     """

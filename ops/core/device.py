@@ -29,6 +29,7 @@ class Capabilities:
     packed_attention: bool = False  # Keys and values may come as one tensor.
     conv_upsamples: bool = False  # A convolution can read upsampled and concatenated inputs.
     conv_activates: bool = False  # A convolution can add a residual and activate.
+    grouped_transposed: bool = False  # A transposed convolution of ours may have groups.
     fast_runtime_layout: bool = False  # On some networks ONNX Runtime's own layout wins.
     planning_always_pays: bool = False  # Even for a model that none of our kernels takes part in.
     segments_a_session: int = 1  # How many segments should share a session of ONNX Runtime's.

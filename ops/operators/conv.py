@@ -1,8 +1,8 @@
 """Conv and ConvTranspose(x, weight, bias?, residual?), channels-last, 2D and 3D.
 
 The result is activation(convolution + bias + residual). Conv's weight is (outputs, *kernel,
-inputs / group); ConvTranspose's is (inputs, *kernel, outputs), and it has no groups. `strides`,
-`dilations`, `pads` and `output_padding` are ONNX's and are always given.
+inputs / group); ConvTranspose's is (inputs, *kernel, outputs / group). `strides`, `dilations`,
+ `pads` and `output_padding` are ONNX's and are always given.
 """
 
 from __future__ import annotations
@@ -47,7 +47,11 @@ def _transposed_shape(
     residual: Shape | None = None,
 ) -> Shape:
     batch, channels, size = split_shape(x, channels_last=True)
-    require(channels in (None, weight[0]), f"{channels} channels don't fit a weight {weight}")
+    group = attributes["group"]
+    require(
+        group > 0 and channels in (None, weight[0]) and weight[0] % group == 0,
+        f"{channels} channels don't fit a weight {weight} in {group} groups",
+    )
     geometry = window.axes(attributes, weight[1:-1])
     size = tuple(
         None if n is None else (n - 1) * stride + span - before - after + extra
@@ -56,7 +60,7 @@ def _transposed_shape(
         )
     )
     require(all(n is None or n > 0 for n in size), "the padding leaves no output")
-    return _checked((batch, *size, weight[-1]), bias, residual)
+    return _checked((batch, *size, weight[-1] * group), bias, residual)
 
 
 def _finish(attributes: Attributes, y: Array, *addends: Array | None) -> Array:
@@ -77,12 +81,15 @@ def _transposed(attributes: Attributes, x: Array, weight: Array, *addends: Array
     pads = [axis[2:] for axis in window.axes(attributes, weight.shape[1:-1])]
     y = np.pad(np.zeros(shape, x.dtype), [(0, 0), *pads, (0, 0)])
     for tap in np.ndindex(*weight.shape[1:-1]):
-        y[:, *window.strided(attributes, tap, x.shape[1:-1])] += x @ np.moveaxis(weight, 0, -2)[tap]
+        inputs = np.split(x, attributes["group"], axis=-1)
+        weights = np.split(np.moveaxis(weight, 0, -2)[tap], attributes["group"])
+        products = [i @ w for i, w in zip(inputs, weights, strict=True)]
+        y[:, *window.strided(attributes, tap, x.shape[1:-1])] += np.concatenate(products, axis=-1)
     inside = [slice(pad[0], pad[0] + n) for pad, n in zip(pads, shape[1:-1], strict=True)]
     return _finish(attributes, y[:, *inside], *addends)
 
 
 OPERATORS = [
     Operator("Conv", {"group": 1, **activation.DEFAULTS}, _conv_shape, _conv),
-    Operator("ConvTranspose", activation.DEFAULTS, _transposed_shape, _transposed),
+    Operator("ConvTranspose", {"group": 1, **activation.DEFAULTS}, _transposed_shape, _transposed),
 ]

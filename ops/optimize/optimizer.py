@@ -42,7 +42,7 @@ class OptimizeOptions:
         if self.precision not in _TOLERANCE:
             raise UsageError(f"--precision is {self.precision!r}; use fp32 or fp16")
         if self.precision == "fp16" and not BACKENDS[self.device].capabilities.float16:
-            raise UsageError("--precision fp16 needs --device cuda; the CPU computes in float32")
+            raise UsageError("--precision fp16 needs --device cuda; on a CPU, give it to Session")
         if self.fp16_attention and self.precision != "fp16":
             raise UsageError("--fp16-attention needs --precision fp16")
 

@@ -97,7 +97,8 @@ class _Heads:
     order: list[int]
 
 
-def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
+def unscaled(value: ir.Value) -> tuple[ir.Value, float]:
+    """Return what `value` is a constant multiple of, and the factor."""
     scale = 1.0
     while (node := producer(value, "Mul", "Div")) is not None:
         factor = (
@@ -129,7 +130,7 @@ def _swap_through_3d(value: ir.Value) -> ir.Value | None:
 def _heads(value: ir.Value) -> _Heads | None:
     order, scale = [0, 1, 2, 3], 1.0
     while True:
-        value, factor = _unscaled(value)
+        value, factor = unscaled(value)
         scale *= factor
         if (swapped := _swap_through_3d(value)) is not None:
             value, step = swapped, [0, 1, 3, 2]
@@ -141,7 +142,7 @@ def _heads(value: ir.Value) -> _Heads | None:
     split = producer(value, "Reshape")
     if split is None or rank(value) != 4:
         return None
-    tokens, factor = _unscaled(operand(split, 0))
+    tokens, factor = unscaled(operand(split, 0))
     before, after = dims(tokens) or (), dims(value) or ()
     need(None not in (*before, *after), "its shapes are dynamic; it is fused once they are known")
     fits = len(before) == 3 and before[:2] == after[:2]
@@ -195,7 +196,7 @@ class FuseAttention(Rule[_Attention]):
         ):
             return None
         need(not producer(softmax.inputs[0], "Add"), "it has a mask")
-        scores, scale = _unscaled(operand(softmax, 0))
+        scores, scale = unscaled(operand(softmax, 0))
         if (product := producer(scores, "MatMul")) is None or rank(scores) != 4:
             return None
         need(is_private(operand(weighted, 0)), "its weights are also used elsewhere")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+import numpy as np
 import onnx_ir as ir
 
 from ..graph.editor import Editor
 from ..graph.values import (
     attributes,
+    constant,
     is_private,
     kind,
     operand,
@@ -16,6 +18,7 @@ from ..graph.values import (
     producer,
     rank,
     same_shape,
+    scalar,
 )
 from . import activations
 from .rule import Rule, Rules, need
@@ -65,4 +68,37 @@ class FuseResidual(Rule[ir.Node]):
         editor.replace(node.outputs[0], editor.add(kind(match), inputs, **attributes(match)))
 
 
-RULES: Rules = [FuseResidual(), ActivateNorm(), ActivateConv()]
+def zero_padding(node: ir.Node | None) -> list[int] | None:
+    """Return the amounts of a Pad that fills with zeros and names no axes, or else None."""
+    if node is None or attributes(node).get("mode", "constant") != "constant":
+        return None
+    amounts, fill = constant(operand(node, 1)), operand(node, 2)
+    plain = operand(node, 3) is None and (fill is None or scalar(fill) == 0)
+    return np.ravel(amounts).tolist() if plain and amounts is not None else None
+
+
+class AddBeforePadding(Rule[list[ir.Node]]):
+    """This rule adds two tensors before they are padded alike, where the sum may be fused."""
+
+    name = "sum moved before padding"
+    kinds = ("Add",)
+
+    def check(self, editor: Editor, node: ir.Node) -> list[ir.Node] | None:
+        first, second = (producer(value, "Pad") for value in node.inputs)
+        if (
+            first is None
+            or second is None
+            or not all(map(is_private, (*first.outputs, *second.outputs)))
+        ):
+            return None
+        alike = zero_padding(first) is not None and zero_padding(first) == zero_padding(second)
+        return (
+            [first, second] if alike and same_shape(operand(first, 0), operand(second, 0)) else None
+        )
+
+    def rewrite(self, editor: Editor, node: ir.Node, match: list[ir.Node]) -> None:
+        total = editor.add("Add", [pad.inputs[0] for pad in match])
+        editor.replace(node.outputs[0], editor.add("Pad", [total, match[0].inputs[1]]))
+
+
+RULES: Rules = [AddBeforePadding(), FuseResidual(), ActivateNorm(), ActivateConv()]

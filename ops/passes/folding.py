@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ..core import runtime
+from ..core.program import Array
 from ..graph import segments
 from ..graph.editor import Editor
-from ..graph.values import attributes, constant, dims, is_constant, kind, scalar, subgraphs
+from ..graph.values import attributes, constant, dims, is_constant, kind, operand, scalar, subgraphs
 from .rule import Report
 
 _NEVER = {
@@ -56,6 +58,9 @@ def _passes_through(node: ir.Node) -> bool:
         return not training and not any(mask.uses() for mask in node.outputs[1:])
     if kind(node) == "Cast":
         return node.inputs[0].dtype == attributes(node)["to"]  # type: ignore[union-attr]
+    if kind(node) == "Pad":  # As MONAI's U-Nets have, for sizes that don't halve evenly.
+        amounts = constant(operand(node, 1))
+        return amounts is not None and not amounts.any()
     return kind(node) == "Identity"
 
 
@@ -73,22 +78,51 @@ def _evaluate(editor: Editor, node: ir.Node) -> list[Any] | None:
             return None
         return [np.array(shape if kind(node) == "Shape" else math.prod(shape), np.int64)]
     inputs = [value for value in node.inputs if value is not None]
-    if node.domain or node.op_type in _NEVER or any(subgraphs(node)):
-        return None
-    if not all(map(is_constant, inputs)) or not all(value.name for value in node.outputs):
+    if not _may_fold(node) or not all(map(is_constant, inputs)):
         return None
     if sum(map(_elements, node.outputs)) > sum(map(_elements, inputs)) + _GROWTH:
         return None
-    return _run(editor, node)
+    return _run(editor, [node], node.outputs)
+
+
+def _may_fold(node: ir.Node) -> bool:
+    plain = not node.domain and node.op_type not in _NEVER and not any(subgraphs(node))
+    return plain and all(value.name for value in node.outputs)
+
+
+def _makers(value: ir.Value | None) -> set[ir.Node] | None:
+    """Return the nodes that compute a value from constants, or None if it depends on an input."""
+    found, pending = set[ir.Node](), [value]
+    while pending:
+        if (value := pending.pop()) is None or is_constant(value) or value.producer() in found:
+            continue
+        if (node := value.producer()) is None or not _may_fold(node):
+            return None
+        found.add(node)
+        pending += node.inputs
+    return found
+
+
+def is_computable(value: ir.Value | None) -> bool:
+    """Tell whether a value is a constant, or would be one if it were not too large to fold."""
+    return _makers(value) is not None
+
+
+def evaluated(editor: Editor, value: ir.Value) -> Array | None:
+    """Return the numbers of a value that `is_computable`, or None if ONNX Runtime fails on it."""
+    if not (makers := _makers(value)):
+        return constant(value)
+    results = _run(editor, [node for node in editor.graph if node in makers], [value])
+    return results[0] if results else None
 
 
 def _elements(value: ir.Value) -> int:
     return math.prod(n or 1 for n in dims(value) or ())
 
 
-def _run(editor: Editor, node: ir.Node) -> list[Any] | None:
-    """Compute a node in ONNX Runtime, so that the result is the one the plain graph would give."""
-    model, _, weights = segments.extract(editor.model, [node], node.outputs, bound=False)
+def _run(editor: Editor, nodes: list[ir.Node], outputs: Sequence[ir.Value]) -> list[Any] | None:
+    """Compute nodes in ONNX Runtime, so that the results are those the plain graph would give."""
+    model, _, weights = segments.extract(editor.model, nodes, outputs, bound=False)
     try:
         with runtime.failures():
             arrays = {v.name or "": np.ascontiguousarray(constant(v)) for v in weights}

@@ -61,10 +61,11 @@ def _conv(editor: Editor, node: ir.Node) -> Form | None:
     need(has_constant_weights(node), "the weights are not constant")
     weight: Any = constant(node.inputs[1])
     window: dict[str, Any] = dict(geometry(node, weight.shape[2:]))
-    if kind(node) == "Conv":
+    if kind(node) == "Conv" or given.get("group", 1) > 1:
         window["group"] = given.get("group", 1)
-    else:
-        need(given.get("group", 1) == 1, "a transposed convolution has groups")
+    if kind(node) == "ConvTranspose":
+        grouped = "group" not in window or editor.target.grouped_transposed
+        need(grouped, "a transposed convolution has groups")
         need("output_shape" not in given, "a transposed convolution has an output_shape")
         window["output_padding"] = list(given.get("output_padding", [0] * (weight.ndim - 2)))
     inputs = [Moved(operand(node, 0)), np.moveaxis(weight, 1, -1), operand(node, 2)]

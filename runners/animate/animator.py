@@ -37,7 +37,7 @@ class Animator:
     A picture is a file, a PIL image or a (height, width, 3) uint8 RGB array, whose fourth channel
     is alpha. A video is a file, or any iterable of pictures at `fps` frames a second. A file is a
     path, bytes or a binary file object. `options` are those of the `animate` command, with
-    underscores: `region="lips"`, `face=2`, `smile=0.5`. `precision` applies on a GPU only.
+    underscores: `region="lips"`, `face=2`, `smile=0.5`. `precision` is LivePortrait's.
     """
 
     @naming_arguments()

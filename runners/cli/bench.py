@@ -22,6 +22,7 @@ _HEAVIEST = 10
 def bench(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
     device: console.DeviceOption = "cpu",
+    precision: console.PrecisionOption = "fp32",
     shape: ShapeOption = None,
     inputs: InputOption = None,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs of each.")] = 7,
@@ -31,7 +32,7 @@ def bench(
     from ...ops import Session, trial
 
     shapes, log = parse_shapes(shape), logging.getLogger("voxwarp")
-    sessions = {"voxwarp": Session(model, device)}
+    sessions = {"voxwarp": Session(model, device, precision=precision)}
     if sessions["voxwarp"]._source.signature.optimized:
         log.info("stock ONNX Runtime can't run an optimised model; bench the original to compare")
     else:

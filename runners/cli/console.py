@@ -24,7 +24,7 @@ DeviceOption = Annotated[
     str, typer.Option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.")
 ]
 PrecisionOption = Annotated[
-    str, typer.Option("--precision", metavar="fp16|fp32", help="Of the networks, on a GPU only.")
+    str, typer.Option("--precision", metavar="fp16|fp32", help="Of the networks. fp16 is faster.")
 ]
 
 _LOG_INTERVAL_S = 10

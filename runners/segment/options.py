@@ -78,7 +78,7 @@ class SegmentOptions(_Keywords):
     )
     weights: str | None = _option(None, "Take the model's files from here.", "DIR", _absolute)
     device: str = _option("auto", "Where to compute.", "auto|cpu|cuda[:N]")
-    precision: str = _option("fp16", "Of the networks, on a GPU only.", "fp16|fp32")
+    precision: str = _option("fp16", "Of the networks. fp16 is faster.", "fp16|fp32")
     labels: tuple[str, ...] | None = _option(
         None, "Compute only these, by name or number.", "A,B", _words
     )

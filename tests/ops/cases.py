@@ -136,6 +136,8 @@ def conv_transpose(rng):
         inputs, outputs = pick(rng, CHANNELS), pick(rng, CHANNELS)
         x = normal(rng, int(rng.integers(1, 3)), *sizes(rng, rank, low=5, high=7), inputs)
         weight = normal(rng, inputs, *kernel, outputs)
+        window["group"] = pick(rng, [n for n in (1, 1, 2, inputs) if inputs % n == 0])
+        weight = weight[..., : -(-outputs // window["group"])].copy()
         yield _with_epilogue(rng, "ConvTranspose", window, x, weight)
 
 

@@ -9,7 +9,7 @@ BACKEND = Backend(
     "cpu",
     Cpu.capabilities,
     dlpack_types=(),
-    open=lambda number, settings: Cpu(settings.threads),
+    open=lambda number, settings: Cpu(settings.threads, settings.precision),
     array_kernels=lambda number: HostKernels(),
     describe=native.describe,
 )

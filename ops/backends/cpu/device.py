@@ -72,20 +72,31 @@ class Cpu:
         linear_resize=True,
         conv_upsamples=True,
         conv_activates=True,
+        grouped_transposed=True,
         fast_runtime_layout=True,
     )
     shares_memory = True
 
-    def __init__(self, threads: int | None = None) -> None:
-        self._threads = threads
-        self._kernels = native.kernels()
+    def __init__(self, threads: int | None = None, precision: str = "fp32") -> None:
+        self._threads, self._sixteen_bits = threads, precision == "fp16"
+        self._kernels = kernels = native.kernels()
         self.variant = native.instruction_set()
+        if self._sixteen_bits:
+            self.variant += f" fp16 {kernels.INTEGER_SPEED}"
 
     def lower(self, editor: Editor) -> Iterable[Step | ir.Node]:
-        from .conv.layer import Machine
+        from .conv.layer import Machine, Products
         from .lowering import lower
 
-        return lower(editor, Machine(self._kernels.LANES, self._kernels.REGISTERS))
+        kernels = self._kernels
+        machine = Machine(
+            kernels.LANES,
+            kernels.REGISTERS,
+            sixteen_bits=self._sixteen_bits,
+            pairs=Products.FUSED_PAIRS if kernels.HAS_VNNI else Products.PAIRS,
+            integer_speed=kernels.INTEGER_SPEED,
+        )
+        return lower(editor, machine)
 
     def empty(self, nbytes: int) -> Array:
         if nbytes >= sys.maxsize // 2:
@@ -103,7 +114,7 @@ class Cpu:
         pass
 
     def in_float32(self) -> Cpu:
-        return self
+        return Cpu(self._threads)
 
     def constant(self, array: Array) -> Array:
         return np.require(array, requirements=["C", "A"])

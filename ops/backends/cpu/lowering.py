@@ -17,6 +17,7 @@ import onnx_ir as ir
 
 from ...._common.errors import ModelError
 from ...compile.partition import as_step, is_view
+from ...core.arrays import triple
 from ...core.program import Array, Step
 from ...graph.editor import Editor
 from ...graph.values import (
@@ -37,13 +38,15 @@ from ...graph.values import (
 from ...operators import DOMAIN
 from ...operators.resize_nearest import whole_factors
 from ...passes import activations, transposes
+from ...passes.epilogues import zero_padding
 from ...passes.weights import channel_affine
-from . import launch, steps
+from . import attention, launch, steps, storage, tokens
 from .conv import costs
 from .conv.layer import Machine
 from .conv.parts import Output, Part, Pointwise
 
 _MAX_PARTS = 16
+_CLASSIFIER_WEIGHTS = 8192  # They have to stay in the first cache.
 
 
 def lower(editor: Editor, machine: Machine) -> Iterable[Step | ir.Node]:
@@ -54,7 +57,27 @@ def lower(editor: Editor, machine: Machine) -> Iterable[Step | ir.Node]:
     lowering = _Lowering(editor, replace(machine, memory_price=costs.memory_price(largest)))
     for node in editor.graph:
         lowering.visit(node)
-    return lowering.items
+    items = _needed(editor, lowering.items)
+    halves = storage.store_halves(editor, items) if machine.sixteen_bits else ()
+    storage.store_lines(items)
+    for item in items:
+        if isinstance(item, Step):
+            steps.settle_leads(item, halves)
+    return items
+
+
+def _needed(editor: Editor, items: list[Step | ir.Node]) -> list[Step | ir.Node]:
+    """Drop the nodes whose work a later step has taken over."""
+    needed, kept = {_name(value) for value in editor.graph.outputs}, []
+    for item in reversed(items):
+        if isinstance(item, Step):
+            inputs, outputs = item.inputs, item.outputs
+        else:
+            inputs, outputs = [*map(_name, reads(item))], [*map(_name, item.outputs)]
+        if needed.intersection(outputs):
+            needed.update(inputs)
+            kept.append(item)
+    return kept[::-1]
 
 
 def _name(value: ir.Value) -> str:
@@ -62,8 +85,12 @@ def _name(value: ir.Value) -> str:
 
 
 def _kernel_weight(conv: ir.Node) -> Array:
+    """Return a convolution's weights as (*kernel, inputs / group, outputs)."""
     weight: Any = constant(conv.inputs[1])
-    return np.moveaxis(weight, 0, -1 if conv.op_type == "Conv" else -2)
+    if conv.op_type == "Conv":
+        return np.moveaxis(weight, 0, -1)
+    groups = weight.reshape(attributes(conv)["group"], -1, *weight.shape[1:])
+    return np.moveaxis(groups, (0, 1), (-2, -3)).reshape(*weight.shape[1:-1], groups.shape[1], -1)
 
 
 def _bias(conv: ir.Node) -> Array:
@@ -73,6 +100,24 @@ def _bias(conv: ir.Node) -> Array:
 
 def _shifted(bias: Array, node: ir.Node) -> Pointwise:
     return Pointwise(np.stack([np.ones_like(bias), bias]) if bias.any() else None, attributes(node))
+
+
+def _normalises_only(norm: ir.Node, conv: ir.Node) -> bool:
+    """Tell whether the norm is all that reads the convolution's sums, as they are."""
+    result = conv.outputs[0]
+    return norm.inputs[0] is result and is_private(result) and not attributes(conv)["activation"]
+
+
+def _is_padded(value: ir.Value, part: Part) -> bool:
+    size = np.multiply(triple(part.shape[1:-1]), part.factors).tolist()
+    return size != triple(static_shape(value)[1:-1])
+
+
+def _norm_limit(norm: ir.Node) -> float:
+    """Return the largest size that a norm can give: n values have none over sqrt(n) deviations."""
+    count = math.prod(static_shape(norm.outputs[0])[1:]) / attributes(norm)["groups"]
+    scale, bias = (np.abs(np.asarray(constant(value))) for value in norm.inputs[1:3])
+    return float((scale * math.sqrt(count) + bias).max())
 
 
 def _modulating_convs(norm: ir.Node) -> list[ir.Node]:
@@ -95,14 +140,27 @@ class _Lowering:
         self._pending: dict[ir.Value, list[Part]] = {}
         self._stored: set[ir.Value] = set()  # Pending values that were written out as well.
         self._writers: dict[str, Step] = {}
+        self._has_attention = attention.is_in(editor)
+        self._moved: dict[ir.Value, tokens.Moved] = {}
+        self._seen = set(editor.graph.inputs)
+        self._offsets: dict[str, Array] = {}  # Biases that are left to a norm, by tensor.
 
     def visit(self, node: ir.Node) -> None:
         if node.domain == DOMAIN:
             _check_supported(node)
-        handler = _HANDLERS.get(kind(node), _Lowering._activation)
+        if _name(node.outputs[0]) not in self._writers:  # An earlier step may have taken it over.
+            self._lower(node)
+        self._seen.update(node.outputs)
+
+    def _lower(self, node: ir.Node) -> None:
         output = node.outputs[0]
-        images = output.dtype == ir.DataType.FLOAT and rank(output) in (4, 5)
-        if images and not node.meta.get(OPAQUE) and handler(self, node):
+        floats = output.dtype == ir.DataType.FLOAT and not node.meta.get(OPAQUE)
+        if floats and self._has_attention and self._transformer(node):
+            return
+        for value in reads(node):
+            self._gather(value)
+        handler = _HANDLERS.get(kind(node), _Lowering._activation)
+        if floats and rank(output) in (4, 5) and handler(self, node):
             return
         for value in reads(node):
             if value in self._pending:
@@ -111,6 +169,30 @@ class _Lowering:
             self._emit(as_step(node))
         else:
             self.items.append(node)
+
+    def _transformer(self, node: ir.Node) -> bool:
+        editor, step = self._editor, None
+        if (moved := tokens.moved(node, self._moved)) is not None:
+            self._moved[node.outputs[0]] = moved
+            return True
+        if kind(node) == "LayerNormalization":
+            step = tokens.layer_norm(node)
+        elif kind(node) == "MatMul":
+            step = attention.as_step(editor, node, self._machine.lanes, self._writers)
+            step = step or tokens.linear(editor, self._machine, node, self._seen)
+        if step is None:
+            return False
+        for value in [v for v in (*self._moved, *self._pending) if v.name in step.inputs]:
+            self._gather(value)
+            self._store(value)
+        return self._emit(step)
+
+    def _gather(self, value: ir.Value) -> None:
+        """Write a value out if it is only noted as the moved rows of another."""
+        if value in self._moved and value not in self._stored:
+            self._store(self._moved[value].source)
+            self.items.append(self._moved[value].step(self._editor, value))
+            self._stored.add(value)
 
     def _is_ours(self, node: ir.Node) -> bool:
         """Tell whether a standard node lies next to our kernels, so that we may as well take it."""
@@ -137,7 +219,8 @@ class _Lowering:
     ) -> list[Part]:
         parts = self._pending.get(value, [])
         worth_it = value not in self._stored or any(max(part.factors) > 1 for part in parts)
-        return parts if parts and worth_it and all(map(usable, parts)) else [self._store(value)]
+        fits = all(usable(part) and not _is_padded(value, part) for part in parts)
+        return parts if parts and worth_it and fits else [self._store(value)]
 
     def _part(self, value: ir.Value, usable: Callable[[Part], bool] = lambda part: True) -> Part:
         parts = self._parts(value, usable)
@@ -160,9 +243,41 @@ class _Lowering:
         norm = only_user(node.outputs[0], "voxwarp.Norm")
         if norm is not None and node in _modulating_convs(norm):
             return True
+        if self._classifier(node):
+            return True
         residual = operand(node, 3) and self._part(operand(node, 3))
-        output = self._output(node, _shifted(_bias(node), node), residual)
+        bias = _bias(node)
+        if norm is not None and _normalises_only(norm, node):
+            # Left to the norm, a bias can't swamp the digits of small sums.
+            self._offsets[_name(node.outputs[0])], bias = bias, np.zeros_like(bias)
+        output = self._output(node, _shifted(bias, node), residual)
         return self._window(node, _kernel_weight(node), output)
+
+    def _classifier(self, node: ir.Node) -> bool:
+        """Take a pointwise convolution together with the softmax and the transpose after it."""
+        given, weight, result = attributes(node), _kernel_weight(node), node.outputs[0]
+        plain = max(*weight.shape[:-2], *given["strides"], given["group"]) == 1 and not any(
+            given["pads"]
+        )
+        if not plain or node.op_type != "Conv" or operand(node, 3) is not None or given["slopes"]:
+            return False
+        softmax = only_user(result, "Softmax")
+        if softmax is not None and attributes(softmax).get("axis") in (-1, rank(result) - 1):
+            result = softmax.outputs[0]
+        last = only_user(result, "Transpose")
+        if (
+            last is None
+            or is_view(last)
+            or transposes.permutation(last) != transposes.to_first(rank(result))
+        ):
+            return False
+        if weight.size > _CLASSIFIER_WEIGHTS:
+            return False
+        output = Output(_name(last.outputs[0]), static_shape(result), Pointwise(None, given))
+        parts = self._parts(operand(node, 0))
+        return self._emit(
+            steps.classifier(self._editor, parts, weight, _bias(node), output, softmax is not None)
+        )
 
     def _pool(self, node: ir.Node) -> bool:
         kernel, output = attributes(node)["kernel_shape"], self._output(node)
@@ -197,17 +312,19 @@ class _Lowering:
             "epsilon": given["epsilon"],
             "scale": launch.array(_name(operand(node, 1))),
             "bias": launch.array(_name(operand(node, 2))),
+            "offset": self._offsets.get(part.name, np.zeros(part.channels)).tolist(),
         }
         self.items.append(steps.step("Normalizer", "normalizer", arguments, affine))
+        normalised = replace(part, pointwise=Pointwise(affine, limit=_norm_limit(node)))
         if len(node.inputs) == 3:
-            return self._defer(node, [replace(part, pointwise=Pointwise(affine, given))])
+            return self._defer(node, [normalised.activated(given)])
 
         convs, zeros = _modulating_convs(node), np.zeros(part.channels, np.float32)
         gain_bias, offset_bias, *_ = *map(_bias, convs), zeros, zeros
         output = self._output(
             node,
             _shifted(offset_bias, node),
-            replace(part, pointwise=Pointwise(affine)),
+            normalised,
             gain_bias + given["gain_bias"],
             has_offsets=len(node.inputs) == 5,
         )
@@ -223,6 +340,15 @@ class _Lowering:
         if not factors:
             return False
         return self._defer(node, [part.upsampled(factors) for part in self._parts(x)])
+
+    def _pad(self, node: ir.Node) -> bool:
+        if (amounts := zero_padding(node)) is None or not self._is_ours(node):
+            return False
+        before, after = np.reshape(amounts, (2, -1))
+        if min(amounts) < 0 or (before + after)[[0, -1]].any():
+            return False
+        origin = tuple(triple(before[1:-1].tolist(), 0))
+        return self._defer(node, [replace(p, origin=origin) for p in self._parts(operand(node, 0))])
 
     def _concat(self, node: ir.Node) -> bool:
         if attributes(node)["axis"] not in (-1, rank(node.outputs[0]) - 1) or not self._is_ours(
@@ -240,6 +366,8 @@ class _Lowering:
 
     def _activation(self, node: ir.Node) -> bool:
         found = activations.of_node(node, -1)
+        if kind(node) == "Gelu" and found is None:  # Our stored operators have only the erf form.
+            found = {"activation": "TanhGelu"}
         if found is None or not self._is_ours(node):
             return False
         parts = self._parts(operand(node, 0), lambda part: part.pointwise.is_linear)
@@ -268,7 +396,12 @@ class _Lowering:
         if any(len(s) != len(shape) or (s[0], s[-1]) != (shape[0], shape[-1]) for s in own):
             return False
         first, second = (np.floor_divide(shape, s)[1:-1].tolist() for s in own)
-        parts = [part.upsampled(first) for part in self._parts(operands[0])]
+        if own[0] == own[1] == shape and producer(operands[1], "Pad"):
+            operands.reverse()
+        if own[0] == shape and producer(operands[0], "Pad") and operands[0] in self._pending:
+            parts = self._pending[operands[0]]
+        else:
+            parts = [part.upsampled(first) for part in self._parts(operands[0])]
         other = self._part(operands[1]).upsampled(second)
         gain_bias = np.zeros(shape[-1]) if kind(node) == "Mul" else None
         output = self._output(node, other=other, gain_bias=gain_bias)
@@ -325,6 +458,7 @@ _HANDLERS: dict[str, Callable[[_Lowering, ir.Node], bool]] = {
     "voxwarp.Pool": _Lowering._pool,
     "voxwarp.ResizeNearest": _Lowering._resize,
     "Concat": _Lowering._concat,
+    "Pad": _Lowering._pad,
     "Softmax": _Lowering._softmax,
     "Transpose": _Lowering._transpose,
     **dict.fromkeys(("Add", "Div", "Mul", "Sub"), _Lowering._arithmetic),

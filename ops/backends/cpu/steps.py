@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...core.arrays import ceil_div, triple
-from ...core.program import LEADS, Array, Step
+from ...core.arrays import triple
+from ...core.program import LEADS, ROUGH, Array, Step
 from ...graph.editor import Editor
 from ...operators.schema import Attributes
 from . import launch
-from .conv import rowwise, winograd
+from .conv import costs, rowwise, winograd
 from .conv.direct import Direct
 from .conv.layer import Layer, Machine
 from .conv.parts import Output, Part
@@ -41,7 +42,22 @@ def step(op: str, kernel: str, arguments: Arguments, output: str | None, **detai
 
 @functools.lru_cache(256)
 def choose(layer: Layer, machine: Machine, mode: str) -> Method:
-    best: Method = Direct(layer, machine, mode)
+    """Return the quickest method, with narrower slices where tasks for many cores are scarce."""
+    best = _quickest(layer, machine, mode)
+    for columns in (32, 16):
+        few = best.tasks < 2 * costs.ENOUGH_TASKS and best.cycles > costs.WORTH_TASKS_CYCLES
+        if few and columns >= 2 * machine.lanes:
+            narrow = _quickest(replace(layer, slice_columns=columns), machine, mode)
+            best = narrow if narrow.cycles < best.cycles else best
+    return best
+
+
+def _quickest(layer: Layer, machine: Machine, mode: str) -> Method:
+    arithmetics = machine.arithmetics(layer, mode)
+    best: Method = min(
+        (Direct(layer, machine, mode, products) for products in arithmetics),
+        key=lambda method: method.cycles,
+    )
     if mode == "dense" and rowwise.takes(layer):
         best = min(best, rowwise.Rowwise(layer, machine), key=lambda method: method.cycles)
     for candidate in winograd.candidates(layer, machine) if mode == "dense" else ():
@@ -80,6 +96,10 @@ def window(
     mode = (
         "maximum" if attributes.get("mode") == "max" else "channelwise" if by_channel else "dense"
     )
+    gain = 1.0
+    if machine.sixteen_bits:
+        gain = float(np.abs(weight).sum(tuple(range(ndim + 1))).max())
+        machine = replace(machine, sixteen_bits=math.isfinite(gain))
     plan = choose(layer, machine, mode)
 
     def store(array: Array) -> Arguments:
@@ -88,15 +108,19 @@ def window(
     arguments = plan.arguments(weight.reshape(*layer.kernel, *weight.shape[ndim:]), store)
     extras = arguments.get("sources", [{}] * len(parts))
     arguments["sources"] = [p.arguments(editor) | x for p, x in zip(parts, extras, strict=True)]
-    arguments["output"] = output.arguments(editor)
+    arguments["output"] = output.arguments(editor, gain)
     inputs = "+".join(f"{p.channels}{' upsampled' * (max(p.factors) > 1)}" for p in parts)
     kernel = "x".join(map(str, weight.shape[:ndim]))
     details: dict[str, Any] = {"description": f"{kernel} of {inputs}, {plan.description}"}
-    details["multiply_adds"] = plan.multiply_adds
-    if waves := Waves.of(layer, list(map(ceil_div, plan.extent, plan.block)), plan.block_planes):
-        arguments["wave"], details[LEADS] = waves.blocks, waves.leads(parts, output.other)
+    details["multiply_adds"], details[ROUGH] = plan.multiply_adds, bool(plan.products)
+    details["tasks"] = plan.tasks
+    if waves := Waves.of(layer, plan.counts, plan.block_planes):
+        details["tasks"] = plan.tasks * waves.blocks // math.prod(plan.counts)
+        arguments["wave"] = waves.blocks
+        details[LEADS] = functools.partial(waves.leads, parts, output.other, output.name or "")
     if isinstance(plan, winograd.Winograd):
         details["packed_bytes"] = plan.packed_bytes
+        details[ROUGH] |= not plan.is_precise_in_float32
     return step(
         "Spade" if output.gain_bias is not None else op,
         plan.kernel,
@@ -104,6 +128,12 @@ def window(
         output.name,
         **details,
     )
+
+
+def settle_leads(step: Step, halves: Collection[str]) -> None:
+    """Work out a step's `LEADS`, which had to wait until all tensors' types were known."""
+    if LEADS in step.attributes:
+        step.attributes[LEADS] = step.attributes[LEADS](halves)
 
 
 def combine(editor: Editor, parts: Sequence[Part], output: Output) -> Step:
@@ -116,6 +146,28 @@ def combine(editor: Editor, parts: Sequence[Part], output: Output) -> Step:
         "block": [1, min(height, max(32768 // (columns * channels), 1)), columns],
     }
     return step("Combine" if output.name else "Moments", "combine", arguments, output.name)
+
+
+def classifier(
+    editor: Editor, parts: Sequence[Part], weight: Array, bias: Array, output: Output, softmax: bool
+) -> Step:
+    """Make the step of a pointwise convolution whose `output` is stored with its channels first."""
+    matrix = np.vstack([weight.reshape(weight.shape[-2:]), bias])
+    arguments = {
+        "sources": [part.arguments(editor) for part in parts],
+        "y": buffer(output.name),
+        "images": output.shape[0],
+        "classes": len(bias),
+        "size": triple(output.shape[1:-1]),
+        "softmax": softmax,
+        "weights": launch.array(editor.constant(np.ascontiguousarray(matrix)).name or ""),
+        **output.pointwise.arguments(editor, 1),
+    }
+    description = f"pointwise of {len(matrix) - 1}, to channels first" + " with softmax" * softmax
+    work = math.prod(output.shape) * (len(matrix) - 1)
+    return step(
+        "Conv", "classifier", arguments, output.name, description=description, multiply_adds=work
+    )
 
 
 def transpose(x: str, y: str, shape: Sequence[int], to_first: bool, softmax: bool) -> Step:

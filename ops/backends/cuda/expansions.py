@@ -78,7 +78,7 @@ def _conv_transpose(editor: Editor, node: ir.Node) -> ir.Value:
     )
     inputs = [channels_first(editor, x), weight, bias]
     # Uneven pads would send it to the CPU, so what is uneven is cut off afterwards.
-    geometry = _geometry(node, "output_padding")
+    geometry = _geometry(node, "output_padding", "group")
     before, after = np.reshape(geometry["pads"], (2, -1))
     even = np.minimum(before, after)
     geometry["pads"] = even.tolist() * 2

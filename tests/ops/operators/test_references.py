@@ -97,7 +97,7 @@ def test_conv_transpose():
     for case in cases("ConvTranspose"):
         (x, weight, bias, residual), a = tensors(case, move=True), case.attributes
         conv = F.conv_transpose2d if x.ndim == 4 else F.conv_transpose3d
-        y = conv(x, weight, bias, a["strides"], 0, a["output_padding"], 1, a["dilations"])
+        y = conv(x, weight, bias, a["strides"], 0, a["output_padding"], a["group"], a["dilations"])
         y = F.pad(y, [-n for n in torch_pads(a["pads"])])
         check_last(case, y if residual is None else y + residual)
 

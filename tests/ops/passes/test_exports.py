@@ -106,8 +106,7 @@ def test_a_dynamic_unet_runs_wholly_on_our_kernels(tmp_path, dynamo, opset):
     optimize_file(path, tmp_path / "fast.onnx", OptimizeOptions(), {"x0": (1, 1, 8, 8, 8)})
     for session in (Session(path), Session(tmp_path / "fast.onnx")):
         steps = check(session, module, torch.randn(1, 1, 16, 20, 24))
-        assert set(steps) == {"Conv", "Normalizer", "Pool", "Transpose"}
-        assert steps.count("Transpose") == 1
+        assert set(steps) == {"Conv", "Normalizer", "Pool"}
         check(session, module, torch.randn(3, 1, 7, 9, 11))
 
 

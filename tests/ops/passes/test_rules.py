@@ -174,7 +174,7 @@ def unet(g, factors, norm):
 def test_a_unet_stores_nothing_upsampled_joined_or_normalised(factors):
     g = Graph()
     plan = g.check(unet(g, factors, g.instance_norm))
-    assert plan == {"Transpose": 2, "Conv": 4, "Normalizer": 3, "Pool": 1}
+    assert plan == {"Transpose": 1, "Conv": 4, "Normalizer": 3, "Pool": 1}
 
 
 @pytest.mark.parametrize("factors", [(2, 2), (4, 4), (2, 2, 2), (1, 2, 2), (3, 1, 2)])
@@ -222,7 +222,7 @@ def test_what_our_kernels_lack_is_left_to_the_runtime():
         g.GridSample(x, g.input(1, 3, 3, 2), mode="cubic"),
         g.Resize(x, None, [1.0, 2, 1, 1]),
         g.Conv(x, g.input(2, 4, 3, 3)),
-        g.ConvTranspose(x, g.normal(4, 1, 2, 2), group=2),
+        g.ConvTranspose(x, g.normal(4, 1, 2, 2), output_shape=[7, 7]),
         g.AveragePool(g.conv(x, 4, 4), kernel_shape=[3, 3], pads=[1] * 4),
     ]
     left = ["GridSample", "Resize", "Conv", "ConvTranspose", "AveragePool", CONV]

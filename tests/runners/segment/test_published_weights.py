@@ -18,9 +18,8 @@ from .phantoms import least_dice, voxels
     ],
 )
 def test_matches_the_original_program(shared, model, answer, least):
-    segmenter = Segmenter(
-        model, weights=None if model == "deepbet" else shared / "weights/hippodeep"
-    )
+    weights = None if model == "deepbet" else shared / "weights/hippodeep"
+    segmenter = Segmenter(model, weights=weights, precision="fp32")
     for subject in ("colin27", "brainchop"):
         scan = nib.load(shared / f"volumes/brain/{subject}_t1.nii.gz")
         expected = voxels(shared / f"volumes/brain/{subject}_{answer}.nii.gz")
@@ -28,6 +27,7 @@ def test_matches_the_original_program(shared, model, answer, least):
         assert result.warnings == []
         np.testing.assert_array_equal(result.image.affine, scan.affine)
         assert least_dice(result.labels, expected) >= least
+    assert least_dice(Segmenter(model, weights=weights).segment(scan).labels, expected) >= 0.995
     # Left stays left when the scan is stored mirrored, with its axes in another order.
     turn = [[2, -1], [0, 1], [1, 1]]
     turned = segmenter.segment(scan.as_reoriented(turn)).labels

@@ -15,9 +15,9 @@ class Combine : public Kernel {
         output_(a.child("output"), blocks_) {}
 
   void run() override {
-    sources_.prepare(), output_.prepare();
+    sources_.prepare(), output_.prepare([&] { return sources_.bound(); });
     parallel_for(blocks_.total, [&](i64 block) {
-      const auto [n, origin, size] = blocks_.box(block);
+      const auto [n, origin, size, lattice] = blocks_.box(block);
       const auto [values, writer_scratch] =
           scratch(size[2] * sources_.channels(), output_.scratch_size(size[2]));
       Output::Writer writer(output_, block, 0, output_.channels(), writer_scratch);

@@ -6,18 +6,25 @@ is timed at run time, so the choice, and with it the rounding, is the same in ev
 `python -m benchmarks.fit_costs` fits them to a machine's times.
 """
 
+from typing import Any
+
 PRODUCTS_A_CYCLE = 2  # Multiply-adds of whole vectors.
 READ_CYCLES, WRITE_CYCLES = 2, 3  # For each vector that goes through a Source or an Output.
+ROUND_CYCLES, SCALE_CYCLES = 2, 0.8  # To round a vector to integers, and to turn sums into floats.
+ENOUGH_TASKS = 32  # For a layer, so that a large machine has work for every core.
+FEW_TASKS_LOSS, WORTH_TASKS_CYCLES = 0.12, 1e6  # What is given for that, in a layer this long.
 
 
 class DirectCosts:
     ROW_CYCLES, BLOCK_CYCLES = 60, 500  # To start on one.
     NEAR_BYTES, NEAR_FACTOR = 26_000, 0.7  # A block within the first cache moves faster.
     CACHE_BYTES, SPILL = 200_000, 0.25  # Beyond the second it slows, by this for each multiple.
+    ONE_PASS_BYTES = 500_000  # In place of that, where no dense weights share the cache.
     IN_PLACE_FACTOR = 0.5  # On reading, where the input is not copied first.
     WEIGHT_RATES = ((3e5, 30), (8e6, 10), (float("inf"), 4))
     LEAST_VECTORS = 1.25  # A register tile of one vector is held up by its loads.
     STORE_TAPS = 8  # To start and store a register tile takes as long as this many taps.
+    INTEGER_STORE_FACTOR = 2  # On that, in taps of integers, whose sums are turned into floats.
     WASTED_POSITIONS = 2  # In the short register tile that ends a block.
     IDLE_TASKS = 0.3  # Lost where threads finish unevenly.
     FOLD_GAIN = 0.9  # Neighbouring pixels are joined if that costs less than this share.
@@ -26,7 +33,9 @@ class DirectCosts:
 class WinogradCosts:
     ROW_CYCLES, LINE_CYCLES = 100, 30  # To start on a row of a tensor, and on a line of turns.
     READ_CYCLES = 3
+    PIXEL_CYCLES = 16  # To read or write one that lies a dilation from the last.
     STORE_CYCLES, LOAD_CYCLES = 2.0, 0.5  # For each vector of an unrolled transform.
+    NARROW_FACTOR = 1.8  # On the transforms, where a pixel's sums are less than a vector.
     MATRIX_CYCLES, MATRIX_ROWS = 0.6, 8  # For each entry of any other, and its least height.
     WASTED_TILES, PRODUCT_CYCLES = 1, 20  # For each block's products, and to start on one.
     WEIGHT_RATES = ((4e5, 30), (1e7, 14), (float("inf"), 4))
@@ -38,8 +47,8 @@ class WinogradCosts:
 
 class RowwiseCosts:
     ROW_CYCLES = 100
-    TURN_CYCLES, MOVE_CYCLES = 1.5, 7  # For each vector: to transpose it; to copy and transform it.
-    PRODUCT_FACTOR = 1.35  # Most loads are not aligned.
+    TURN_CYCLES, MOVE_CYCLES = 1.5, 5  # For each vector: to transpose it; to copy and transform it.
+    PRODUCT_FACTOR = 1.25  # Most loads are not aligned.
     LEAST_OUTPUTS = 4  # A register tile with fewer is held up by its sums' latency.
 
 
@@ -50,6 +59,11 @@ def memory_price(largest_bytes: int) -> float:
     a small share of the time.
     """
     return min(max(largest_bytes / 2**27, 1), 2) ** 2
+
+
+def with_idle_cores(cycles: Any, tasks: Any) -> Any:
+    """Add the price of having too few tasks to estimates of cycles. Both may be arrays."""
+    return cycles * (1 + FEW_TASKS_LOSS * ((tasks < ENOUGH_TASKS) & (cycles > WORTH_TASKS_CYCLES)))
 
 
 def fetching(nbytes: float, rates: tuple[tuple[float, int], ...]) -> float:

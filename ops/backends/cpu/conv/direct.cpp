@@ -1,6 +1,8 @@
 // Windows computed tap by tap: convolution of any stride, dilation and grouping, transposed
 // convolution, and pooling. A block's input is copied with its padding into the cache; Python
-// (direct.py) describes what to do there as passes over tables of offsets.
+// (direct.py) describes what to do there as passes over tables of offsets. For integer products
+// the copy is rounded to pairs, with a unit for each pixel if windows are one pixel wide, and
+// otherwise one for the block.
 #include <algorithm>
 
 #include "conv/output.h"
@@ -42,7 +44,18 @@ class Direct : public Kernel {
         dense_(a.text("mode") == "dense"),
         maximum_(a.text("mode") == "maximum"),
         sliding_width_(a.integer("sliding_width")),
-        weights_(a.borrowed_reals("weights")) {
+        weights_(a.borrowed_reals("weights")),
+        products_(static_cast<Products>(a.integer("products"))) {
+    if (products_ != Products::kFloats) {
+      const int channels = sources_.channels();
+      std::vector<Rounder::Piece> pieces;
+      for (int c = 0; c < channels; c += kChunk) {
+        pieces.push_back({c, c / 2, std::min(channels - c, kChunk), c});
+      }
+      if (a.has("balance")) balance_ = a.reals("balance"), balance_.resize(channels + kChunk);
+      rounder_.emplace(std::move(pieces), balance_.empty() ? nullptr : balance_.data());
+      input_length_ = a.real("input_length");
+    }
     for (i64 tap : a.integers("taps")) taps_.push_back(tap);
     for (const Arguments& each : a.children("slices")) {
       Slice& slice = slices_.emplace_back();
@@ -68,7 +81,7 @@ class Direct : public Kernel {
   }
 
   void run() override {
-    sources_.prepare(), output_.prepare();
+    sources_.prepare(), output_.prepare([&] { return sources_.bound(); });
     blocks_.run(slices_.size(),
                 [&](i64 block, i64 first, i64 last) { run_block(block, first, last); });
     output_.finish();
@@ -103,6 +116,35 @@ class Direct : public Kernel {
     });
   }
 
+  // Stages a box as pairs, and finds the units of its positions. `floats` is for the whole box.
+  void stage_pairs(const Blocks::Box& box, float* floats, float* pairs, float* units) const {
+    const i64 channels = sources_.channels();
+    const auto rows = [&](const float* from, i64 pixel, i64 count) {
+      return Rounder::Rows{from, channels, pairs + pixel * pitch_, pitch_, count};
+    };
+    if (volume(span_) * volume(input_step_) == 1) {
+      return each_row(box, [&](const Row& row, i64 pixel) {
+        sources_.read(row, floats, channels);
+        rounder_->measure(rows(floats, pixel, row.count), input_length_, units);
+        rounder_->round(rows(floats, pixel, row.count), units);
+        to_units(units, row.count, units), units += row.count;
+      });
+    }
+    float least = __builtin_inff();
+    each_row(box, [&](const Row& row, i64 pixel) {
+      sources_.read(row, floats + pixel * channels, channels);
+      rounder_->measure(rows(floats + pixel * channels, pixel, row.count), input_length_, units);
+      for (i64 i = 0; i < row.count; ++i) {
+        if (units[i] < least || units[i] != units[i]) least = units[i];
+      }
+    });
+    std::fill_n(units, staged_[2], least);
+    each_row(box, [&](const Row& row, i64 pixel) {
+      rounder_->round(rows(floats + pixel * channels, pixel, row.count), units);
+    });
+    std::fill_n(units, volume(box.size), 1 / least);
+  }
+
   // Lists where the input of each position of a block begins, and then each one's first output.
   int* tabulate(const Triple& size, int* table) const {
     const Triple& in = in_place_ ? sources_.first().size() : staged_;
@@ -131,7 +173,7 @@ class Direct : public Kernel {
       ShortEnding ending;
       w.ending = writes_tensor_ && pass.is_last ? &ending : nullptr;
       if (w.ending) ending = output_.short_ending(corner, slice.first + pass.output_offset);
-      dense_     ? dense_pass(w, volume(box.size))
+      dense_     ? dense_pass(w, volume(box.size), products_)
       : maximum_ ? maximum_pass(w, volume(box.size))
                  : channelwise_pass(w, volume(box.size), box.size[2], sliding_width_);
     }
@@ -152,8 +194,9 @@ class Direct : public Kernel {
 
   void run_block(i64 block, i64 first_slice, i64 last_slice) {
     const Blocks::Box box = blocks_.box(block);
-    const auto [staging, sums, own_table, writer_scratch] =
-        scratch(volume(staged_) * pitch_, volume(summed_) * widest_, 2 * volume(box.size),
+    const auto [staging, floats, units, sums, own_table, writer_scratch] =
+        scratch(volume(staged_) * pitch_, rounder_ ? volume(staged_) * sources_.channels() : 0,
+                volume(box.size) + staged_[2], volume(summed_) * widest_, 2 * volume(box.size),
                 output_.scratch_size(summed_[2]));
     Lookahead lookahead;
     if (is_far_ && last_slice == i64(slices_.size()) && block + 1 < blocks_.total) {
@@ -164,13 +207,14 @@ class Direct : public Kernel {
       lookahead.pace_bursts(passes * volume(box.size));
     }
     Work work{};
-    work.lookahead = &lookahead;
+    work.lookahead = &lookahead, work.units = units;
     if (in_place_) {
       work.input = sources_.first().place({box.n, box.origin[0] * input_step_[0],
                                            box.origin[1] * input_step_[1],
                                            box.origin[2] * input_step_[2], 1});
     } else {
-      stage(box, staging), work.input = staging;
+      rounder_ ? stage_pairs(box, floats, staging, units) : stage(box, staging);
+      work.input = staging;
     }
     const bool whole = box.size == blocks_.block;
     work.input_at =
@@ -199,6 +243,10 @@ class Direct : public Kernel {
   int sliding_width_;
   bool in_place_, writes_tensor_;  // Whether the copy into the cache, and the one out, are spared.
   const float* weights_;
+  Products products_;
+  std::vector<float> balance_;
+  std::optional<Rounder> rounder_;
+  float input_length_ = 0;
   std::vector<int> taps_, whole_table_;
   std::vector<Slice> slices_;
 };

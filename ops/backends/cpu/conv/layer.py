@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +13,15 @@ import numpy as np
 
 from ....core.arrays import ceil_div
 from ....core.program import Array
+from . import costs
+
+
+class Products(enum.IntEnum):
+    """This says how a kernel multiplies, as in conv/integers.h."""
+
+    FLOATS = 0
+    PAIRS = 1
+    FUSED_PAIRS = 2
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,18 @@ class Machine:
     lanes: int  # Floats in a vector.
     registers: int
     memory_price: float = 1  # A factor on what the memory of transformed weights counts.
+    sixteen_bits: bool = False  # Whether results may be as rough as 16-bit numbers make them.
+    pairs: Products = Products.PAIRS  # How it would multiply integers.
+    integer_speed: float = 1  # Of those products, over that of float32's.
+
+    def arithmetics(self, layer: Layer, mode: str = "dense") -> tuple[Products, ...]:
+        """List the products that a layer may use. Integers are for sums over many channels."""
+        wide = mode == "dense" and layer.group == 1 and sum(layer.channels) >= 8
+        return (Products.FLOATS, self.pairs) if self.sixteen_bits and wide else (Products.FLOATS,)
+
+    def speed(self, products: Products) -> float:
+        """Return how many vectors of multiply-adds these products do in a cycle."""
+        return costs.PRODUCTS_A_CYCLE * (self.integer_speed if products else 1)
 
     @property
     def max_vectors(self) -> int:
@@ -55,6 +78,7 @@ class Layer:
     transposed: bool = False
     pointwise: bool = False  # Each output pixel reads one input pixel, never padding.
     sums: int = 1  # For each output: 2 for SPADE's gain and offset.
+    slice_columns: int = 64  # About how many a slice should have.
 
     @property
     def columns(self) -> int:
@@ -69,11 +93,9 @@ class Layer:
 
     def slice_width(self) -> int:
         """Return how many outputs to compute at a time: whole cache lines that fit the cache."""
-        most = 64 // self.sums
+        most = max(self.slice_columns // self.sums, 16)
         if self.outputs <= most * 3 // 2:
             return self.outputs
-        if math.prod(self.size) <= 128 and ceil_div(self.outputs, most) % 2:
-            most //= 2  # Slices are all that threads can share here, and an odd few share badly.
         return ceil_div(self.outputs, 16 * ceil_div(self.outputs, most)) * 16
 
     def slices(self) -> list[tuple[int, int]]:
@@ -96,11 +118,21 @@ Store = Callable[[Array], Any]
 """A store keeps an array with the program, and returns its placeholder for a kernel's arguments."""
 
 
+@functools.cache
 def even_blocks(size: int, limit: int) -> list[int]:
     """List block sizes up to `limit` that cut `size` about evenly, each some 1.4 times the last."""
     wanted = {math.ceil(2 ** (step / 2)) for step in range(2 * limit.bit_length())}
     return sorted({n for w in wanted if (n := ceil_div(size, ceil_div(size, w))) <= limit})
 
 
-def count_blocks(extent: Sequence[int], block: Sequence[int]) -> int:
+Blocks = Sequence[Any]
+"""These are a block's sizes along z, y and x, or arrays of them for many blocks at once."""
+
+
+def all_blocks(extent: Sequence[int], limits: Sequence[int]) -> Array:
+    """Return the `even_blocks` in all combinations, as an array of shape (3, blocks)."""
+    return np.array(np.meshgrid(*map(even_blocks, extent, limits), indexing="ij")).reshape(3, -1)
+
+
+def count_blocks(extent: Sequence[int], block: Blocks) -> Any:
     return math.prod(map(ceil_div, extent, block))

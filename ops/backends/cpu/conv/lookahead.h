@@ -32,15 +32,8 @@ class Lookahead {
   // Divides what was added over this many units of work, for loops with no room for a cursor.
   // `fetch` then takes the share of some units.
   void pace_bursts(i64 units) { step_ = ceil_div(4 * floats_ + count_ * kLineBytes, units); }
-  void fetch(i64 units) {
-    for (due_ = std::min(due_ + units * step_, kBurst); due_ >= kLineBytes; due_ -= kLineBytes) {
-      if (cursor.next >= cursor.end) {
-        if (next_ == count_) return void(step_ = due_ = 0);
-        cursor = turn();
-      }
-      __builtin_prefetch(reinterpret_cast<const void*>(cursor.next), 0, 2);
-      cursor.next += kLineBytes;
-    }
+  VOXWARP_INLINE void fetch(i64 units) {
+    if ((due_ += units * step_) >= kLineBytes) fetch_due();
   }
 
   // Moves on to the next span. After the last, the cursor rests on memory that is at hand.
@@ -54,6 +47,17 @@ class Lookahead {
   Cursor cursor = {};
 
  private:
+  VOXWARP_INLINE void fetch_due() {
+    for (due_ = std::min(due_, kBurst); due_ >= kLineBytes; due_ -= kLineBytes) {
+      if (cursor.next >= cursor.end) {
+        if (next_ == count_) return void(step_ = due_ = 0);
+        cursor = turn();
+      }
+      __builtin_prefetch(reinterpret_cast<const void*>(cursor.next), 0, 2);
+      cursor.next += kLineBytes;
+    }
+  }
+
   static constexpr i64 kLineBytes = 64, kMost = 512;
   static constexpr i64 kBurst = 48 * kLineBytes;  // More at once would wait for each other.
   static constexpr i64 kSlack = 32;               // Floats by which a cursor overshoots a span.

@@ -21,11 +21,12 @@ class Pointwise:
     """This stands for `activation(x * scale + shift)`.
 
     `affine` is an array of shape (2, channels), or the name of a tensor that holds one for each
-    image.
+    image. `limit` is a size that no scaled and shifted value exceeds, if one is known.
     """
 
     affine: Array | str | None = None
     activation: Activation = field(default_factory=dict)
+    limit: float | None = None
 
     @property
     def is_linear(self) -> bool:
@@ -42,6 +43,7 @@ class Pointwise:
         return {
             "affine": buffer(name),
             "affine_images": images,
+            "limit": self.limit,
             "activation": self.activation.get("activation", ""),
             "alpha": self.activation.get("alpha", 0.0),
             "beta": self.activation.get("beta", 0.0),
@@ -60,6 +62,7 @@ class Part:
     shape: tuple[int, ...]  # As stored.
     factors: tuple[int, ...] = (1, 1, 1)
     pointwise: Pointwise = field(default_factory=Pointwise)
+    origin: tuple[int, ...] = (0, 0, 0)  # Where it begins amid zeros. Only `combine` takes others.
 
     @property
     def channels(self) -> int:
@@ -76,14 +79,16 @@ class Part:
 
     def activated(self, activation: Activation) -> Part:
         """Add an activation to a part that has none yet."""
-        return replace(self, pointwise=Pointwise(self.pointwise.affine, activation))
+        return replace(self, pointwise=replace(self.pointwise, activation=activation))
 
     def arguments(self, editor: Editor) -> Arguments:
         return {
             "x": buffer(self.name),
+            "images": self.shape[0],
             "channels": self.channels,
             "size": triple(self.shape[1:-1]),
             "factors": list(self.factors),
+            "origin": list(self.origin),
             **self.pointwise.arguments(editor, self.shape[0]),
         }
 
@@ -103,9 +108,11 @@ class Output:
     gain_bias: Array | None = None
     has_offsets: bool = False
 
-    def arguments(self, editor: Editor) -> Arguments:
+    def arguments(self, editor: Editor, gain: float = 1) -> Arguments:
+        """Return the kernel's arguments. No sum is larger than `gain` times the largest input."""
         return {
             "y": buffer(self.name),
+            "gain": gain,
             "moments": None,
             "images": self.shape[0],
             "channels": self.shape[-1],

@@ -1,5 +1,7 @@
 #include "conv/pointwise.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <stdexcept>
 
@@ -9,8 +11,9 @@ namespace voxwarp {
 namespace {
 
 using Parameters = Pointwise::Parameters;
+using Kind = Pointwise::Kind;
 
-enum class Kind { kNone, kLeaky, kPrelu, kClip, kElu, kSigmoid, kSilu, kHardSwish, kGelu, kTanh };
+constexpr int kTogether = 4;  // Vectors that go through GELU at once.
 
 template <Kind K>
 VOXWARP_INLINE Vec activate(Vec x, const Parameters& p, i64 c) {
@@ -33,58 +36,76 @@ VOXWARP_INLINE Vec activate(Vec x, const Parameters& p, i64 c) {
       return x * vmin(splat(1), vmax(Vec{}, x * (1.0f / 6) + 0.5f));
     case Kind::kGelu:
       return gelu(x);
+    case Kind::kTanhGelu:
+      return gelu(x, kTanhTail);
     case Kind::kTanh:
       return vtanh(x);
   }
 }
 
-template <Kind K>
+template <Kind K, class Item>
 void map(const Parameters& parameters, const Pixels& pixels) {
   const Parameters p = parameters;
   const i64 count = pixels.count, width = pixels.width, whole = width / kLanes * kLanes;
   const i64 from_stride = pixels.from_stride, to_stride = pixels.to_stride;
-  const float *from = pixels.from, *addend = pixels.addend;
+  const Item* from = static_cast<const Item*>(pixels.from);
+  const float* addend = pixels.addend;
   float* to = pixels.to;
   for (i64 i = 0; i < count; ++i, from += from_stride, to += to_stride) {
-    const auto value = [&](i64 c, auto... lanes) __attribute__((always_inline)) {
+    const auto input = [&](i64 c, auto... lanes) __attribute__((always_inline)) {
       Vec x = load(from + c, lanes...);
       if (p.scale) x = x * load(p.scale + c) + load(p.shift + c);
       if (addend) x += load(addend + i * from_stride + c, lanes...);
-      return activate<K>(x, p, c);
+      return x;
     };
-    for (i64 c = 0; c < whole; c += kLanes) store(to + c, value(c));
+    const auto value = [&](i64 c, auto... lanes) __attribute__((always_inline)) {
+      return activate<K>(input(c, lanes...), p, c);
+    };
+    i64 c = 0;
+    if constexpr (K == Kind::kGelu || K == Kind::kTanhGelu) {
+      for (; c + kTogether * kLanes <= whole; c += kTogether * kLanes) {
+        Vec x[kTogether];
+        VOXWARP_UNROLL
+        for (int v = 0; v < kTogether; ++v) x[v] = input(c + v * kLanes);
+        gelu(x, K == Kind::kGelu ? kErfTail : kTanhTail);
+        VOXWARP_UNROLL
+        for (int v = 0; v < kTogether; ++v) store(to + c + v * kLanes, x[v]);
+      }
+    }
+    for (; c < whole; c += kLanes) store(to + c, value(c));
     if (whole < width) store(to + whole, value(whole, width - whole), width - whole);
   }
 }
 
-auto map_for(const std::string& name) {
-  if (name.empty()) return map<Kind::kNone>;
-  if (name == "LeakyRelu") return map<Kind::kLeaky>;
-  if (name == "PRelu") return map<Kind::kPrelu>;
-  if (name == "Clip" || name == "Relu") return map<Kind::kClip>;
-  if (name == "Elu") return map<Kind::kElu>;
-  if (name == "Sigmoid") return map<Kind::kSigmoid>;
-  if (name == "Silu") return map<Kind::kSilu>;
-  if (name == "HardSwish") return map<Kind::kHardSwish>;
-  if (name == "Gelu") return map<Kind::kGelu>;
-  if (name == "Tanh") return map<Kind::kTanh>;
-  throw std::invalid_argument("no activation is called " + name);
+Kind kind_of(const std::string& name) {
+  static const char* const names[] = {"",     "LeakyRelu", "PRelu", "Clip",     "Elu", "Sigmoid",
+                                      "Silu", "HardSwish", "Gelu",  "TanhGelu", "Tanh"};
+  const auto found = std::find(std::begin(names), std::end(names), name == "Relu" ? "Clip" : name);
+  if (found == std::end(names)) throw std::invalid_argument("no activation is called " + name);
+  return static_cast<Kind>(found - names);
 }
+
+template <int... K>
+auto map_for(Kind kind, bool reads_halves, std::integer_sequence<int, K...>) {
+  static constexpr std::array floats{map<Kind(K), float>...}, halves{map<Kind(K), Half>...};
+  return (reads_halves ? halves : floats)[static_cast<int>(kind)];
+}
+using Kinds = std::make_integer_sequence<int, static_cast<int>(Kind::kTanh) + 1>;
 
 }  // namespace
 
-Pointwise::Pointwise(const Arguments& a, i64 channels)
+Pointwise::Pointwise(const Arguments& a, i64 channels, bool reads_halves)
     : channels_(channels),
       repeats_(kLanes / std::gcd<i64>(channels, kLanes)),
       affine_(a.buffer("affine")),
-      images_(affine_ ? a.integer("affine_images") : 0),
+      images_(affine_ ? a.integer("affine_images") : reads_halves),
       alpha_(a.real("alpha")),
       beta_(a.real("beta")),
-      is_linear_(a.text("activation").empty()),
-      is_identity_(!affine_ && is_linear_),
-      map_(map_for(a.text("activation"))) {
+      limit_(a.has("limit") ? a.real("limit") : __builtin_inff()),
+      kind_(kind_of(a.text("activation"))),
+      reads_halves_(reads_halves),
+      map_(map_for(kind_, reads_halves, Kinds{})) {
   repeats_ *= ceil_div(16 * kLanes, repeats_ * channels);
-  is_short_ = map_ == map<Kind::kNone> || map_ == map<Kind::kLeaky> || map_ == map<Kind::kClip>;
   pitch_ = repeats_ * channels + kLanes;
   repeated_affine_.resize(images_ * 2 * pitch_);
   if (a.text("activation") == "Relu") alpha_ = 0, beta_ = __builtin_inff();
@@ -97,39 +118,69 @@ Pointwise::Pointwise(const Arguments& a, i64 channels)
 ShortEnding Pointwise::short_ending(i64 channel) const {
   ShortEnding ending;
   if (affine_) ending.bias = affine_->data() + channels_ + channel;
-  if (map_ == map<Kind::kLeaky>) ending.slope = alpha_;
-  if (map_ == map<Kind::kClip>) ending.low = alpha_, ending.high = beta_;
+  if (kind_ == Kind::kLeaky) ending.slope = alpha_;
+  if (kind_ == Kind::kClip) ending.low = alpha_, ending.high = beta_;
   return ending;
 }
 
 std::optional<ShortBeginning> Pointwise::short_beginning(i64 n) const {
-  if (is_identity_) return ShortBeginning{};
-  const bool leaky = map_ == map<Kind::kLeaky> && alpha_ > 0 && alpha_ <= 1;
-  const bool relu = map_ == map<Kind::kClip> && alpha_ == 0 && beta_ == __builtin_inff();
-  if (!affine_ || !(leaky || relu || map_ == map<Kind::kNone>)) return std::nullopt;
+  if (is_identity()) return ShortBeginning{};
+  const bool leaky = kind_ == Kind::kLeaky && alpha_ > 0 && alpha_ <= 1;
+  const bool relu = kind_ == Kind::kClip && alpha_ == 0 && beta_ == __builtin_inff();
+  if (images_ == 0 || !(leaky || relu || is_linear())) return std::nullopt;
   const float* scale = repeated_affine_.data() + (images_ > 1 ? n : 0) * 2 * pitch_;
-  return ShortBeginning{scale, scale + pitch_, leaky || relu ? alpha_ : 1};
+  return ShortBeginning{scale, scale + pitch_, leaky || relu ? alpha_ : 1, reads_halves_};
 }
 
-void Pointwise::prepare() {
+void Pointwise::prepare(float unit) {
   for (i64 row = 0; row < images_ * 2; ++row) {
-    for (i64 i = 0; i < repeats_; ++i) {
-      std::memcpy(&repeated_affine_[row * pitch_ + i * channels_],
-                  affine_->data() + row * channels_, channels_ * sizeof(float));
+    float* to = &repeated_affine_[row * pitch_];
+    const bool scales = row % 2 == 0;
+    for (i64 c = 0; c < channels_; ++c) {
+      to[c] = (affine_ ? affine_->data()[row * channels_ + c] : scales) * (scales ? unit : 1);
     }
+    for (i64 i = 1; i < repeats_; ++i) std::copy_n(to, channels_, to + i * channels_);
   }
 }
 
+double Pointwise::bound(double input) const {
+  double size = affine_ ? 0 : input;
+  for (i64 n = 0; affine_ && n < images_; ++n) {
+    const float *scale = affine_->data() + n * 2 * channels_, *shift = scale + channels_;
+    for (i64 c = 0; c < channels_; ++c) {
+      size = std::fmax(size, std::abs(scale[c]) * input + std::abs(shift[c]));
+    }
+  }
+  size = std::fmin(size, limit_);
+  if (kind_ == Kind::kSigmoid) return 1;
+  if (kind_ == Kind::kTanh) return std::fmin(size, 1);
+  if (kind_ == Kind::kClip) {
+    const auto clipped = [&](double x) { return std::abs(std::fmin(std::fmax(x, alpha_), beta_)); };
+    return std::fmax(clipped(size), clipped(-size));
+  }
+  float slope = std::fmax(std::abs(alpha_), 1);  // No other activation is steeper on average.
+  for (float each : repeated_slope_) slope = std::fmax(std::abs(each), slope);
+  return size * slope;
+}
+
 void Pointwise::apply(i64 n, i64 channel, const Pixels& pixels) const {
-  if (is_identity_ && pixels.from == pixels.to && pixels.from_stride == pixels.to_stride &&
+  if (is_identity() && pixels.from == pixels.to && pixels.from_stride == pixels.to_stride &&
       !pixels.addend)
     return;
   Parameters p{nullptr, nullptr, nullptr, alpha_, beta_};
-  if (affine_) {
+  if (images_) {
     p.scale = repeated_affine_.data() + (images_ > 1 ? n : 0) * 2 * pitch_ + channel;
     p.shift = p.scale + pitch_;
   }
   if (!repeated_slope_.empty()) p.slope = repeated_slope_.data() + channel;
+  // A long activation is quicker on whole runs, so scattered pixels are gathered first.
+  if (!is_short() && !p.slope && pixels.from_stride != channels_ && pixels.width == channels_ &&
+      pixels.to_stride == channels_ && !pixels.addend) {
+    map_for(Kind::kNone, reads_halves_, Kinds{})(p, pixels);
+    const i64 floats = pixels.count * channels_;
+    p.scale = nullptr;
+    return map_for(kind_, false, Kinds{})(p, {pixels.to, floats, pixels.to, floats, 1, floats});
+  }
   if (pixels.width != channels_ || pixels.from_stride != channels_ ||
       pixels.to_stride != channels_) {
     return map_(p, pixels);
@@ -137,7 +188,8 @@ void Pointwise::apply(i64 n, i64 channel, const Pixels& pixels) const {
   const i64 width = repeats_ * channels_, count = pixels.count / repeats_, done = count * width;
   if (count) map_(p, {pixels.from, width, pixels.to, width, count, width, pixels.addend});
   if (const i64 rest = pixels.count * channels_ - done) {
-    map_(p, {pixels.from + done, rest, pixels.to + done, rest, 1, rest,
+    const char* from = static_cast<const char*>(pixels.from) + done * (reads_halves_ ? 2 : 4);
+    map_(p, {from, rest, pixels.to + done, rest, 1, rest,
              pixels.addend ? pixels.addend + done : nullptr});
   }
 }

@@ -3,13 +3,14 @@
 
 #include <optional>
 
+#include "core/halves.h"
 #include "core/kernel.h"
 
 namespace voxwarp {
 
 // `count` pixels of `width` channels each, and the distances between pixels.
 struct Pixels {
-  const float* from;
+  const void* from;  // Floats, or halves for a `Pointwise` that reads those.
   i64 from_stride;
   float* to;
   i64 to_stride;
@@ -22,6 +23,7 @@ struct Pixels {
 struct ShortBeginning {
   const float *scale = nullptr, *shift = nullptr;  // By channel. Null if nothing is to be done.
   float slope = 1;
+  bool reads_halves = false;
 };
 
 // This stands for clamp(leaky(x + bias + addend)). Most convolutions need no more after them, and a
@@ -39,21 +41,39 @@ class Pointwise {
     float alpha, beta;
   };
 
-  Pointwise(const Arguments& arguments, i64 channels);
+  enum class Kind {
+    kNone,
+    kLeaky,
+    kPrelu,
+    kClip,
+    kElu,
+    kSigmoid,
+    kSilu,
+    kHardSwish,
+    kGelu,
+    kTanhGelu,
+    kTanh
+  };
 
-  bool is_identity() const { return is_identity_; }
+  Pointwise(const Arguments& arguments, i64 channels, bool reads_halves = false);
 
-  bool is_linear() const { return is_linear_; }
+  bool is_identity() const { return is_linear() && images_ == 0; }
+
+  bool is_linear() const { return kind_ == Kind::kNone; }
 
   // Tells whether `short_ending` does the same as `apply`, given that the scale is 1.
-  bool is_short() const { return is_short_; }
+  bool is_short() const { return is_linear() || kind_ == Kind::kLeaky || kind_ == Kind::kClip; }
   ShortEnding short_ending(i64 channel) const;
 
   // Returns the `ShortBeginning` that does the same as `apply` for image `n`, if there is one.
   std::optional<ShortBeginning> short_beginning(i64 n) const;
 
   // Takes in the scale and shift, which an earlier kernel may have computed. Call once per run.
-  void prepare();
+  // `unit` is what a stored 1 stands for.
+  void prepare(float unit = 1);
+
+  // Returns a size that no result exceeds, given one that no input does.
+  double bound(double input) const;
 
   // Transforms pixels that belong to image `n` and begin at `channel`.
   void apply(i64 n, i64 channel, const Pixels& pixels) const;
@@ -67,7 +87,9 @@ class Pointwise {
   i64 images_;
   std::vector<float> repeated_affine_, repeated_slope_;
   float alpha_, beta_;
-  bool is_linear_, is_identity_, is_short_;
+  float limit_;  // No scaled and shifted value is larger, as is known of a norm's.
+  Kind kind_;
+  bool reads_halves_;
   void (*map_)(const Parameters&, const Pixels&);
 };
 

@@ -11,7 +11,7 @@ constexpr int weight_fetches(int vectors) { return ceil_div(kFetchPeriod * vecto
 
 // Computes `count` register tiles, one below the other. Weights come from far away and are used few
 // times, so meanwhile each tile fetches its share of the next product's, from `ahead` on.
-template <int Rows, int Vectors>
+template <class Arithmetic, int Rows, int Vectors>
 struct Tiles {
   static constexpr int kFetches = weight_fetches(Vectors);
 
@@ -19,10 +19,11 @@ struct Tiles {
     Lookahead::Cursor cursor = p.lookahead->cursor;
     const char* ahead = weights_ahead;
     for (; count > 0; --count, row += Rows) {
-      RegisterTile<Rows, Vectors> tile;
+      RegisterTile<Rows, Vectors, typename Arithmetic::Sum> tile;
       const float* weights = p.weights;
       const auto add = [&](const float* x) __attribute__((always_inline)) {
-        tile.add(weights, [&](int i) { return splat(x[i * kChunk]); }, InPlace{});
+        const auto input = [&](int i) { return Arithmetic::broadcast(x + i * kChunk); };
+        tile.add(weights, input, Arithmetic{});
         weights += Vectors * kLanes;
       };
       const float* const input = p.input + row * kChunk;
@@ -47,8 +48,13 @@ struct Tiles {
       }
       const i64 stride = p.output_stride;
       float* output = p.output + row * stride;
-      tile.each([&](int, int v, Vec sum) {
-        store(output + v * kLanes, sum);
+      const float* units = p.units + row;
+      tile.each([&](int i, int v, auto sum) {
+        if constexpr (Arithmetic::kIsInteger) {
+          store(output + v * kLanes, to_float(sum) * load(weights + v * kLanes) * units[i]);
+        } else {
+          store(output + v * kLanes, sum);
+        }
         if (v == Vectors - 1) output = opaque(output + stride);
       });
     }
@@ -58,13 +64,15 @@ struct Tiles {
 
 }  // namespace
 
-Multiplier::Multiplier(int rows, int vectors)
-    : groups_(rows, max_rows(vectors, kRowLimit)),
+Multiplier::Multiplier(Products products, int rows, int vectors)
+    : groups_(rows, with_arithmetic(products, [=](auto a) { return a.rows(vectors, kRowLimit); })),
       vectors_(vectors),
       step_(
           ceil_div(kFetchPeriod * vectors * sizeof(Vec), weight_fetches(vectors) * groups_.count)) {
-  const auto& by_rows = TileTable<Tiles, kRowLimit>::table[vectors - 1];
-  larger_ = by_rows[groups_.size(0) - 1], smaller_ = by_rows[groups_.least - 1];
+  with_arithmetic(products, [&](auto arithmetic) {
+    const auto& by_rows = TileTable<Tiles, decltype(arithmetic), kRowLimit>::table[vectors - 1];
+    larger_ = by_rows[groups_.size(0) - 1], smaller_ = by_rows[groups_.least - 1];
+  });
 }
 
 void Multiplier::operator()(const Product& p) const {

@@ -4,16 +4,16 @@
 
 #include <vector>
 
+#include "conv/integers.h"
 #include "conv/lookahead.h"
-#include "conv/register_tile.h"
 
 namespace voxwarp {
 
-constexpr int kChunk = 16;       // Input channels that lie together: a cache line.
 constexpr int kFetchPeriod = 4;  // A register tile fetches ahead once for this many channels.
 
 // Up to kChunk input channels that take part, as (rows, kChunk) floats at `offset` in the input.
-// The parts of a concatenation each begin a new chunk.
+// The parts of a concatenation each begin a new chunk. For integer products, a pair counts as one
+// channel here.
 struct Chunk {
   int offset, channels;
 };
@@ -26,12 +26,13 @@ struct Product {
   float* output;
   i64 output_stride;
   Lookahead* lookahead;
+  const float* units;  // Of each row's integers. The columns' are the last channel of `weights`.
 };
 
 // Computes products of one shape, cut into register tiles.
 class Multiplier {
  public:
-  Multiplier(int rows, int vectors);
+  Multiplier(Products products, int rows, int vectors);
   void operator()(const Product& product) const;
   int tiles() const { return groups_.count; }
 

@@ -36,9 +36,9 @@ struct InPlace {
 using InPlace = MultiplyAdd;
 #endif
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, class Sum = Vec>
 struct RegisterTile {
-  Vec sum[Rows][Vectors] = {};
+  Sum sum[Rows][Vectors] = {};
 
   // sum[row] += input(row) * weights
   template <class Input, class Step = MultiplyAdd>
@@ -64,12 +64,13 @@ struct RegisterTile {
   }
 };
 
-// Lists Tile<rows, vectors>::run for each shape, as table[vectors - 1][rows - 1].
-template <template <int, int> class Tile, int Limit>
+// Lists Tile<Arithmetic, rows, vectors>::run for each shape, as table[vectors - 1][rows - 1].
+template <template <class, int, int> class Tile, class Arithmetic, int Limit>
 struct TileTable {
   template <int Vectors, int... Row>
   static constexpr auto by_rows(std::integer_sequence<int, Row...>) {
-    return std::array{&Tile<std::min(Row + 1, max_rows(Vectors, Limit)), Vectors>::run...};
+    constexpr int most = Arithmetic::rows(Vectors, Limit);
+    return std::array{&Tile<Arithmetic, std::min(Row + 1, most), Vectors>::run...};
   }
   template <int... Vector>
   static constexpr auto by_vectors(std::integer_sequence<int, Vector...>) {

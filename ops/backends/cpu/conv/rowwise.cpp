@@ -5,12 +5,15 @@
 //
 //   lines   (plane, frequency, input channel, x)   a ring of the kernel's planes
 //   sums    (frequency, output channel, x)         for one plane; then (row, output channel, x)
+//
+// Between two such kernels a tensor may be stored as lines too (storage.py).
 #include <algorithm>
+#include <cmath>
 
+#include "conv/lines.h"
 #include "conv/output.h"
 #include "conv/register_tile.h"
 #include "core/memory.h"
-#include "core/unzip.h"
 
 namespace voxwarp {
 namespace {
@@ -18,86 +21,23 @@ namespace {
 constexpr int kTile = 4, kPoints = 6;          // Rows that a block writes, and that it reads.
 constexpr int kStep = 2 * kLanes, kGroup = 6;  // Pixels and output channels in the registers.
 
-// `to_lines` turns kChunk channels of kLanes pixels into a vector for each of the first `left`, and
-// `to_pixels` does the reverse. Both touch whole chunks of each pixel.
-#if defined(__AVX2__) && !defined(__AVX512F__)
-// Shuffles across the halves of a vector are slow here, so loads and stores do that part.
-constexpr int kChunk = 4;
-
-VOXWARP_INLINE void transpose_halves(Vec (&v)[4]) {
-  const Vec a = _mm256_unpacklo_ps(v[0], v[1]), b = _mm256_unpackhi_ps(v[0], v[1]);
-  const Vec c = _mm256_unpacklo_ps(v[2], v[3]), d = _mm256_unpackhi_ps(v[2], v[3]);
-  v[0] = _mm256_shuffle_ps(a, c, 0x44), v[1] = _mm256_shuffle_ps(a, c, 0xee);
-  v[2] = _mm256_shuffle_ps(b, d, 0x44), v[3] = _mm256_shuffle_ps(b, d, 0xee);
+// Transforms the vector that `row(i)` gives of each row, to lines that lie `stride` apart.
+template <class Load>
+VOXWARP_INLINE void to_frequencies(Load row, float* lines, i64 stride) {
+  Vec d[kPoints];
+  for (int i = 0; i < kPoints; ++i) d[i] = row(i);
+  const Vec a = d[4] - 4 * d[2], b = d[3] - 4 * d[1], c = d[4] - d[2], e = 2 * (d[3] - d[1]);
+  const Vec f[] = {4 * d[0] - 5 * d[2] + d[4], a + b, a - b, c + e, c - e,
+                   4 * d[1] - 5 * d[3] + d[5]};
+  for (int i = 0; i < kPoints; ++i) store(lines + i * stride, f[i]);
 }
 
-VOXWARP_INLINE void to_lines(const float* pixels, i64 channels, float* lines, i64 pitch, i64 left) {
-  Vec v[4];
-  VOXWARP_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(pixels + i * channels));
-    v[i] = _mm256_insertf128_ps(low, _mm_loadu_ps(pixels + (i + 4) * channels), 1);
-  }
-  transpose_halves(v);
-  VOXWARP_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    if (i < left) store(lines + i * pitch, v[i]);
-  }
-}
-
-VOXWARP_INLINE void to_pixels(const float* lines, i64 pitch, float* pixels, i64 channels,
-                              i64 left) {
-  Vec v[4];
-  VOXWARP_UNROLL
-  for (int i = 0; i < 4; ++i) v[i] = i < left ? load(lines + i * pitch) : Vec{};
-  transpose_halves(v);
-  VOXWARP_UNROLL
-  for (int i = 0; i < 4; ++i) _mm_storeu_ps(pixels + i * channels, _mm256_castps256_ps128(v[i]));
-  VOXWARP_UNROLL
-  for (int i = 0; i < 4; ++i)
-    _mm_storeu_ps(pixels + (i + 4) * channels, _mm256_extractf128_ps(v[i], 1));
-}
-#else
-constexpr int kChunk = kLanes;
-
-VOXWARP_INLINE void turn(const float* from, i64 from_stride, i64 rows, float* to, i64 to_stride,
-                         i64 count) {
-  Vec v[kLanes];
-  VOXWARP_UNROLL
-  for (int i = 0; i < kLanes; ++i) v[i] = i < rows ? load(from + i * from_stride) : Vec{};
-  unzip(v);
-  VOXWARP_UNROLL
-  for (int i = 0; i < kLanes; ++i) {
-    if (i < count) store(to + i * to_stride, v[i]);
-  }
-}
-
-VOXWARP_INLINE void to_lines(const float* pixels, i64 channels, float* lines, i64 pitch, i64 left) {
-  turn(pixels, channels, kLanes, lines, pitch, left);
-}
-
-VOXWARP_INLINE void to_pixels(const float* lines, i64 pitch, float* pixels, i64 channels,
-                              i64 left) {
-  turn(lines, pitch, left, pixels, channels, kLanes);
-}
-#endif
-
-// Both transforms work in place, on `count` floats of lines that lie `stride` apart.
-void to_frequencies(float* lines, i64 stride, i64 count) {
-  for (float *p = lines, *end = lines + count; p < end; p += kLanes) {
-    Vec d[kPoints];
-    for (int i = 0; i < kPoints; ++i) d[i] = load(p + i * stride);
-    const Vec a = d[4] - 4 * d[2], b = d[3] - 4 * d[1], c = d[4] - d[2], e = 2 * (d[3] - d[1]);
-    const Vec f[] = {4 * d[0] - 5 * d[2] + d[4], a + b, a - b, c + e, c - e,
-                     4 * d[1] - 5 * d[3] + d[5]};
-    for (int i = 0; i < kPoints; ++i) store(p + i * stride, f[i]);
-  }
-}
-
-void to_rows(float* lines, i64 stride, i64 count) {
+// Transforms back in place, `count` floats of lines that lie `stride` apart.
+void to_rows(float* lines, i64 stride, i64 count, float bias) {
   for (float *p = lines, *end = lines + count; p < end; p += kLanes) {
     Vec f[kPoints];
     for (int i = 0; i < kPoints; ++i) f[i] = load(p + i * stride);
+    f[1] += bias;  // Every row has this frequency once.
     const Vec a = f[1] + f[2], b = f[1] - f[2], c = f[3] + f[4], e = f[3] - f[4];
     const Vec rows[] = {f[0] + a + c, b + 2 * e, a + 4 * c, b + 8 * e + f[5]};
     for (int i = 0; i < kTile; ++i) store(p + i * stride, rows[i]);
@@ -137,19 +77,29 @@ class Rowwise : public Kernel {
         pad_(a.triple("pad")),
         planes_(a.integer("planes")),
         width_(a.integer("width")),
+        inputs_(a.integer("inputs")),
+        outputs_(a.integer("outputs")),
+        reads_lines_(a.has("reads_lines")),
+        writes_lines_(a.has("writes_lines")),
+        bias_(a.buffer("bias")),
         groups_(a.integers("groups")),
         weights_(a.borrowed_reals("weights")),
         pitch_(spread(round_up(width_, kStep) + (kernel_[2] - 1) * dilation_[2] + kLanes)),
-        input_stride_(sources_.channels() * pitch_),
-        sum_stride_(output_.channels() * pitch_) {}
+        input_stride_(inputs_ * pitch_),
+        sum_stride_(outputs_ * pitch_),
+        zeros_(pitch_) {}
 
   void run() override {
-    sources_.prepare(), output_.prepare();
+    float largest_bias = 0;
+    for (i64 c = 0; c < outputs_; ++c) largest_bias = std::fmax(std::abs(bias(c)), largest_bias);
+    sources_.prepare(), output_.prepare([&] { return sources_.bound(); }, largest_bias);
     blocks_.run(1, [&](i64 block, i64, i64) { run_block(block); });
     output_.finish();
   }
 
  private:
+  float bias(i64 channel) const { return bias_ ? bias_->data()[outputs_ + channel] : 0; }
+
   // A position along z is a slab of planes. One along y counts the slab's lattices of planes, in
   // each the lattices of rows, and in each the tiles.
   Row corner(const Blocks::Box& box) const {
@@ -160,31 +110,82 @@ class Rowwise : public Kernel {
             std::min(width_, output_.size()[2] - x)};
   }
 
+  // Transforms stored lines as it loads them, from the input's `row` and those below it.
+  template <class Item>
+  void stage_lines(const Row& row, float* lines) const {
+    const Source& source = sources_.first();
+    const i64 stride = input_stride_, width = source.size()[2];
+    const auto inside = source.inside(row);
+    const i64 begin = std::min(inside.first, row.count), end = std::max(inside.second, begin);
+    const Vec unit = splat(source.unit());
+    const Item* rows[kPoints];
+    i64 steps[kPoints];  // From channel to channel.
+    for (int i = 0; i < kPoints; ++i) {
+      const i64 start =
+          source.row_start({row.n, row.z, (row.y + i * dilation_[1]) * inputs_, 0, 0});
+      rows[i] = static_cast<const Item*>(
+          start < 0 || begin == end ? zeros_.data() : source.item(start + row.x + begin));
+      steps[i] = start < 0 || begin == end ? 0 : width;
+    }
+    for (i64 c = 0; c < inputs_; ++c, lines += pitch_) {
+      const auto turn = [&](i64 x, auto... lanes) __attribute__((always_inline)) {
+        to_frequencies([&](int i) { return load(rows[i] + x, lanes...) * unit; }, lines + begin + x,
+                       stride);
+      };
+      const auto clear = [&](i64 from, i64 to) {
+        for (i64 x = from; x < to; x += kLanes) {
+          for (int i = 0; i < kPoints; ++i) store(lines + i * stride + x, Vec{});
+        }
+      };
+      clear(0, begin);
+      const i64 count = end - begin;
+      for (i64 x = 0; x + kLanes <= count; x += kLanes) turn(x);
+      if (count % kLanes) count > kLanes ? turn(count - kLanes) : turn(0, count);
+      clear(end, row.count);
+      for (int i = 0; i < kPoints; ++i) rows[i] += steps[i];
+    }
+  }
+
   // Copies the input that the output `row` and the rest of its tile need for the kernel's first
   // plane.
   void stage(const Row& row, float* pixels, float* lines) const {
-    const i64 channels = sources_.channels(), pitch = pitch_;
+    const i64 channels = inputs_, pitch = pitch_;
     const i64 count = round_up(row.count, kStep) + (kernel_[2] - 1) * dilation_[2];
+    if (reads_lines_) {
+      const Row first{row.n, row.z - pad_[0], row.y - pad_[1], row.x - pad_[2], count};
+      return sources_.first().has_halves() ? stage_lines<Half>(first, lines)
+                                           : stage_lines<float>(first, lines);
+    }
     for (i64 i = 0; i < kPoints; ++i) {
       const i64 y = row.y - pad_[1] + i * dilation_[1];
       sources_.read({row.n, row.z - pad_[0], y, row.x - pad_[2], round_up(count, kLanes)}, pixels,
                     channels);
-      for (i64 c = 0; c < channels; c += kChunk) {
+      for (i64 c = 0; c < channels; c += kTurned) {
         float* to = lines + i * input_stride_ + c * pitch_;
         for (i64 x = 0; x < count; x += kLanes) {
           to_lines(pixels + x * channels + c, channels, to + x, pitch, channels - c);
         }
       }
     }
-    for (i64 c = 0; c < channels; ++c) to_frequencies(lines + c * pitch_, input_stride_, count);
+    for (i64 c = 0, stride = input_stride_; c < channels; ++c) {
+      for (float *p = lines + c * pitch, *end = p + count; p < end; p += kLanes) {
+        to_frequencies([&](int i) { return load(p + i * stride); }, p, stride);
+      }
+    }
   }
 
   void write(Row row, float* sums, float* pixels, Output::Writer& writer) const {
-    const i64 channels = output_.channels(), pitch = pitch_;
-    for (i64 c = 0; c < channels; ++c) to_rows(sums + c * pitch_, sum_stride_, row.count);
+    const i64 channels = outputs_, pitch = pitch_;
+    for (i64 c = 0; c < channels; ++c) to_rows(sums + c * pitch_, sum_stride_, row.count, bias(c));
     for (int i = 0; i < kTile; ++i, row.y += dilation_[1], sums += sum_stride_) {
-      // A last chunk that is not full spills into the next pixel, which is written later.
-      for (i64 c = (channels - 1) / kChunk * kChunk; c >= 0; c -= kChunk) {
+      for (i64 c = 0; writes_lines_ && c < channels; ++c) {
+        writer.write({row.n, row.z, row.y * channels + c, row.x, row.count}, 0, 1,
+                     sums + c * pitch);
+      }
+      if (writes_lines_) continue;
+      // A last group of channels that is not full spills into the next pixel, which is written
+      // later.
+      for (i64 c = (channels - 1) / kTurned * kTurned; c >= 0; c -= kTurned) {
         for (i64 x = 0; x < row.count; x += kLanes) {
           to_pixels(sums + c * pitch + x, pitch, pixels + x * channels + c, channels, channels - c);
         }
@@ -194,14 +195,14 @@ class Rowwise : public Kernel {
   }
 
   void run_block(i64 block) {
-    const i64 inputs = sources_.channels(), outputs = output_.channels();
+    const i64 inputs = inputs_, outputs = outputs_;
     const i64 plane_stride = kPoints * input_stride_, tap_count = kernel_[0] * inputs * kernel_[2];
     const auto [lines, sums, pixels, table, writer_scratch] =
         scratch(kernel_[0] * plane_stride, kPoints * sum_stride_,
                 std::max(inputs, outputs) * pitch_, tap_count, output_.scratch_size(width_));
-    Output::Writer writer(output_, block, 0, outputs, writer_scratch);
+    Output::Writer writer(output_, block, 0, output_.channels(), writer_scratch);
     Row row = corner(blocks_.box(block)), next = row;
-    if (row.y >= output_.size()[1]) return;
+    if (row.y * (writes_lines_ ? outputs : 1) >= output_.size()[1]) return;
     int* const taps = reinterpret_cast<int*>(table);
     for (i64 plane = 0, staged = 0; plane < planes_ && row.z < output_.size()[0]; ++plane) {
       for (; staged < plane + kernel_[0]; ++staged, next.z += dilation_[0]) {
@@ -214,11 +215,11 @@ class Rowwise : public Kernel {
       }
       LineProduct product{lines, weights_, taps, taps + tap_count, sums, row.count, pitch_};
       for (int f = 0; f < kPoints; ++f, product.lines += input_stride_) {
-        if (plane + 1 < planes_) {
-          sources_.first().prefetch(
-              {next.n, next.z - pad_[0], next.y - pad_[1] + f * dilation_[1], next.x - pad_[2],
-               next.count + (kernel_[2] - 1) * dilation_[2]},
-              0, sources_.first().channels());
+        const i64 rows = reads_lines_ ? inputs : 1, y = next.y - pad_[1] + f * dilation_[1];
+        for (i64 c = 0; plane + 1 < planes_ && c < rows; ++c) {
+          sources_.first().prefetch({next.n, next.z - pad_[0], y * rows + c, next.x - pad_[2],
+                                     next.count + (kernel_[2] - 1) * dilation_[2]},
+                                    0, sources_.first().channels());
         }
         for (const i64 group : groups_) {
           kMultiply[group - 1](product);
@@ -234,10 +235,14 @@ class Rowwise : public Kernel {
   Blocks blocks_;
   Output output_;
   Triple kernel_, dilation_, pad_;
-  i64 planes_, width_;       // Of a block.
+  i64 planes_, width_;  // Of a block.
+  i64 inputs_, outputs_;
+  bool reads_lines_, writes_lines_;
+  BufferRef bias_;  // With lines it is added here: a row of ones, then one of biases. Or null.
   std::vector<i64> groups_;  // How many output channels each pass over the lines computes.
   const float* weights_;     // (frequency, group, kernel z, input, kernel x, output of the group)
   i64 pitch_, input_stride_, sum_stride_;  // From line to line, and from frequency to frequency.
+  std::vector<float> zeros_;               // A line of padding.
 };
 
 const bool registered = register_kernel<Rowwise>("rowwise");

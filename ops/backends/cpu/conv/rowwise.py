@@ -11,7 +11,7 @@ from ....core.arrays import ceil_div
 from ....core.program import Array
 from . import costs
 from .costs import RowwiseCosts as Costs
-from .layer import Layer, Machine, Store
+from .layer import Layer, Machine, Products, Store
 
 _TILE, _POINTS, _GROUP = 4, 6, 6  # As in rowwise.cpp.
 # F(4, 3) at the points 0, 1, -1, 2, -2 and infinity.
@@ -35,7 +35,7 @@ class Rowwise:
     A block has `planes` planes and one tile of rows, each a dilation apart, and is `width` wide.
     """
 
-    kernel = "rowwise"
+    kernel, products = "rowwise", Products.FLOATS
     block: tuple[int, ...] = (1, 1, 1)
 
     def __init__(self, layer: Layer, machine: Machine) -> None:
@@ -47,6 +47,7 @@ class Rowwise:
         self.block_planes = self._planes * dz
         tiles = dz * dy * ceil_div(height, _TILE * dy)
         self.extent = [ceil_div(depth, self.block_planes), tiles, ceil_div(width, self._width)]
+        self.counts, self.tasks = self.extent, layer.images * math.prod(self.extent)
         self._groups = np.array_split(np.arange(layer.outputs), ceil_div(layer.outputs, _GROUP))
         self.multiply_adds = layer.multiply_adds * _POINTS // (3 * _TILE)
         self.description = f"along rows, block {self._planes}x{_TILE}x{self._width}"
@@ -65,7 +66,7 @@ class Rowwise:
         reading = _POINTS * row(inputs, vectors + (kx - 1) * layer.dilations[2] / lanes)
         plane = products * Costs.PRODUCT_FACTOR + _TILE * row(layer.outputs, vectors)
         block = self._planes * plane + (self._planes + kz - 1) * reading
-        return layer.images * math.prod(self.extent) * block
+        return costs.with_idle_cores(self.tasks * block, self.tasks)
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
         """Return the C++ kernel's arguments. `weight` is (*kernel, inputs, outputs)."""
@@ -79,6 +80,8 @@ class Rowwise:
             "dilation": list(layer.dilations),
             "pad": list(layer.pads),
             "planes": self._planes,
+            "inputs": sum(layer.channels),
+            "outputs": layer.outputs,
             "width": self._width,
             "groups": [len(group) for group in self._groups],
             "weights": store(np.concatenate(packed)),

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/pool.h"
+
 namespace voxwarp {
 namespace {
 
@@ -14,53 +16,84 @@ void fill_pixels(float* to, i64 stride, i64 count, i64 width, float value) {
   }
 }
 
+float finite_peak(const float* values, i64 count) {
+  constexpr i64 kGrain = 1 << 15;
+  std::vector<float> peaks(ceil_div(count, kGrain));
+  parallel_ranges(count, kGrain, [&](i64 begin, i64 end) {
+    Vec peak{};
+    for (i64 i = begin; i < end; i += kLanes) {
+      const Vec size = vabs(i + kLanes <= end ? load(values + i) : load(values + i, end - i));
+      peak = vmax(size < __builtin_inff() ? size : Vec{}, peak);
+    }
+    peaks[begin / kGrain] = largest_lane(peak);
+  });
+  return *std::max_element(peaks.begin(), peaks.end());
+}
+
 }  // namespace
 
 Source::Source(const Arguments& a)
     : x_(a.buffer("x")),
+      range_(a.buffer("range")),
+      images_(a.integer("images")),
       channels_(a.integer("channels")),
       size_(a.triple("size")),
       factors_(a.triple("factors")),
-      pointwise_(a, channels_) {}
+      origin_(a.triple("origin")),
+      pointwise_(a, channels_, range_ != nullptr) {}
 
-const float* Source::stored_row(const Row& row) const {
-  if (row.z < 0 || row.y < 0) return nullptr;
-  const i64 z = factors_[0] == 1 ? row.z : row.z / factors_[0];
-  const i64 y = factors_[1] == 1 ? row.y : row.y / factors_[1];
-  if (z >= size_[0] || y >= size_[1]) return nullptr;
-  return x_->data() + ((row.n * size_[0] + z) * size_[1] + y) * size_[2] * channels_;
+double Source::bound() const {
+  return pointwise_.bound(range_ ? range_->data<Range>()->peak
+                                 : finite_peak(x_->data(), images_ * volume(size_) * channels_));
 }
 
-void Source::read(const Row& row, i64 first, i64 width, float* to, i64 stride, float fill) const {
-  const float* from = stored_row(row);
-  const i64 factor = factors_[2];
-  const i64 begin = std::max<i64>(row.x, 0), end = std::min(row.x + row.count, size_[2] * factor);
-  if (!from || begin >= end) return fill_pixels(to, stride, row.count, width, fill);
-  fill_pixels(to, stride, begin - row.x, width, fill);
-  for (i64 x = begin; x < std::min(begin + factor, end); ++x) {
-    const i64 stored = factor == 1 ? x : x / factor;
-    const i64 count = factor == 1 ? end - x : ceil_div(end - x, factor);
+i64 Source::row_start(const Row& row) const {
+  if (row.z < 0 || row.y < 0) return -1;
+  const i64 z = factors_[0] == 1 ? row.z : row.z / factors_[0];
+  const i64 y = factors_[1] == 1 ? row.y : row.y / factors_[1];
+  if (z >= size_[0] || y >= size_[1]) return -1;
+  return ((row.n * size_[0] + z) * size_[1] + y) * size_[2] * channels_;
+}
+
+std::pair<i64, i64> Source::inside(const Row& row) const {
+  const i64 before = std::max<i64>(-row.x, 0), left = size_[2] * factors_[2] - row.x;
+  if (row.step == 1) return {before, std::min(row.count, left)};
+  return {ceil_div(before, row.step), std::min(row.count, ceil_div(left, row.step))};
+}
+
+void Source::read(Row row, i64 first, i64 width, float* to, i64 stride, float fill) const {
+  row.z -= origin_[0], row.y -= origin_[1], row.x -= origin_[2];
+  const i64 start = row_start(row), factor = factors_[2];
+  const auto [begin, end] = inside(row);
+  if (start < 0 || begin >= end) return fill_pixels(to, stride, row.count, width, fill);
+  fill_pixels(to, stride, begin, width, fill);
+  for (i64 i = begin; i < std::min(begin + factor, end); ++i) {
+    const i64 x = row.x + i * row.step, stored = factor == 1 ? x : x / factor;
+    const i64 count = factor == 1 ? end - i : ceil_div(end - i, factor);
     pointwise_.apply(row.n, first,
-                     {from + stored * channels_ + first, channels_, to + (x - row.x) * stride,
-                      stride * factor, count, width});
+                     {item(start + stored * channels_ + first), channels_ * row.step,
+                      to + i * stride, stride * factor, count, width});
   }
-  fill_pixels(to + (end - row.x) * stride, stride, row.x + row.count - end, width, fill);
+  fill_pixels(to + end * stride, stride, row.count - end, width, fill);
 }
 
 Lookahead::Span Source::span(const Row& row) const {
-  const float* from = stored_row(row);
-  if (!from) return {};
-  const i64 begin = std::max<i64>(row.x, 0) / factors_[2];
-  const i64 end = std::min(ceil_div(row.x + row.count, factors_[2]), size_[2]);
-  return {from + begin * channels_, (end - begin) * channels_};
+  const i64 start = row_start(row);
+  if (start < 0) return {};
+  i64 begin = std::max<i64>(row.x, 0), end = row.x + row.count * row.step;
+  if (factors_[2] > 1) begin /= factors_[2], end = ceil_div(end, factors_[2]);
+  const i64 items = (std::min(end, size_[2]) - begin) * channels_;
+  return {static_cast<const float*>(item(start + begin * channels_)), range_ ? items / 2 : items};
 }
 
 void Source::prefetch(const Row& row, i64 first, i64 width) const {
   const auto [from, floats] = span(row);
-  const i64 step = width == channels_ ? floats : channels_;
-  if (width == channels_) width = floats;
-  for (i64 pixel = 0; pixel < floats; pixel += step) {
-    for (i64 c = 0; c < width; c += 16) __builtin_prefetch(from + pixel + first + c, 0, 2);
+  const i64 size = range_ ? 2 : 4, bytes = 4 * floats;
+  const i64 step = width == channels_ ? bytes : channels_ * size;
+  const i64 length = width == channels_ ? bytes : width * size;
+  for (i64 pixel = 0; pixel < bytes; pixel += step) {
+    const char* at = reinterpret_cast<const char*>(from) + pixel + first * size;
+    for (i64 c = 0; c < length; c += 64) __builtin_prefetch(at + c, 0, 2);
   }
 }
 
@@ -72,6 +105,12 @@ Sources::Sources(const Arguments& arguments) {
 
 void Sources::prepare() {
   for (Source& part : parts_) part.prepare();
+}
+
+double Sources::bound() const {
+  double size = 0;
+  for (const Source& part : parts_) size = std::max(size, part.bound());
+  return size;
 }
 
 void Sources::read(const Row& row, float* to, i64 stride, float fill) const {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "conv/integers.h"
+
 namespace voxwarp {
 namespace {
 
@@ -88,6 +90,37 @@ struct Output6 {
   }
 };
 
+// Three taps at stride 2 are two taps on the even inputs, by F(Tile, 2), and one on the odd.
+template <int Tile>
+struct InputStrided {
+  static constexpr int kIn = 2 * Tile + 1, kOut = kIn;
+  static VOXWARP_INLINE void apply(const Vec* d, Vec* r) {
+    if constexpr (Tile == 2) {  // At the points 0, 1 and infinity.
+      r[0] = d[2] - d[0], r[1] = d[2], r[2] = d[4] - d[2];
+    } else {  // At 0, 1, -1, 1/2 and infinity.
+      const Vec low = d[4] - 0.5f * d[2], high = d[6] - 0.5f * d[4];
+      r[3] = d[6] - d[2], r[0] = r[3] - 0.5f * (d[4] - d[0]);
+      r[1] = high + low, r[2] = high - low, r[4] = (d[8] - d[4]) - 0.5f * r[3];
+    }
+    VOXWARP_UNROLL
+    for (int i = 0; i < Tile; ++i) r[Tile + 1 + i] = d[2 * i + 1];
+  }
+};
+
+template <int Tile>
+struct OutputStrided {
+  static constexpr int kIn = 2 * Tile + 1, kOut = Tile;
+  static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
+    if constexpr (Tile == 2) {
+      r[0] = m[0] + m[1] + m[3], r[1] = m[1] + m[2] + m[4];
+    } else {
+      const Vec even = m[1] + m[2], odd = m[1] - m[2];
+      r[0] = (m[0] + m[5]) + (even + m[3]), r[1] = (odd + m[6]) + 0.5f * m[3];
+      r[2] = (even + m[7]) + 0.25f * m[3], r[3] = (odd + m[8]) + (m[4] + 0.125f * m[3]);
+    }
+  }
+};
+
 // Computes cos(2 pi turns / n) at compile time, which std::cos can't.
 constexpr float cosine(int turns, int n) {
   const double x = 6.283185307179586 * std::min(turns % n, n - turns % n) / n;
@@ -130,14 +163,14 @@ struct InputFourier {
 };
 
 // Calls body(from, to, place in the run) for each vector.
-template <class Body>
+template <class Item, class Body>
 VOXWARP_INLINE void each_turn(const Sweep& sweep, Body body) {
   const Sweep::Loop outer = sweep.outer, inner = sweep.inner;
-  const float* const first_from = sweep.from;
+  const Item* const first_from = static_cast<const Item*>(sweep.from);
   float* const first_to = sweep.to;
   const i64 floats = sweep.floats;
   for (i64 i = 0; i < outer.count; ++i) {
-    const float* from = first_from + i * outer.from_step;
+    const Item* from = first_from + i * outer.from_step;
     float* to = first_to + i * outer.to_step;
     for (i64 j = inner.count; j > 0; --j, from += inner.from_step, to += inner.to_step) {
       for (i64 at = 0; at < floats; at += kLanes) {
@@ -148,12 +181,12 @@ VOXWARP_INLINE void each_turn(const Sweep& sweep, Body body) {
 }
 
 // `begin(at)` gives what is done to the inputs at that place of a run.
-template <class Code, class Begin>
+template <class Code, class Item, class Begin>
 VOXWARP_INLINE void apply_all(const Sweep& sweep, Begin begin) {
   i64 from_at[Code::kIn];
   for (int i = 0; i < Code::kIn; ++i) from_at[i] = sweep.from_at[i];
   const i64 to_stride = sweep.to_stride;
-  each_turn(sweep, [&](const float* from, float* to, i64 at) __attribute__((always_inline)) {
+  each_turn<Item>(sweep, [&](const Item* from, float* to, i64 at) __attribute__((always_inline)) {
     Vec in[Code::kIn], out[Code::kOut];
     const auto first = begin(at);
     VOXWARP_UNROLL
@@ -166,20 +199,59 @@ VOXWARP_INLINE void apply_all(const Sweep& sweep, Begin begin) {
 
 template <class Code>
 void unrolled(const Sweep& sweep) {
-  apply_all<Code>(sweep, [](i64) { return [](Vec x) { return x; }; });
+  apply_all<Code, float>(sweep, [](i64) { return [](Vec x) { return x; }; });
 }
 
 template <class Code>
 void unrolled_begun(const Sweep& sweep, const ShortBeginning& beginning) {
-  const auto with = [&, b = beginning](auto activate) __attribute__((always_inline)) {
-    apply_all<Code>(sweep, [&](i64 at) {
+  const auto with = [&, b = beginning](auto item, auto activate) __attribute__((always_inline)) {
+    apply_all<Code, decltype(item)>(sweep, [&](i64 at) {
       const Vec scale = load(b.scale + at), shift = load(b.shift + at);
       return [=](Vec x) { return activate(x * scale + shift); };
     });
   };
-  const Vec slope = splat(beginning.slope);
-  if (beginning.slope == 0) return with([](Vec y) { return vmax(Vec{}, y); });
-  with([slope](Vec y) { return vmax(y * slope, y); });
+  const auto relu = [](Vec y) { return vmax(Vec{}, y); };
+  const auto leaky = [slope = splat(beginning.slope)](Vec y) { return vmax(y * slope, y); };
+  if (beginning.slope == 0) return beginning.reads_halves ? with(Half{}, relu) : with(0.0f, relu);
+  beginning.reads_halves ? with(Half{}, leaky) : with(0.0f, leaky);
+}
+
+template <class Code>
+void unrolled_squared(const Sweep& sweep, const Squares& squares) {
+  i64 from_at[Code::kIn];
+  for (int i = 0; i < Code::kIn; ++i) from_at[i] = sweep.from_at[i];
+  const i64 to_stride = sweep.to_stride, stride = squares.stride,
+            chunk_stride = squares.chunk_stride;
+  const std::uint64_t floats = sweep.floats;
+  const bool accumulate = squares.accumulate;
+  const Sweep::Loop runs = sweep.inner;
+  const float *const first_from = static_cast<const float*>(sweep.from), *balance = squares.balance;
+  float *const first_to = sweep.to, *sums = squares.sums;
+  for (i64 run = 0; run < runs.count; ++run, sums += kLanes) {
+    Vec sum[Code::kOut] = {};
+    const float* source = first_from + run * runs.from_step;
+    float* target = first_to + run * runs.to_step;
+    for (std::uint64_t at = 0; at < floats; at += kLanes) {
+      const float* from = opaque(source + at);
+      float* to = opaque(target + at / kChunk * chunk_stride + at % kChunk);
+      Vec in[Code::kIn], out[Code::kOut];
+      VOXWARP_UNROLL
+      for (int i = 0; i < Code::kIn; ++i) in[i] = load(from + from_at[i]);
+      if (balance) {
+        VOXWARP_UNROLL
+        for (int i = 0; i < Code::kIn; ++i) in[i] *= load(balance + at);
+      }
+      Code::apply(in, out);
+      VOXWARP_UNROLL
+      for (int j = 0; j < Code::kOut; ++j, to = opaque(to + to_stride)) {
+        store(to, out[j]), sum[j] += out[j] * out[j];
+      }
+    }
+    VOXWARP_UNROLL
+    for (int j = 0; j < Code::kOut; ++j) {
+      store(sums + j * stride, accumulate ? sum[j] + load(sums + j * stride) : sum[j]);
+    }
+  }
 }
 
 template <class Code>
@@ -203,7 +275,9 @@ auto find_unrolled(const std::vector<float>& matrix, int outputs) {
     using Each = decltype(code);
     if (!computes<Each>(matrix, outputs)) return;
     found.plain = unrolled<Each>;
-    if constexpr (Each::kIn == Each::kOut) found.begun = unrolled_begun<Each>;
+    if constexpr (Each::kIn == Each::kOut) {
+      found.begun = unrolled_begun<Each>, found.squared = unrolled_squared<Each>;
+    }
   };
   (offer(Code{}), ...);
   return found;
@@ -216,11 +290,11 @@ Transform::Transform(const std::vector<float>& matrix, int outputs)
       outputs_(outputs),
       block_(round_up(outputs, 10) <= round_up(outputs, 8) ? 10 : 8),
       blocks_(round_up(outputs, block_) * inputs_),
-      unrolled_(
-          find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
-                        Output4<8, 16>, Output4<5, 12, 3>, Output4<5, 12, 2>, Input6, Output6<6>,
-                        Output6<5>, Output6<4>, InputFourier<10>, InputFourier<12>,
-                        InputFourier<14>, InputFourier<22>>(matrix, outputs)) {
+      unrolled_(find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
+                              Output4<8, 16>, Output4<5, 12, 3>, Output4<5, 12, 2>, Input6,
+                              Output6<6>, Output6<5>, Output6<4>, InputStrided<2>, OutputStrided<2>,
+                              InputStrided<4>, OutputStrided<4>, InputFourier<10>, InputFourier<12>,
+                              InputFourier<14>, InputFourier<22>>(matrix, outputs)) {
   if (inputs_ > kMaxPoints || outputs_ > kMaxPoints) throw std::length_error("too many points");
   for (int j = 0; j < outputs_; ++j) {
     for (int i = 0; i < inputs_; ++i) {
@@ -237,7 +311,7 @@ template <int Block>
 void Transform::general(const Sweep& sweep) const {
   const int inputs = inputs_, outputs = outputs_;
   const i64 *from_at = sweep.from_at.data(), to_stride = sweep.to_stride;
-  each_turn(sweep, [&](const float* from, float* to, i64) __attribute__((always_inline)) {
+  each_turn<float>(sweep, [&](const float* from, float* to, i64) __attribute__((always_inline)) {
     const float* factor = blocks_.data();
     for (int first = 0; first < outputs; first += Block) {
       Vec sum[Block] = {};

@@ -23,12 +23,22 @@ struct Sweep {
     i64 count, from_step, to_step;
   };
 
-  const float* from;
+  const void* from;  // Floats, or halves for a `ShortBeginning` that reads those.
   const Offsets& from_at;
   float* to;
   i64 to_stride;
   i64 floats;  // In a run. They are rounded up to whole vectors.
   Loop inner = {1, 0, 0}, outer = {1, 0, 0};
+};
+
+// A transform can prepare its outputs to be rounded to integers. The sweep then has no outer loop,
+// and each run is a tile's channels, which are stored in chunks. The squares of output j in run i
+// are summed to a vector at `sums` + j * stride + i * kLanes.
+struct Squares {
+  float* sums;
+  i64 stride, chunk_stride;
+  bool accumulate;
+  const float* balance;  // Or null. It has a factor for each channel.
 };
 
 class Transform {
@@ -48,9 +58,15 @@ class Transform {
     beginning.scale ? unrolled_.begun(sweep, beginning) : unrolled_.plain(sweep);
   }
 
+  bool can_square() const { return unrolled_.squared; }
+  void operator()(const Sweep& sweep, const Squares& squares) const {
+    unrolled_.squared(sweep, squares);
+  }
+
   struct Unrolled {
     void (*plain)(const Sweep&) = nullptr;
     void (*begun)(const Sweep&, const ShortBeginning&) = nullptr;
+    void (*squared)(const Sweep&, const Squares&) = nullptr;
   };
 
  private:

@@ -9,7 +9,7 @@ them. The lead is how far before the input the output must start for that to hol
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from ....core.arrays import ceil_div
@@ -37,23 +37,29 @@ class Waves:
             return None
         return cls(layer, slabs * per_slab, slabs * planes)
 
-    def leads(self, parts: Sequence[Part], residual: Part | None) -> dict[str, int]:
-        """Return, for each input, how many bytes before it the output must start."""
-        found = [(self._lead(part, self._first_read), part.name) for part in parts]
-        if residual:
-            found.append((self._lead(residual, lambda z: z), residual.name))
-        return {name: lead for lead, name in sorted(found)}  # Of several readings, the longest.
+    def leads(
+        self, parts: Sequence[Part], residual: Part | None, output: str, halves: Collection[str]
+    ) -> dict[str, int]:
+        """Return, for each input, how many bytes before it the output must start.
 
-    def _lead(self, part: Part, first_read: Callable[[int], int]) -> int:
-        """Return how far, at most, a wave's last written byte lies past the first that it reads."""
+        `halves` names the tensors that are stored as float16.
+        """
         layer, depth = self.layer, self.layer.size[0]
-        output_plane = 4 * math.prod(layer.size[1:]) * layer.outputs
-        input_plane = 4 * math.prod(part.shape[2:])
-        return max(
-            min(z + self.planes, depth) * output_plane
-            - max(first_read(z), 0) // part.factors[0] * input_plane
-            for z in range(0, depth, self.planes)
-        )
+        output_plane = (2 if output in halves else 4) * math.prod(layer.size[1:]) * layer.outputs
+
+        def lead(part: Part, first_read: Callable[[int], int]) -> int:
+            """Return how far, at most, a wave's last written byte lies past the first it reads."""
+            input_plane = (2 if part.name in halves else 4) * math.prod(part.shape[2:])
+            return max(
+                min(z + self.planes, depth) * output_plane
+                - max(first_read(z), 0) // part.factors[0] * input_plane
+                for z in range(0, depth, self.planes)
+            )
+
+        found = [(lead(part, self._first_read), part.name) for part in parts]
+        if residual:
+            found.append((lead(residual, lambda z: z), residual.name))
+        return {name: lead for lead, name in sorted(found)}  # Of several readings, the longest.
 
     def _first_read(self, z: int) -> int:
         """Return the first input plane that the output plane `z` reads."""

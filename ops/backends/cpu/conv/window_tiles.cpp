@@ -8,8 +8,8 @@ namespace {
 // One pointer for each row has to fit in the general registers.
 constexpr int kRowLimit = 10;
 
-void advance(Work& w, int positions) {
-  w.input_at += positions, w.output_at += positions;
+VOXWARP_INLINE void advance(Work& w, int positions) {
+  w.input_at += positions, w.output_at += positions, w.units += positions;
   w.lookahead->fetch(positions);
 }
 
@@ -43,20 +43,35 @@ __attribute__((noinline)) void store_rows(const Work& w, const Vec (*sums)[Vecto
 
 template <int Rows, int Vectors>
 VOXWARP_INLINE void store_tile(const Work& w, RegisterTile<Rows, Vectors>& tile) {
+  if (w.width == Vectors * kLanes && !w.accumulate && !w.ending) {
+    float* const output = w.output;
+    const int* const output_at = w.output_at;
+    const i64 columns = w.columns;
+    return tile.each([&](int row, int v, Vec sum) {
+      store(output + output_at[row] * columns + v * kLanes, sum);
+    });
+  }
   Vec sums[Rows][Vectors];
   tile.each([&](int row, int v, Vec sum) { sums[row][v] = sum; });
   w.width == Vectors* kLanes ? store_rows<Vectors, true>(w, sums, Rows)
                              : store_rows<Vectors, false>(w, sums, Rows);
 }
 
-// While it computes, a tile fetches its share of the next pass's weights: `step` bytes a tap, from
-// `ahead` on.
-template <int Rows, int Vectors>
+// Computes `count` register tiles. Meanwhile each fetches its share of the next pass's weights:
+// `step` bytes a tap, from `ahead` on.
+template <class Arithmetic, int Rows, int Vectors>
 struct Dense {
-  static void run(const Work& w, const char* ahead, i64 step) {
-    RegisterTile<Rows, Vectors> tile;
+  static void run(Work& w, int count, const char*& weights_ahead, i64 step) {
+    const char* ahead = weights_ahead;
+    for (; count > 0; --count, advance(w, Rows)) one(w, ahead, step);
+    weights_ahead = ahead;
+  }
+
+  static VOXWARP_INLINE void one(const Work& w, const char*& ahead, i64 step) {
+    RegisterTile<Rows, Vectors, typename Arithmetic::Sum> tile;
     const float* rows[Rows];
-    for (int row = 0; row < Rows; ++row) rows[row] = w.input + w.input_at[row];
+    VOXWARP_UNROLL
+    for (int row = 0; row < Rows; ++row) rows[row] = opaque(w.input + w.input_at[row]);
     for (int row = 0; w.ending && row < Rows; ++row) {
       const i64 at = i64(w.output_at[row]) * w.columns;
       for (int c = 0; c < Vectors * kLanes; c += 16) {
@@ -68,10 +83,20 @@ struct Dense {
     for (const int *tap = w.taps, *end = tap + w.tap_count; tap < end; ++tap) {
       const i64 offset = *tap;
       if (Rows < kRowLimit - 1) __builtin_prefetch(ahead, 0, 2), ahead += step;
-      tile.add(weights, [&](int row) { return splat(rows[row][offset]); });
+      const auto input = [&](int row) { return Arithmetic::broadcast(rows[row] + offset); };
+      using Step = std::conditional_t<Arithmetic::kIsInteger, Arithmetic, MultiplyAdd>;
+      tile.add(weights, input, Step{});
       weights += Vectors * kLanes;
     }
-    store_tile(w, tile);
+    if constexpr (Arithmetic::kIsInteger) {
+      RegisterTile<Rows, Vectors> floats;
+      tile.each([&](int row, int v, Ints sum) {
+        floats.sum[row][v] = to_float(sum) * load(weights + v * kLanes) * w.units[row];
+      });
+      store_tile(w, floats);
+    } else {
+      store_tile(w, tile);
+    }
   }
 };
 
@@ -124,7 +149,9 @@ template <int Width>
 void sliding_pass(Work& w, int positions, int row) {
   for (; positions > 0; positions -= row) {
     int left = row;
-    for (; kRegisters == 32 && left >= 14; left -= 14, advance(w, 14)) sliding<14, Width>(w);
+    constexpr int kMost = kRegisters == 32 ? 16 : 15 - Width;
+    for (; left >= kMost; left -= kMost, advance(w, kMost)) sliding<kMost, Width>(w);
+    for (; left == 8; left -= 8, advance(w, 8)) sliding<8, Width>(w);
     for (; left >= 7; left -= 7, advance(w, 7)) sliding<7, Width>(w);
     for (; left >= 4; left -= 4, advance(w, 4)) sliding<4, Width>(w);
     for (; left > 0; --left, advance(w, 1)) sliding<1, Width>(w);
@@ -133,15 +160,16 @@ void sliding_pass(Work& w, int positions, int row) {
 
 }  // namespace
 
-void dense_pass(Work w, int positions) {
+void dense_pass(Work w, int positions, Products products) {
   const int vectors = ceil_div(w.width, kLanes);
-  const RowGroups groups(positions, max_rows(vectors, kRowLimit));
-  const char* ahead = reinterpret_cast<const char*>(w.weights + w.tap_count * vectors * kLanes);
-  const i64 step = ceil_div(vectors * sizeof(Vec), groups.count);
-  for (int group = 0; group < groups.count; advance(w, groups.size(group++))) {
-    TileTable<Dense, kRowLimit>::table[vectors - 1][groups.size(group) - 1](w, ahead, step);
-    ahead += step * w.tap_count;
-  }
+  with_arithmetic(products, [&](auto arithmetic) {
+    const RowGroups groups(positions, arithmetic.rows(vectors, kRowLimit));
+    const auto& by_rows = TileTable<Dense, decltype(arithmetic), kRowLimit>::table[vectors - 1];
+    const char* ahead = reinterpret_cast<const char*>(w.weights + w.tap_count * vectors * kLanes);
+    const i64 step = ceil_div(vectors * sizeof(Vec), groups.count);
+    by_rows[groups.size(0) - 1](w, groups.larger, ahead, step);
+    by_rows[groups.least - 1](w, groups.count - groups.larger, ahead, step);
+  });
 }
 
 void maximum_pass(Work w, int positions) { scattered_pass<true>(w, positions); }

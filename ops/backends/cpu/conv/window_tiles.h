@@ -1,6 +1,7 @@
 // The innermost loops of direct.cpp: a few positions by a few vectors of channels, in registers.
 #pragma once
 
+#include "conv/integers.h"
 #include "conv/output.h"
 
 namespace voxwarp {
@@ -18,9 +19,11 @@ struct Work {
   Lookahead* lookahead;  // Paced by positions.
   bool accumulate;
   const ShortEnding* ending;  // Or null. Its pointers are at the place of `output`.
+  const float*
+      units;  // Of integer inputs, by position. The columns' follow the last tap's weights.
 };
 
-void dense_pass(Work work, int positions);
+void dense_pass(Work work, int positions, Products products);
 void maximum_pass(Work work, int positions);
 
 // Runs a pass that keeps the channels apart. If `kernel_width` is not 0, the positions are rows of

@@ -3,6 +3,7 @@
 //   plane a   (part, tile z, y, x, channel)        transformed along z
 //   line b    (part, tile z, tile y, x, channel)   of one plane, transformed along y too
 //   input     (c, chunk, tile, channel)            of one line, transformed along x too
+//   pairs     (c, chunk, tile, pair of channels)   the same rounded, for integer products
 //   products  (c, tile, column)                    for one slice of the output channels
 //   line b    (slice, tile, x, column)             back along x
 //   plane a   (y, slice, tile, x, column)          back along y; `write` goes back along z
@@ -17,12 +18,15 @@
 
 namespace voxwarp {
 
+constexpr i64 kGroupFloats = 3072;
+
 Winograd::Axis::Axis(const Arguments& a)
     : input(a.reals("input"), a.integer("points")),
       weight(a.reals("weight"), a.integer("points")),
-      output(a.reals("output"), a.integer("tile")) {}
+      output(a.reals("output"), a.integer("tile")),
+      repeats(a.integers("repeats")) {}
 
-Winograd::Part::Part(const Arguments& a, const Triple& block)
+Winograd::Part::Part(const Arguments& a, const Triple& block, const Triple& dilation)
     : source(a),
       phases(a.triple("phases")),
       pad(a.triple("pad")),
@@ -32,6 +36,7 @@ Winograd::Part::Part(const Arguments& a, const Triple& block)
   const std::vector<Arguments> axes = a.children("axes");
   for (int axis = 0; axis < 3; ++axis) {
     cells[axis] = axes[axis].integers("cells"), live[axis] = axes[axis].integers("live");
+    spacing[axis] = phases[axis] * dilation[axis];
   }
   row_stride = spread(extent(2, block[2]) * channels);
   const i64 strides[] = {row_stride, row_stride, channels};
@@ -46,9 +51,9 @@ Winograd::Part::Part(const Arguments& a, const Triple& block)
 void Winograd::Part::read(const Row& row, float* to, float* scratch) const {
   const i64 own = source.channels(), rows = phases[0] * phases[1], piece = phases[2] * own;
   if (channels == own) return source.read(row, 0, own, to, own);
-  const i64 length = row.count * piece;
+  const i64 length = row.count * own;
   for (i64 i = 0; i < rows; ++i) {
-    Row phase = in_source(row);
+    Row phase = row;
     phase.z += i / phases[1], phase.y += i % phases[1];
     source.read(phase, 0, own, scratch + i * length, own);
   }
@@ -68,12 +73,13 @@ Winograd::Winograd(const Arguments& a)
     : blocks_(a, a.triple("tiles")),
       output_(a.child("output"), blocks_),
       slice_width_(a.integer("slice_width")),
-      slices_(ceil_div(output_.channels(), slice_width_)) {
+      slices_(ceil_div(output_.channels(), slice_width_)),
+      products_(static_cast<Products>(a.integer("products"))) {
   for (const Arguments& axis : a.children("axes")) axes_.emplace_back(axis);
   const Triple& block = blocks_.block;
   i64 chunks = 0;
   for (const Arguments& source : a.children("sources")) {
-    Part& part = parts_.emplace_back(source, block);
+    Part& part = parts_.emplace_back(source, block, blocks_.lattices);
     part.first_channel = input_channels_, part.first_chunk = chunks;
     part.in_plane = plane_inputs_, part.in_line = line_inputs_;
     input_channels_ += part.channels;
@@ -91,36 +97,52 @@ Winograd::Winograd(const Arguments& a)
   line_sums_ = round_up(pixels * output_.columns(slice_channels(0)) + kLanes, kChunk);
   row_stride_ = std::max(row_stride_, spread(block[2] * axes_[2].tile() * columns));
   by_slice_ = is_flat() && slices_ > 1 && output_.columns(output_.channels()) > 2 * input_channels_;
+  if (a.has("balance")) balance_ = a.reals("balance"), balance_.resize(input_channels_ + kChunk);
+  const i64 points = axes_[2].points();
+  const i64 groups =
+      ceil_div(tiles, round_up(ceil_div(kGroupFloats, points * input_channels_), kLanes));
+  if (is_integer()) group_ = round_up(ceil_div(tiles, groups), kLanes);
+  sums_squares_ = is_integer() && axes_[2].input.can_square();
+  for (const Part& part : parts_) sums_squares_ &= part.channels % kLanes == 0;
   list_frequencies();
+  for (const Frequency& frequency : frequencies_) {
+    units_offset_ = std::max<i64>(units_offset_, frequency.chunks.size() * chunk_stride_);
+  }
+  factor_stride_ = is_integer() ? spread(units_offset_ + tiles + kLanes) : input_stride_;
   plain_weights_ = a.borrowed_reals("weights");
 }
 
 void Winograd::run() {
   for (Part& part : parts_) part.source.prepare();
-  output_.prepare();
+  output_.prepare([&] {
+    double size = 0;
+    for (const Part& part : parts_) size = std::max(size, part.source.bound());
+    return size;
+  });
   blocks_.run(slices_, [&](i64 block, i64 first, i64 last) { run_block(block, first, last); });
   output_.finish();
 }
 
 void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
   const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2];
+  const Blocks::Box box = blocks_.box(block);
+  if (volume(box.size) == 0) return;
+  const i64 factors = (by_slice_ ? y.points() : 1) * x.points() * factor_stride_;
   const i64 sums = (by_slice_ ? 1 : last_slice - first_slice) * line_sums_;
   const i64 plane_stride = is_flat() ? 0 : spread(std::max(plane_inputs_, y.tile() * sums));
   const i64 line_stride = spread(std::max(line_inputs_, sums));
-  const auto [planes, lines, rows, phases, input, products, writer_scratch] = scratch(
-      z.points() * plane_stride, y.points() * line_stride, axes_[is_flat()].points() * row_stride_,
-      row_stride_, (by_slice_ ? y.points() : 1) * x.points() * input_stride_,
-      x.points() * product_stride_, output_.scratch_size(blocks_.block[2] * x.tile()));
-  const Task task{block,        blocks_.box(block),
-                  first_slice,  last_slice,
-                  plane_stride, line_stride,
-                  planes,       lines,
-                  rows,         phases,
-                  input,        products};
+  const auto [planes, lines, rows, phases, input, squares, pairs, products, writer_scratch] =
+      scratch(z.points() * plane_stride, y.points() * line_stride,
+              axes_[is_flat()].points() * row_stride_, row_stride_,
+              is_integer() ? x.points() * input_stride_ : factors,
+              x.points() * group_ * (kLanes + 1), is_integer() ? factors : 0,
+              x.points() * product_stride_, output_.scratch_size(blocks_.block[2] * x.tile()));
+  const Task task{block, box,  first_slice, last_slice, plane_stride, line_stride, planes,
+                  lines, rows, phases,      input,      squares,      pairs,       products};
 
   for (const Part& part : parts_) read(part, task);
   if (by_slice_) {
-    for (i64 b = 0; b < y.points(); ++b) to_input(task, 0, b);
+    for (i64 b = 0; b < y.points(); ++b) to_factors(task, 0, b);
     for (Task one = task; one.first < task.last; ++one.first) {
       one.last = one.first + 1;
       Lookahead lookahead;
@@ -154,51 +176,48 @@ void Winograd::read(const Part& part, const Task& task) const {
   float* to = is_flat() ? task.lines + part.in_line : task.planes + part.in_plane;
   for (i64 z = 0; z < box.size[0]; ++z) {
     for (i64 y = 0; y < height; ++y, to += part.row_stride) {
-      const Row row{box.n, part.first(0, box) + z * part.step[0],
-                    part.first(1, box) + y * (is_flat() ? part.step[1] : 1), part.first(2, box),
-                    part.extent(2, box.size[2])};
+      const Row row = part.row(box, z * part.step[0], y * (is_flat() ? part.step[1] : 1));
       read_row(part, row, to, is_flat() ? task.line_stride : task.plane_stride, task);
     }
   }
 }
 
 // Transforms `row` and those that follow it along the first axis that has a transform.
-void Winograd::read_row(const Part& part, Row row, float* to, i64 to_stride,
+void Winograd::read_row(const Part& part, const Row& row, float* to, i64 to_stride,
                         const Task& task) const {
   const Source& source = part.source;
   const int axis = is_flat();
   const Transform& transform = axes_[axis].input;
   const auto cell = [&](i64 i) {
     Row moved = row;
-    (axis ? moved.y : moved.z) += i;
+    (axis ? moved.y : moved.z) += i * part.spacing[axis];
     return moved;
   };
   const i64 channels = part.channels, cells = part.extent(axis, 1);
-  const i64 begin = std::max<i64>(row.x, 0), end = std::min(row.x + row.count, source.size()[2]);
+  const i64 floats = row.count / part.phases[2] * channels, first = source.row_start(row);
+  const auto [begin, end] = source.inside(row);
   const auto beginning = source.short_beginning(row.n);
-  const float* first = source.stored_row(row);
-  const bool inside = first && source.stored_row(cell(cells - 1)) && begin < end;
+  const bool inside = first >= 0 && source.row_start(cell(cells - 1)) >= 0 && begin < end;
   if (!inside || !beginning || channels > source.channels() || !transform.can_begin()) {
     for (i64 i = 0; i < cells; ++i) {
       part.read(cell(i), task.rows + i * part.row_stride, task.phases);
     }
-    return transform({task.rows, part.at[axis], to, to_stride, row.count * channels});
+    return transform({task.rows, part.at[axis], to, to_stride, floats});
   }
   Offsets at;
   for (int i = 0; i < transform.inputs(); ++i) {
-    at[i] = source.stored_row(cell(part.cells[axis][i])) - first;
+    at[i] = source.row_start(cell(part.cells[axis][i])) - first;
   }
-  const i64 before = (begin - row.x) * channels, after = (end - row.x) * channels;
   for (int j = 0; end - begin < row.count && j < transform.outputs(); ++j) {
-    std::fill_n(to + j * to_stride, before, 0.0f);
-    std::fill(to + j * to_stride + after, to + j * to_stride + row.count * channels, 0.0f);
+    std::fill_n(to + j * to_stride, begin * channels, 0.0f);
+    std::fill(to + j * to_stride + end * channels, to + j * to_stride + floats, 0.0f);
   }
-  transform({first + begin * channels,
+  transform({source.item(first + (row.x + begin * row.step) * channels),
              at,
-             to + before,
+             to + begin * channels,
              to_stride,
              channels,
-             {end - begin, channels, channels}},
+             {end - begin, channels * row.step, channels}},
             *beginning);
 }
 
@@ -214,24 +233,65 @@ void Winograd::to_lines(const Task& task, i64 a) const {
   }
 }
 
-void Winograd::to_input(const Task& task, i64 a, i64 b) const {
-  const Triple& size = task.box.size;
+// Transforms `count` of line b's tiles along x, from the tile `first` on. It sums their squares
+// too, unless `squares` is null.
+void Winograd::to_input(const Task& task, i64 a, i64 b, i64 first, i64 count, float* input,
+                        float* squares) const {
+  bool accumulate = false;
+  const i64 width = task.box.size[2];
   for (const Part& part : parts_) {
     if (!part.live[0][a] || !part.live[1][b]) continue;
     const i64 whole = part.channels / kChunk, rest = part.channels % kChunk;
-    const Sweep::Loop tiles{size[2], part.step[2] * part.channels, kChunk};
+    const i64 step = part.step[2] * part.channels;
     const Sweep::Loop chunks{whole, kChunk, chunk_stride_};
-    const Sweep::Loop rows{size[0] * size[1], part.row_stride, size[2] * kChunk};
-    const float* from = task.lines + b * task.line_stride + part.in_line;
-    float* to = input_of(task, b) + part.first_chunk * chunk_stride_;
-    for (i64 row = 0; whole && row < rows.count; ++row) {
-      axes_[2].input({from + row * rows.from_step, part.at[2], to + row * rows.to_step,
-                      input_stride_, kChunk, whole > 2 ? chunks : tiles,
-                      whole > 2 ? tiles : chunks});
+    const float* row =
+        task.lines + b * task.line_stride + part.in_line + first / width * part.row_stride;
+    float* to = input + part.first_chunk * chunk_stride_;
+    for (i64 x = first % width, left = count; left > 0; x = 0, row += part.row_stride) {
+      const Sweep::Loop tiles{std::min(width - x, left), step, kChunk};
+      const float* from = row + x * step;
+      if (squares) {
+        const float* balance = balance_.empty() ? nullptr : &balance_[part.first_channel];
+        axes_[2].input({from, part.at[2], to, input_stride_, part.channels, tiles},
+                       Squares{squares + (count - left) * kLanes, group_ * kLanes, chunk_stride_,
+                               accumulate, balance});
+      } else if (whole) {
+        axes_[2].input({from, part.at[2], to, input_stride_, kChunk, whole > 2 ? chunks : tiles,
+                        whole > 2 ? tiles : chunks});
+      }
+      if (rest && !squares) {
+        axes_[2].input({from + whole * kChunk, part.at[2], to + whole * chunk_stride_,
+                        input_stride_, rest, tiles});
+      }
+      left -= tiles.count, to += tiles.count * kChunk;
     }
-    if (!rest) continue;
-    axes_[2].input({from + whole * kChunk, part.at[2], to + whole * chunk_stride_, input_stride_,
-                    rest, tiles, rows});
+    accumulate = true;
+  }
+  for (i64 c = 0, done = accumulate ? count : 0; squares && done < group_ && c < axes_[2].points();
+       ++c) {
+    std::fill(squares + (c * group_ + done) * kLanes, squares + (c + 1) * group_ * kLanes, 0.0f);
+  }
+}
+
+void Winograd::to_factors(const Task& task, i64 a, i64 b) const {
+  const i64 tiles = volume(task.box.size), points = axes_[2].points();
+  float* const factors = factors_of(task, b);
+  if (!is_integer()) return to_input(task, a, b, 0, tiles, factors, nullptr);
+  // A few tiles at a time, so that their floats never leave the first cache.
+  const Frequency* frequencies = &frequencies_[(a * axes_[1].points() + b) * points];
+  float* const scales = task.squares + points * group_ * kLanes;
+  for (i64 first = 0; first < tiles; first += group_) {
+    const i64 count = std::min(group_, tiles - first);
+    to_input(task, a, b, first, count, task.input, sums_squares_ ? task.squares : nullptr);
+    const bool found = sums_squares_ && find_factors(task.squares, points * group_, scales);
+    for (i64 c = 0; c < points; ++c) {
+      float *pairs = factors + c * factor_stride_, *scale = scales + c * group_;
+      const Rounder::Rows rows{task.input + c * input_stride_, kChunk, pairs + first * kChunk,
+                               kChunk, count};
+      if (!found) frequencies[c].rounder.measure(rows, kInputLength, scale);
+      frequencies[c].rounder.round(rows, scale);
+      to_units(scale, count, pairs + units_offset_ + first);
+    }
   }
 }
 
@@ -240,14 +300,16 @@ void Winograd::to_input(const Task& task, i64 a, i64 b) const {
 void Winograd::look_ahead(const Task& task, i64 share, i64 shares, Lookahead& lookahead) const {
   if (task.last < slices_ || task.block + 1 == blocks_.total) return;
   const Blocks::Box box = blocks_.box(task.block + 1);
+  if (box.lattice[2] > 0 || volume(box.size) == 0) return;  // Lattices along x share their rows.
   for (const Part& part : parts_) {
     const i64 depth = part.extent(0, box.size[0]) * part.phases[0];
     const i64 height = part.extent(1, box.size[1]) * part.phases[1];
-    const Row first = part.in_source({box.n, part.first(0, box), part.first(1, box),
-                                      part.first(2, box), part.extent(2, box.size[2])});
+    const Row first = part.row(box, 0, 0);
     for (i64 y = height * share / shares; y < height * (share + 1) / shares; ++y) {
       for (i64 z = 0; z < depth; ++z) {
-        lookahead.add(part.source.span({box.n, first.z + z, first.y + y, first.x, first.count}));
+        Row row = first;
+        row.z += z * blocks_.lattices[0], row.y += y * blocks_.lattices[1];
+        lookahead.add(part.source.span(row));
       }
     }
   }
@@ -261,27 +323,30 @@ void Winograd::multiply_plane(const Task& task, i64 a, Lookahead& lookahead) con
   for (i64 slice = task.first; slice < task.last; ++slice) {
     for (int left = slice_vectors(slice), panel; left > 0; left -= panel) {
       panel = panel_vectors(left);
-      if (!multipliers[panel]) multipliers[panel].emplace(volume(task.box.size), panel);
+      if (!multipliers[panel]) multipliers[panel].emplace(products_, volume(task.box.size), panel);
       register_tiles += multipliers[panel]->tiles();
     }
   }
   const Frequency* frequencies = &frequencies_[a * y.points() * x.points()];
-  for (i64 i = 0; i < y.points() * x.points(); ++i) channels += frequencies[i].channels;
+  for (i64 i = 0; i < y.points() * x.points(); ++i) channels += frequencies[i].rows;
   lookahead.pace(register_tiles * channels / kFetchPeriod + 1);
 
   Product product{};
   product.lookahead = &lookahead;
   for (i64 b = 0; b < y.points(); ++b, frequencies += x.points()) {
     float* line = task.lines + b * task.line_stride;
-    if (!by_slice_) to_input(task, a, b);
-    const float* input = input_of(task, b);
+    if (!by_slice_) to_factors(task, a, b);
+    const float* input = factors_of(task, b);
     for (i64 slice = task.first; slice < task.last; ++slice) {
       const int vectors = slice_vectors(slice);
-      product.weights = weights_.data() + weight_offsets_[(a * y.points() + b) * slices_ + slice];
+      const float* weights =
+          weights_.data() + weight_offsets_[(a * y.points() + b) * slices_ + slice];
       product.output_stride = vectors * kLanes;
       for (i64 c = 0; c < x.points(); ++c) {
         const Frequency& frequency = frequencies[c];
-        product.input = input + c * input_stride_, product.channels = frequency.channels;
+        product.input = input + c * factor_stride_, product.channels = frequency.rows;
+        product.units = product.input + units_offset_;
+        product.weights = weights + frequency.rows_before * vectors * kLanes;
         product.chunks = frequency.chunks.data();
         product.chunks_end = product.chunks + frequency.chunks.size();
         for (int done = 0, panel; done < vectors; done += panel) {
@@ -319,6 +384,7 @@ void Winograd::to_sums(const Task& task, i64 slice, float* line) const {
 void Winograd::write(const Task& task, float* scratch) {
   const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2], &last = axes_[is_flat()];
   const Blocks::Box& box = task.box;
+  const Triple& apart = blocks_.lattices;
   Output::Writer writer(output_, task.block, task.first * slice_width_,
                         std::min(task.last * slice_width_, output_.channels()), scratch);
   const i64 width = box.size[2] * x.tile(), sums = (task.last - task.first) * line_sums_;
@@ -331,8 +397,13 @@ void Winograd::write(const Task& task, float* scratch) {
       for (i64 slice = task.first; slice < task.last; ++slice, from += line_sums_) {
         const i64 channels = slice_channels(slice), floats = width * output_.columns(channels);
         last.output({from + tile_row * floats, at, task.rows, row_stride_, floats});
-        Row row{box.n, front, top + j, box.origin[2] * x.tile(), width};
-        for (i64 i = 0; i < last.tile(); ++i, ++(is_flat() ? row.y : row.z)) {
+        Row row{box.n,
+                front * apart[0] + box.lattice[0],
+                (top + j) * apart[1] + box.lattice[1],
+                box.origin[2] * x.tile() * apart[2] + box.lattice[2],
+                width,
+                apart[2]};
+        for (i64 i = 0; i < last.tile(); ++i, (is_flat() ? row.y : row.z) += apart[is_flat()]) {
           writer.write(row, slice * slice_width_, channels, task.rows + i * row_stride_);
         }
       }

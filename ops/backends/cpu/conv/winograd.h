@@ -1,4 +1,4 @@
-// Convolution of stride 1 by a fast algorithm along each axis: transform tiles of the input,
+// Convolution by a fast algorithm along each axis: transform tiles of the input,
 // multiply frequency by frequency, transform back. Python (winograd.py) chooses the algorithms.
 #pragma once
 
@@ -22,17 +22,19 @@ class Winograd : public Kernel {
     i64 tile() const { return output.outputs(); }
 
     Transform input, weight, output;
+    std::vector<i64> repeats;  // By frequency: whether it has the weights of the one before.
   };
 
   // A part of the input. If it is upsampled, its tiles are read at low resolution with pixels
-  // repeated; some frequencies of such tiles are always zero, and are skipped. If the convolution
+  // repeated; some frequencies of such tiles are always zero, and are skipped. If a long kernel
   // is strided, a pixel is a box of `phases` pixels of the source, with their channels side by
-  // side.
+  // side. If it is dilated, the pixels are those of one lattice of the source.
   struct Part {
-    Part(const Arguments& arguments, const Triple& block);
+    Part(const Arguments& arguments, const Triple& block, const Triple& dilation);
 
     Source source;
     Triple phases, pad;  // Pixel 0 begins `pad` of the source's pixels before the source.
+    Triple spacing;      // Of its pixels, in the source's.
     i64 channels;
     Triple step, start;         // Tile t begins at pixel t * step + start.
     std::vector<i64> cells[3];  // Where each input of a tile lies, from its beginning.
@@ -42,13 +44,18 @@ class Winograd : public Kernel {
     i64 in_plane, in_line;  // Where it begins in each.
     Offsets at[3];          // `cells` as distances in memory.
 
-    i64 first(int axis, const Blocks::Box& box) const {
-      return box.origin[axis] * step[axis] + start[axis];
-    }
-    // Returns the first of the source's rows that make up `row`.
-    Row in_source(const Row& row) const {
-      return {row.n, row.z * phases[0] - pad[0], row.y * phases[1] - pad[1],
-              row.x * phases[2] - pad[2], row.count * phases[2]};
+    // Returns the first of the source's rows that make up the row (z, y) of what a box reads.
+    Row row(const Blocks::Box& box, i64 z, i64 y) const {
+      const auto at = [&](int axis, i64 offset) {
+        const i64 pixel = box.origin[axis] * step[axis] + start[axis] + offset;
+        return pixel * spacing[axis] + box.lattice[axis] - pad[axis];
+      };
+      return {box.n,
+              at(0, z),
+              at(1, y),
+              at(2, 0),
+              extent(2, box.size[2]) * phases[2],
+              spacing[2] / phases[2]};
     }
     void read(const Row& row, float* to, float* scratch) const;
     i64 extent(int axis, i64 tiles) const {
@@ -59,8 +66,11 @@ class Winograd : public Kernel {
   // A frequency of all three axes.
   struct Frequency {
     std::vector<Chunk> chunks;
+    Rounder rounder;
     i64 channels = 0;
-    i64 channels_before = 0;  // Of the earlier ones with the same frequencies along z and y.
+    i64 rows = 0;          // Of its weights.
+    i64 rows_before = 0;   // Of the earlier ones with the same frequencies along z and y.
+    bool repeats = false;  // Whether it has the weights of an earlier one.
   };
 
   // One block, and the slices [first, last) of its output channels.
@@ -69,12 +79,15 @@ class Winograd : public Kernel {
     Blocks::Box box;
     i64 first, last;
     i64 plane_stride, line_stride;
-    float *planes, *lines, *rows, *phases, *input, *products;
+    float *planes, *lines, *rows, *phases, *input, *squares, *pairs, *products;
   };
 
   bool is_flat() const { return axes_[0].points() == 1; }
-  float* input_of(const Task& task, i64 b) const {
-    return task.input + (by_slice_ ? b * axes_[2].points() * input_stride_ : 0);
+  bool is_integer() const { return products_ != Products::kFloats; }
+  // Returns the factors of line b's products: floats, or pairs followed by their units.
+  float* factors_of(const Task& task, i64 b) const {
+    return (is_integer() ? task.pairs : task.input) +
+           (by_slice_ ? b * axes_[2].points() * factor_stride_ : 0);
   }
   bool is_live(const Part& part, i64 a, i64 b, i64 c) const {
     return part.live[0][a] && part.live[1][b] && part.live[2][c];
@@ -86,14 +99,24 @@ class Winograd : public Kernel {
     return ceil_div(output_.columns(slice_channels(slice)), kLanes);
   }
 
+  // Takes a frequency's index, the first of some of its channels, their count and their weights.
+  using TakeRows = std::function<void(i64, i64, i64, const float*)>;
+
+  Frequency describe(i64 a, i64 b, i64 c) const;
   void list_frequencies();
-  void pack_rows(i64 slice, const Part& part, i64 first, i64 count);
+  template <class Visit>
+  void each_panel(i64 index, i64 slice, Visit visit) const;
+  void transform_weights(i64 slice, const TakeRows& take) const;
+  void transform_rows(i64 slice, const Part& part, i64 first, i64 count,
+                      const TakeRows& take) const;
 
   void run_block(i64 block, i64 first_slice, i64 last_slice);
   void read(const Part& part, const Task& task) const;
-  void read_row(const Part& part, Row row, float* to, i64 to_stride, const Task& task) const;
+  void read_row(const Part& part, const Row& row, float* to, i64 to_stride, const Task& task) const;
   void to_lines(const Task& task, i64 a) const;
-  void to_input(const Task& task, i64 a, i64 b) const;
+  void to_input(const Task& task, i64 a, i64 b, i64 first, i64 count, float* input,
+                float* squares) const;
+  void to_factors(const Task& task, i64 a, i64 b) const;
   void look_ahead(const Task& task, i64 share, i64 shares, Lookahead& lookahead) const;
   void multiply_plane(const Task& task, i64 a, Lookahead& lookahead) const;
   void to_sums(const Task& task, i64 slice, float* line) const;
@@ -105,10 +128,15 @@ class Winograd : public Kernel {
   std::vector<Part> parts_;
   i64 slice_width_, slices_;  // Output channels are computed a slice at a time.
   bool by_slice_;
+  Products products_;
+  std::vector<float> balance_;  // What each input channel is multiplied by before it is rounded.
   i64 input_channels_ = 0, row_stride_ = 0;
   i64 plane_inputs_ = 0, line_inputs_ = 0;  // Floats of all parts, in a plane and in a line.
   i64 line_sums_;                           // Floats of one slice in a line.
-  i64 chunk_stride_, input_stride_, product_stride_;
+  i64 chunk_stride_, input_stride_, factor_stride_, product_stride_;
+  i64 group_ = 0;         // Tiles that are rounded at a time.
+  bool sums_squares_;     // Whether the transform along x balances and measures them.
+  i64 units_offset_ = 0;  // In a frequency's pairs.
   Offsets product_at_;
   std::vector<Frequency> frequencies_;
   std::vector<i64> weight_offsets_;  // (frequencies along z, along y, slices)

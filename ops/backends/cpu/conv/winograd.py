@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,9 +12,9 @@ import numpy as np
 
 from ....core.arrays import ceil_div
 from ....core.program import Array
-from . import costs
+from . import costs, integers
 from .costs import WinogradCosts as Costs
-from .layer import Layer, Machine, Store, count_blocks, even_blocks
+from .layer import Blocks, Layer, Machine, Products, Store, all_blocks, count_blocks
 from .winograd_matrices import Algorithm, algorithms
 
 # The most that rounding errors may grow: enough for F(4) along three axes. With 21, which allows
@@ -24,6 +23,12 @@ _ERROR_GROWTH = 14
 # More is allowed for a sum over a few channels, which has less rounding to grow, and for SPADE's
 # gains and offsets: they are a side branch, where no layer amplifies the error of another.
 _LOOSE_ERROR_GROWTH, _FEW_CHANNELS = 21, 8
+# Beside 16-bit tensors, float32 products may have F(6) along three axes.
+_ROUGH_ERROR_GROWTH = 100
+# The relative error of integer products is 1e-5 times the growth times the root of the channels.
+# This limit on the last two keeps it to half of that of a plain sum in bfloat16, which is 2.3e-3.
+# SPADE's side branch may again have more.
+_INTEGER_ERROR = 120
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,11 @@ def _reading(algorithm: Algorithm, factor: int, pad: int) -> _Reading:
     start, cells = int(cells[0]), cells - cells[0]
     live = np.abs(algorithm.input @ np.eye(cells[-1] + 1)[cells]).max(axis=1) > 1e-9
     return _Reading(
-        folded, algorithm.tile // folded, start, cells.tolist(), live.astype(int).tolist()
+        folded,
+        algorithm.tile * algorithm.stride // folded,
+        start,
+        cells.tolist(),
+        live.astype(int).tolist(),
     )
 
 
@@ -58,9 +67,26 @@ def _turn_cycles(unrolled: bool, inputs: int, outputs: int) -> float:
     return Costs.MATRIX_CYCLES * inputs * max(outputs, Costs.MATRIX_ROWS)
 
 
-def _unstrided(layer: Layer) -> Layer:
-    """Restate a convolution at stride 1, with each box of a stride's pixels taken as one pixel."""
-    if max(layer.strides) == 1:
+def _has_phases(layer: Layer) -> bool:
+    """Tell whether the kernel is strided, and so long that it is best restated at stride 1."""
+    return max(layer.strides) > 1 and max(map(ceil_div, layer.kernel, layer.strides)) > 2
+
+
+def _restated(layer: Layer) -> Layer:
+    """Restate a convolution as the tiles see it.
+
+    A dilated one becomes a plain one on each lattice, and the lattices count as images. For a long
+    kernel at a stride, each box of a stride's pixels is taken as one pixel.
+    """
+    if max(layer.dilations) > 1:
+        return replace(
+            layer,
+            images=layer.images * math.prod(layer.dilations),
+            size=tuple(map(ceil_div, layer.size, layer.dilations)),
+            dilations=(1, 1, 1),
+            pads=(0, 0, 0),
+        )
+    if not _has_phases(layer):
         return layer
     return replace(
         layer,
@@ -71,14 +97,14 @@ def _unstrided(layer: Layer) -> Layer:
     )
 
 
-def _unstrided_weight(layer: Layer, weight: Array) -> Array:
-    """Rearrange weights for `_unstrided(layer)`.
+def _restated_weight(layer: Layer, weight: Array) -> Array:
+    """Rearrange weights for `_restated(layer)`.
 
     Each part's channels become (z, y, x within the box, channel).
     """
-    if max(layer.strides) == 1:
+    if not _has_phases(layer):
         return weight
-    kernel = _unstrided(layer).kernel
+    kernel = _restated(layer).kernel
     sizes = list(zip(kernel, layer.strides, strict=True))
     missing = [(0, k * stride - n) for (k, stride), n in zip(sizes, layer.kernel, strict=True)]
     split = np.pad(weight, [*missing, (0, 0), (0, 0)]).reshape(*np.ravel(sizes), *weight.shape[3:])
@@ -89,9 +115,15 @@ def _unstrided_weight(layer: Layer, weight: Array) -> Array:
 class Winograd:
     kernel = "winograd"
 
-    def __init__(self, layer: Layer, machine: Machine, axes: tuple[Algorithm, ...]) -> None:
-        self._given, self._machine, self._axes = layer, machine, axes
-        self._layer = layer = _unstrided(layer)
+    def __init__(
+        self,
+        layer: Layer,
+        machine: Machine,
+        axes: tuple[Algorithm, ...],
+        products: Products = Products.FLOATS,
+    ) -> None:
+        self._given, self._machine, self._axes, self.products = layer, machine, axes, products
+        self._layer = layer = _restated(layer)
         self._readings = [
             list(map(_reading, axes, factors, layer.pads)) for factors in layer.factors
         ]
@@ -101,40 +133,89 @@ class Winograd:
             channels * math.prod(sum(reading.live) for reading in readings)
             for channels, readings in zip(layer.channels, self._readings, strict=True)
         )
+        self._pixel_cycles = Costs.PIXEL_CYCLES * (self._given.dilations[2] > 1)
         self.error_growth = math.prod(axis.error_growth for axis in axes)
-        self.packed_bytes = 4 * self._rows * self._vectors * machine.lanes
-        self._tile_cycles = self._rows * self._vectors / costs.PRODUCTS_A_CYCLE
-        self.multiply_adds = layer.images * math.prod(self.extent) * self._rows * layer.columns
-        self.least_cycles = layer.images * math.prod(self.extent) * self._tile_cycles
+        # The lattices that have a tile more than the others, along each axis.
+        self._longer = [
+            min(n - (tiles - 1) * axis.tile * d, d)
+            for n, d, tiles, axis in zip(
+                self._given.size, self._given.dilations, self.extent, axes, strict=True
+            )
+        ]
+        self._tiles = self._given.images * math.prod(
+            (tiles - 1) * d + longer
+            for tiles, d, longer in zip(
+                self.extent, self._given.dilations, self._longer, strict=True
+            )
+        )
+        distinct = math.prod(1 - sum(axis.repeats) / axis.points for axis in axes)
+        self.packed_bytes = round(
+            (2 if products else 4) * distinct * self._rows * self._vectors * machine.lanes
+        )
+        self._tile_cycles = self._rows * self._vectors / machine.speed(products)
+        if products:
+            points = math.prod(axis.points for axis in axes)
+            self._tile_cycles += costs.ROUND_CYCLES * (self._rows / machine.lanes + points)
+            self._tile_cycles += costs.SCALE_CYCLES * points * self._vectors
+        self.multiply_adds = self._tiles * self._rows * layer.columns
+        self.least_cycles = self._tiles * self._tile_cycles
 
-    def _blocks(self) -> Iterator[tuple[int, ...]]:
-        sizes = [even_blocks(n, limit) for n, limit in zip(self.extent, (8, 16, 32), strict=True)]
-        least = min(8, math.prod(size[-1] for size in sizes))
-        return (block for block in itertools.product(*sizes) if least <= math.prod(block) <= 144)
+    @property
+    def is_precise(self) -> bool:
+        """Tell whether its rounding errors stay within the limit for its products."""
+        if self.products:
+            error = self.error_growth * math.sqrt(sum(self._layer.channels))
+            return error <= _INTEGER_ERROR * self._layer.sums
+        if self._machine.sixteen_bits:
+            return self.error_growth <= _ROUGH_ERROR_GROWTH
+        return self.is_precise_in_float32
+
+    @property
+    def is_precise_in_float32(self) -> bool:
+        loose = self._layer.sums > 1 or sum(self._layer.channels) <= _FEW_CHANNELS
+        return self.error_growth <= (_LOOSE_ERROR_GROWTH if loose else _ERROR_GROWTH)
+
+    @functools.cached_property
+    def _best(self) -> tuple[float, tuple[int, ...]]:
+        blocks = all_blocks(self.extent, (8, 16, 32))
+        tiles = blocks.prod(0)
+        blocks = blocks[:, (tiles >= min(8, tiles.max())) & (tiles <= 144)]
+        cycles = self._cycles(list(blocks))
+        return float(cycles.min()), tuple(blocks[:, cycles.argmin()].tolist())
 
     @functools.cached_property
     def block(self) -> tuple[int, ...]:
-        return min(self._blocks(), key=self._cycles)
+        return self._best[1]
 
     @property
     def block_planes(self) -> int:
-        return self.block[0] * self._axes[0].tile
+        return self.block[0] * self._axes[0].tile * self._given.dilations[0]
+
+    @property
+    def tasks(self) -> int:
+        return self._given.images * math.prod(self.counts) * len(self._layer.slices())
+
+    @property
+    def counts(self) -> list[int]:
+        """Count the slabs of `block_planes`, and the blocks of one along y and along x."""
+        z, y, x = map(ceil_div, self.extent, self.block)
+        return [z, y, x * math.prod(self._given.dilations)]
 
     @property
     def cycles(self) -> float:
-        return self._cycles(self.block)
+        return self._best[0]
 
     @property
     def description(self) -> str:
         tile, block = ("x".join(map(str, n)) for n in ([a.tile for a in self._axes], self.block))
-        return f"Winograd, tile {tile}, block {block}"
+        return f"Winograd, tile {tile}, block {block}" + ", int16" * bool(self.products)
 
-    def _cycles(self, block: tuple[int, ...]) -> float:
+    def _cycles(self, block: Blocks) -> Any:
         """Estimate the layer's time with this block: both transforms, and the products between."""
         layer, machine, (z, y, x) = self._layer, self._machine, self._axes
         tiles, slices = math.prod(block), len(layer.slices())
         blocks = layer.images * count_blocks(self.extent, block)
-        filled = layer.images * math.prod(self.extent) / (tiles * blocks)  # Edge blocks are short.
+        filled = self._tiles / (tiles * blocks)  # Edge blocks are short.
 
         products = self._tile_cycles * (tiles * filled + Costs.WASTED_TILES)
         products += z.points * y.points * x.points * self._vectors * (tiles + Costs.PRODUCT_CYCLES)
@@ -142,16 +223,21 @@ class Winograd:
         products = (products**norm + fetching**norm) ** (1 / norm)
 
         inputs = sum(map(machine.vectors, layer.channels))
-        widest = max(inputs, self._vectors)  # Sums overwrite inputs.
         lines = y.points + z.points * y.tile * (z.points > 1)
+        spread = y.stride * x.stride  # At a stride, a tile reads more pixels than it writes.
+        widest = max(spread * inputs, self._vectors)  # Sums overwrite inputs.
         held = lines * x.tile * widest + x.points * (inputs + self._vectors / slices)
-        doublings = math.log2(max(4 * machine.lanes * tiles * held / Costs.CACHE_BYTES, 1))
+        doublings = np.log2(np.maximum(4 * machine.lanes * tiles * held / Costs.CACHE_BYTES, 1))
         transforms = (self._input_cycles(block) + self._output_cycles(block) * tiles) * filled
+        transforms *= Costs.NARROW_FACTOR if layer.columns < min(machine.lanes, 8) else 1
         total = blocks * (products + transforms * (1 + Costs.SPILL * doublings))
         total *= 1 + Costs.IDLE_TASKS / (blocks * slices)
-        return total + machine.memory_price * self.packed_bytes / Costs.SET_UP_RATE
+        total = costs.with_idle_cores(total, blocks * slices)
+        plain_bytes = 4 * math.prod(layer.kernel) * sum(layer.channels) * layer.columns
+        memory = (machine.memory_price - 1) * max(self.packed_bytes - plain_bytes, 0)
+        return total + (self.packed_bytes + memory) / Costs.SET_UP_RATE
 
-    def _input_cycles(self, block: tuple[int, ...]) -> float:
+    def _input_cycles(self, block: Blocks) -> Any:
         """Estimate the cycles to read a block's input and transform it along z, y and x."""
         turn_z, turn_y, turn_x = (
             _turn_cycles(a.input_unrolled, *a.input.shape[::-1]) for a in self._axes
@@ -161,19 +247,21 @@ class Winograd:
         for channels, (z, y, x) in zip(self._layer.channels, self._readings, strict=True):
             row = x.extent(block[2]) * channels / self._machine.lanes
             reading = z.extent(1) * (Costs.ROW_CYCLES + Costs.READ_CYCLES * row)
+            reading += z.extent(1) * x.extent(block[2]) * self._pixel_cycles
             total += block[0] * y.extent(block[1]) * (reading + turn_z * row)
             along_x = Costs.LINE_CYCLES + block[2] * self._machine.vectors(channels) * turn_x
             plane = block[1] * (Costs.LINE_CYCLES + row * turn_y + sum(y.live) * along_x)
             total += block[0] * sum(z.live) * plane
         return total
 
-    def _output_cycles(self, block: tuple[int, ...]) -> float:
+    def _output_cycles(self, block: Blocks) -> Any:
         """Estimate the cycles to transform one tile's sums along x, y and z, and write them."""
         layer, (z, y, x) = self._layer, self._axes
         turn_z, turn_y, turn_x = (_turn_cycles(a.unrolled, a.points, a.tile) for a in self._axes)
         row = x.tile * layer.columns / self._machine.lanes
         total = z.points * (y.points * self._vectors * turn_x + row * turn_y)
         total += y.tile * row * (turn_z * (z.points > 1) + costs.WRITE_CYCLES * z.tile)
+        total += z.tile * y.tile * x.tile * self._pixel_cycles
         return total + z.tile * y.tile * len(layer.slices()) * Costs.ROW_CYCLES / block[2]
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
@@ -183,21 +271,28 @@ class Winograd:
         to each source's own arguments.
         """
         names = ("input", "weight", "output")
+        given, weight, balance = self._given, _restated_weight(self._given, weight), None
+        if self.products:
+            weight, balance = integers.balanced(weight)
         return {
             "tiles": self.extent,
+            "lattices": list(given.dilations),
+            "longer_lattices": self._longer,
+            "products": int(self.products),
+            "balance": balance,
             "block": list(self.block),
             "slice_width": self._layer.slice_width(),
-            "weights": store(self._layer.columns_by_slice(_unstrided_weight(self._given, weight))),
+            "weights": store(self._layer.columns_by_slice(weight)),
             "axes": [
-                {"points": axis.points, "tile": axis.tile}
+                {"points": axis.points, "tile": axis.tile, "repeats": axis.repeats}
                 | {name: getattr(axis, name).ravel().tolist() for name in names}
                 for axis in self._axes
             ],
             "sources": [
                 {
                     "factors": [f // r.folded for f, r in zip(factors, readings, strict=True)],
-                    "phases": list(self._given.strides),
-                    "pad": list(self._given.pads) if max(self._given.strides) > 1 else [0, 0, 0],
+                    "phases": list(given.strides) if _has_phases(given) else [1, 1, 1],
+                    "pad": [0, 0, 0] if given is self._layer else list(given.pads),
                     "step": [reading.step for reading in readings],
                     "start": [reading.start for reading in readings],
                     "axes": [{"cells": r.cells, "live": r.live} for r in readings],
@@ -209,14 +304,15 @@ class Winograd:
 
 def candidates(layer: Layer, machine: Machine) -> list[Winograd]:
     """List the variants that are precise enough, with the least arithmetic and error first."""
-    plain = max(layer.dilations) == 1 and layer.group == 1 and not layer.transposed
-    kernel = _unstrided(layer).kernel
-    # At a stride, a short kernel saves too little for transforms of so many more channels.
-    fits = max(layer.strides) == 1 or (max(kernel) > 2 and max(map(max, layer.factors)) == 1)
-    if not plain or not fits or max(kernel) == 1:
+    restated = _restated(layer)
+    # Strides, dilations and upsampling each move the tiles in their own way, and don't combine.
+    ways = sum(max(sizes) > 1 for sizes in (layer.strides, layer.dilations, sum(layer.factors, ())))
+    if ways > 1 or layer.group > 1 or layer.transposed or max(restated.kernel) == 1:
         return []
-    found = [Winograd(layer, machine, axes) for axes in itertools.product(*map(algorithms, kernel))]
-    loose = layer.sums > 1 or sum(_unstrided(layer).channels) <= _FEW_CHANNELS
-    limit = _LOOSE_ERROR_GROWTH if loose else _ERROR_GROWTH
-    found = [candidate for candidate in found if candidate.error_growth <= limit]
+    found = [
+        candidate
+        for axes in itertools.product(*map(algorithms, restated.kernel, restated.strides))
+        for products in machine.arithmetics(restated)
+        if (candidate := Winograd(layer, machine, axes, products)).is_precise
+    ]
     return sorted(found, key=lambda candidate: (candidate.least_cycles, candidate.error_growth))

@@ -21,14 +21,16 @@ _POINTS = [
     (0, 1, -1, 2, -2),
     (0, 1, -1, 0.5, -0.5, 2, -2),
 ]
+_STRIDED_POINTS = [(0, 1), (0, 1, -1, 0.5)]  # For two taps, and tiles of 2 and 4.
 
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:
-    input: Array  # (points, tile + taps - 1)
+    input: Array  # (points, (tile - 1) * stride + taps)
     weight: Array  # (points, taps)
     output: Array  # (tile, points)
     unrolled: bool
+    stride: int = 1
 
     @property
     def tile(self) -> int:
@@ -41,6 +43,11 @@ class Algorithm:
     @property
     def input_unrolled(self) -> bool:
         return self.unrolled or self.input.shape[1] in _UNROLLED_SPANS
+
+    @functools.cached_property
+    def repeats(self) -> list[int]:
+        """Tell for each frequency whether it has the same weights as the one before."""
+        return [0, *(self.weight[1:] == self.weight[:-1]).all(1).astype(int).tolist()]
 
     @functools.cached_property
     def error_growth(self) -> float:
@@ -82,9 +89,23 @@ def _fourier(tile: int, taps: int) -> Algorithm:
     return _completed(np.array(inputs), np.array(outputs).T, unrolled=False)
 
 
+def _strided(points: tuple[float, ...]) -> Algorithm:
+    """Build three taps at stride 2: a fast algorithm for the two that read even inputs, and a
+    plain product for each output with the tap between them.
+    """
+    even = _toom_cook(points, 2)
+    tile = even.tile
+    inputs, weight = np.zeros((2 * tile + 1, 2 * tile + 1)), np.zeros((2 * tile + 1, 3))
+    inputs[: tile + 1, ::2], inputs[tile + 1 :, 1::2] = even.input, np.eye(tile)
+    weight[: tile + 1, ::2], weight[tile + 1 :, 1] = even.weight, 1
+    return Algorithm(inputs, weight, np.hstack([even.output, np.eye(tile)]), even.unrolled, 2)
+
+
 @functools.cache
-def algorithms(taps: int) -> tuple[Algorithm, ...]:
+def algorithms(taps: int, stride: int = 1) -> tuple[Algorithm, ...]:
     """List the algorithms that suit a kernel of this many taps."""
+    if stride > 1:
+        return tuple(map(_strided, _STRIDED_POINTS)) if (taps, stride) == (3, 2) else ()
     if taps == 1:
         return (Algorithm(np.eye(1), np.eye(1), np.eye(1), unrolled=True),)
     if taps == 3:

@@ -1,28 +1,86 @@
 // Transforms a convolution's weights and lays them out in the order in which a block reads them:
-// (a, b, slice, c, panel, live input channel, column), or with the slice before a.
+// (a, b, slice, c, panel, live input channel, column), or with the slice before a. Integer weights
+// have a row for each pair of channels, and a last one for the columns' units. Frequencies with
+// equal weights share them.
 #include <algorithm>
+#include <cmath>
 
 #include "conv/winograd.h"
 #include "core/pool.h"
 
 namespace voxwarp {
+namespace {
+
+// Rounds one vector of columns, whose rows lie `stride` apart, and stores its pairs and units.
+void round_columns(const float* from, i64 stride, const Rounder& inputs, i64 channels, float* to,
+                   i64 to_stride) {
+  Vec peak{}, squares{};
+  for (i64 row = 0; row < channels; ++row) peak = vmax(vabs(load(from + row * stride)), peak);
+  const Vec inverse = peak > 1e-30f ? 1 / peak : Vec{};
+  for (i64 row = 0; row < channels; ++row) {
+    const Vec x = load(from + row * stride) * inverse;
+    squares += x * x;
+  }
+  Vec factor;
+  for (int i = 0; i < kLanes; ++i) {
+    factor[i] = std::min(kWeightLength / std::sqrt(squares[i]), 32767.0f) * inverse[i];
+  }
+  const auto whole = [&](const float* x) { return to_int(vround(load(x) * factor)); };
+  for (const Rounder::Piece& piece : inputs.pieces()) {
+    for (int c = 0; c < piece.channels; c += 2, to += to_stride) {
+      const Ints second = c + 1 < piece.channels ? whole(from + (c + 1) * stride) : Ints{};
+      store(to, (Vec)((whole(from + c * stride) & 0xffff) | second * 0x10000));
+    }
+    from += piece.channels * stride;
+  }
+  store(to, factor > 0 ? 1 / factor : Vec{});
+}
+
+}  // namespace
+
+// Lists the input of the frequency (a, b, c).
+Winograd::Frequency Winograd::describe(i64 a, i64 b, i64 c) const {
+  Frequency frequency;
+  std::vector<Chunk>& chunks = frequency.chunks;
+  std::vector<Rounder::Piece> pieces;
+  for (const Part& part : parts_) {
+    if (!is_live(part, a, b, c)) continue;
+    for (int done = 0, channels = part.channels; done < channels; done += kChunk) {
+      const int offset = (part.first_chunk + done / kChunk) * chunk_stride_;
+      const int count = std::min(channels - done, kChunk);
+      if (!is_integer()) {
+        chunks.push_back({offset, count});
+        continue;
+      }
+      // A chunk of pairs takes two chunks of floats, if the first is full.
+      if (chunks.empty() || chunks.back().channels != kChunk / 2) {
+        chunks.push_back({int(chunks.size() * chunk_stride_), 0});
+      }
+      Chunk& pairs = chunks.back();
+      pieces.push_back(
+          {offset, pairs.offset + pairs.channels, count, int(part.first_channel + done)});
+      pairs.channels += (count + 1) / 2;
+    }
+    frequency.channels += part.channels;
+  }
+  frequency.rows = is_integer();
+  for (const Chunk& chunk : chunks) frequency.rows += chunk.channels;
+  frequency.rounder =
+      Rounder(std::move(pieces), balance_.empty() || sums_squares_ ? nullptr : balance_.data());
+  return frequency;
+}
 
 void Winograd::list_frequencies() {
-  const i64 height = axes_[1].points(), lines = axes_[0].points() * height;
-  std::vector<i64> line_channels(lines);
+  const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2];
+  const i64 height = y.points(), lines = z.points() * height;
+  std::vector<i64> line_rows(lines);
   for (i64 line = 0; line < lines; ++line) {
-    for (i64 c = 0; c < axes_[2].points(); ++c) {
-      Frequency& frequency = frequencies_.emplace_back();
-      frequency.channels_before = line_channels[line];
-      for (const Part& part : parts_) {
-        if (!is_live(part, line / height, line % height, c)) continue;
-        for (int done = 0, channels = part.channels; done < channels; done += kChunk) {
-          const int offset = (part.first_chunk + done / kChunk) * chunk_stride_;
-          frequency.chunks.push_back({offset, std::min(channels - done, kChunk)});
-        }
-        frequency.channels += part.channels;
-      }
-      line_channels[line] += frequency.channels;
+    for (i64 c = 0; c < x.points(); ++c) {
+      Frequency frequency = describe(line / height, line % height, c);
+      frequency.repeats = z.repeats[line / height] || y.repeats[line % height] || x.repeats[c];
+      if (!x.repeats[c]) line_rows[line] += frequency.rows;
+      frequency.rows_before = line_rows[line] - frequency.rows;
+      frequencies_.push_back(std::move(frequency));
     }
   }
   i64 size = 0;
@@ -30,26 +88,78 @@ void Winograd::list_frequencies() {
   for (i64 i = 0; i < lines * slices_; ++i) {
     const i64 line = by_slice_ ? i % lines : i / slices_,
               slice = by_slice_ ? i / lines : i % slices_;
-    weight_offsets_[line * slices_ + slice] = size;
-    size += line_channels[line] * slice_vectors(slice) * kLanes;
+    const i64 back = z.repeats[line / height] ? height : y.repeats[line % height];
+    weight_offsets_[line * slices_ + slice] =
+        back ? weight_offsets_[(line - back) * slices_ + slice] : size;
+    if (!back) size += line_rows[line] * slice_vectors(slice) * kLanes;
   }
   weights_ = Floats(size);
 }
 
-// The plain weights are (kernel z, y, x, input channel, column), with each slice's columns side by
-// side.
+// Calls visit(first vector, vectors, where the panel's weights lie) for a frequency's panels.
+template <class Visit>
+void Winograd::each_panel(i64 index, i64 slice, Visit visit) const {
+  const Frequency& frequency = frequencies_[index];
+  const int vectors = slice_vectors(slice);
+  float* to = weights_.data() + weight_offsets_[index / axes_[2].points() * slices_ + slice] +
+              frequency.rows_before * vectors * kLanes;
+  for (int done = 0, panel; done < vectors; done += panel, to += frequency.rows * panel * kLanes) {
+    visit(done, panel = panel_vectors(vectors - done), to);
+  }
+}
+
 void Winograd::set_up() {
-  constexpr i64 kRows = 16;
-  for (const Part& part : parts_) {
-    const i64 channels = part.channels, groups = ceil_div(channels, kRows);
-    parallel_for(slices_ * groups, [&](i64 task) {
-      const i64 first = task % groups * kRows;
-      pack_rows(task / groups, part, first, std::min(kRows, channels - first));
+  // A tile's result is the same in any block.
+  if (!output_.has_moments()) blocks_.divide(ceil_div(thread_count(), slices_));
+
+  // Integers are scaled by the length of a whole column, so a slice's floats are gathered first.
+  std::vector<i64> first_rows{0};
+  for (const Frequency& f : frequencies_) {
+    first_rows.push_back(first_rows.back() + (f.repeats ? 0 : f.channels));
+  }
+  const Floats gathered(is_integer() ? first_rows.back() * slice_vectors(0) * kLanes : 0);
+  for (i64 slice = 0; slice < slices_; ++slice) {
+    const i64 width = slice_vectors(slice) * kLanes;
+    transform_weights(slice, [&](i64 index, i64 first, i64 count, const float* from) {
+      if (is_integer()) {
+        std::copy_n(from, count * width, gathered.data() + (first_rows[index] + first) * width);
+        return;
+      }
+      each_panel(index, slice, [&](int done, int panel, float* to) {
+        for (i64 row = 0; row < count; ++row) {
+          for (int v = 0; v < panel; ++v) {
+            store(to + ((first + row) * panel + v) * kLanes,
+                  load(from + row * width + (done + v) * kLanes));
+          }
+        }
+      });
+    });
+    parallel_for(is_integer() ? frequencies_.size() : 0, [&](i64 index) {
+      const Frequency& frequency = frequencies_[index];
+      if (frequency.repeats) return;
+      each_panel(index, slice, [&](int done, int panel, float* to) {
+        for (int v = 0; v < panel; ++v) {
+          round_columns(gathered.data() + first_rows[index] * width + (done + v) * kLanes, width,
+                        frequency.rounder, frequency.channels, to + v * kLanes, panel * kLanes);
+        }
+      });
     });
   }
 }
 
-void Winograd::pack_rows(i64 slice, const Part& part, i64 first, i64 count) {
+void Winograd::transform_weights(i64 slice, const TakeRows& take) const {
+  constexpr i64 kRows = 16;
+  for (const Part& part : parts_) {
+    parallel_ranges(part.channels, kRows, [&](i64 first, i64 last) {
+      transform_rows(slice, part, first, last - first, take);
+    });
+  }
+}
+
+// The plain weights are (kernel z, y, x, input channel, column), with each slice's columns side by
+// side.
+void Winograd::transform_rows(i64 slice, const Part& part, i64 first, i64 count,
+                              const TakeRows& take) const {
   const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2];
   const i64 vectors = slice_vectors(slice), width = vectors * kLanes, size = spread(count * width);
   const i64 line = x.weight.inputs() * size, plane = y.weight.inputs() * line;
@@ -69,29 +179,17 @@ void Winograd::pack_rows(i64 slice, const Part& part, i64 first, i64 count) {
   }
 
   z.weight({taps, evenly(plane), along_z, plane, plane});
-  const Frequency* frequency = frequencies_.data();
-  for (i64 a = 0; a < z.points(); ++a) {
+  for (i64 a = 0, index = 0; a < z.points(); ++a) {
     y.weight({along_z + a * plane, evenly(line), along_y, line, line});
     for (i64 b = 0; b < y.points(); ++b) {
       x.weight({along_y + b * line, evenly(size), along_x, size, size});
-      for (i64 c = 0; c < x.points(); ++c, ++frequency) {
-        if (!is_live(part, a, b, c)) continue;
+      for (i64 c = 0; c < x.points(); ++c, ++index) {
+        if (!is_live(part, a, b, c) || frequencies_[index].repeats) continue;
         i64 first_row = first;
-        for (const Chunk& chunk : frequency->chunks) {
-          if (chunk.offset < part.first_chunk * chunk_stride_) first_row += chunk.channels;
+        for (const Part* earlier = parts_.data(); earlier < &part; ++earlier) {
+          if (is_live(*earlier, a, b, c)) first_row += earlier->channels;
         }
-        float* to = weights_.data() + weight_offsets_[(a * y.points() + b) * slices_ + slice] +
-                    frequency->channels_before * width;
-        for (int done = 0, panel; done < vectors; done += panel) {
-          panel = panel_vectors(vectors - done);
-          for (i64 row = 0; row < count; ++row) {
-            for (int v = 0; v < panel; ++v) {
-              store(to + ((first_row + row) * panel + v) * kLanes,
-                    load(along_x + c * size + row * width + (done + v) * kLanes));
-            }
-          }
-          to += frequency->channels * panel * kLanes;
-        }
+        take(index, first_row, count, along_x + c * size);
       }
     }
   }

@@ -18,15 +18,47 @@ VOXWARP_INLINE Vec vtanh(Vec x) {
   return e / (e + 2);
 }
 
-// Computes GELU's erf form, by formula 7.1.26 of Abramowitz and Stegun, which is good to 1.5e-7.
-VOXWARP_INLINE Vec gelu(Vec x) {
-  const Vec z = vabs(x) * 0.70710678f, t = 1 / (1 + 0.3275911f * z);
-  Vec p = t * 1.061405429f - 1.453152027f;
-  p = p * t + 1.421413741f;
-  p = p * t - 0.284496736f;
-  p = p * t + 0.254829592f;
-  const Vec tail = z > 9 ? Vec{} : 0.5f * p * t * vexp(-z * z);
-  return x * (x > 0 ? 1 - tail : tail);
+// GELU is max(x, 0) - |x| tail(|x|). After formula 7.1.28 of Abramowitz and Stegun, the tail is a
+// polynomial to the power of -16. These were fitted to each form; GELU is then good to 6e-7.
+constexpr float kErfTail[] = {6.1903464e-6f,  4.26698592e-5f, 5.53925992e-5f,
+                              3.25603711e-3f, 0.0211525282f,  0.0498653543f};
+constexpr float kTanhTail[] = {2.37443475e-5f, 7.2199038e-5f, -9.38694463e-5f,
+                               3.34339497e-3f, 0.0210947405f, 0.0498736368f};
+
+// Works on several vectors in step, since each is one long chain of dependent instructions.
+template <int N>
+VOXWARP_INLINE void gelu(Vec (&x)[N], const float (&tail)[6]) {
+  Vec size[N], p[N];
+  const auto each = [&](auto step) __attribute__((always_inline)) {
+    VOXWARP_UNROLL
+    for (int i = 0; i < N; ++i) p[i] = step(i);
+  };
+  each([&](int i) { return (size[i] = vmin(splat(8), vabs(x[i]))) * tail[0] + tail[1]; });
+  VOXWARP_UNROLL
+  for (int k = 2; k < 7; ++k) each([&](int i) { return p[i] * size[i] + (k < 6 ? tail[k] : 1); });
+  VOXWARP_UNROLL
+  for (int k = 0; k < 4; ++k) each([&](int i) { return p[i] * p[i]; });
+  each([&](int i) { return x[i] = vmax(Vec{}, x[i]) - 0.5f * (size[i] / p[i]); });
+}
+
+VOXWARP_INLINE Vec gelu(Vec x, const float (&tail)[6] = kErfTail) {
+  Vec one[] = {x};
+  gelu(one, tail);
+  return one[0];
+}
+
+// Takes the softmax over lines of `pixels` that lie `stride` apart.
+inline void softmax(float* values, i64 stride, i64 channels, i64 pixels) {
+  for (float* x = values; x < values + pixels; x += kLanes) {
+    Vec top = load(x), sum{};
+    for (i64 c = 1; c < channels; ++c) top = vmax(load(x + c * stride), top);
+    for (i64 c = 0; c < channels; ++c) {
+      const Vec below = load(x + c * stride) - top, e = below < -80 ? Vec{} : vexp(below);
+      store(x + c * stride, e), sum += e;
+    }
+    const Vec inverse = 1 / sum;
+    for (i64 c = 0; c < channels; ++c) store(x + c * stride, load(x + c * stride) * inverse);
+  }
 }
 
 }  // namespace voxwarp

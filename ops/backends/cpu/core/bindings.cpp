@@ -56,8 +56,11 @@ struct Sequence {
 void define(nb::module_& m) {
   m.attr("LANES") = kLanes;
   m.attr("REGISTERS") = kRegisters;
+  m.attr("HAS_VNNI") = kLanes == 16 && system::has_vnni();
+  m.attr("INTEGER_SPEED") = system::integer_speed(kLanes);
   m.def("instruction_sets", &system::instruction_sets);
   m.def("set_default_thread_count", &set_default_thread_count);
+  m.def("shared_seconds", &shared_seconds);
   nb::class_<Buffer>(m, "Buffer")
       .def(nb::init<std::uintptr_t>())
       .def_rw("address", &Buffer::address);

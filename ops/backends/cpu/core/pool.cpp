@@ -17,6 +17,7 @@ namespace {
 
 std::atomic<int> default_threads{1};
 thread_local int burst_threads = 0;
+thread_local std::chrono::steady_clock::duration shared_time{};
 
 // Workers wait awake for about the time that waking a sleeping thread takes.
 constexpr std::chrono::microseconds kAwake{60};
@@ -143,15 +144,19 @@ Burst::~Burst() {
   burst_threads = outer_threads_;
 }
 
+double shared_seconds() { return std::chrono::duration<double>(shared_time).count(); }
+
 void run_tasks(std::int64_t count, void (*call)(void*, std::int64_t), void* body) {
   const int threads = static_cast<int>(std::min<std::int64_t>(thread_count(), count));
+  const auto start = std::chrono::steady_clock::now();
   if (threads <= 1) {
     for (std::int64_t task = 0; task < count; ++task) call(body, task);
-    return;
+  } else {
+    Job job{count, call, body, threads, threads - 1};
+    pool->run(job);
+    if (job.error) std::rethrow_exception(job.error);
   }
-  Job job{count, call, body, threads, threads - 1};
-  pool->run(job);
-  if (job.error) std::rethrow_exception(job.error);
+  if (count > 1) shared_time += std::chrono::steady_clock::now() - start;
 }
 
 }  // namespace voxwarp

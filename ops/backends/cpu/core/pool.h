@@ -23,6 +23,9 @@ class Burst {
   int outer_threads_;
 };
 
+// Returns how long this thread has been in loops of several tasks. The rest of its time is serial.
+double shared_seconds();
+
 void run_tasks(std::int64_t count, void (*call)(void* body, std::int64_t task), void* body);
 
 // Calls body(0) ... body(count - 1), in any order and on any thread, and waits for them. Several

@@ -131,6 +131,12 @@ VOXWARP_INLINE Vec vmin(Vec a, Vec b) { return a < b ? a : b; }
 VOXWARP_INLINE Vec vmax(Vec a, Vec b) { return a > b ? a : b; }
 VOXWARP_INLINE Vec vabs(Vec x) { return (Vec)((Ints)x & 0x7fffffff); }
 
+VOXWARP_INLINE float largest_lane(Vec x) {
+  float largest = x[0];
+  for (int i = 1; i < kLanes; ++i) largest = x[i] > largest ? x[i] : largest;
+  return largest;
+}
+
 // Rounds to the nearest integer, with ties to even.
 VOXWARP_INLINE Vec vround(Vec x) {
 #if defined(__AVX512F__)

@@ -20,4 +20,10 @@ void relax();
 // Lists the builds of the kernels that this processor can run, best first.
 std::vector<std::string> instruction_sets();
 
+// Tells whether the processor has AVX-512's instruction for products of pairs, VNNI.
+bool has_vnni();
+
+// Estimates how many times as fast as float32 it multiplies int16, in vectors of `lanes` floats.
+double integer_speed(int lanes);
+
 }  // namespace voxwarp::system

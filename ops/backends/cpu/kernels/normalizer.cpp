@@ -1,4 +1,5 @@
 // Turns a tensor's moments into the scale and shift of each channel, for instance or group norm.
+// The tensor may lack its convolution's bias, which is then given as `offset`.
 #include <algorithm>
 #include <cmath>
 
@@ -16,7 +17,8 @@ class Normalizer : public Kernel {
         groups_(a.integer("groups")),
         epsilon_(a.real("epsilon")),
         scale_(a.reals("scale")),
-        bias_(a.reals("bias")) {}
+        bias_(a.reals("bias")),
+        offset_(a.reals("offset")) {}
 
   void run() override {
     const i64 channels = scale_.size(), members = channels / groups_;
@@ -24,15 +26,19 @@ class Normalizer : public Kernel {
       const double* moments = moments_->data<double>() + n * 2 * channels;
       float* affine = affine_->data() + n * 2 * channels;
       for (i64 first = 0; first < channels; first += members) {
-        double mean = 0, square = 0;
+        double mean = 0, variance = 0;
         for (i64 c = first; c < first + members; ++c) {
-          mean += moments[c], square += moments[channels + c];
+          mean += moments[c] + offset_[c];
         }
-        mean /= members, square /= members;
-        const double inverse = 1 / std::sqrt(std::max(square - mean * mean, 0.0) + epsilon_);
+        mean /= members;
+        for (i64 c = first; c < first + members; ++c) {
+          const double apart = moments[c] + offset_[c] - mean;
+          variance += moments[channels + c] - moments[c] * moments[c] + apart * apart;
+        }
+        const double inverse = 1 / std::sqrt(std::max(variance / members, 0.0) + epsilon_);
         for (i64 c = first; c < first + members; ++c) {
           affine[c] = scale_[c] * inverse;
-          affine[channels + c] = bias_[c] - mean * affine[c];
+          affine[channels + c] = bias_[c] - (mean - offset_[c]) * affine[c];
         }
       }
     }
@@ -42,7 +48,7 @@ class Normalizer : public Kernel {
   BufferRef moments_, affine_;
   i64 images_, groups_;
   float epsilon_;
-  std::vector<float> scale_, bias_;
+  std::vector<float> scale_, bias_, offset_;
 };
 
 const bool registered = register_kernel<Normalizer>("normalizer");

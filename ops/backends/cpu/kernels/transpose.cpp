@@ -2,6 +2,7 @@
 // the way out it can take the softmax over the channels while they are in the cache.
 #include <algorithm>
 
+#include "core/activations.h"
 #include "core/kernel.h"
 #include "core/memory.h"
 #include "core/pool.h"
@@ -51,19 +52,6 @@ void move(const float* from, i64 from_stride, float* to, i64 to_stride, i64 rows
         move_part(tile, from_stride, target, to_stride, height, width);
       }
     }
-  }
-}
-
-void softmax(float* values, i64 stride, i64 channels, i64 pixels) {
-  for (float* x = values; x < values + pixels; x += kLanes) {
-    Vec top = load(x), sum{};
-    for (i64 c = 1; c < channels; ++c) top = vmax(load(x + c * stride), top);
-    for (i64 c = 0; c < channels; ++c) {
-      const Vec below = load(x + c * stride) - top, e = below < -80 ? Vec{} : vexp(below);
-      store(x + c * stride, e), sum += e;
-    }
-    const Vec inverse = 1 / sum;
-    for (i64 c = 0; c < channels; ++c) store(x + c * stride, load(x + c * stride) * inverse);
   }
 }
 

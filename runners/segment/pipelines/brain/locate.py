@@ -66,6 +66,7 @@ class Search:
 
     def __init__(self, locator: Path, scan: PlacedField, black: float, context: RunContext) -> None:
         coarse, sessions = scan.shrunk(_VOXEL_MM), context.sessions
+        sessions.keep_float32(locator)
         running = max(
             sessions.bytes_for([locator], (1, 8, *[_VIEW // 2] * 3), 5), sessions.held_bytes
         )

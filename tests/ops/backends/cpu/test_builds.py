@@ -11,6 +11,7 @@ from tests.conftest import ROOT
 from tests.ops.conftest import ISAS
 from voxwarp.ops.backends.cpu import native
 
+KERNEL_TESTS = ("attention", "convolution", "kernels", "sixteen_bits")
 RUN = """
 import importlib.util, sys, pytest
 name, path, *arguments = sys.argv[1:]
@@ -41,7 +42,7 @@ def check_kernels(built, **environment):
     isa = native.instruction_set()
     run(
         *(sys.executable, "-c", RUN, f"voxwarp.ops.backends.cpu._kernels_{isa}", built),
-        *(f"tests/ops/backends/cpu/test_{name}.py" for name in ("kernels", "convolution")),
+        *(f"tests/ops/backends/cpu/test_{name}.py" for name in KERNEL_TESTS),
         "tests/ops/arrays",
         *("-qxs", "-k", " and ".join(f"not {other}" for other in ISAS if other != isa)),
         **environment,

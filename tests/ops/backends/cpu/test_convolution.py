@@ -3,63 +3,20 @@
 import numpy as np
 import pytest
 
+from tests.ops.backends.cpu.layers import (
+    count_overwrites,
+    random_chain,
+    random_dilated,
+    random_layer,
+    random_strided,
+)
 from tests.ops.cases import CHANNELS, pick, sizes
-from tests.ops.graphs import Graph, assert_same, stock
+from tests.ops.graphs import Graph, assert_same, check_session, stock
 from voxwarp.ops import Session
 from voxwarp.ops.backends.cpu import steps
-from voxwarp.ops.backends.cpu.conv import costs, rowwise, waves, winograd
-from voxwarp.ops.backends.cpu.conv.direct import Direct
+from voxwarp.ops.backends.cpu.conv import costs, waves
 from voxwarp.ops.backends.cpu.conv.layer import Layer, Machine
 from voxwarp.ops.backends.cpu.conv.parts import Part
-from voxwarp.ops.execute import arena
-
-
-@pytest.fixture(params=["direct", "winograd", "rowwise"])
-def algorithm(request, monkeypatch):
-    """Any of the candidates, in blocks small enough that there are several."""
-    rng = np.random.default_rng(0)
-
-    monkeypatch.setattr(rowwise, "_SLAB_PLANES", 3)
-    monkeypatch.setattr(rowwise, "_LEAST_PLANES", 2)
-    monkeypatch.setattr(rowwise, "_LINE_FLOATS", 1)
-
-    def choose(layer, machine, mode):
-        if request.param == "rowwise" and mode == "dense" and rowwise.takes(layer):
-            return rowwise.Rowwise(layer, machine)
-        found = winograd.candidates(layer, machine) if request.param == "winograd" else []
-        plan = pick(rng, found) if found else Direct(layer, machine, mode)
-        plan.block = tuple(sizes(rng, 3, high=5))
-        return plan
-
-    monkeypatch.setattr(steps, "choose", choose)
-
-
-def random_layer(seed):
-    """A concatenation of upsampled, normalised parts, convolved, with a residual or SPADE."""
-    g = Graph(seed)
-    rng, rank = g.rng, 2 + seed % 2
-    batch, outputs = int(rng.integers(1, 3)), pick(rng, [*CHANNELS, 130])
-    kernel = [pick(rng, [3, 3, 3, 3, 1, 2, 5, 7]) for _ in range(rank)]
-    factors = np.array([pick(rng, [1, 2, 2, 3, 4]) for _ in range(rank)])
-    low = np.array(sizes(rng, rank, low=2, high=14 // rank))
-    size, parts, inputs = (low * factors).tolist(), [], 0
-    for _ in range(rng.integers(1, 4)):
-        channels, upsampled = pick(rng, CHANNELS[:11]), rng.random() < 0.5
-        x = g.input(batch, channels, *(low.tolist() if upsampled else size))
-        x = g.LeakyRelu(g.instance_norm(x, channels)) if rng.random() < 0.5 else x
-        parts.append(g.upsample(x, *factors) if upsampled else x)
-        inputs += channels
-    x = g.Concat(*parts, axis=1)
-    before = [int(rng.integers(k)) for k in kernel]
-    pads = before + [k - 1 - n for k, n in zip(kernel, before, strict=True)]
-    y, other = g.conv(x, inputs, outputs, kernel, pads=pads), g.input(batch, outputs, *size)
-    ending = seed // 2 % 4
-    if ending == 0:
-        y = g.Elu(g.Add(y, other))
-    elif ending > 1:
-        y = g.Mul(g.instance_norm(other, outputs), g.Add(y, 1.0))
-        y = g.Add(y, g.conv(x, inputs, outputs, kernel, pads=pads)) if ending == 3 else y
-    return g, g.instance_norm(y, outputs)
 
 
 def test_fused_layers(isa, algorithm):
@@ -122,48 +79,63 @@ def test_what_is_done_while_loading_and_storing(isa, algorithm):
         assert g.check(g.instance_norm(y, outputs))["Conv"] == 1, seed
 
 
+@pytest.mark.parametrize("algorithm", ["winograd"], indirect=True)
+@pytest.mark.parametrize("make", [random_dilated, random_strided])
+def test_winograd_on_lattices_and_at_stride_two(isa, algorithm, make, monkeypatch):
+    monkeypatch.setattr(waves, "_WORTH_BYTES", 0)
+    monkeypatch.setattr(waves, "_LEAST_BLOCKS", 1)
+    for g, y in map(make, range(12)):
+        session = Session(model := g.model(y))
+        assert_same(session.run(g.feeds), stock(model, g.feeds))
+        assert str(session.explain(g.feeds)).count("Winograd") == 2
+
+
+def test_grouped_transposed_layers_and_padded_sums(isa):
+    """MedNeXt's way up: two transposed convolutions, each padded, and a skip."""
+    for seed in range(10):
+        g = Graph(seed)
+        rng, rank = g.rng, 2 + seed % 2
+        group, each, outputs = [(24, 1, 1), (5, 1, 1), (3, 4, 2), (2, 3, 20), (7, 1, 2)][seed // 2]
+        size, stride = sizes(rng, rank, low=2, high=7), [2, 2, 1][seed % 3]
+        x, window = g.input(2, group * each, *size), {"strides": [stride] * rank}
+        weight = g.normal(group * each, outputs, *[3] * rank)
+        bias = g.normal(group * outputs)
+        wide = g.ConvTranspose(x, weight, bias, group=group, pads=[1] * 2 * rank, **window)
+        short = g.ConvTranspose(x, g.normal(group * each, group * outputs, *[1] * rank), **window)
+        before, after = rng.integers(3, size=(2, rank))
+        pads = np.array([0, 0, *before, 0, 0, *after])
+        skip = g.input(
+            2, group * outputs, *((np.array(size) - 1) * stride + 1 + before + after).tolist()
+        )
+        y = g.Add(skip, g.Add(g.Pad(wide, pads), g.Pad(short, pads)))
+        y = g.conv(g.Pad(g.Relu(y), pads), group * outputs, 4, [1] * rank)
+        session = Session(model := g.model(y))
+        assert check_session(session, model, g.feeds)["ConvTranspose"] == 2, seed
+        assert "Pad" not in str(session.explain(g.feeds))
+
+
+def test_the_last_layer_writes_its_channels_first(isa):
+    for seed in range(12):
+        g = Graph(seed)
+        rng, rank = g.rng, 2 + seed % 2
+        size, classes = (
+            [*sizes(rng, rank - 1, low=2, high=6), pick(rng, [3, 50, 300])],
+            pick(rng, CHANNELS[1:]),
+        )
+        widths = rng.choice(CHANNELS[:11], 2).tolist()
+        parts = [g.Relu(g.instance_norm(g.input(1 + (seed < 4), n, *size), n)) for n in widths]
+        y = g.conv(g.Concat(*parts, axis=1), sum(widths), classes, [1] * rank)
+        y = [y, g.Softmax(y, axis=1), g.Sigmoid(y)][seed % 3]
+        session = Session(model := g.model(y))
+        check_session(session, model, g.feeds)
+        assert "to channels first" in session.explain(g.feeds).steps[-1].detail, seed
+
+
 def test_narrow_dilated_layers_run_along_the_rows():
     geometry = (256,) * 3, (3, 3, 3), (1, 1, 1), (8, 8, 8), (8, 8, 8)
     for machine in (Machine(4, 16), Machine(8, 16), Machine(16, 32)):
         chosen = steps.choose(Layer(1, (5,), ((1, 1, 1),), 5, *geometry), machine, "dense")
         assert chosen.kernel == "rowwise"
-
-
-def random_chain(seed):
-    """3D layers of every kind, each of which is the last to read the one before."""
-    g = Graph(seed)
-    rng, channels = g.rng, 8
-    x = g.conv(g.input(1, 2, int(rng.integers(20, 40)), 6, 8), 2, channels, (1, 1, 1))
-    for kind in rng.permutation(6):
-        outputs, k = pick(rng, [3, 8, 8, 17]), pick(rng, [1, 2, 3, 3, 5])
-        pads = [before := int(rng.integers(k)), 1, 1, k - 1 - before, 1, 1]
-        if kind == 0:
-            x = g.conv(x, channels, outputs, (k, 3, 3), pads=pads, strides=[2, 1, 1])
-        elif kind == 1:
-            weight = g.normal(channels, outputs, k + 1, 1, 1)
-            x = g.ConvTranspose(x, weight, strides=[2, 1, 1], pads=[before, 0, 0, 0, 0, 0])
-        elif kind == 2:
-            x = g.conv(g.upsample(x, 2, 1, 1), channels, outputs, (k, 3, 3), pads=pads)
-        elif kind == 3:
-            x, outputs = g.Add(g.conv(x, channels, channels, (k, 3, 3), pads=pads), x), channels
-        elif kind == 4:
-            both = g.Concat(x, g.conv(x, channels, 8, (3, 3, 3)), axis=1)
-            x = g.conv(both, channels + 8, outputs, (k, 3, 3), pads=pads)
-        else:
-            x = g.conv(x, channels, outputs, (3, 1, 1), pads=[2, 0, 0] * 2, dilations=[2, 1, 1])
-        x, channels = g.LeakyRelu(g.instance_norm(x, outputs)), outputs
-    return g, x
-
-
-def count_overwrites(program):
-    offsets = arena.assign(program, ())[0]
-    spans = {name: range(at, at + program.tensors[name].nbytes) for name, at in offsets.items()}
-    return sum(
-        spans[name].start in spans[step.outputs[0]]
-        for step in program.steps
-        if step.outputs[0] in spans
-        for name in spans.keys() & set(step.inputs)
-    )
 
 
 def test_results_may_overwrite_their_inputs(isa, algorithm, monkeypatch):
@@ -185,7 +157,7 @@ def test_no_wave_writes_where_it_or_a_later_one_reads():
         axes = [(n, 1, 1) for n in (30, kernel, stride, dilation)]
         layer = Layer(1, (3,), ((factor, 1, 1),), outputs, *axes, (pad, 0, 0), 1, transposed)
         x, residual = Part("x", (1, 200, 1, 1, 3), (factor, 1, 1)), Part("r", (1, 30, 1, 1, 2))
-        leads = waves.Waves(layer, 1, planes).leads([x], residual)
+        leads = waves.Waves(layer, 1, planes).leads([x], residual, "y", ())
         for z, tap in np.ndindex(30, kernel):
             written = 4 * outputs * min((z // planes + 1) * planes, 30)
             reach = tap * dilation - pad

@@ -1,8 +1,11 @@
 """Against the reference programs' recorded answers; see record.py."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
+from voxwarp.ops.backends.cpu import storage
 from voxwarp.runners import Segmenter
 
 from ..phantoms import least_dice
@@ -10,6 +13,7 @@ from . import cases, seeded
 
 FLOAT16_SUMS = 0.995  # nnU-Net sums in float16, which decides near-ties of random classes
 SPARSE = (slice(2, None, 5),) * 3
+in_float32 = partial(Segmenter, precision="fp32")  # as the reference programs ran
 
 
 def check(result, name, classes, dice=1.0):
@@ -27,7 +31,7 @@ def check(result, name, classes, dice=1.0):
 def test_nnunet(name, tmp_path):
     arguments, scan = cases.NNUNET[name]
     folder = seeded.nnunet_results(tmp_path, **arguments)
-    result = Segmenter(folder, probabilities=True).segment(scan())
+    result = in_float32(folder, probabilities=True).segment(scan())
     answer = check(result, f"nnunet-{name}", classes=3, dice=FLOAT16_SUMS)
     if "probabilities" in answer:
         error = np.abs(result.probabilities.get_fdata()[SPARSE] - answer["probabilities"])
@@ -37,20 +41,31 @@ def test_nnunet(name, tmp_path):
 @pytest.mark.parametrize("configuration", cases.CONFIGURATIONS)
 def test_models_that_nnunet_trained(configuration):
     folder = cases.TRAINED / f"nnUNetTrainer__nnUNetPlans__{configuration}"
-    result = Segmenter(folder).segment(cases.unseen_organs())
+    result = in_float32(folder).segment(cases.unseen_organs())
     classes = 2 if configuration == "2d" else 3
     answer = check(result, f"trained-{configuration}", classes, dice=0.998)
     assert result.names == {1: "organ", 2: "core"}
-    cleaned = Segmenter(folder, postprocess=True).segment(cases.unseen_organs()).labels
+    cleaned = in_float32(folder, postprocess=True).segment(cases.unseen_organs()).labels
     agreed = result.labels == answer["labels"]
     assert (answer["postprocessed"] != answer["labels"]).any() or configuration == "3d_lowres"
     np.testing.assert_array_equal(cleaned[agreed], answer["postprocessed"][agreed])
 
 
+def test_a_trained_nnunet_in_sixteen_bits(monkeypatch):
+    monkeypatch.setattr(storage, "_WORTH_BYTES", 0)
+    folder = cases.TRAINED / "nnUNetTrainer__nnUNetPlans__3d_lowres"
+    rough, exact = (
+        make(folder, device="cpu").segment(cases.unseen_organs())
+        for make in (Segmenter, in_float32)
+    )
+    assert (rough._counted.precision, exact._counted.precision) == ("fp16", "fp32")
+    check(rough, "trained-3d_lowres", classes=3, dice=0.995)
+
+
 @pytest.mark.parametrize("model", cases.TOTALSEG)
 def test_totalsegmentator(model, tmp_path):
     seeded.totalseg_weights(tmp_path, model)
-    result = Segmenter(model, weights=tmp_path).segment(cases.TOTALSEG[model]())
+    result = in_float32(model, weights=tmp_path).segment(cases.TOTALSEG[model]())
     answer = check(result, model, classes=5, dice=FLOAT16_SUMS)
     assert result.names == dict(enumerate(answer["names"], 1))
 
@@ -63,7 +78,7 @@ def test_monai_sliding_window_on_an_exported_module(blend, tmp_path):
     window = torch.zeros(1, 1, 24, 16, 48)
     torch.onnx.export(seeded.small_module(), (window,), tmp_path / "unet.onnx", dynamo=False)
     (tmp_path / "model.toml").write_text(cases.MONAI_TOML.format(blend=blend))
-    check(Segmenter(tmp_path).segment(cases.monai_scan()), f"monai-{blend}", classes=4)
+    check(in_float32(tmp_path).segment(cases.monai_scan()), f"monai-{blend}", classes=4)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -74,13 +89,13 @@ def test_monai_slice_inferer_on_an_exported_2d_module(tmp_path):
     torch.onnx.export(seeded.small_module(rank=2), (window,), tmp_path / "unet.onnx", dynamo=False)
     config = cases.MONAI_TOML.format(blend="gaussian").replace(", 2]", "]").replace(", 48]", "]")
     (tmp_path / "model.toml").write_text(config)
-    check(Segmenter(tmp_path).segment(cases.monai_scan()), "monai-slices", classes=4)
+    check(in_float32(tmp_path).segment(cases.monai_scan()), "monai-slices", classes=4)
 
 
 @pytest.mark.parametrize("name", cases.SYNTH)
 def test_synthstrip(name, tmp_path):
     seeded.synthstrip_file(tmp_path / "synthstrip.1.pt")
-    result = Segmenter("synthstrip", weights=tmp_path).segment(cases.SYNTH[name]())
+    result = in_float32("synthstrip", weights=tmp_path).segment(cases.SYNTH[name]())
     check(result, f"synthstrip-{name}", classes=2)
 
 
@@ -88,6 +103,6 @@ def test_synthstrip(name, tmp_path):
 def test_synthseg_on_its_own_grid(model, name, tmp_path):
     seeded.synthseg_file(tmp_path / "synthseg_1.0.h5")
     seeded.synthseg_file(tmp_path / "synthseg_2.0.h5", classes=33)
-    result = Segmenter(model, weights=tmp_path, grid="model").segment(cases.SYNTH[name]())
+    result = in_float32(model, weights=tmp_path, grid="model").segment(cases.SYNTH[name]())
     answer = check(result, f"{model}-{name}", classes=4, dice=1 if model == "synthseg" else 0.999)
     np.testing.assert_allclose(result.affine, answer["affine"], atol=1e-4)

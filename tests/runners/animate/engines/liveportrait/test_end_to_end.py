@@ -44,6 +44,7 @@ def test_the_command_gives_the_originals_frames(tmp_path, monkeypatch, capsys):
     motions = spy(monkeypatch, networks.Networks, "motion")
     floats = spy(monkeypatch, networks.placement, "to_pixels")
     arguments = ["--weights", str(seeded_weights()), "--no-crop", "--device", "cpu", "--json"]
+    arguments += ["--precision", "fp32"]  # as the original ran
     with seeded_cache():
         assert main(["animate", "source.png", "driving.mov", "-o", "out/", *arguments]) == 0
 
