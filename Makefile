@@ -78,7 +78,8 @@ lint: dev node_modules/.package-lock.json
 bench: dev
 	$(PIP) install --no-build-isolation --editable '.[dev,bench]'
 	$(PIP) install --no-deps openvino
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks.suite $(ARGS)
+	$(BIN)/python -m benchmarks
 
 # The applications go in without their dependencies, one of which is a second ONNX Runtime.
 bench-drop-in: dev

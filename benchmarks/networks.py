@@ -1,4 +1,4 @@
-"""The networks that the benchmarks build for themselves."""
+"""A U-Net that the benchmarks build for themselves, without torch."""
 
 from __future__ import annotations
 
@@ -7,23 +7,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-
-from voxwarp.models.graph import GraphBuilder
-
-
-def write_narrow_network(path: Path, width: int, side: int) -> None:
-    """Like MeshNet: 3^3 convolutions of one width with ReLU, dilated by up to 16; three classes."""
-    g, rng, inputs = GraphBuilder("narrow"), np.random.default_rng(0), 1
-    x = g.input("x", [1, 1, side, side, side])
-    for dilation in (1, 2, 4, 8, 16, 8, 4, 2, 1):
-        weight = rng.normal(0, (2 / inputs / 27) ** 0.5, (width, inputs, 3, 3, 3))
-        window = {"dilations": [dilation] * 3, "pads": [dilation] * 6}
-        x, inputs = (
-            g.op("Relu", g.op("Conv", x, weight, rng.normal(0, 0.1, width), **window)),
-            width,
-        )
-    g.output(g.op("Conv", x, rng.normal(0, width**-0.5, (3, width, 1, 1, 1))), "y")
-    onnx.save(g.model(), path)
 
 
 def write_reference_unet(path: Path, side: int = 96, first: int = 32, last: int = 512) -> None:

@@ -1,4 +1,4 @@
-"""The most multiply-adds a second that this machine can do, and how many a session does.
+"""The most multiply-adds a second that this machine can do.
 
 python -m benchmarks.peak
 """
@@ -45,12 +45,6 @@ def peak():
             list(pool.map(spin, [_TURNS] * threads, [0.5] * threads))
             times.append(time.perf_counter() - start)
     return threads * _TURNS * sums * lanes / min(times)
-
-
-def multiply_adds(session):
-    """In the products of its convolutions, after what Winograd saves. It has run on one shape."""
-    (program,) = session._programs.values()
-    return sum(step.attributes.get("multiply_adds", 0) for step in program.steps)
 
 
 if __name__ == "__main__":

@@ -16,13 +16,12 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 @dataclass
 class Row:
-    """`figures` are seconds or bytes by runtime. The ratio is the peer's over ours."""
+    """`figures` are seconds by runtime. The ratio is the peer's over ours."""
 
     work: str
     figures: dict
     peer: str
     target: float
-    unit: str = "s"
     notes: dict = field(default_factory=dict)
 
     @property
@@ -31,7 +30,7 @@ class Row:
 
     @property
     def missed(self):
-        return self.ratio < self.target or "MISSED" in str(self.notes)
+        return self.ratio < self.target
 
     def __str__(self):
         cells = "; ".join(f"{name} {self.cell(name)}" for name in self.figures | self.notes)
@@ -41,27 +40,34 @@ class Row:
     def cell(self, name):
         if (figure := self.figures.get(name)) is None:
             return self.notes.get(name, "")
-        if self.unit == "B":
-            return f"{figure / 1e6:.0f} MB"
-        return f"{figure:.2f} s" if figure >= 1 else f"{figure * 1e3:.3g} ms"
+        return duration(figure)
+
+
+def duration(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def markdown(lines):
+    """Return a table of which the first line is the head."""
+    lines = [lines[0], ["---"] * len(lines[0]), *lines[1:]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def table(rows):
     names = list(dict.fromkeys([OURS, *(name for row in rows for name in row.figures)]))
     notes = list(dict.fromkeys(name for row in rows for name in row.notes if name not in names))
-    lines = [["work", *names, "ratio", *notes], ["---"] * (len(names) + len(notes) + 2)]
+    lines = [["work", *names, "ratio", *notes]]
     for row in rows:
         ratio = f"**{row.ratio:.1f}x** {row.peer}"
         lines.append([row.work, *map(row.cell, names), ratio, *map(row.cell, notes)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown(lines)
 
 
 def machine():
     info, facts = Path("/proc/cpuinfo"), describe()
-    fields = dict(re.findall(r"(model name|cpu family)\s*: (.*)", info.read_text()))
-    processor = (
-        f"{fields.get('model name', platform.machine())} (family {fields.get('cpu family')})"
-    )
+    fields = dict(re.findall(r"(model name|cpu family|model)\s*: (.*)", info.read_text()))
+    name = fields.get("model name", platform.machine())
+    processor = f"{name} (family {fields.get('cpu family')}, model {fields.get('model')})"
     peers = ", ".join(f"{name} {version(name)}" for name in ("openvino", "torch"))
     return (
         f"Measured on {facts['threads']} cores of an {processor} with {facts['instruction_set']}, "
@@ -77,15 +83,14 @@ def write(section, text):
     page.write_text(f"{before}<!-- {section} -->\n{text}\n<!-- {section} -->{after}")
 
 
-def chart(rows):
+def chart(ratios, peer):
+    """Draw how many times as fast as `peer` we are on each network."""
     from matplotlib.figure import Figure
 
-    rows = [row for row in reversed(rows) if row.unit == "s"]
-    figure = Figure(figsize=(8, 0.9 + 0.36 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(8, 0.9 + 0.36 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    labels = [f"{row.work.replace('`', '')}, against {row.peer}" for row in rows]
-    bars = axes.barh(labels, [row.ratio for row in rows], color="#3b7dd8")
+    bars = axes.barh([*ratios][::-1], [*ratios.values()][::-1], color="#3b7dd8")
     axes.bar_label(bars, fmt="%.1fx", padding=3)
-    axes.set(xlabel="times as fast", xmargin=0.1)
+    axes.set(xlabel=f"times as fast as {peer}", xmargin=0.1)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "media/performance.png", dpi=110, metadata={"Software": None})
