@@ -141,7 +141,7 @@ class _Lowering:
         self._stored: set[ir.Value] = set()  # Pending values that were written out as well.
         self._writers: dict[str, Step] = {}
         self._has_attention = attention.is_in(editor)
-        self._moved: dict[ir.Value, tokens.Moved] = {}
+        self._moved: dict[ir.Value, tokens.MovedRows] = {}
         self._seen = set(editor.graph.inputs)
         self._offsets: dict[str, Array] = {}  # Biases that are left to a norm, by tensor.
 

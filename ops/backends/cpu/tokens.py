@@ -40,20 +40,20 @@ _PLAIN_WINDOW = {"strides": [1, 1], "dilations": [1, 1], "pads": [0] * 4}
 
 
 @dataclass(frozen=True, eq=False)
-class Moved:
+class MovedRows:
     """This stands for a tensor whose rows are those of `source` at `indices`, or zeros at -1."""
 
     source: ir.Value
     indices: Array  # Its last axis counts the rows in one of the tensor's.
 
     @classmethod
-    def whole(cls, source: ir.Value) -> Moved:
+    def whole(cls, source: ir.Value) -> MovedRows:
         *rows, _ = static_shape(source)
         return cls(source, np.arange(math.prod(rows)).reshape(*rows, 1))
 
     def step(self, editor: Editor, result: ir.Value) -> Step:
         name, indices = self.source.name or "", self.indices.ravel()
-        if np.array_equal(indices, Moved.whole(self.source).indices.ravel()):
+        if np.array_equal(indices, MovedRows.whole(self.source).indices.ravel()):
             return Step(VIEW, [name], [result.name or ""])
         arguments = {
             "x": launch.buffer(name),
@@ -75,7 +75,7 @@ def _sliced(node: ir.Node, indices: Array) -> Array | None:
     return indices[tuple(cuts)] if forwards and cuts[-1] == slice(None) else None
 
 
-def moved(node: ir.Node, known: dict[ir.Value, Moved]) -> Moved | None:
+def moved(node: ir.Node, known: dict[ir.Value, MovedRows]) -> MovedRows | None:
     """Return a node's result if it only moves rows. `known` has such results of earlier nodes."""
     name, shape = kind(node), static_shape(node.outputs[0])
     if name not in ("Concat", "Pad", "Reshape", "Slice", "Transpose") or len(shape) < 3:
@@ -83,7 +83,7 @@ def moved(node: ir.Node, known: dict[ir.Value, Moved]) -> Moved | None:
     values: Any = node.inputs if name == "Concat" else node.inputs[:1]
     if any(len(static_shape(value)) < 3 or is_constant(value) for value in values):
         return None
-    first, *others = inputs = [known.get(value) or Moved.whole(value) for value in values]
+    first, *others = inputs = [known.get(value) or MovedRows.whole(value) for value in values]
     width, indices = static_shape(first.source)[-1], None
     if name == "Concat" and all(other.source is first.source for other in others):
         indices = np.concatenate([each.indices for each in inputs], attributes(node)["axis"])
@@ -96,7 +96,7 @@ def moved(node: ir.Node, known: dict[ir.Value, Moved]) -> Moved | None:
         indices = _sliced(node, first.indices)
     elif name == "Transpose" and (order := permutation(node)) and order[-1] == len(shape) - 1:
         indices = first.indices.transpose(order)
-    return None if indices is None else Moved(first.source, indices)
+    return None if indices is None else MovedRows(first.source, indices)
 
 
 def layer_norm(node: ir.Node) -> Step | None:

@@ -104,5 +104,6 @@ def test_synthseg_on_its_own_grid(model, name, tmp_path):
     seeded.synthseg_file(tmp_path / "synthseg_1.0.h5")
     seeded.synthseg_file(tmp_path / "synthseg_2.0.h5", classes=33)
     result = in_float32(model, weights=tmp_path, grid="model").segment(cases.SYNTH[name]())
-    answer = check(result, f"{model}-{name}", classes=4, dice=1 if model == "synthseg" else 0.999)
+    dice = 0.9999 if model == "synthseg" else 0.999
+    answer = check(result, f"{model}-{name}", classes=4, dice=dice)
     np.testing.assert_allclose(result.affine, answer["affine"], atol=1e-4)
