@@ -40,8 +40,8 @@ def _lines(rows: Sequence[ScanRow], removed: int) -> Iterator[str]:
     batches = defaultdict(list)
     for row in rows:
         if about := row.about:
-            key = row.model, row.weights, about.voxwarp, about.device, json.dumps(about.settings)
-            batches[key].append(row)
+            made_by = row.model, row.weights, about.voxwarp, about.device, about.precision
+            batches[made_by, json.dumps(about.settings)].append(row)
     made = [(batch, about) for batch in batches.values() if (about := batch[0].about)]
     sentences = [_labelling(batch, about) for batch, about in made]
     yield from ("# Methods", "", " ".join([*sentences, *_counts(rows, removed)]), "")
@@ -63,8 +63,7 @@ def _labelling(batch: Sequence[ScanRow], about: Record) -> str:
     defaults = SegmentOptions().settings() | {"networks": about.settings.get("networks")}
     changed = {k: v for k, v in about.settings.items() if v != defaults.get(k)}
     chosen = ", ".join(_code(f"{key} = {json.dumps(value)}") for key, value in changed.items())
-    precision = about.settings.get("gpu_precision")
-    where = "the CPU in float32" if about.device == "cpu" else f"a GPU in {_code(str(precision))}"
+    where = f"{'the CPU' if about.device == 'cpu' else 'a GPU'} in {_code(str(about.precision))}"
     return (
         f"{_scans(len(batch))} segmented with voxwarp {_code(about.voxwarp)} "
         f"and the model {_code(batch[0].model)} (weights {_code(batch[0].weights)}), on {where}, "

@@ -40,8 +40,10 @@ class Sessions:
         return not placement.has_own_memory(self.device)
 
     def keep_float32(self, graph: Path) -> None:
-        """Have a graph that is not open yet run in float32, because it decides geometry."""
-        self._exact.add(graph)
+        """Have a graph that has not run yet compute in float32, whatever the others do."""
+        if graph not in self._exact:
+            self._exact.add(graph)
+            self._open.pop(graph, None)  # It may have been opened to read its shapes.
 
     def open(self, graph: Path) -> ManagedSession:
         if graph not in self._open:

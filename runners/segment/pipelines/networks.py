@@ -47,6 +47,9 @@ class NetworkPipeline:
 
     def label(self, scan: Scan, context: RunContext, *, is_ct: bool) -> Labelled:
         recipe, count = self.recipe, len(self.recipe.networks)
+        if recipe.spec.float32_on_cpu and context.sessions.shares_memory:
+            for graph in (graph for network in recipe.networks for graph in network.graphs):
+                context.sessions.keep_float32(graph)
         image = WorkingImage.of(scan.channels, scan.affine, scan.spacing)
         image = replace(image, adopt_grid=recipe.options.grid == "model")
         image = self._prepared(

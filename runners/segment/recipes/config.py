@@ -90,6 +90,7 @@ class SegmentConfig:
     modality: Literal["ct", "mr", "any"] = "any"
     region: Literal["head", "body", "any"] = "any"
     plausible_ml: tuple[float, float] | None = None  # all labels together
+    float32_on_cpu: bool = False  # also when `fp16` is asked for
     guide: str | None = None  # a quicker model with the same labels, to find chosen structures
 
     def __post_init__(self) -> None:

@@ -63,7 +63,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     model: ModelRecord
     settings: dict[str, Any]
     device: str
-    precision: str | None = None  # that the networks really used; 0.2.0 did not record it
+    precision: str | None = None  # that the networks really used
     # What a model can tell of the scan as a whole.
     contrast: str | None = None
     quality: float | None = None
@@ -118,6 +118,9 @@ def _migrate(document: dict[str, Any]) -> dict[str, Any]:
     for region, pattern in (("head", _HEAD_MODELS), ("body", _BODY_MODELS)):
         if pattern.fullmatch(model.get("name", "")):
             model["region"] = region
+    # Up to 0.2.0, a CPU always computed in float32.
+    asked = document["settings"].get("gpu_precision")
+    document.setdefault("precision", "fp32" if document.get("device") == "cpu" else asked)
     document["settings"].setdefault("postprocess", False)
     return document
 

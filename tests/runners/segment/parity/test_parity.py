@@ -63,9 +63,11 @@ def test_a_trained_nnunet_in_sixteen_bits(monkeypatch):
 
 
 @pytest.mark.parametrize("model", cases.TOTALSEG)
-def test_totalsegmentator(model, tmp_path):
+def test_totalsegmentator(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "_WORTH_BYTES", 0)
     seeded.totalseg_weights(tmp_path, model)
-    result = in_float32(model, weights=tmp_path).segment(cases.TOTALSEG[model]())
+    result = Segmenter(model, weights=tmp_path).segment(cases.TOTALSEG[model]())
+    assert result._counted.precision == "fp32"  # whatever the default is
     answer = check(result, model, classes=5, dice=FLOAT16_SUMS)
     assert result.names == dict(enumerate(answer["names"], 1))
 
