@@ -1,6 +1,6 @@
 """The graphs of the built-in brain model. `training/network.py` is their twin in torch.
 
-Both U-Nets work on cells of 2x2x2 voxels, whose eight values are channels.
+Its three U-Nets work on cells of 2x2x2 voxels, whose eight values are channels.
 """
 
 from __future__ import annotations
@@ -14,61 +14,61 @@ import onnx
 from .._common.errors import ModelError
 from .graph import GraphBuilder, Weights
 
+VERSION = 2
+"""The layout of an archive of weights. Those of other versions belong to other networks."""
 
-def build(part: str, path: Path, family: str = "t1") -> onnx.ModelProto:
-    """One of three graphs, each from `x` to `y`. The last two are for one family of contrast.
 
-    locator: (1, 8, X, Y, Z) to (1, 5, X, Y, Z): a logit for "brain", an atlas position, and a logit
-    for "inside the skull". The first release's weights lack that, and have only a T1 labeller.
-    labeller: (1, 12, X, Y, Z) to features, (1, F, X, Y, Z).
-    head: features and inputs of N cells, (F + 12, N), to their voxels' logits, (classes * 8, N).
+def build(part: str, path: Path) -> onnx.ModelProto:
+    """Build one graph, from `x` to `y`, of the weights at `path`.
+
+    `locator` takes (1, 8, X, Y, Z) and gives (1, 11, X, Y, Z): a logit for "brain", an atlas
+    position, a logit for "inside the skull", and the directions of the head's front and top.
+    `labeller` and `parceller` take (1, 12, X, Y, Z) and give features, (1, F, X, Y, Z).
+    `labeller-head` and `parceller-head` take the features and inputs of N cells, (F + 12, N), and
+    give the logits of their voxels, (classes * 8, N).
     """
-    g = GraphBuilder(f"brain_{part}", _read(path))
-    labeller = labeller_name(family)
-    if part == "locator":
-        y = g.conv(_unet(g, "locator.unet", 8), "locator.out")
-    elif part == "labeller":
-        y = _unet(g, f"{labeller}.unet", 12)
-    else:
+    g, (network, _, head) = GraphBuilder(f"brain-{part}", _read(path)), part.partition("-")
+    if head:
         x = g.input("x", ("features", "cells"))
-        y = _dense(g, g.op("Relu", _dense(g, x, f"{labeller}.mix")), f"{labeller}.out")
+        y = _dense(g, g.op("Relu", _dense(g, x, f"{network}.mix")), f"{network}.out")
+    elif network == "locator":
+        y = g.conv(_unet(g, "locator.unet", 8), "locator.out")
+    else:
+        y = _unet(g, f"{network}.unet", 12)
     g.output(y, "y")
     return g.model(all_weights_used=False)
-
-
-def labeller_name(family: str) -> str:
-    """What the tensors of a family's labeller begin with."""
-    return "labeller" if family == "t1" else f"labeller_{family}"
 
 
 def _read(path: Path) -> Weights:
     try:
         with np.load(path, allow_pickle=False) as archive:
-            return Weights(dict(archive), path)
+            arrays = dict(archive)
     except (OSError, ValueError, TypeError, EOFError, BadZipFile) as error:
         raise ModelError(f"{path}: not an archive of weights: {error}") from error
+    if not np.array_equal(arrays.pop("version", None), VERSION):
+        raise ModelError(
+            f"{path}: these weights are for the brain model of another release; "
+            "use the built-in ones, or train them again"
+        )
+    return Weights(arrays, path)
 
 
 def _unet(g: GraphBuilder, name: str, channels: int) -> str:
-    x = g.conv(g.input("x", (1, channels, "X", "Y", "Z")), f"{name}.enter.0")
-    skips = [_residuals(g, g.op("Relu", x), f"{name}.encode.0")]
-    while f"{name}.enter.{len(skips)}.weight" in g.weights:
-        x = g.conv(skips[-1], f"{name}.enter.{len(skips)}", stride=2)
-        skips.append(_residuals(g, g.op("Relu", x), f"{name}.encode.{len(skips)}"))
-    x = skips.pop()
-    for level, skip in reversed(list(enumerate(skips))):
+    x, skips = g.input("x", (1, channels, "X", "Y", "Z")), list[str]()
+    while not skips or f"{name}.enter.{len(skips)}.weight" in g.weights:
+        x = g.conv(x, f"{name}.enter.{len(skips)}", stride=2 if skips else 1)
+        x = _stack(g, g.op("Relu", x), f"{name}.encode.{len(skips)}")
+        skips.append(x)
+    for level, skip in reversed(list(enumerate(skips[:-1]))):
         x = g.op("Add", skip, g.upsample(g.conv(x, f"{name}.narrow.{level}"), (2, 2, 2)))
-        x = _residuals(g, x, f"{name}.decode.{level}")
+        x = _stack(g, x, f"{name}.decode.{level}")
     return x
 
 
-def _residuals(g: GraphBuilder, x: str, name: str) -> str:
-    """Each layer is relu(conv(x) + x). The added x is a 1 at the kernel's centre."""
+def _stack(g: GraphBuilder, x: str, name: str) -> str:
     index = 0
     while f"{name}.{index}.weight" in g.weights:
-        weight = g.weights.take(f"{name}.{index}.weight", (None, None, 3, 3, 3)).copy()
-        weight[:, :, 1, 1, 1] += np.eye(*weight.shape[:2], dtype=np.float32)
-        x = g.op("Relu", g.conv(x, f"{name}.{index}", weight=weight))
+        x = g.op("Relu", g.conv(x, f"{name}.{index}"))
         index += 1
     return x
 

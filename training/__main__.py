@@ -3,71 +3,79 @@
 import argparse
 import functools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import nn
+from numpy.random import Generator
 
-from voxwarp.models.brain import labeller_name
-
-from . import weights
+from . import network, synthesis, teacher, weights
+from .anatomy import Anatomy
 from .contrast import FAMILIES
-from .data import training_heads
-from .fit import Schedule, fit
-from .losses import labeller_loss, locator_loss
-from .network import Labeller, Locator
+from .data import TRAINING, prepared_heads
+from .fit import Lesson, fit
+from .losses import labeller_loss, locator_loss, parceller_loss
+from .supply import drawn_in_parallel
+from .synthesis import Sample
+from .tissues import T
+from .variation import half_turned, rescaled, shifted
 
-NETWORKS = ("locator", *FAMILIES)
+_PATCH_VOXELS, _OVERVIEW_VOXELS = 96 + synthesis.PATCH_MARGIN, 80
+_FAMILY_SHARES = (0.5, 0.2, 0.3)
+_SMALL_VENTRICLES_MM3 = 20_000
+NETWORKS = {
+    "locator": network.Locator,
+    "labeller": network.labeller,
+    "parceller": network.parceller,
+}
+
+
+def lessons(heads: Sequence[Anatomy], cortices: Sequence[synthesis.Cortex]) -> dict[str, Lesson]:
+    # Small ventricles are the minority among the maps and not among users' scans.
+    young = [head for head in heads if (head.tissue == T.VENTRICLE).sum() < _SMALL_VENTRICLES_MM3]
+    heads = [*heads, *young, *young]
+
+    def scan(draw: synthesis.DrawScan, size: int, rng: Generator) -> Sample:
+        family = str(rng.choice(FAMILIES, p=_FAMILY_SHARES))
+        return draw(heads[rng.integers(len(heads))], family, size, rng)
+
+    def folds(rng: Generator) -> Sample:
+        return synthesis.draw_folds(cortices[rng.integers(len(cortices))], _PATCH_VOXELS, rng)
+
+    overview = functools.partial(scan, synthesis.draw_overview, _OVERVIEW_VOXELS)
+    patch = functools.partial(scan, synthesis.draw_patch, _PATCH_VOXELS)
+    return {
+        "locator": Lesson(overview, half_turned, locator_loss, steps=7000, batch=12, fresh=1),
+        "labeller": Lesson(patch, rescaled, labeller_loss, steps=24000, batch=10, fresh=2),
+        "parceller": Lesson(folds, shifted, parceller_loss, steps=5000, batch=8, fresh=2),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m training", description=__doc__)
     add = parser.add_argument
     add("run", type=Path, help="folder for the checkpoints and the resulting brain.npz")
-    add("--start", type=Path, help="a brain.npz to go on from (default: random weights)")
-    add(
-        "--only",
-        nargs="+",
-        choices=NETWORKS,
-        default=NETWORKS,
-        help="the others stay as at --start",
-    )
-    add("--steps", type=int, default=12000, help="for each network")
-    add("--rate", type=float, default=2e-3, help="it falls to zero over the last 70%% of the steps")
     add("--maps", type=Path, help="folder of SynthSeg's label maps (default: download to RUN/maps)")
-    add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--seed", type=int, default=0, help="choose a new one with --start, to see new scans")
+    add("--only", nargs="+", choices=NETWORKS, default=list(NETWORKS), help="train only these")
+    add("--length", type=float, default=1, help="a factor on the number of steps")
+    add("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--seed", type=int, default=0)
     args = parser.parse_args()
-    if set(args.only) != set(NETWORKS) and not args.start:
-        parser.error("--only needs --start")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
 
-    args.run.mkdir(parents=True, exist_ok=True)
-    heads = training_heads(args.maps or args.run / "maps")
-    torch.set_flush_denormal(True)
-    torch.manual_seed(args.seed)
-    schedule = Schedule(args.steps, max(args.steps * 7 // 10, 1), args.rate)
-    networks: dict[str, nn.Module] = {}
-    for name in NETWORKS:
-        if name == "locator":
-            net, stored, loss = Locator(), name, functools.partial(locator_loss, heads)
-        else:
-            net, stored = Labeller(), labeller_name(name)
-            loss = functools.partial(labeller_loss, name, heads)
-        if args.start:
-            weights.load(net, stored, args.start)
-        networks[stored] = net.to(args.device)
-        if name in args.only:
-            checkpoint = args.run / f"{name}.pt"
-            fit(net, loss, schedule, checkpoint, seed=args.seed, bfloat16=_quick(args.device))
-    weights.save(networks, args.run / "brain.npz")
-
-
-def _quick(device: str) -> bool:
-    """Whether the device has bfloat16 instructions; emulated, it is slower than float32."""
-    if device.startswith("cuda"):
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    heads = prepared_heads(args.maps or args.run / "maps")
+    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
+    regions = teacher.regions_of(heads, args.run / "teacher", args.device)
+    spread = drawn_in_parallel(lambda number: teacher.spread(regions[number]), list(heads))
+    cortices = list(map(synthesis.Cortex, heads.values(), map(np.asarray, spread)))
+    plan, networks = lessons([heads[number] for number in TRAINING], cortices), {}
+    for name in args.only:
+        torch.manual_seed(args.seed)
+        networks[name] = NETWORKS[name]().to(args.device)
+        lesson = plan[name]._replace(steps=round(plan[name].steps * args.length))
+        fit(networks[name], lesson, args.run / f"{name}.pt", seed=args.seed)
+        weights.save(networks, args.run / "brain.npz")
 
 
 if __name__ == "__main__":

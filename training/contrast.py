@@ -81,7 +81,7 @@ class Palette:
     fine: NDArray[np.float32]  # strength of fine texture
     broad: NDArray[np.float32]
     lesion: float  # brightness of diseased white matter
-    unit: float  # about the brightness that the pipeline will scale to 1
+    unit: float  # about the brain's median brightness, which the pipeline scales to 1
 
 
 def draw_palette(family: str, rng: Generator) -> Palette:
@@ -166,7 +166,8 @@ def _draw_levels(family: str, rng: Generator) -> tuple[float, float, float, floa
     between = rng.uniform
     if family == "t1":
         cortex = between(0.5, 0.76) if rng.random() < 0.7 else between(0.38, 0.9)
-        return cortex, cortex * between(0.08, 0.58), 1 - (1 - cortex) * between(0.4, 1.4), 1
+        lesion, unit = (1 - (1 - cortex) * between(*span) for span in ((0.4, 1.4), (0.45, 0.9)))
+        return cortex, cortex * between(0.08, 0.58), lesion, unit
     if family == "flair":
         cortex = between(0.92, 1.15) if rng.random() < 0.65 else between(1.1, 1.6)
         unit = 1 + (cortex - 1) * between(-0.2, 0.7) - between(0, 0.05)

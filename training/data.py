@@ -2,6 +2,7 @@
 
 import hashlib
 import urllib.request
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nibabel as nib
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 from voxwarp._common.files import atomic_path
 
 from .anatomy import Anatomy, prepare
-from .tissues import T
 
 SOURCE = (
     "https://raw.githubusercontent.com/BBillot/SynthSeg/"
@@ -43,7 +43,12 @@ def read_map(folder: Path, number: int) -> NDArray[np.int16]:
     return labels
 
 
-def training_heads(folder: Path) -> list[Anatomy]:
-    """Brains with small ventricles are the minority here and not in use, so they count thrice."""
-    heads = [prepare(read_map(folder, number)) for number in TRAINING]
-    return heads + 2 * [head for head in heads if (head.tissue == T.VENTRICLE).sum() < 20_000]
+def prepared_heads(folder: Path) -> dict[int, Anatomy]:
+    """Return all twenty maps by their numbers, ready for painting."""
+    numbers = range(1, 21)
+    with ProcessPoolExecutor() as workers:
+        return dict(zip(numbers, workers.map(_prepared, [folder] * 20, numbers), strict=True))
+
+
+def _prepared(folder: Path, number: int) -> Anatomy:
+    return prepare(read_map(folder, number))

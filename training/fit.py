@@ -3,79 +3,108 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor, nn
 
 from .muon import Muon
+from .supply import Pool
+from .synthesis import Sample
 
 log = logging.getLogger("training")
-Loss = Callable[[nn.Module, float, np.random.Generator], Tensor]
-"""Takes the network, the share of its steps that are done, and the step's random numbers."""
+_RATE = 3e-3
+_WARM_UP_STEPS = 200
+_DECAY_SHARE = 0.7  # of the steps, over which the rate falls to zero
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """A short warm-up, a plateau, and a straight line to zero over the last `decay` steps."""
+class Lesson(NamedTuple):
+    """What one network learns from, and for how long."""
 
+    draw: Callable[[Generator], Sample]
+    vary: Callable[[Sample, Generator], Sample]  # a batch, since each sample is seen several times
+    loss: Callable[[nn.Module, Sample], Tensor]
     steps: int
-    decay: int
-    rate: float = 2e-3
-
-    def rate_at(self, step: int) -> float:
-        return self.rate * min((step + 1) / 50, 1, (self.steps - step) / self.decay)
+    batch: int
+    fresh: int  # samples that are drawn for each step
 
 
 def fit(
-    net: nn.Module,
-    loss: Loss,
-    schedule: Schedule,
-    checkpoint: Path,
-    *,
-    seed: int = 0,
-    bfloat16: bool = False,
-    save_every: int = 100,
+    net: nn.Module, lesson: Lesson, checkpoint: Path, *, seed: int = 0, save_every: int = 1000
 ) -> None:
-    """Trains `net` in place, going on from `checkpoint` if it exists."""
+    """Train `net` in place, going on from `checkpoint` if it exists."""
     hidden = {n: p for n, p in net.named_parameters() if p.ndim == 2 and not n.startswith("out")}
     others = [p for n, p in net.named_parameters() if n not in hidden]
-    optimizers = [
-        Muon(hidden.values(), weight_decay=0.05),
-        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0),
-    ]
     device = others[0].device
+    on_gpu, rate = device.type == "cuda", torch.zeros((), device=device)
+    optimizers = [
+        Muon(hidden.values(), rate, weight_decay=0.1),
+        torch.optim.AdamW(others, rate, (0.9, 0.98), weight_decay=0.01, capturable=on_gpu),
+    ]
     first, spent = 0, 0.0
     if checkpoint.exists():
         state = torch.load(checkpoint, device, weights_only=True)
         net.load_state_dict(state["net"])
         for optimizer, saved in zip(optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
-        first, spent = state["step"], state["cpu_seconds"]
+            optimizer.param_groups[0]["lr"] = rate
+        first, spent = state["step"], state["seconds"]
 
-    started, losses = time.process_time(), []
-    for step in range(first, schedule.steps):
-        rng = np.random.default_rng([seed, step])
-        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-            value = loss(net, step / schedule.steps, rng)
+    def learn(batch: Sample) -> Tensor:
         net.zero_grad()
-        value.backward()
-        nn.utils.clip_grad_norm_(net.parameters(), 2.0, error_if_nonfinite=True)
+        with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
+            loss = lesson.loss(net, batch)
+        loss.backward()
+        nn.utils.clip_grad_norm_(net.parameters(), 2.0)
         for optimizer in optimizers:
-            optimizer.param_groups[0]["lr"] = schedule.rate_at(step)
             optimizer.step()
-        losses.append(value.item())
+        return loss.detach()
 
-        if (step + 1) % save_every == 0 or step + 1 == schedule.steps:
-            seconds = spent + time.process_time() - started
-            state = {"net": net.state_dict(), "step": step + 1, "cpu_seconds": seconds}
+    steps, started, losses = range(first, lesson.steps), time.monotonic(), []
+    pool = Pool(lesson.draw, steps, lesson.fresh, seed, device)
+    run = _Replayed(learn) if on_gpu else learn
+    for step in steps:
+        rng, left = np.random.default_rng([seed, step, 1]), 1 - step / lesson.steps
+        rate.fill_(_RATE * min((step + 1) / _WARM_UP_STEPS, 1, left / _DECAY_SHARE))
+        losses.append(run(lesson.vary(pool.batch(step, lesson.batch, rng), rng)))
+        if (step + 1) % save_every == 0 or step + 1 == lesson.steps:
+            mean, seconds = torch.stack(losses).mean().item(), spent + time.monotonic() - started
+            if not np.isfinite(mean):
+                raise SystemExit(f"{checkpoint.stem}: the loss is {mean} by step {step + 1}")
+            state = {"net": net.state_dict(), "step": step + 1, "seconds": seconds}
             state["optimizers"] = [optimizer.state_dict() for optimizer in optimizers]
             torch.save(state, checkpoint.with_suffix(".part"))
             checkpoint.with_suffix(".part").replace(checkpoint)
-            log.info(
-                "%s step %d: loss %.4f, %.0f CPU s",
-                checkpoint.stem, step + 1, np.mean(losses), seconds,
-            )  # fmt: skip
+            log.info("%s step %d: loss %.4f, %.0f s", checkpoint.stem, step + 1, mean, seconds)
             losses.clear()
+
+
+class _Replayed:
+    """Runs a step as one CUDA graph, since its many small kernels would keep a core busy."""
+
+    _STEPS_BEFORE_CAPTURE = 3  # in which cuDNN chooses its algorithms
+
+    def __init__(self, learn: Callable[[Sample], Tensor]) -> None:
+        self._learn, self._calls, self._graph = learn, 0, torch.cuda.CUDAGraph()
+        self._stream = torch.cuda.Stream()
+
+    def __call__(self, batch: Sample) -> Tensor:
+        self._calls += 1
+        if self._calls <= self._STEPS_BEFORE_CAPTURE:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self._stream):
+                loss = self._learn(batch)
+            torch.cuda.synchronize()
+            return loss
+        if self._calls == self._STEPS_BEFORE_CAPTURE + 1:
+            self._batch = Sample(*(x.clone() for x in batch))
+            # The loader's thread goes on pinning memory meanwhile.
+            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="relaxed"):
+                self._loss = self._learn(self._batch)
+        for target, values in zip(self._batch, batch, strict=True):
+            target.copy_(values)
+        self._graph.replay()
+        return self._loss.clone()

@@ -1,66 +1,61 @@
-"""What one step draws, and how wrong the network is on it."""
+"""How wrong each network is on a batch. Nothing here may make the host wait for the GPU."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.random import Generator
 from torch import Tensor, nn
 
-from .anatomy import Anatomy
-from .contrast import FAMILIES
-from .network import labeller_input, to_cells
-from .synthesis import Sample, draw_overview, draw_patch
+from .network import squashed, to_cells, with_position
+from .synthesis import Sample
 from .tissues import CLASSES, PAIRED
 
+_STRIDE = 5  # Only every fifth cell is scored. No side of a patch is a multiple of it.
 
-def locator_loss(heads: Sequence[Anatomy], net: nn.Module, _: float, rng: Generator) -> Tensor:
-    """The two masks and the position, on one head of any contrast."""
-    family = str(rng.choice(FAMILIES, p=(0.4, 0.3, 0.3)))
-    head = heads[int(rng.integers(len(heads)))]
-    drawn = _stack([draw_overview(head, family, 80, rng)], net)
-    brain, inside = (to_cells(x).float().mean(-1) for x in (drawn.classes > 0, drawn.inside_skull))
-    out = net(to_cells(drawn.image)).float()
+
+def locator_loss(net: nn.Module, batch: Sample) -> Tensor:
+    """Score both masks and the directions, and the positions in the batch's upright first half."""
+    brain, inside = (to_cells(x).float().mean(-1) for x in (batch.classes > 0, batch.marked))
+    out, position = net(to_cells(batch.image.float())).float(), batch.position.float()
     masks = F.binary_cross_entropy_with_logits(out[..., 0], brain)
-    masks += F.binary_cross_entropy_with_logits(out[..., 4], inside)
-    miss = F.smooth_l1_loss(
-        out[..., 1:4], drawn.position.movedim(1, -1), reduction="none", beta=0.05
-    )
-    return 4 * masks + (miss.sum(-1) * brain).sum() / (brain.sum() + 1)
+    masks = masks + F.binary_cross_entropy_with_logits(out[..., 4], inside)
+
+    def miss(found: Tensor, truth: Tensor, where: Tensor) -> Tensor:
+        errors = F.smooth_l1_loss(found, truth.expand_as(found), reduction="none", beta=0.05)
+        return (errors.sum(-1) * where).sum() / (where.sum() + 1)
+
+    # The front lies where the atlas's second coordinate grows, and the top where its third does.
+    slopes = [position[:, 1:].diff(dim=axis).mean((2, 3, 4)) for axis in (2, 3, 4)]
+    directions = F.normalize(torch.stack(slopes, -1), dim=-1).view(-1, 1, 1, 1, 6)
+    upright = slice(len(out) // 2)
+    placed = miss(out[upright, ..., 1:4], position[upright].movedim(1, -1), brain[upright])
+    return 4 * masks + 1.5 * placed + 0.2 * miss(out[..., 5:], directions, brain)
 
 
-def labeller_loss(
-    family: str, heads: Sequence[Anatomy], net: nn.Module, progress: float, rng: Generator
-) -> Tensor:
-    """Cross entropy, Dice and side, on a random sixth of two patches' cells."""
-    # Small patches learn quickest; larger ones at the end wean the network off their borders.
-    size, picks = 80 if progress > 0.92 else 64, rng.integers(len(heads), size=2)
-    drawn = _stack([draw_patch(heads[i], family, size, rng) for i in picks], net)
-    cells = drawn.image.numel() // 8
-    chosen = torch.from_numpy(np.sort(rng.permutation(cells)[: cells // 6])).to(drawn.image.device)
-    truth, side = (
-        to_cells(x).flatten(0, 3)[chosen].T.flatten() for x in (drawn.classes, drawn.right)
-    )
-    truth = truth.long()
-    inputs = labeller_input(drawn.image, drawn.position, family)
-    logits, side_logit = net(inputs, chosen).flatten(1).split(CLASSES)
-
-    logits = logits.float()
-    shifted = logits - logits.detach().amax(0)
-    odds = shifted.clamp(min=-30).exp()  # softmax by hand: torch's is slow along a first axis
-    total = odds.sum(0)
-    log_hit = shifted.gather(0, truth[None])[0] - total.log()
-    overlap = log_hit.new_zeros(CLASSES).index_add(0, truth, log_hit.exp())
-    count = torch.bincount(truth, minlength=CLASSES)
-    dice = (2 * overlap + 1) / ((odds / total).sum(1) + count + 1)
-    weight = count / (count + 30.0)  # a sliver at the patch's edge says little about its class
+def labeller_loss(net: nn.Module, batch: Sample) -> Tensor:
+    """Score the classes by cross entropy and Dice, and the side of the paired structures."""
+    cells = with_position(squashed(batch.image.float()), batch.position.float())
+    logits, side_logit = net(cells, _STRIDE).flatten(1).float().split(CLASSES)
+    truth, right = _scored(batch.classes).long(), _scored(batch.marked).float()
     paired = ((truth > 0) & (truth <= len(PAIRED))).float()
-    side_loss = F.binary_cross_entropy_with_logits(side_logit[0].float(), side.float(), paired)
-    return -log_hit.mean() + 1.5 * ((1 - dice) * weight).sum() / weight.sum() + side_loss
+    side = F.binary_cross_entropy_with_logits(side_logit[0], right, paired)
+    return _entropy_and_dice(logits, truth) + side
 
 
-def _stack(samples: Sequence[Sample], net: nn.Module) -> Sample:
-    device = next(net.parameters()).device
-    columns = zip(*(vars(sample).values() for sample in samples), strict=True)
-    return Sample(*(torch.stack(column).to(device) for column in columns))
+def parceller_loss(net: nn.Module, batch: Sample) -> Tensor:
+    """Score the regions of the cortex. Its voxels are those with a class, which counts from 1."""
+    logits = net(with_position(batch.image.float(), batch.position.float()), _STRIDE)
+    return _entropy_and_dice(logits.flatten(1).float(), _scored(batch.classes).long() - 1)
+
+
+def _scored(volume: Tensor) -> Tensor:
+    return to_cells(volume).flatten(0, 3)[::_STRIDE].T.flatten()
+
+
+def _entropy_and_dice(logits: Tensor, truth: Tensor) -> Tensor:
+    """`logits` is (classes, voxels). A voxel whose truth is negative does not count."""
+    is_true = (truth == torch.arange(len(logits), device=truth.device)[:, None]).float()
+    log_shares = logits.log_softmax(0)
+    shares, count = log_shares.exp() * (truth >= 0), is_true.sum(1)
+    dice = (2 * (shares * is_true).sum(1) + 1) / (shares.sum(1) + count + 1)
+    weight = count / (count + 60)  # a sliver at a patch's edge says little about its class
+    entropy = -(log_shares * is_true).sum() / (count.sum() + 1)
+    return entropy + 1.5 * ((1 - dice) * weight).sum() / (weight.sum() + 1e-6)

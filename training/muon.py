@@ -5,30 +5,36 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+_QUINTIC = (3.4445, -4.775, 2.0315)  # the authors' coefficients of the Newton-Schulz iteration
+
 
 class Muon(torch.optim.Optimizer):
-    """torch's own iterates in bfloat16, which takes longer than the network on most CPUs."""
+    """Unlike torch's own, it takes its rate as a tensor, which a CUDA graph can change."""
 
-    def __init__(self, matrices: Iterable[Tensor], weight_decay: float, momentum: float = 0.95):
-        super().__init__(matrices, {"lr": 0.0, "weight_decay": weight_decay, "momentum": momentum})
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: Tensor, weight_decay: float, momentum: float = 0.95
+    ):
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for matrix in group["params"]:
-            average = self.state[matrix].setdefault("average", torch.zeros_like(matrix))
-            average.lerp_(matrix.grad, 1 - group["momentum"])
-            update = orthogonalised(matrix.grad.lerp(average, group["momentum"]))
+            if "average" not in (state := self.state[matrix]):
+                state["average"] = torch.zeros_like(matrix)
+            state["average"].lerp_(matrix.grad, 1 - group["momentum"])
+            update = orthogonalised(matrix.grad.lerp(state["average"], group["momentum"]))
             like_adam = 0.2 * max(matrix.shape) ** 0.5  # so that both can share one rate
-            matrix.mul_(1 - group["lr"] * group["weight_decay"])
-            matrix.sub_(update, alpha=group["lr"] * like_adam)
+            matrix.sub_(group["lr"] * (like_adam * update).add(matrix, alpha=group["weight_decay"]))
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values set to 1, but for those that are nearly 0."""
+    """Return the matrix with its singular values near 1, but for those that are nearly 0."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
+    a, b, c = _QUINTIC
     matrix = matrix / (matrix.norm() + 1e-20)
-    squares, vectors = torch.linalg.eigh((matrix @ matrix.T).double())
-    squares = squares.clamp(min=0)  # rounding can leave one below it
-    return ((vectors * (squares + 4e-6).rsqrt()) @ vectors.T).float() @ matrix
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix

@@ -34,7 +34,7 @@ class Volume:
 
 
 def by_freesurfer(folders: list[Path]) -> Iterator[tuple[str, Volume, Array]]:
-    """Each `NAME_t1*` beside a `NAME_aseg*` or `NAME_aparc+aseg*`, and VoxelMorph's test scan."""
+    """Yield each `NAME_t1*` with its `NAME_aseg*` or `NAME_aparc+aseg*`, and VoxelMorph's scan."""
     for path in _find(folders, "*_*aseg.*"):
         name = path.name.rpartition("_")[0]
         scan = Volume.load(next(path.parent.glob(f"{name}_t1*")))
@@ -46,7 +46,7 @@ def by_freesurfer(folders: list[Path]) -> Iterator[tuple[str, Volume, Array]]:
 
 
 def by_hand(folders: list[Path]) -> Iterator[tuple[str, Volume, Array]]:
-    """The scans of the MICCAI 2012 multi-atlas challenge."""
+    """Yield the scans of the MICCAI 2012 multi-atlas challenge."""
     table = np.zeros(256, np.uint8)
     table[100::2], table[101::2] = 42, 3
     table[list(_NEUROMORPHOMETRICS)] = list(_NEUROMORPHOMETRICS.values())
@@ -57,7 +57,7 @@ def by_hand(folders: list[Path]) -> Iterator[tuple[str, Volume, Array]]:
 
 
 def pairs(folders: list[Path], kind: str) -> Iterator[tuple[str, Volume, Volume]]:
-    """Each `NAME_KIND` with the same person's `NAME_t1`."""
+    """Yield each `NAME_KIND` with the same person's `NAME_t1`."""
     for path in _find(folders, f"*_{kind}.nii.gz"):
         name = path.name.rpartition("_")[0]
         if (t1 := path.with_name(f"{name}_t1.nii.gz")).exists():
@@ -65,7 +65,7 @@ def pairs(folders: list[Path], kind: str) -> Iterator[tuple[str, Volume, Volume]
 
 
 def align(scan: Volume, brain: Array, other: Volume, other_brain: Array) -> Array:
-    """From voxels of `scan` to those of `other`: the rigid move with most mutual information.
+    """Return the rigid move from voxels of `scan` to `other`'s, by mutual information.
 
     The brain masks give the start and the region. Only the two pictures decide the result.
     """
@@ -107,8 +107,8 @@ def _find(folders: list[Path], pattern: str) -> list[Path]:
 
 
 def _from_freesurfer(labels: Array) -> Array:
-    """Parcels become cortex and the plexus ventricle. Callosum and lesions become white matter."""
+    """Count the plexus as ventricle, and the corpus callosum and lesions as white matter."""
     table = np.arange(3000)
-    table[1000:2000], table[2000:], table[[31, 63]] = 3, 42, (4, 43)
+    table[[31, 63]] = 4, 43
     table[[77, 251, 252, 253, 254, 255]] = 2
     return table[labels.astype(int)]

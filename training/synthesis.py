@@ -1,7 +1,7 @@
 """Draws synthetic scans from label maps: paint, warp, then degrade as a scanner would."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,68 +14,121 @@ from torch import Tensor
 from .anatomy import Anatomy
 from .contrast import draw_palette
 from .fields import blur, lattice, noise, resize, sample, smooth_field
+from .masses import draw_blob, pushed_aside
 from .painting import Box, paint
 from .scanner import acquire, draw_voxel
-from .tissues import CLASSES, INSIDE_SKULL, T
+from .tissues import CLASS_OF, CLASSES, INSIDE_SKULL, T
 
 ATLAS_UNIT_MM = 50.0  # the networks read and write atlas positions in this unit
 LOCATOR_MM = 3
+PATCH_MARGIN = 3  # voxels a side that are cut off a patch each time it is used
+_BLOB_SHARE = 0.12  # of the scans, which have a cavity or a mass
 
 # How often a patch is centred on each class. Cortex and white matter come with every patch.
 _FOCUS = np.ones(CLASSES)
 _FOCUS[[T.AIR, T.WHITE, T.CORTEX, T.CEREBELLAR_CORTEX]] = 0, 1, 9, 2
+_FOCUS[[T.CAVITY, T.MASS]] = 0
 _FOCUS /= _FOCUS.sum()
 
 # The shares of scans with large voxels and with thick slices.
 _COARSE = {"t1": (0.12, 0.1), "t2": (0.1, 0.6), "flair": (0.12, 0.66)}
 
 
-@dataclass(frozen=True)
-class Sample:
+# The parceller sees white matter and all that it encloses as 1, the cortex as 0, the rest as -1.
+_FOLDS = np.ones(CLASSES, np.float32)
+_FOLDS[[T.CORTEX, T.HIPPOCAMPUS, T.AMYGDALA]] = 0
+_FOLDS[[T.AIR, T.CEREBELLAR_WHITE, T.CEREBELLAR_CORTEX, T.THIRD, T.FOURTH, T.STEM]] = -1
+_DEEP = ~np.isin(CLASS_OF, (T.AIR, T.WHITE, T.CORTEX))  # tissues that have no region
+
+
+class Sample(NamedTuple):
+    """A synthetic volume and the right answers for it. In a batch, each has one more axis."""
+
     image: Tensor  # (X, Y, Z)
     classes: Tensor  # (X, Y, Z)
-    inside_skull: Tensor  # (X, Y, Z)
-    right: Tensor  # (X, Y, Z)
+    marked: Tensor  # (X, Y, Z): a patch's right side, or the inside of an overview's skull
     position: Tensor  # (3, X/2, Y/2, Z/2), in the atlas
 
 
-@torch.autocast("cpu", enabled=False)
+class Cortex(NamedTuple):
+    """A head, and for each of its voxels the nearest region of the cortex."""
+
+    head: Anatomy
+    regions: NDArray[np.uint8]
+
+
+DrawScan = Callable[[Anatomy, str, int, Generator], Sample]
+
+
 def draw_patch(head: Anatomy, family: str, size: int, rng: Generator) -> Sample:
     """A 1 mm cube as the labeller meets it: roughly upright, and scaled to the palette's unit."""
     site = rng.choice(head.sites[rng.choice(CLASSES, p=_FOCUS)]) + rng.normal(0, 7, 3)
     linear, mirrored = _draw_pose(head, rng, degrees=(12 if family == "t1" else 17, 6, 6))
     grid = _draw_grid(head, site, linear, size, 1, rng)
+    blob = draw_blob(head, site, rng) if rng.random() < _BLOB_SHARE else None
+    grid = pushed_aside(grid, blob, rng) if blob else grid
     palette = draw_palette(family, rng)
     cortex = float(palette.mean[T.CORTEX])
     if rng.random() < 0.2:  # sinuses and meninges as bright as cortex, and thin bone
         palette.mean[[T.VEIN, T.DURA, T.CSF_3, T.SOFT]] = cortex * rng.uniform(0.7, 1.15, 4)
         palette.mean[T.BONE] = cortex * rng.uniform(0.1, 0.7)
     box, grid = _box_around(head, grid, 1)
-    picture, painted = paint(head, box, family, palette, rng)
+    picture, painted = paint(head, box, family, palette, rng, blob=blob)
     image = acquire(sample(picture[None], grid)[0], draw_voxel(rng, *_COARSE[family]), rng)
-    if family == "t1" and rng.random() < 0.1:  # white matter and the nuclei saturate
+    if family == "t1" and not blob and rng.random() < 0.08:  # white matter and nuclei saturate
         ceiling = cortex + (1 - cortex) * rng.uniform(-0.1, 1)
         if rng.random() < 0.6:
             image = blur(image, rng.uniform(0.5, 0.8, 3))
-        image = (image / ceiling).clamp(max=1)
+        image = image.clamp(max=ceiling) / min(palette.unit, ceiling)
     else:
-        image = image / palette.unit * np.exp(rng.normal(0.02, 0.07 if family == "t1" else 0.13))
+        image = image / palette.unit * np.exp(rng.normal(0.01, 0.07 if family == "t1" else 0.11))
         if rng.random() < 0.3:  # stored in eight bits
-            image = image.clamp(max=float(palette.mean[: T.STEM].max()) * rng.uniform(1.1, 1.5))
-    classes, inside_skull, right = _labels(painted, head, box, grid)
+            brightest = float(palette.mean[: T.STEM].max()) / palette.unit
+            image = image.clamp(max=brightest * rng.uniform(1.1, 1.5))
+    classes, right = _nearest(grid, painted, head.right[box])
     if rng.random() < 0.08:
         beyond = _beyond_the_edge(size, rng)
         image, classes = image.masked_fill(beyond, 0), classes.masked_fill(beyond, 0)
+    position = _fitted_position(head, site, linear, mirrored, size, rng)
+    return Sample(image.half(), classes, right ^ mirrored, position)
 
-    # The locator's fit is affine and a little wrong, so the positions given here are too.
+
+def draw_folds(cortex: Cortex, size: int, rng: Generator) -> Sample:
+    """Draw a 1 mm cube of white matter and cortex, as roughly as the labeller may find them."""
+    head = cortex.head
+    site = rng.choice(head.sites[T.CORTEX]) + rng.normal(0, 7, 3)
+    site += 0.2 * (np.linalg.inv(head.to_atlas)[:3, 3] - site)  # less of the cube is then empty
+    linear, mirrored = _draw_pose(head, rng, degrees=(12, 6, 6))
+    box, grid = _box_around(head, _draw_grid(head, site, linear, size, 1, rng, 1.3), 1)
+    folds = _FOLDS[head.classes[box]]
+    folds[head.tissue[box] == T.SULCUS] = rng.uniform(-1, 0)
+    image = sample(torch.from_numpy(folds)[None], grid)[0]
+    for _ in range(int(rng.exponential(1.5))):
+        image = blur(image, rng.uniform(0.3, 0.8, 3))
+    image = image + rng.normal(0, 0.08) + rng.uniform(0, 0.14) * noise(3, image.shape, rng)
+    image = (image * rng.uniform(0.8, 1.3)).round().clamp(-1, 1)
+    regions, tissue = _nearest(grid, cortex.regions[box], head.tissue[box])
+    deep = torch.from_numpy(_DEEP.take(tissue.numpy()))
+    position = _fitted_position(head, site, linear, mirrored, size, rng)
+    return Sample(image.half(), regions * ((image == 0) & ~deep), deep, position)
+
+
+def _fitted_position(
+    head: Anatomy,
+    site: NDArray[np.float64],
+    linear: NDArray[np.float64],
+    mirrored: bool,
+    size: int,
+    rng: Generator,
+) -> Tensor:
+    """Return a patch's atlas positions as the locator gives them: affine, and a little wrong."""
     error = np.eye(3) + rng.normal(0, 0.025, (3, 3))
     origin = error @ (head.to_atlas @ [*site, 1])[:3] + rng.normal(0, 1.2, 3)
     position = lattice(2 * error @ head.to_atlas[:3, :3] @ linear, origin, size // 2)
     position[0] *= -1 if mirrored else 1
-    return Sample(image, classes, inside_skull, right ^ mirrored, position / ATLAS_UNIT_MM)
+    return (position / ATLAS_UNIT_MM).half()
 
 
-@torch.autocast("cpu", enabled=False)
 def draw_overview(head: Anatomy, family: str, size: int, rng: Generator) -> Sample:
     """A coarse whole head as the locator meets it: tilted, off centre, cropped, with clutter."""
     wild = rng.random() < 0.4
@@ -83,9 +136,10 @@ def draw_overview(head: Anatomy, family: str, size: int, rng: Generator) -> Samp
     site = np.linalg.inv(head.to_atlas)[:3, 3] + rng.normal(0, 22 if wild else 6, 3)
     grid = _draw_grid(head, site, linear, size, LOCATOR_MM, rng)
     box, within = _box_around(head, grid, 2)
-    picture, painted = paint(head, box, family, draw_palette(family, rng), rng)
+    blob = draw_blob(head, site + rng.normal(0, 60, 3), rng) if rng.random() < _BLOB_SHARE else None
+    picture, painted = paint(head, box, family, draw_palette(family, rng), rng, blob=blob)
     image = sample(picture[None], within)[0]
-    classes, inside_skull, right = _labels(painted, head, box, within)
+    classes, inside_skull = _nearest(within, painted, INSIDE_SKULL[head.tissue[box]])
     if rng.random() < 0.3:  # shoulders, hands, a neck coil's ghosts
         clear = F.max_pool3d((classes[None, ::4, ::4, ::4] > 0).float(), 5, 1, 2)
         room = (smooth_field(size, 4, rng) > 0.3) & (resize(clear, image.shape)[0] == 0)
@@ -110,7 +164,7 @@ def draw_overview(head: Anatomy, family: str, size: int, rng: Generator) -> Samp
     position = torch.einsum("ab,bxyz->axyz", to_atlas[:3, :3], resize(grid, [size // 2] * 3))
     position += to_atlas[:3, 3, None, None, None]
     position[0] *= -1 if mirrored else 1
-    return Sample(image, classes, inside_skull, right ^ mirrored, position / ATLAS_UNIT_MM)
+    return Sample(image.half(), classes, inside_skull, (position / ATLAS_UNIT_MM).half())
 
 
 def draw_scan(head: Anatomy, family: str, voxel: Sequence[float], rng: Generator) -> Tensor:
@@ -139,15 +193,17 @@ def _draw_grid(
     size: int,
     voxel_mm: int,
     rng: Generator,
+    warping: float = 1,
 ) -> Tensor:
-    """(3, size, size, size): where in the map each voxel of the sample comes from."""
+    """Return where in the map each voxel of the sample comes from, as (3, size, size, size)."""
     knots, span = size // 4 + 1, (size - 1) * voxel_mm
     grid = lattice(linear * span / (knots - 1), centre, knots)
-    for spacing_mm, strength_mm in ((32, 2.5), (11, 1.0)):
-        shift = rng.normal(0, strength_mm * rng.uniform(0.2, 1), (3, *[span // spacing_mm + 2] * 3))
+    for spacing_mm, strength_mm in ((36, 3.2), (16, 1.4), (8, 0.55)):
+        deviation = warping * strength_mm * rng.uniform(0.2, 1)
+        shift = rng.normal(0, deviation, (3, *[span // spacing_mm + 2] * 3))
         grid += resize(torch.from_numpy(shift).float(), grid.shape[1:], corners=True)
-    if rng.random() < 0.6:  # most of the maps are of old brains
-        grid += rng.uniform(0, 30) * sample(torch.from_numpy(head.squeeze), grid / 4)
+    if rng.random() < 0.7:  # most of the maps are of old brains, so ventricles mostly shrink
+        grid += rng.uniform(-8, 32) * sample(torch.from_numpy(head.squeeze), grid / 4)
     return resize(grid, (size, size, size), corners=True)
 
 
@@ -160,16 +216,12 @@ def _box_around(head: Anatomy, grid: Tensor, stride: int) -> tuple[Box, Tensor]:
     return box, (grid - torch.from_numpy(low).view(3, 1, 1, 1)) / stride
 
 
-def _labels(classes: NDArray[np.uint8], head: Anatomy, box: Box, grid: Tensor) -> list[Tensor]:
-    """The class, "inside the skull" and "right" at the voxels nearest to `grid`."""
+def _nearest(grid: Tensor, *volumes: NDArray[np.uint8 | np.bool_]) -> list[Tensor]:
+    """Return the values of each volume at the voxels that are nearest to `grid`."""
     index = torch.zeros(grid.shape[1:], dtype=torch.int32)
-    for along, extent in zip(grid, classes.shape, strict=True):
+    for along, extent in zip(grid, volumes[0].shape, strict=True):
         index = index * extent + along.round().clamp_(0, extent - 1).int()
-    nearest, tissue, side = (
-        volume.ravel().take(index.numpy())
-        for volume in (classes, head.tissue[box], head.right[box])
-    )
-    return list(map(torch.from_numpy, (nearest, INSIDE_SKULL.take(tissue), side)))
+    return [torch.from_numpy(volume.ravel().take(index.numpy())) for volume in volumes]
 
 
 def _beyond_the_edge(size: int, rng: Generator) -> Tensor:

@@ -1,50 +1,28 @@
-"""The archive of trained weights: float16 arrays in torch's convolution layout, by network."""
+"""Saves trained networks as one archive of float16 arrays, in torch's convolution layout."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from voxwarp._common.files import atomic_path
+from voxwarp.models.brain import VERSION
 
-from .network import Conv, Labeller
+from .network import Conv, Locator, VoxelClassifier
 
 
-def save(networks: Mapping[str, nn.Module], path: Path) -> None:
-    tensors = {}
+def save(networks: Mapping[str, Locator | VoxelClassifier], path: Path) -> None:
+    layers: dict[str, tuple[Tensor, Tensor]] = {}
     for prefix, net in networks.items():
-        for name, conv in _convolutions(net, prefix).items():
-            tensors[f"{name}.weight"], tensors[f"{name}.bias"] = conv.kernel(), conv.bias
-        if isinstance(net, Labeller):
-            weight, tensors[f"{prefix}.out.bias"] = net.output_layer()
-            tensors[f"{prefix}.out.weight"] = weight[..., None, None, None]
-    arrays = {name: t.detach().cpu().half().contiguous().numpy() for name, t in tensors.items()}
+        modules = net.named_modules(prefix=prefix)
+        layers |= {name: module.folded() for name, module in modules if isinstance(module, Conv)}
+        weight, bias = net.output_layer()
+        layers[f"{prefix}.out"] = weight[..., None, None, None], bias
+    arrays = {
+        f"{name}.{part}": tensor.detach().cpu().half().contiguous().numpy()
+        for name, layer in layers.items()
+        for part, tensor in zip(("weight", "bias"), layer, strict=True)
+    }
     with atomic_path(path) as partial, partial.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
-
-
-@torch.no_grad()
-def load(net: nn.Module, prefix: str, path: Path) -> None:
-    """Sets `net` to the archive's network `prefix`. Outputs that it lacks stay as they are."""
-    with np.load(path, allow_pickle=False) as archive:
-
-        def read(name: str) -> Tensor:
-            return torch.from_numpy(archive[name]).float()
-
-        for name, conv in _convolutions(net, prefix).items():
-            bias = read(f"{name}.bias")
-            conv.kernel()[: len(bias)], conv.bias[: len(bias)] = read(f"{name}.weight"), bias
-        if isinstance(net, Labeller):
-            for part in ("weight", "bias"):
-                cell, voxel = getattr(net.out_cell, part), getattr(net.out_voxel, part)
-                whole = read(f"{prefix}.out.{part}").view(len(cell), 8, -1)
-                cell.copy_(whole.mean(1).view_as(cell))
-                voxel.copy_((whole - whole.mean(1, keepdim=True)).view_as(voxel))
-
-
-def _convolutions(net: nn.Module, prefix: str) -> dict[str, Conv]:
-    """All but a labeller's two output layers, which are stored as one."""
-    modules = net.named_modules(prefix=prefix)
-    return {name: m for name, m in modules if isinstance(m, Conv) and ".out_" not in name}
+        np.savez(file, allow_pickle=False, version=np.float16(VERSION), **arrays)

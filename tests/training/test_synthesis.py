@@ -1,3 +1,4 @@
+import tarfile
 from dataclasses import replace
 
 import nibabel as nib
@@ -5,12 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from training import data
+from training import data, synthesis, teacher, variation
 from training.contrast import FAMILIES, draw_palette
+from training.masses import Blob
+from training.painting import paint
 from training.scanner import acquire
 from training.scoring import truth_of
 from training.synthesis import draw_overview, draw_patch
-from training.tissues import CLASS_OF, MIDLINE, PAIRED, T
+from training.tissues import CLASS_OF, CLASSES, MIDLINE, PAIRED, T
+from voxwarp.runners.segment.pipelines.brain import labels, parcels
 
 
 def test_finer_tissues_keep_the_maps_labels_but_for_two_widened_structures(toy_map, toy_head):
@@ -48,14 +52,61 @@ def test_a_seed_fixes_the_sample(toy_head, draw):
     assert not torch.equal(a, c)
 
 
-def test_image_sides_and_positions_agree_with_the_labels_also_when_mirrored(toy_head):
+def test_image_sides_and_positions_agree_with_the_labels_also_when_mirrored(toy_head, monkeypatch):
+    monkeypatch.setattr(synthesis, "_BLOB_SHARE", 0)
     for seed in range(8):
         sample = draw_patch(toy_head, "t1", 96, np.random.default_rng(seed))
         white, cortex = sample.classes == T.WHITE, sample.classes == T.CORTEX
         assert sample.image[white].mean() > sample.image[cortex].mean()
         assert (sample.position[0].diff(dim=0) > 0).all()
-        across, right = sample.position[0], sample.right[::2, ::2, ::2]
+        across, right = sample.position[0], sample.marked[::2, ::2, ::2]
         assert ((across > 0) == right)[white[::2, ::2, ::2]].float().mean() > 0.85
+
+
+def test_a_shifted_or_mirrored_patch_keeps_its_answers_in_step():
+    side = 16 + synthesis.PATCH_MARGIN
+    x, y, _ = torch.from_numpy(np.indices((side,) * 3) - (side - 1) / 2)[:, None]
+    position = synthesis.lattice(2 * np.eye(3), np.zeros(3), side // 2)[None]
+    for seed in range(12):
+        batch = variation.shifted(
+            synthesis.Sample(y, y, x > 0, position), np.random.default_rng(seed)
+        )
+        assert torch.equal(batch.image, batch.classes) and batch.image.shape[1:] == (16,) * 3
+        assert (batch.position[:, 1] - batch.image[:, ::2, ::2, ::2] - 0.5).abs().max() <= 0.5
+        across = batch.position[:, 0]
+        assert ((across > 0) == batch.marked[:, ::2, ::2, ::2])[across.abs() > 1].all()
+
+
+@pytest.mark.parametrize("kind", [T.CAVITY, T.MASS])
+def test_a_blob_is_painted_where_it_is_labelled_and_spares_ventricles_and_skull(toy_head, kind):
+    def painted(blob):
+        rng, whole = np.random.default_rng(0), (slice(None),) * 3
+        return paint(toy_head, whole, "t2", draw_palette("t2", rng), rng, variants=False, blob=blob)
+
+    (plain, before), (picture, after) = (
+        painted(None),
+        painted(Blob(kind, np.array([22.0, 22, 24]), 12)),
+    )
+    blob = after == kind
+    assert 0.4 < blob.sum() / (4 / 3 * np.pi * 12**3) < 1.6
+    assert picture[blob].mean() > 1.1 * plain[blob].mean()
+    np.testing.assert_array_equal(after == T.VENTRICLE, before == T.VENTRICLE)
+    assert torch.equal(picture[toy_head.tissue == T.BONE], plain[toy_head.tissue == T.BONE])
+
+
+def test_the_parceller_is_trained_on_the_folds_that_the_pipeline_shows_it():
+    structures = labels.NUMBERS[:, : labels.STRUCTURES + 1]
+    assert labels.NUMBERS.shape == (2, CLASSES)
+    assert (parcels.FOLDS[structures] == synthesis._FOLDS[: labels.STRUCTURES + 1]).all()
+
+
+def test_other_weights_than_the_teachers_are_refused(tmp_path):
+    (weights := tmp_path / "package/dist/models").mkdir(parents=True)
+    (weights / "mindsnap.bin").write_bytes(bytes(64))
+    with tarfile.open(tmp_path / "brainchop-core-1.0.0.tgz", "w:gz") as archive:
+        archive.add(tmp_path / "package", "package")
+    with pytest.raises(SystemExit, match="not MindSnap's published weights"):
+        teacher.read_weights(tmp_path)
 
 
 def test_other_label_maps_are_refused(toy_map, tmp_path):

@@ -23,7 +23,7 @@ _MOST = 0.7  # the largest correction, as a logarithm
 
 
 def even_out(image: Floats, inside: NDArray[np.bool_]) -> None:
-    """Corrects `image`, whose brain has a median of 1. `inside` marks the brain's 2x2x2 cells."""
+    """Correct `image` in place. `inside` marks the cells of its brain, whose median is 1."""
     voxels = 2 * _STEP * np.argwhere(inside[::_STEP, ::_STEP, ::_STEP])
     voxels = voxels[image[tuple(voxels.T)] > _DARKEST]
     axes = [legendre.legvander(np.linspace(-1, 1, n), _DEGREE) for n in image.shape]
@@ -42,7 +42,7 @@ def even_out(image: Floats, inside: NDArray[np.bool_]) -> None:
 
 
 def _fit(values: Floats, basis: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The factor of each column of `basis` in the field."""
+    """Return the factor of each column of `basis` in the field."""
     factors, count = np.zeros(basis.shape[1]), len(_TISSUES)
     means = np.quantile(values, _TISSUES)[:, None]
     variances, shares = np.full((count, 1), values.var() / 4 + _NARROWEST**2), np.ones((count, 1))

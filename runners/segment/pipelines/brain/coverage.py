@@ -1,4 +1,4 @@
-"""Whether a scan holds the whole brain, and the skull around it."""
+"""Tells whether a scan holds the whole brain, and the skull around it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SCALP_SHARE = 0.15  # of the shell around the brain; a head has 0.3 or more
 
 
 def edge_mm2(labels: NDArray[np.uint8], grid: Grid) -> float:
-    """The area of brain that lies in the scan's outermost voxels."""
+    """Return the area of brain that lies in the scan's outermost voxels."""
     area = 0.0
     for axis, spacing in enumerate(grid.spacing):
         faces = np.moveaxis(labels, axis, 0)[[0, -1]]
@@ -26,7 +26,7 @@ def edge_mm2(labels: NDArray[np.uint8], grid: Grid) -> float:
 
 
 def bare_mm2(labels: NDArray[np.uint8], image: Floats) -> float:
-    """The area of white matter that borders on nothing, as where a cut-off scan was padded.
+    """Return the area of white matter that borders on nothing, as where a cut-off scan was padded.
 
     Both arrays have 1 mm voxels. In a whole brain, even a stripped one, cortex lies between.
     """
@@ -36,12 +36,13 @@ def bare_mm2(labels: NDArray[np.uint8], image: Floats) -> float:
     for axis in range(3):
         for step in (1, -1):
             w, b = (np.moveaxis(mask, axis, 0)[::step] for mask in (white, blank))
-            most = max(most, int((w[:-3] & b[2:-1] & b[3:]).sum((1, 2)).max()))
+            nothing_beyond = np.logical_and.accumulate(b[::-1])[::-1]
+            most = max(most, int((w[:-3] & nothing_beyond[2:-1]).sum((1, 2)).max()))
     return 4.0 * most
 
 
 def is_stripped(brain: NDArray[np.bool_], view: Floats) -> bool:
-    """Whether there is no scalp, from the brain and the brightness in cells of 6 mm."""
+    """Tell whether there is no scalp, from the brain and the brightness in cells of 6 mm."""
     shell = ndimage.binary_dilation(brain, iterations=4)
     shell &= ~ndimage.binary_dilation(brain, iterations=2)
     tissue = view[shell] > _TISSUE * np.median(view[brain])
