@@ -109,8 +109,9 @@ class SoundTrack:
             channels = min(stream.codec_context.layout.nb_channels, 2)
             layout = "mono" if channels == 1 else "stereo"
             self._stream, self._encodes = output.add_stream(encoder, _RATE, layout=layout), True
-            self._stream.bit_rate = channels * _BITS_PER_CHANNEL
-            self._items = _resampled(stream, start, _RATE, self._stream.format.name, layout)
+            codec = self._stream.codec_context
+            codec.bit_rate = channels * _BITS_PER_CHANNEL
+            self._items = _resampled(stream, start, _RATE, codec.format.name, layout)
         self._next = next(self._items, None)
 
     def advance(self, until: Fraction) -> None:

@@ -71,7 +71,7 @@ def write_video(
     with open_for_writing(target, kind, **settings) as container, contextlib.ExitStack() as stack:
         container.metadata["comment"] = SYNTHETIC
         stream = _add_video(container, first, track, live=track.clock.live or path is None)
-        convert = _converter(stream, track.colour)
+        convert = _converter(stream.codec_context, track.colour)
         sound = None
         if track.sound and (file := track.sound.sound):
             source, start = stack.enter_context(open_container(file)), track.sound.origin
@@ -97,10 +97,10 @@ def write_video(
             sound.finish()
 
 
-def _converter(stream: Any, colour: Colour) -> Callable[[Any], Any]:
-    """Return the function that makes the stream's pictures from RGB or RGBA arrays."""
-    if stream.pix_fmt != _PRORES_LAYOUT:
-        return YuvConverter(stream.pix_fmt, (stream.height, stream.width), colour).convert
+def _converter(codec: Any, colour: Colour) -> Callable[[Any], Any]:
+    """Return the function that makes an encoder's pictures from RGB or RGBA arrays."""
+    if codec.pix_fmt != _PRORES_LAYOUT:
+        return YuvConverter(codec.pix_fmt, (codec.height, codec.width), colour).convert
 
     def convert(image: Any) -> Any:
         picture = av.VideoFrame.from_ndarray(image, "rgba")
@@ -123,7 +123,7 @@ def _add_video(container: Any, first: TimedFrame, track: Track, *, live: bool) -
             log.warning("many players can't show %dx%d video; see --max-size", width, height)
         height, width = height + height % 2, width + width % 2  # 4:2:0 H.264 needs even sides
         if tuning is _H264_PORTRAIT:
-            stream.thread_count = 1 + height * width // _PIXELS_A_THREAD
+            stream.codec_context.thread_count = 1 + height * width // _PIXELS_A_THREAD
     codec, colour = stream.codec_context, track.colour
     codec.width, codec.height = width, height
     transparent = _PRORES_LAYOUT if codec.name == "prores_ks" else "yuva420p"
