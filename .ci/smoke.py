@@ -89,10 +89,10 @@ class HubHandler(http.server.SimpleHTTPRequestHandler):
     """Serves a folder as the model hub serves a repository: /OWNER/NAME/resolve/COMMIT/FILE."""
 
     def translate_path(self, path: str) -> str:
-        return super().translate_path(path.split("/", 5)[5])
+        return super().translate_path(path.split("/", 5)[-1])  # The hub's API gets a 404.
 
     def end_headers(self) -> None:
-        self.send_header("X-Repo-Commit", self.path.split("/")[4])
+        self.send_header("X-Repo-Commit", "".join(self.path.split("/")[4:5]))
         self.send_header("ETag", hashlib.sha1(self.path.encode()).hexdigest())
         super().end_headers()
 
