@@ -22,6 +22,7 @@ _MACHINE = f".{zlib.crc32(os.fsencode(system.machine_name())):08x}"
 # Some network file systems keep locks within one machine, so a free lock of another machine
 # proves nothing by itself: its draft must also have been untouched for this long.
 _ABANDONED_AFTER_S = 7 * 24 * 3600
+_LOCKING_S = 1  # A writer locks its new lock file well within this time.
 # Listing a cohort's folder before each of its files would take quadratic time.
 _LARGE_FOLDER, _LARGE_FOLDER_INTERVAL_S = 1000, 60
 _next_listing: dict[Path, float] = {}
@@ -52,16 +53,28 @@ def remove_abandoned(parent: Path) -> None:
         names = os.listdir(parent)  # noqa: PTH208
         if len(names) > _LARGE_FOLDER:
             _next_listing[parent] = time.monotonic() + _LARGE_FOLDER_INTERVAL_S
-        for folder in (parent / name for name in names if name.endswith(_DRAFT)):
+        drafts = (parent / name for name in names if name.endswith((_DRAFT, _LOCK)))
+        for folder in {path.with_suffix(_DRAFT) for path in drafts}:
             with contextlib.suppress(*_NO_LOCK):
-                if folder.stem.endswith(_MACHINE) or _idle_seconds(folder) > _ABANDONED_AFTER_S:
+                if _may_be_abandoned(folder):
                     with filelock.FileLock(folder.with_suffix(_LOCK), timeout=0):
                         pass
                     _remove(folder)
 
 
-def _idle_seconds(folder: Path) -> float:
-    return time.time() - max(path.lstat().st_mtime for path in (folder, *folder.iterdir()))
+def _may_be_abandoned(folder: Path) -> bool:
+    """Tell whether a free lock would prove that the draft's writer has died."""
+    is_ours = folder.stem.endswith(_MACHINE)
+    if folder.exists():
+        return is_ours or _idle_seconds(folder, *folder.iterdir()) > _ABANDONED_AFTER_S
+    # Only the lock file is there. A new one may be about to be locked.
+    return _idle_seconds(folder.with_suffix(_LOCK)) > (
+        _LOCKING_S if is_ours else _ABANDONED_AFTER_S
+    )
+
+
+def _idle_seconds(*paths: Path) -> float:
+    return time.time() - max(path.lstat().st_mtime for path in paths)
 
 
 def _remove(folder: Path) -> None:

@@ -8,6 +8,7 @@ import sys
 import filelock
 import pytest
 
+from voxwarp._common import drafts
 from voxwarp._common.errors import OutputError
 from voxwarp._common.files import atomic_path
 
@@ -106,3 +107,12 @@ def test_a_failed_write_leaves_nothing(tmp_path):
 def test_the_longest_name_has_a_draft(tmp_path):
     write(tmp_path / ("脳" * 83 + ".nii"))
     assert len(names(tmp_path)) == 1
+
+
+def test_a_lock_file_that_outlived_its_draft_is_removed(tmp_path):
+    old, new = (tmp_path / f".{token}{drafts._MACHINE}.voxwarp-lock" for token in ("a", "b"))
+    for lock, age in ((old, 5), (new, -60)):
+        lock.touch()
+        os.utime(lock, (lock.stat().st_mtime - age,) * 2)
+    drafts.remove_abandoned(tmp_path)
+    assert list(tmp_path.iterdir()) == [new]

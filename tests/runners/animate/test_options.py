@@ -1,13 +1,14 @@
 """An option means the same in both engines, or is refused by name."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from voxwarp._common.errors import UsageError
+from voxwarp.ops.arrays import placement
 from voxwarp.runners import Animator
-from voxwarp.runners.animate.engines import loader
 
 from . import clips
 
@@ -109,7 +110,8 @@ def test_what_the_mesh_engine_cant_honour_is_named(mesh, portrait, turning):
     [("cpu", None, "mesh"), ("cpu", ".", "liveportrait"), ("cuda:0", None, "liveportrait")],
 )
 def test_the_automatic_choice(monkeypatch, device, weights, engine):
-    monkeypatch.setattr(loader, "resolve", lambda _: device)
+    found = SimpleNamespace(name=device, shares_memory=device == "cpu")
+    monkeypatch.setattr(placement, "open_device", lambda _: found)
     animator = Animator(weights=weights)
     assert (animator.engine, animator.device) == (engine, device)
 

@@ -119,6 +119,8 @@ def test_a_rerun_after_a_kill(tmp_path, segment, bands):
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         wait_for(lambda: any(out.glob("sub-02/*")), process)
         process.kill()
+    for lock in out.rglob("*.voxwarp-lock"):  # One that is under a second old is left alone.
+        os.utime(lock, (lock.stat().st_mtime - 2,) * 2)
     done = segment("in", "-m", bands, "-o", "out/", "--json")
     assert done.code == 0 and {"sub-00/T1", "sub-01/T1"} <= set(done.json["kept"])
     assert len(list(out.glob("[!.]*/*"))) == 7 * len(scans)  # no draft and no second copy

@@ -111,6 +111,8 @@ def test_the_command_and_a_cohort(tmp_path, segment, refused, bands, scan):
     assert segment("study/a", "-m", bands, "--format", "rtstruct").code == 0
     assert pydicom.dcmread("a_bands_rtstruct.dcm").PatientName == "Jörg"
     for kind, modality in (("rtstruct", "RTSTRUCT"), ("seg", "SEG")):
+        if kind == "seg":
+            pytest.importorskip("highdicom")  # It has no wheel for Python 3.14.
         assert segment("study", "-m", bands, "--format", kind, "-o", "study/out/").code == 0
         found = [
             pydicom.dcmread(path).Modality for path in tmp_path.glob(f"study/out/**/*_{kind}.dcm")
