@@ -51,7 +51,7 @@ def test_sliders_move_the_chosen_face(open_tab, pair):
     drop(page, "#portrait", ODD, pair.read_bytes())
     expect(page.get_by_label("Face 2")).to_have_attribute("aria-pressed", "true")
     expect(page.locator("#portrait .error")).to_be_hidden()
-    assert page.get_by_role("slider").count() == 11
+    assert page.get_by_role("slider").count() == 12
 
     page.get_by_label("Face 1").press("Enter")
     expect(page.locator("#preview-command")).to_contain_text("--face 1 --yaw 0")
