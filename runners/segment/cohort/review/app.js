@@ -12,7 +12,10 @@ const { scans, groups } = cohort; // the scans come with the most urgent first
 const measures = measuresOf(cohort);
 const standing = new Standing(scans);
 const viewer = new Viewer(byId("viewer"));
-const ratings = new Ratings(cohort, showRating);
+const ratings = new Ratings(cohort, (isFirst) => {
+  if (isFirst) relist(); // The list may be filtered by rating.
+  showRating();
+});
 const list = new List(byId("list"), listRow);
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 

@@ -1,24 +1,36 @@
 // Where ratings are kept. A store has `entry(scan)`, which gives { rating, of, time, note, noted },
 // `change(scan, changes)`, and `trouble`, a sentence that is empty while all is saved. It calls
-// `onChange` when another tab has changed something.
+// `onChange` when another tab has changed something, and `onChange(true)` when it has first read
+// ratings that the page did not come with.
 
 const VERSION = 1;
 const RETRY_MS = 2000;
+const OPENING_MS = 150;
 
 /** For a page opened from disk: the folder's ratings, and over them this browser's later ones. */
 export class BrowserStore {
   #cohort;
+  #onChange;
+  #isOpen = false;
   #known = new Map();
   trouble = "";
 
   constructor(cohort, onChange) {
     this.#cohort = cohort;
-    for (const event of ["storage", "focus"]) {
-      addEventListener(event, () => {
-        if (!this.trouble) this.#known.clear();
-        onChange();
-      });
-    }
+    this.#onChange = onChange;
+    // If a page on disk opens its storage while it loads, Chromium at times loses all that it stores.
+    addEventListener("load", () => setTimeout(() => this.#open(), OPENING_MS));
+  }
+
+  #open() {
+    if (this.#isOpen) return;
+    this.#isOpen = true;
+    const refresh = (isFirst) => {
+      if (!this.trouble) this.#known.clear();
+      this.#onChange(isFirst);
+    };
+    for (const event of ["storage", "focus"]) addEventListener(event, () => refresh(false));
+    refresh(true);
   }
 
   entry(scan) {
@@ -27,6 +39,7 @@ export class BrowserStore {
   }
 
   change(scan, changes) {
+    this.#open();
     const entry = { ...(this.trouble ? this.entry(scan) : this.#read(scan)), ...changes };
     this.#known.set(scan, entry);
     try {
@@ -43,7 +56,7 @@ export class BrowserStore {
   #read(scan) {
     let own = {};
     try {
-      own = JSON.parse(localStorage.getItem(this.#key(scan))) ?? {};
+      if (this.#isOpen) own = JSON.parse(localStorage.getItem(this.#key(scan))) ?? {};
     } catch {
       // The browser keeps nothing, or the entry is damaged.
     }

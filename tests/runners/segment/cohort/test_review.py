@@ -72,6 +72,11 @@ def page(browser):
     assert faults == []
 
 
+def settle(page):
+    """Waits until the page has opened the browser's storage, by a timer that runs after its own."""
+    page.evaluate("new Promise((done) => setTimeout(done, 300))")
+
+
 def listed(page):
     return page.locator(".row .name").all_text_contents()
 
@@ -145,6 +150,7 @@ def test_overlays_zoom_and_steps(page, cohort):
 
 def test_ratings_survive_a_reload_and_are_exported(page, cohort, bands):
     page.goto(cohort.page.as_uri())
+    settle(page)
     note = '=1+1, "puff"'
     for key in ("f", "Enter", "u", "n"):
         page.keyboard.press(key)
@@ -153,6 +159,7 @@ def test_ratings_survive_a_reload_and_are_exported(page, cohort, bands):
         page.keyboard.press(key)
     third = listed(page)[2]
     page.reload()
+    settle(page)
     assert page.locator(".row .rating").all_text_contents()[:4] == ["fail", "unsure", "pass", ""]
     with page.expect_download() as download:
         page.click("#export")
@@ -163,6 +170,7 @@ def test_ratings_survive_a_reload_and_are_exported(page, cohort, bands):
     phantoms.saved(folder / f"in/{ODD}.nii", head(bright=0.3))
     Segmenter(bands).segment_many(folder / "in", folder / "out")
     page.reload()
+    settle(page)
     choose(page, ODD)
     expect(page.locator("#caution")).to_contain_text("Rated unsure before")
     expect(page.locator("#rated")).to_have_text("2 of 8 rated")
@@ -183,6 +191,7 @@ def test_a_result_without_slices_shows_its_preview_until_they_are_added(page, co
 
 def test_a_double_click_and_a_note_are_of_the_scan_that_is_shown(page, cohort):
     page.goto(cohort.page.as_uri())
+    settle(page)
     choose(page, "s2")
     page.get_by_role("button", name="Pass").dblclick()
     page.keyboard.press("n")
@@ -207,9 +216,11 @@ def test_a_browsers_ratings_and_the_slices_of_release_0_2_0_still_open(page, tmp
     folder = shutil.move(stored / "bids/derivatives/voxwarp", stored / "alone")
     shutil.rmtree(stored / "bids")
     page.goto(rebuild_tables(folder)["page"].as_uri())
+    settle(page)
     entries = json.loads((stored / "ratings/local_storage.json").read_text())
     page.evaluate("entries => Object.assign(localStorage, entries) && 0", entries)
     page.reload()
+    settle(page)
     choose(page, "sub-02/anat/sub-02_T1w")
     assert page.locator(".row .rating").all_text_contents() == ["pass", "fail", ""]
     expect(page.locator("#note")).to_have_value("=too small")
