@@ -45,8 +45,8 @@ def random_network(seed):
 def makers(layer, machine):
     """Functions that plan the layer, one for each algorithm and a few of Winograd's tiles."""
     yield lambda: Direct(layer, machine, "dense")
-    if rowwise.takes(layer):
-        yield lambda: rowwise.Rowwise(layer, machine)
+    for candidate in rowwise.candidates(layer, machine):
+        yield lambda depth=candidate._depth: rowwise.Rowwise(layer, machine, depth)
     for candidate in winograd.candidates(layer, machine)[:9:3]:
         yield lambda axes=candidate._axes: winograd.Winograd(layer, machine, axes)
 

@@ -1,8 +1,9 @@
 """Kernels, graph passes and a session manager over ONNX Runtime."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._common.errors import VoxwarpError
+from .._common.imports import on_first_use
 from .functional import grid_sample, resize_nearest
 from .session import Session
 
@@ -11,11 +12,5 @@ if TYPE_CHECKING:
 
 __all__ = ["InferenceSession", "Session", "VoxwarpError", "grid_sample", "resize_nearest"]
 
-
-def __getattr__(name: str) -> Any:
-    """Import `InferenceSession` on first use, since a `Session` may never need ONNX Runtime."""
-    if name != "InferenceSession":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .inference_session import InferenceSession
-
-    return InferenceSession
+# A `Session` may never need ONNX Runtime, whose class this one extends.
+__getattr__ = on_first_use(__name__, {"InferenceSession": ".inference_session"})

@@ -22,6 +22,7 @@ from . import partition
 
 def edit(source: Path | onnx.ModelProto, name: str, target: Capabilities) -> Editor:
     model = loading.load(source, name)
+    loading.separate_tensors(model)
     try:
         return Editor(model, target)
     except (PassError, ValueError) as error:

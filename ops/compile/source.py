@@ -21,6 +21,14 @@ from .files import ModelFiles
 Shapes = tuple[tuple[int, ...], ...]
 """These are the shapes of a model's inputs, in their order."""
 
+_LARGE_BYTES = 1 << 22  # Of weights.
+
+
+def _free_graphs() -> None:
+    """Free the graphs that were read. They have cycles, and hold weights and their open files."""
+    gc.collect()
+    trim_heap()
+
 
 class ModelSource:
     def __init__(self, model: Any, cached: bool = True) -> None:
@@ -56,6 +64,8 @@ class ModelSource:
         from ..graph import loading
 
         signature = loading.signature(loading.load(model, self.name))
+        if isinstance(model, Path) and model.stat().st_size > _LARGE_BYTES:
+            _free_graphs()
         if self._cache:
             self._cache.save_signature(signature)
         return signature
@@ -94,9 +104,7 @@ class ModelSource:
             if self._cache:
                 self._cache.save_program(key, program)
                 program = self._cache.program(key) or program
-            # The graph has cycles. It holds the weights several times over, and their files open.
-            large = sum(array.nbytes for array in program.constants.values()) > 1 << 24
+            large = sum(array.nbytes for array in program.constants.values()) > _LARGE_BYTES
             if large or self.signature.external_files:
-                gc.collect()
-                trim_heap()
+                _free_graphs()
         return program

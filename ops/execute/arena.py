@@ -33,12 +33,11 @@ class _Life(NamedTuple):
     written: int
     last_read: int
 
+    def meets(self, other: _Life) -> bool:
+        return self.written <= other.last_read and other.written <= self.last_read
 
-def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int], int]:
-    """Return each root's offset, and the arena's size. Constants and those `elsewhere` get none.
 
-    Tensors are placed from the largest down, each at the lowest offset that is free all its life.
-    """
+def _lives(program: Program, elsewhere: Collection[str]) -> dict[str, _Life]:
     root = roots(program)
     lives: dict[str, _Life] = {}
     uses = [program.inputs, *(s.inputs + s.outputs for s in program.steps), program.outputs]
@@ -46,7 +45,30 @@ def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int]
         for name in (root[name] for name in names if name in root):
             if name not in elsewhere and name not in program.constants:
                 lives[name] = _Life(lives[name].written if name in lives else time, time)
+    return lives
 
+
+def guests(program: Program, host: str, most_bytes: float) -> list[str]:
+    """Choose roots that can lie in the memory of `host`, one after the other, until it is written.
+
+    The largest come first, and of those the ones that live longest.
+    """
+    lives, sizes = _lives(program, ()), {name: t.nbytes for name, t in program.tensors.items()}
+    chosen: list[str] = []
+    for name in sorted(lives, key=lambda n: (-sizes[n], lives[n].written - lives[n].last_read)):
+        life = lives[name]
+        early = life.written > 0 and life.last_read < lives[host].written
+        if early and sizes[name] <= most_bytes and not any(life.meets(lives[n]) for n in chosen):
+            chosen.append(name)
+    return chosen
+
+
+def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int], int]:
+    """Return each root's offset, and the arena's size. Constants and those `elsewhere` get none.
+
+    Tensors are placed from the largest down, each at the lowest offset that is free all its life.
+    """
+    root, lives = roots(program), _lives(program, elsewhere)
     sizes = {name: _aligned(program.tensors[name].nbytes) for name in lives}
     leads = _leads(program, root, lives)
 
@@ -61,7 +83,7 @@ def assign(program: Program, elsewhere: Collection[str]) -> tuple[dict[str, int]
         forbidden = (  # Ranges in which this tensor must not start, without their ends.
             (at - distance(name, other), at + distance(other, name))
             for other, at in offsets.items()
-            if lives[other].written <= life.last_read and life.written <= lives[other].last_read
+            if life.meets(lives[other])
         )
         for start, end in sorted(forbidden):
             if offset <= start:

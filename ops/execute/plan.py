@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +17,16 @@ from ..core.program import SEGMENT, VIEW, Array, Program, Step, Tensor, sharing
 from . import arena
 
 _WORTH_RECYCLING_BYTES = 1 << 18
+_LARGEST_GUEST = 1.2  # Of its host's size. The caller keeps the excess as long as the result.
 
 
 def planned_bytes(program: Program, device: Device, reuses_outputs: bool) -> int:
     """Return the memory of a run with its inputs and outputs, except what ONNX Runtime takes."""
     movable = _movable(program, device, reuses_outputs)
-    tensors = arena.assign(program, movable)[1] + sum(program.tensors[n].nbytes for n in movable)
+    host, guests = _guests(program, movable)
+    rooms = ([root, *guests] if name == host else [root] for root, name in movable.items())
+    tensors = arena.assign(program, {*movable, *guests})[1]
+    tensors += sum(max(program.tensors[name].nbytes for name in room) for room in rooms)
     return tensors + sum(
         device.kernel_bytes(step, program) for step in program.steps if step.op != VIEW
     )
@@ -37,6 +41,15 @@ def _movable(program: Program, device: Device, reuses_outputs: bool) -> dict[str
         if name in root and root[name] not in program.constants:
             movable.setdefault(root[name], name)
     return movable
+
+
+def _guests(program: Program, movable: Mapping[str, str]) -> tuple[str | None, list[str]]:
+    """Name the largest output, and the tensors that use its memory before it is written."""
+    sizes = {r: program.tensors[r].nbytes for r, n in movable.items() if n not in program.inputs}
+    root = max(sizes, key=sizes.__getitem__, default=None)
+    if root is None or sizes[root] < _WORTH_RECYCLING_BYTES:
+        return None, []
+    return movable[root], arena.guests(program, root, _LARGEST_GUEST * sizes[root])
 
 
 def _typed(memory: Any, tensor: Tensor) -> Any:
@@ -56,17 +69,20 @@ class _Slots(dict[str, Slot]):
 
 
 class _Recycler:
-    """This hands out arrays for one output, and reuses the memory of those that were dropped."""
+    """This hands out arrays for one output, and reuses the memory of those that were dropped.
 
-    def __init__(self, tensor: Tensor, device: Device) -> None:
-        self._tensor, self._device = tensor, device
+    Each array begins a block of at least `room` bytes.
+    """
+
+    def __init__(self, tensor: Tensor, device: Device, room: int) -> None:
+        self._tensor, self._device, self._room = tensor, device, max(room, tensor.nbytes)
         self._handed_out: list[tuple[Array, weakref.ref[Array]]] = []
 
     def take(self) -> Array:
         if self._tensor.nbytes < _WORTH_RECYCLING_BYTES:
             return np.empty(self._tensor.shape, self._tensor.dtype)
         free = [memory for memory, view in self._handed_out if view() is None]
-        memory = free[0] if free else self._device.empty(self._tensor.nbytes)
+        memory = free[0] if free else self._device.empty(self._room)
         # Every view of `view` keeps it alive, since its own base is not an array.
         view = np.frombuffer(memory.data, np.uint8)
         # In `y = run(x)` the last result is still held, so remember two.
@@ -86,12 +102,14 @@ class Plan:
         self._reuses_outputs = reuses_outputs and device.shares_memory
         self._root = arena.roots(program)
         movable = _movable(program, device, reuses_outputs)
+        self._host, self._guests = _guests(program, movable)
+        room = max((program.tensors[name].nbytes for name in self._guests), default=0)
         self._recyclers = {
-            name: _Recycler(program.tensors[name], device)
+            name: _Recycler(program.tensors[name], device, room * (name == self._host))
             for name in movable.values()
             if name not in program.inputs
         }
-        self._slots = self._allocate(movable)
+        self._slots = self._allocate([*movable, *self._guests])
         self._tail: tuple[Step, Runner] | None = None
         self._calls: list[tuple[Step, Call]] = []
         segments: dict[str, Call] = {}  # By the names of their models.
@@ -111,7 +129,7 @@ class Plan:
             forget_pages(program)
         self._sequence = device.sequence([call for _, call in self._calls])
 
-    def _allocate(self, movable: Mapping[str, str]) -> _Slots:
+    def _allocate(self, movable: Collection[str]) -> _Slots:
         program, device = self._program, self._device
         offsets, self.arena_bytes = arena.assign(program, movable)
         memory, slots = device.empty(self.arena_bytes), _Slots(program, device)
@@ -146,6 +164,11 @@ class Plan:
             else:
                 device.copy_in(self._slots[name], inputs[name])
         moved = {self._root[name]: array for name, array in moved.items()}
+        if (
+            self._host and self._guests
+        ):  # They stay out of the caller's own array, which is smaller.
+            block = self._recyclers[self._host].take() if self._host in out else results[self._host]
+            moved |= dict.fromkeys(self._guests, block)
         for root, array in moved.items():
             self._slots[root].buffer.address = array.__array_interface__["data"][0]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,13 +57,40 @@ def load(source: Path | onnx.ModelProto, name: str) -> ir.Model:
     return model
 
 
-def _external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
-    tensors: list[Any] = [v.const_value for g in model.graphs() for v in g.initializers.values()]
+def separate_tensors(model: ir.Model) -> None:
+    """Give each tensor memory of its own, so that it is freed once a pass has replaced it.
+
+    As they are parsed, they share one block that lasts as long as any of them.
+    """
+
+    def separate(tensor: Any) -> Any:
+        parsed = isinstance(tensor, ir.TensorProtoTensor)
+        return ir.TensorProtoTensor(copy.deepcopy(tensor.raw)) if parsed else tensor
+
+    for value in _initializers(model):
+        value.const_value = separate(value.const_value)
+    for node, attribute in _tensor_attributes(model):
+        node.attributes[attribute.name] = ir.AttrTensor(attribute.name, separate(attribute.value))
+
+
+def _initializers(model: ir.Model) -> list[ir.Value]:
+    return [value for graph in model.graphs() for value in graph.initializers.values()]
+
+
+def _tensor_attributes(model: ir.Model) -> list[tuple[ir.Node, ir.Attr]]:
     bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    for body in bodies:
-        for node in body.all_nodes():
-            attributes = (a for a in node.attributes.values() if a.type == ir.AttributeType.TENSOR)
-            tensors += [attribute.value for attribute in attributes]
+    return [
+        (node, attribute)
+        for body in bodies
+        for node in body.all_nodes()
+        for attribute in node.attributes.values()
+        if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+    ]
+
+
+def _external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
+    tensors: list[Any] = [value.const_value for value in _initializers(model)]
+    tensors += [attribute.value for _, attribute in _tensor_attributes(model)]
     return (tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor))
 
 

@@ -41,6 +41,24 @@ def test_results_are_the_callers_to_keep():
         np.testing.assert_array_equal(view, session.run(each)[y][0, ::2])
 
 
+def test_a_result_lends_its_memory_to_earlier_tensors():
+    g = Graph()
+    x = g.input(1, 2, 128, 128)
+    for inputs, outputs in [(2, 9), (9, 9), (9, 9), (9, 2), (2, 2), (2, 8)]:
+        x = g.conv(g.Elu(x), inputs, outputs, (1, 1))
+    session = Session(model := g.model(x))
+    feeds = [{"x0": g.normal(1, 2, 128, 128)} for _ in range(3)]
+    results = [session.run(each) for each in feeds]
+    ((plan, _),) = session._plans.values()
+    assert plan.arena_bytes < 2 * 9 * 128 * 128 * 4
+    # The caller's own array is too small for those tensors, and so is left alone.
+    memory = np.full((2, 8, 128, 128), 7, np.float32)
+    results[2] = session.run(feeds[2], out={x: memory[:1]})
+    assert (memory[1] == 7).all()
+    for found, each in zip(results, feeds, strict=True):
+        assert_same(found, stock(model, each))
+
+
 def test_lent_results_take_no_memory_of_their_own():
     g, model, _ = mixed()
     keeping, lending = (

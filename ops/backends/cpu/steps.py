@@ -58,9 +58,10 @@ def _quickest(layer: Layer, machine: Machine, mode: str) -> Method:
         (Direct(layer, machine, mode, products) for products in arithmetics),
         key=lambda method: method.cycles,
     )
-    if mode == "dense" and rowwise.takes(layer):
-        best = min(best, rowwise.Rowwise(layer, machine), key=lambda method: method.cycles)
-    for candidate in winograd.candidates(layer, machine) if mode == "dense" else ():
+    if mode != "dense":
+        return best
+    best = min([best, *rowwise.candidates(layer, machine)], key=lambda method: method.cycles)
+    for candidate in winograd.candidates(layer, machine):
         if candidate.least_cycles < best.cycles and candidate.cycles < best.cycles:
             best = candidate
     return best
@@ -112,7 +113,7 @@ def window(
     inputs = "+".join(f"{p.channels}{' upsampled' * (max(p.factors) > 1)}" for p in parts)
     kernel = "x".join(map(str, weight.shape[:ndim]))
     details: dict[str, Any] = {"description": f"{kernel} of {inputs}, {plan.description}"}
-    details["multiply_adds"], details[ROUGH] = plan.multiply_adds, bool(plan.products)
+    details["multiply_adds"], details[ROUGH] = plan.multiply_adds, plan.is_rough
     details["tasks"] = plan.tasks
     if waves := Waves.of(layer, plan.counts, plan.block_planes):
         details["tasks"] = plan.tasks * waves.blocks // math.prod(plan.counts)
@@ -120,7 +121,6 @@ def window(
         details[LEADS] = functools.partial(waves.leads, parts, output.other, output.name or "")
     if isinstance(plan, winograd.Winograd):
         details["packed_bytes"] = plan.packed_bytes
-        details[ROUGH] |= not plan.is_precise_in_float32
     return step(
         "Spade" if output.gain_bias is not None else op,
         plan.kernel,

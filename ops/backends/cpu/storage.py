@@ -64,7 +64,7 @@ def store_lines(items: Sequence[Step | ir.Node]) -> None:
     """Store tensors between two row-wise kernels as (z, y, channel, x), which spares transposing.
 
     Their `Source` and `Output` then see one channel and that many times the rows, so nothing but a
-    bias may differ between the channels.
+    bias may differ between the channels. The kernel adds that itself, and does a ReLU too.
     """
     steps = [i for i in items if isinstance(i, Step) and i.attributes.get("kernel") == "rowwise"]
     others = _read_plainly(items, "rowwise")
@@ -84,6 +84,8 @@ def store_lines(items: Sequence[Step | ir.Node]) -> None:
         if not all(_reads_alone(*reader) for reader in found):
             continue
         writer["writes_lines"], writer["bias"], output["affine"] = True, output["affine"], None
+        if output["activation"] == "Relu":
+            writer["relu"], output["activation"] = True, ""
         for reader, _ in found:
             reader["reads_lines"] = True
         for side in (output, *(source for _, source in found)):

@@ -17,11 +17,15 @@ def test_live_tensors_never_share_memory(seed):
         tensors[str(index)] = tensors[inputs[0]] if view else fresh
         contents[str(index)] = contents[inputs[0]] if view else index
     program = Program(["0"], ["20", "39"], steps, tensors, {})
-    (offsets, size), root = arena.assign(program, ()), arena.roots(program)
-    memory = np.zeros(size, "u1")
+    root = arena.roots(program)
+    guests = [root["39"], *arena.guests(program, root["39"], 4000)] if seed % 2 else []
+    offsets, size = arena.assign(program, guests)
+    memory, block = np.zeros(size, "u1"), np.zeros(5000, "u1")
+    assert not guests or len(guests) > 2
 
     def place(name):
-        return memory[offsets[root[name]] :][: tensors[name].nbytes]
+        start = block if root[name] in guests else memory[offsets[root[name]] :]
+        return start[: tensors[name].nbytes]
 
     for step in steps:
         place(step.outputs[0])[:] = contents[step.outputs[0]]

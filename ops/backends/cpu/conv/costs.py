@@ -33,14 +33,16 @@ class DirectCosts:
 class WinogradCosts:
     ROW_CYCLES, LINE_CYCLES = 100, 30  # To start on a row of a tensor, and on a line of turns.
     READ_CYCLES = 3
-    PIXEL_CYCLES = 16  # To read or write one that lies a dilation from the last.
     STORE_CYCLES, LOAD_CYCLES = 2.0, 0.5  # For each vector of an unrolled transform.
+    LONG_FACTOR = 1.3  # On those of F(8).
     NARROW_FACTOR = 1.8  # On the transforms, where a pixel's sums are less than a vector.
     MATRIX_CYCLES, MATRIX_ROWS = 0.6, 8  # For each entry of any other, and its least height.
     WASTED_TILES, PRODUCT_CYCLES = 1, 20  # For each block's products, and to start on one.
+    LEAST_SUMS = 10  # In a register tile, to cover the latency of their multiply-adds.
     WEIGHT_RATES = ((4e5, 30), (1e7, 14), (float("inf"), 4))
     OVERLAP_NORM = 3  # Products and fetching overlap partly: their times add as in this norm.
-    CACHE_BYTES, SPILL = 600_000, 0.3  # Beyond that a block slows, by this for each doubling.
+    CACHE_BYTES, SPILL = 600_000, 0.12  # Beyond that a block slows, by this for each doubling.
+    STEEP_SPILL = 0.3  # In place of that for AVX-512 and for DFTs, which outrun the third cache.
     IDLE_TASKS = 0.15
     SET_UP_RATE = 1.5  # Bytes a cycle: transformed weights cost memory, and time to make.
 
@@ -49,6 +51,8 @@ class RowwiseCosts:
     ROW_CYCLES = 100
     TURN_CYCLES, MOVE_CYCLES = 1.5, 5  # For each vector: to transpose it; to copy and transform it.
     PRODUCT_FACTOR = 1.25  # Most loads are not aligned.
+    STORE_TAPS = 3  # To start and store a register tile takes as long as this many taps.
+    DEPTH_CYCLES = 3  # For each vector that a transform along z gives or takes.
     LEAST_OUTPUTS = 4  # A register tile with fewer is held up by its sums' latency.
 
 

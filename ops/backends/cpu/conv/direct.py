@@ -68,7 +68,7 @@ class Direct:
         self, layer: Layer, machine: Machine, mode: str, products: Products = Products.FLOATS
     ) -> None:
         self._layer, self._machine, self._mode, self.products = layer, machine, mode, products
-        self._inputs = sum(layer.channels)
+        self._inputs, self.is_rough = sum(layer.channels), bool(products)
         self.multiply_adds = 0 if mode == "maximum" else layer.multiply_adds
         self._pitch = 8 * ceil_div(self._inputs, 16) if products else self._inputs
         # Pixels a multiple of 1 KB apart would crowd into a few cache sets.

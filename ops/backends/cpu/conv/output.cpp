@@ -202,7 +202,7 @@ void Output::Writer::write_lines(const float* sums, Item* y, i64 stride, i64 cou
                                  i64 width) {
   constexpr int kItems = kLineBytes / sizeof(Item), kVectors = kItems / kLanes;
   const Vec scale = splat(1 / output_.unit_);
-  const bool shortens = sizeof(Item) == 2 || output_.range_;
+  constexpr bool shortens = sizeof(Item) == 2;
   Vec peak = peak_;
   for (i64 c = 0; c < width; c += kItems) {
     Vec bias[kVectors], pivot[kVectors], sum[kVectors] = {}, squares[kVectors] = {};
@@ -236,8 +236,7 @@ void Output::Writer::write_lines(const float* sums, Item* y, i64 stride, i64 cou
 template <class Item>
 void Output::Writer::write_with_moments(const float* sums, Item* y, i64 stride, i64 count,
                                         i64 channel, i64 width) {
-  if (!output_.streamed_ || static_cast<const void*>(y) == sums ||
-      reinterpret_cast<std::uintptr_t>(y) % kLineBytes) {
+  if (!output_.streamed_ || reinterpret_cast<std::uintptr_t>(y) % kLineBytes) {
     return write_lines<false>(sums, y, stride, count, channel, width);
   }
   // Writes a few pixels at a time, so that each one's cache lines reach memory together.
@@ -274,7 +273,7 @@ void Output::Writer::store_halves(const float* values, Half* y, i64 stride, i64 
 // Stores finished values, which lie side by side.
 void Output::Writer::copy_out(const Row& row, i64 channel, i64 width, const float* values) {
   const Output& o = output_;
-  const i64 start = o.start(row) + channel, stride = o.channels_ * row.step;
+  const i64 start = o.start(row) + channel, stride = o.channels_;
   const bool joined = stride == width;
   const i64 count = joined ? 1 : row.count, length = joined ? row.count * width : width;
   const bool lines = (start | length | (joined ? 0 : stride)) % o.line_items_ == 0;
@@ -297,8 +296,7 @@ void Output::Writer::copy_out(const Row& row, i64 channel, i64 width, const floa
 
 void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
   const Output& o = output_;
-  const i64 left = o.size_[2] - row.x;
-  row.count = std::min(row.count, row.step == 1 ? left : ceil_div(left, row.step));
+  row.count = std::min(row.count, o.size_[2] - row.x);
   if (row.z >= o.size_[0] || row.y >= o.size_[1] || row.count <= 0) return;
 
   const bool whole = width == o.channels_;
@@ -307,26 +305,22 @@ void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
   if ((lines || whole) && before_norm && row.count >= o.repeats_) {
     const i64 count = row.count / o.repeats_, merged = o.repeats_ * width;
     const i64 stride = o.repeats_ * o.channels_, done = count * o.repeats_;
-    if (row.step > 1) {
-      write_with_moments(sums, sums, merged, count, channel, merged);
-      copy_out({row.n, row.z, row.y, row.x, done, row.step}, channel, width, sums);
-    } else if (o.range_) {
+    if (o.range_) {
       write_with_moments(sums, o.y_->data<Half>() + o.start(row) + channel, stride, count, channel,
                          merged);
     } else {
       write_with_moments(sums, o.place(row) + channel, stride, count, channel, merged);
     }
-    sums += count * merged, row.x += done * row.step, row.count -= done;
+    sums += count * merged, row.x += done, row.count -= done;
     if (row.count == 0) return;
   }
 
   const float* addend = nullptr;
-  if (o.other_ && o.other_->is_plain() && whole && row.step == 1 && o.gain_bias_.empty()) {
+  if (o.other_ && o.other_->is_plain() && whole && o.gain_bias_.empty()) {
     addend = o.other_->place(row);
   } else if (o.other_) {
     o.other_->read(row, channel, width, other_, width);
-    if (row.step == 1)
-      o.other_->prefetch({row.n, row.z, row.y + 1, row.x, row.count}, channel, width);
+    o.other_->prefetch({row.n, row.z, row.y + 1, row.x, row.count}, channel, width);
     addend = other_;
   }
   if (!o.gain_bias_.empty()) {
@@ -342,7 +336,7 @@ void Output::Writer::write(Row row, i64 channel, i64 width, float* sums) {
     sums = other_, addend = nullptr;
   }
 
-  const bool in_tensor = o.y_ && !o.range_ && row.step == 1 && !(o.streamed_ && (whole || lines));
+  const bool in_tensor = o.y_ && !o.range_ && !(o.streamed_ && (whole || lines));
   float* result = in_tensor ? o.place(row) + channel : sums;
   const i64 stride = in_tensor ? o.channels_ : width;
   o.pointwise_.apply(row.n, channel, {sums, width, result, stride, row.count, width, addend});

@@ -17,7 +17,7 @@ namespace voxwarp {
 // and so neither do the moments, which are summed box by box.
 //
 // A dilated convolution is a plain one on each lattice of pixels that lie a dilation apart. A box
-// then has positions of one lattice, and may be empty.
+// may then have the positions of one lattice, and be empty.
 struct Blocks {
   struct Box {
     i64 n;

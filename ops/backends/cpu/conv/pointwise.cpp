@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <stdexcept>
 
@@ -35,9 +36,9 @@ VOXWARP_INLINE Vec activate(Vec x, const Parameters& p, i64 c) {
     case Kind::kHardSwish:
       return x * vmin(splat(1), vmax(Vec{}, x * (1.0f / 6) + 0.5f));
     case Kind::kGelu:
-      return gelu(x);
-    case Kind::kTanhGelu:
-      return gelu(x, kTanhTail);
+      return gelu(x, p.tail);
+    case Kind::kRoughGelu:
+      return gelu<true>(x, p.tail);
     case Kind::kTanh:
       return vtanh(x);
   }
@@ -45,7 +46,9 @@ VOXWARP_INLINE Vec activate(Vec x, const Parameters& p, i64 c) {
 
 template <Kind K, class Item>
 void map(const Parameters& parameters, const Pixels& pixels) {
-  const Parameters p = parameters;
+  Parameters p = parameters;
+  float tail[6];  // A copy of its own can stay in registers.
+  std::copy_n(p.tail, 6, tail), p.tail = tail;
   const i64 count = pixels.count, width = pixels.width, whole = width / kLanes * kLanes;
   const i64 from_stride = pixels.from_stride, to_stride = pixels.to_stride;
   const Item* from = static_cast<const Item*>(pixels.from);
@@ -62,12 +65,12 @@ void map(const Parameters& parameters, const Pixels& pixels) {
       return activate<K>(input(c, lanes...), p, c);
     };
     i64 c = 0;
-    if constexpr (K == Kind::kGelu || K == Kind::kTanhGelu) {
+    if constexpr (K == Kind::kGelu || K == Kind::kRoughGelu) {
       for (; c + kTogether * kLanes <= whole; c += kTogether * kLanes) {
         Vec x[kTogether];
         VOXWARP_UNROLL
         for (int v = 0; v < kTogether; ++v) x[v] = input(c + v * kLanes);
-        gelu(x, K == Kind::kGelu ? kErfTail : kTanhTail);
+        gelu<K == Kind::kRoughGelu>(x, p.tail);
         VOXWARP_UNROLL
         for (int v = 0; v < kTogether; ++v) store(to + c + v * kLanes, x[v]);
       }
@@ -77,12 +80,21 @@ void map(const Parameters& parameters, const Pixels& pixels) {
   }
 }
 
-Kind kind_of(const std::string& name) {
-  static const char* const names[] = {"",     "LeakyRelu", "PRelu", "Clip",     "Elu", "Sigmoid",
-                                      "Silu", "HardSwish", "Gelu",  "TanhGelu", "Tanh"};
-  const auto found = std::find(std::begin(names), std::end(names), name == "Relu" ? "Clip" : name);
-  if (found == std::end(names)) throw std::invalid_argument("no activation is called " + name);
-  return static_cast<Kind>(found - names);
+// A tensor of halves is `rough`, so what is done as it is read or written need not be exact.
+Kind kind_of(const std::string& name, bool rough) {
+  if (name == "Gelu" || name == "TanhGelu") return rough ? Kind::kRoughGelu : Kind::kGelu;
+  static const std::map<std::string, Kind> kinds{
+      {"", Kind::kNone},           {"LeakyRelu", Kind::kLeaky}, {"PRelu", Kind::kPrelu},
+      {"Clip", Kind::kClip},       {"Relu", Kind::kClip},       {"Elu", Kind::kElu},
+      {"Sigmoid", Kind::kSigmoid}, {"Silu", Kind::kSilu},       {"HardSwish", Kind::kHardSwish},
+      {"Tanh", Kind::kTanh}};
+  if (!kinds.count(name)) throw std::invalid_argument("no activation is called " + name);
+  return kinds.at(name);
+}
+
+const float* tail_of(const std::string& name, bool rough) {
+  if (name == "TanhGelu") return rough ? kRoughTanhTail : kTanhTail;
+  return rough ? kRoughErfTail : kErfTail;
 }
 
 template <int... K>
@@ -102,7 +114,8 @@ Pointwise::Pointwise(const Arguments& a, i64 channels, bool reads_halves)
       alpha_(a.real("alpha")),
       beta_(a.real("beta")),
       limit_(a.has("limit") ? a.real("limit") : __builtin_inff()),
-      kind_(kind_of(a.text("activation"))),
+      kind_(kind_of(a.text("activation"), a.has("range"))),
+      tail_(tail_of(a.text("activation"), a.has("range"))),
       reads_halves_(reads_halves),
       map_(map_for(kind_, reads_halves, Kinds{})) {
   repeats_ *= ceil_div(16 * kLanes, repeats_ * channels);
@@ -167,20 +180,12 @@ void Pointwise::apply(i64 n, i64 channel, const Pixels& pixels) const {
   if (is_identity() && pixels.from == pixels.to && pixels.from_stride == pixels.to_stride &&
       !pixels.addend)
     return;
-  Parameters p{nullptr, nullptr, nullptr, alpha_, beta_};
+  Parameters p{nullptr, nullptr, nullptr, alpha_, beta_, tail_};
   if (images_) {
     p.scale = repeated_affine_.data() + (images_ > 1 ? n : 0) * 2 * pitch_ + channel;
     p.shift = p.scale + pitch_;
   }
   if (!repeated_slope_.empty()) p.slope = repeated_slope_.data() + channel;
-  // A long activation is quicker on whole runs, so scattered pixels are gathered first.
-  if (!is_short() && !p.slope && pixels.from_stride != channels_ && pixels.width == channels_ &&
-      pixels.to_stride == channels_ && !pixels.addend) {
-    map_for(Kind::kNone, reads_halves_, Kinds{})(p, pixels);
-    const i64 floats = pixels.count * channels_;
-    p.scale = nullptr;
-    return map_for(kind_, false, Kinds{})(p, {pixels.to, floats, pixels.to, floats, 1, floats});
-  }
   if (pixels.width != channels_ || pixels.from_stride != channels_ ||
       pixels.to_stride != channels_) {
     return map_(p, pixels);

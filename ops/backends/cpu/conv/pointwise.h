@@ -39,6 +39,7 @@ class Pointwise {
   struct Parameters {
     const float *scale, *shift, *slope;
     float alpha, beta;
+    const float* tail;  // Of GELU's form.
   };
 
   enum class Kind {
@@ -51,7 +52,7 @@ class Pointwise {
     kSilu,
     kHardSwish,
     kGelu,
-    kTanhGelu,
+    kRoughGelu,
     kTanh
   };
 
@@ -89,6 +90,7 @@ class Pointwise {
   float alpha_, beta_;
   float limit_;  // No scaled and shifted value is larger, as is known of a norm's.
   Kind kind_;
+  const float* tail_;
   bool reads_halves_;
   void (*map_)(const Parameters&, const Pixels&);
 };

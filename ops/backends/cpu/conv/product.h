@@ -9,42 +9,68 @@
 
 namespace voxwarp {
 
-constexpr int kFetchPeriod = 4;  // A register tile fetches ahead once for this many channels.
+constexpr int kQuad = 4;  // Channels that one turn of a register tile's loop takes.
 
 // Up to kChunk input channels that take part, as (rows, kChunk) floats at `offset` in the input.
 // The parts of a concatenation each begin a new chunk. For integer products, a pair counts as one
-// channel here.
+// channel here, and a chunk has whole quads.
 struct Chunk {
   int offset, channels;
 };
 
+// Lists where a product finds its channels in a row of the input: first the quads, then the single
+// ones that are left over. A sum over few channels can't afford more than this one plain loop.
+struct Channels {
+  struct Quad {
+    int at, ahead;  // Meanwhile, input that is needed later is fetched from `ahead`.
+  };
+
+  explicit Channels(const std::vector<Chunk>& chunks = {});
+
+  std::vector<Quad> quads;
+  std::vector<int> singles;
+  std::vector<int> places;  // Of the chunks' channels in this order, which the weights follow.
+};
+
 struct Product {
   const float* input;
-  const Chunk *chunks, *chunks_end;
-  const float* weights;  // (channels of all chunks, vectors * kLanes). What follows is needed next.
-  i64 channels;
+  const Channels* channels;
+  const float* weights;  // (weight_rows, vectors * kLanes). What follows is needed next.
+  i64 weight_rows;
   float* output;
   i64 output_stride;
-  Lookahead* lookahead;
-  const float* units;  // Of each row's integers. The columns' are the last channel of `weights`.
+  const float* units;  // Of each row's integers. The columns' are the last row of `weights`.
+  Lookahead::Cursor cursor;
+  const char* weights_ahead;
 };
 
 // Computes products of one shape, cut into register tiles.
 class Multiplier {
  public:
   Multiplier(Products products, int rows, int vectors);
-  void operator()(const Product& product) const;
   int tiles() const { return groups_.count; }
 
+  // Moves the product's `weights` on to the next one's.
+  void operator()(Product& p) const {
+    const float* next = p.weights + p.weight_rows * vectors_ * kLanes;
+    p.weights_ahead = reinterpret_cast<const char*>(next);
+    if (larger_rows_) larger_(p, 0, larger_rows_, step_);
+    smaller_(p, larger_rows_, rows_, step_);
+    p.weights = next;
+  }
+
  private:
-  using Code = void (*)(const Product&, i64 first_row, i64 count, const char*& ahead, i64 step);
+  using Code = void (*)(Product&, i64 first_row, i64 end_row, i64 step);
 
   RowGroups groups_;
-  i64 vectors_, step_;
+  i64 rows_, larger_rows_, vectors_, step_;
   Code larger_, smaller_;
 };
 
 // Chooses how many of the `left` vectors of output channels the next product should take.
-int panel_vectors(int left);
+constexpr int panel_vectors(int left) {
+  if (left <= kMaxVectors) return left;
+  return kRegisters == 16 ? 2 : left == 5 ? 3 : 4;
+}
 
 }  // namespace voxwarp

@@ -3,9 +3,10 @@
 // lie a dilation apart, so a block takes only those. It is one tile of Winograd's F(4, 3) in
 // height:
 //
-//   lines   (plane, frequency, input channel, x)   a ring of the kernel's planes
-//   sums    (frequency, output channel, x)         for one plane; then (row, output channel, x)
+//   lines   (plane, frequency, input channel, x)   a ring of the planes that are read
+//   sums    (plane, frequency, output channel, x)  then with rows in place of frequencies
 //
+// In depth it sums the kernel's taps for one plane at a time, or uses F(4, 3) as well.
 // Between two such kernels a tensor may be stored as lines too (storage.py).
 #include <algorithm>
 #include <cmath>
@@ -13,6 +14,7 @@
 #include "conv/lines.h"
 #include "conv/output.h"
 #include "conv/register_tile.h"
+#include "conv/transform.h"
 #include "core/memory.h"
 
 namespace voxwarp {
@@ -33,14 +35,14 @@ VOXWARP_INLINE void to_frequencies(Load row, float* lines, i64 stride) {
 }
 
 // Transforms back in place, `count` floats of lines that lie `stride` apart.
-void to_rows(float* lines, i64 stride, i64 count, float bias) {
+void to_rows(float* lines, i64 stride, i64 count, float bias, float least) {
   for (float *p = lines, *end = lines + count; p < end; p += kLanes) {
     Vec f[kPoints];
     for (int i = 0; i < kPoints; ++i) f[i] = load(p + i * stride);
     f[1] += bias;  // Every row has this frequency once.
     const Vec a = f[1] + f[2], b = f[1] - f[2], c = f[3] + f[4], e = f[3] - f[4];
     const Vec rows[] = {f[0] + a + c, b + 2 * e, a + 4 * c, b + 8 * e + f[5]};
-    for (int i = 0; i < kTile; ++i) store(p + i * stride, rows[i]);
+    for (int i = 0; i < kTile; ++i) store(p + i * stride, vmax(splat(least), rows[i]));
   }
 }
 
@@ -49,11 +51,13 @@ struct LineProduct {
   const int *taps, *taps_end;    // Offsets in `lines`.
   float* sums;
   i64 width, pitch;
+  Lookahead* lookahead;  // Paced by register tiles.
 };
 
 template <int Outputs>
 void multiply(const LineProduct& p) {
   for (i64 x = 0; x < p.width; x += kStep) {
+    p.lookahead->fetch(1);
     RegisterTile<Outputs, 2> tile;
     const float *weights = p.weights, *lines = p.lines + x;
     for (const int* tap = p.taps; tap < p.taps_end; ++tap, weights += Outputs) {
@@ -82,12 +86,18 @@ class Rowwise : public Kernel {
         reads_lines_(a.has("reads_lines")),
         writes_lines_(a.has("writes_lines")),
         bias_(a.buffer("bias")),
+        least_(a.has("relu") ? 0 : -__builtin_inff()),
         groups_(a.integers("groups")),
         weights_(a.borrowed_reals("weights")),
         pitch_(spread(round_up(width_, kStep) + (kernel_[2] - 1) * dilation_[2] + kLanes)),
         input_stride_(inputs_ * pitch_),
         sum_stride_(outputs_ * pitch_),
-        zeros_(pitch_) {}
+        zeros_(pitch_) {
+    if (!a.has("depth")) return;
+    const Arguments depth = a.child("depth");
+    depth_.emplace(Depth{{depth.reals("input"), int(depth.integer("points"))},
+                         {depth.reals("output"), int(depth.integer("tile"))}});
+  }
 
   void run() override {
     float largest_bias = 0;
@@ -98,7 +108,15 @@ class Rowwise : public Kernel {
   }
 
  private:
+  struct Depth {
+    Transform input, output;
+  };
+
   float bias(i64 channel) const { return bias_ ? bias_->data()[outputs_ + channel] : 0; }
+
+  i64 staged_width(const Row& row) const {
+    return round_up(row.count, kStep) + (kernel_[2] - 1) * dilation_[2];
+  }
 
   // A position along z is a slab of planes. One along y counts the slab's lattices of planes, in
   // each the lattices of rows, and in each the tiles.
@@ -150,7 +168,7 @@ class Rowwise : public Kernel {
   // plane.
   void stage(const Row& row, float* pixels, float* lines) const {
     const i64 channels = inputs_, pitch = pitch_;
-    const i64 count = round_up(row.count, kStep) + (kernel_[2] - 1) * dilation_[2];
+    const i64 count = staged_width(row);
     if (reads_lines_) {
       const Row first{row.n, row.z - pad_[0], row.y - pad_[1], row.x - pad_[2], count};
       return sources_.first().has_halves() ? stage_lines<Half>(first, lines)
@@ -176,7 +194,9 @@ class Rowwise : public Kernel {
 
   void write(Row row, float* sums, float* pixels, Output::Writer& writer) const {
     const i64 channels = outputs_, pitch = pitch_;
-    for (i64 c = 0; c < channels; ++c) to_rows(sums + c * pitch_, sum_stride_, row.count, bias(c));
+    for (i64 c = 0; c < channels; ++c) {
+      to_rows(sums + c * pitch_, sum_stride_, row.count, bias(c), least_);
+    }
     for (int i = 0; i < kTile; ++i, row.y += dilation_[1], sums += sum_stride_) {
       for (i64 c = 0; writes_lines_ && c < channels; ++c) {
         writer.write({row.n, row.z, row.y * channels + c, row.x, row.count}, 0, 1,
@@ -194,40 +214,86 @@ class Rowwise : public Kernel {
     }
   }
 
+  // Lists what `stage` will read for the output `row`.
+  void look_ahead(const Row& row, Lookahead& lookahead) const {
+    // Whole lines follow each other, so one span takes those of all channels.
+    const bool joined = blocks_.extent[2] == 1;
+    const i64 lines = reads_lines_ ? inputs_ : 1;
+    for (i64 i = 0; i < kPoints; ++i) {
+      const i64 y = (row.y - pad_[1] + i * dilation_[1]) * lines;
+      for (i64 c = 0; c < (joined ? 1 : lines); ++c) {
+        const auto [first, floats] = sources_.first().span(
+            {row.n, row.z - pad_[0], y + c, row.x - pad_[2], staged_width(row)});
+        lookahead.add({first, joined ? floats * lines : floats});
+      }
+    }
+  }
+
+  // Sums all output channels, and moves the weights on.
+  void multiply(LineProduct& product, const float* lines, float* sums) const {
+    product.lines = lines, product.sums = sums;
+    for (const i64 group : groups_) {
+      kMultiply[group - 1](product);
+      product.weights += (product.taps_end - product.taps) * group, product.sums += group * pitch_;
+    }
+  }
+
   void run_block(i64 block) {
-    const i64 inputs = inputs_, outputs = outputs_;
-    const i64 plane_stride = kPoints * input_stride_, tap_count = kernel_[0] * inputs * kernel_[2];
-    const auto [lines, sums, pixels, table, writer_scratch] =
-        scratch(kernel_[0] * plane_stride, kPoints * sum_stride_,
-                std::max(inputs, outputs) * pitch_, tap_count, output_.scratch_size(width_));
+    const i64 span = depth_ ? depth_->input.inputs() : kernel_[0];
+    const i64 tile = depth_ ? depth_->output.outputs() : 1, points = depth_ ? span : 0;
+    const i64 tap_planes = depth_ ? 1 : span, tap_count = tap_planes * inputs_ * kernel_[2];
+    const i64 plane_stride = kPoints * input_stride_, plane_sums = kPoints * sum_stride_;
+    const auto [lines, spectra, products, sums, pixels, table, writer_scratch] = scratch(
+        span * plane_stride, points * input_stride_, points * sum_stride_, tile * plane_sums,
+        std::max(inputs_, outputs_) * pitch_, tap_count, output_.scratch_size(width_));
     Output::Writer writer(output_, block, 0, output_.channels(), writer_scratch);
     Row row = corner(blocks_.box(block)), next = row;
-    if (row.y * (writes_lines_ ? outputs : 1) >= output_.size()[1]) return;
+    if (row.y * (writes_lines_ ? outputs_ : 1) >= output_.size()[1]) return;
     int* const taps = reinterpret_cast<int*>(table);
-    for (i64 plane = 0, staged = 0; plane < planes_ && row.z < output_.size()[0]; ++plane) {
-      for (; staged < plane + kernel_[0]; ++staged, next.z += dilation_[0]) {
-        stage(next, pixels, lines + staged % kernel_[0] * plane_stride);
+    const Offsets product_at = evenly(sum_stride_);
+    for (i64 plane = 0, staged = 0; plane < planes_ && row.z < output_.size()[0]; plane += tile) {
+      for (; staged < plane + span; ++staged, next.z += dilation_[0]) {
+        stage(next, pixels, lines + staged % span * plane_stride);
       }
-      for (i64 z = 0, tap = 0; z < kernel_[0]; ++z) {
-        for (i64 c = 0, first = (plane + z) % kernel_[0] * plane_stride; c < inputs; ++c) {
+      for (i64 z = 0, tap = 0; z < tap_planes; ++z) {
+        for (i64 c = 0, first = (plane + z) % tap_planes * plane_stride; c < inputs_; ++c) {
           for (i64 x = 0; x < kernel_[2]; ++x) taps[tap++] = first + c * pitch_ + x * dilation_[2];
         }
       }
-      LineProduct product{lines, weights_, taps, taps + tap_count, sums, row.count, pitch_};
-      for (int f = 0; f < kPoints; ++f, product.lines += input_stride_) {
-        const i64 rows = reads_lines_ ? inputs : 1, y = next.y - pad_[1] + f * dilation_[1];
-        for (i64 c = 0; plane + 1 < planes_ && c < rows; ++c) {
-          sources_.first().prefetch({next.n, next.z - pad_[0], y * rows + c, next.x - pad_[2],
-                                     next.count + (kernel_[2] - 1) * dilation_[2]},
-                                    0, sources_.first().channels());
-        }
-        for (const i64 group : groups_) {
-          kMultiply[group - 1](product);
-          product.weights += tap_count * group, product.sums += group * pitch_;
-        }
+      Offsets ring;
+      for (i64 z = 0; z < points; ++z) ring[z] = (plane + z) % span * plane_stride;
+      Lookahead lookahead;
+      for (i64 z = 0; z < tile && plane + tile < planes_; ++z) {
+        look_ahead({next.n, next.z + z * dilation_[0], next.y, next.x, next.count}, lookahead);
       }
-      write(row, sums, pixels, writer);
-      row.z += dilation_[0];
+      lookahead.pace_bursts(kPoints * std::max<i64>(points, 1) * groups_.size() *
+                            ceil_div(row.count, kStep));
+      LineProduct product{lines, weights_,  taps,   taps + tap_count,
+                          sums,  row.count, pitch_, &lookahead};
+      for (int f = 0; f < kPoints; ++f) {
+        if (!depth_) {
+          multiply(product, lines + f * input_stride_, sums + f * sum_stride_);
+          continue;
+        }
+        depth_->input({lines + f * input_stride_,
+                       ring,
+                       spectra,
+                       input_stride_,
+                       staged_width(row),
+                       {inputs_, pitch_, pitch_}});
+        for (i64 a = 0; a < points; ++a) {
+          multiply(product, spectra + a * input_stride_, products + a * sum_stride_);
+        }
+        depth_->output({products,
+                        product_at,
+                        sums + f * sum_stride_,
+                        plane_sums,
+                        row.count,
+                        {outputs_, pitch_, pitch_}});
+      }
+      for (i64 z = 0; z < tile; ++z, row.z += dilation_[0]) {
+        write(row, sums + z * plane_sums, pixels, writer);
+      }
     }
   }
 
@@ -239,10 +305,14 @@ class Rowwise : public Kernel {
   i64 inputs_, outputs_;
   bool reads_lines_, writes_lines_;
   BufferRef bias_;  // With lines it is added here: a row of ones, then one of biases. Or null.
+  float least_;     // With lines a ReLU is done here too.
   std::vector<i64> groups_;  // How many output channels each pass over the lines computes.
-  const float* weights_;     // (frequency, group, kernel z, input, kernel x, output of the group)
+  // (frequency, group, kernel z, input, kernel x, output of the group). A frequency of `depth_`
+  // comes before the group instead of the kernel's z.
+  const float* weights_;
   i64 pitch_, input_stride_, sum_stride_;  // From line to line, and from frequency to frequency.
   std::vector<float> zeros_;               // A line of padding.
+  std::optional<Depth> depth_;
 };
 
 const bool registered = register_kernel<Rowwise>("rowwise");

@@ -55,12 +55,6 @@ i64 Source::row_start(const Row& row) const {
   return ((row.n * size_[0] + z) * size_[1] + y) * size_[2] * channels_;
 }
 
-std::pair<i64, i64> Source::inside(const Row& row) const {
-  const i64 before = std::max<i64>(-row.x, 0), left = size_[2] * factors_[2] - row.x;
-  if (row.step == 1) return {before, std::min(row.count, left)};
-  return {ceil_div(before, row.step), std::min(row.count, ceil_div(left, row.step))};
-}
-
 void Source::read(Row row, i64 first, i64 width, float* to, i64 stride, float fill) const {
   row.z -= origin_[0], row.y -= origin_[1], row.x -= origin_[2];
   const i64 start = row_start(row), factor = factors_[2];
@@ -68,11 +62,11 @@ void Source::read(Row row, i64 first, i64 width, float* to, i64 stride, float fi
   if (start < 0 || begin >= end) return fill_pixels(to, stride, row.count, width, fill);
   fill_pixels(to, stride, begin, width, fill);
   for (i64 i = begin; i < std::min(begin + factor, end); ++i) {
-    const i64 x = row.x + i * row.step, stored = factor == 1 ? x : x / factor;
+    const i64 x = row.x + i, stored = factor == 1 ? x : x / factor;
     const i64 count = factor == 1 ? end - i : ceil_div(end - i, factor);
     pointwise_.apply(row.n, first,
-                     {item(start + stored * channels_ + first), channels_ * row.step,
-                      to + i * stride, stride * factor, count, width});
+                     {item(start + stored * channels_ + first), channels_, to + i * stride,
+                      stride * factor, count, width});
   }
   fill_pixels(to + end * stride, stride, row.count - end, width, fill);
 }
@@ -80,7 +74,7 @@ void Source::read(Row row, i64 first, i64 width, float* to, i64 stride, float fi
 Lookahead::Span Source::span(const Row& row) const {
   const i64 start = row_start(row);
   if (start < 0) return {};
-  i64 begin = std::max<i64>(row.x, 0), end = row.x + row.count * row.step;
+  i64 begin = std::max<i64>(row.x, 0), end = row.x + row.count;
   if (factors_[2] > 1) begin /= factors_[2], end = ceil_div(end, factors_[2]);
   const i64 items = (std::min(end, size_[2]) - begin) * channels_;
   return {static_cast<const float*>(item(start + begin * channels_)), range_ ? items / 2 : items};

@@ -8,9 +8,9 @@
 
 namespace voxwarp {
 
-// `count` pixels along x, `step` apart. Any of them may lie outside the tensor.
+// `count` pixels along x. Any of them may lie outside the tensor.
 struct Row {
-  i64 n, z, y, x, count, step = 1;
+  i64 n, z, y, x, count;
 };
 
 // What is kept beside a tensor of halves: what a stored 1 stands for, and its largest size.
@@ -46,7 +46,9 @@ class Source {
   const void* item(i64 index) const { return x_->data<char>() + index * (range_ ? 2 : 4); }
 
   // Returns the first of the row's pixels that lies inside along x, and the one after the last.
-  std::pair<i64, i64> inside(const Row& row) const;
+  std::pair<i64, i64> inside(const Row& row) const {
+    return {std::max<i64>(-row.x, 0), std::min(row.count, size_[2] * factors_[2] - row.x)};
+  }
 
   // Returns what `read` does to stored pixels, if a transform can do that as it loads.
   std::optional<ShortBeginning> short_beginning(i64 n) const {

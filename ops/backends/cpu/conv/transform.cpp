@@ -90,6 +90,61 @@ struct Output6 {
   }
 };
 
+// F(8, 3) at 0, infinity, and these points with both signs.
+constexpr float kPoints8[] = {1, 0.375f, 1.25f, 2.5f};
+
+struct Input8 {
+  static constexpr int kIn = 10, kOut = 10;
+
+  // Filters every other input with the factors z - p * p. `without[i]` lacks that of point i, and
+  // begins at `d[Late]`. The result has all four.
+  template <int Late>
+  static VOXWARP_INLINE Vec filter(const Vec* d, Vec (&without)[4]) {
+    constexpr float q[] = {kPoints8[0] * kPoints8[0], kPoints8[1] * kPoints8[1],
+                           kPoints8[2] * kPoints8[2], kPoints8[3] * kPoints8[3]};
+    Vec first[4], low[3], high[2];  // With the factors of point 0; of 0 and 1; of 2 and 3.
+    VOXWARP_UNROLL
+    for (int i = 0; i < 4; ++i) first[i] = d[2 * i + 2] - d[2 * i];
+    VOXWARP_UNROLL
+    for (int i = 0; i < 3; ++i) low[i] = first[i + 1] - q[1] * first[i];
+    VOXWARP_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const Vec* e = d + 2 * (Late + i);
+      high[i] = e[4] - (q[2] + q[3]) * e[2] + q[2] * q[3] * e[0];
+    }
+    without[0] = high[1] - q[1] * high[0], without[1] = high[1] - high[0];
+    without[2] = low[Late + 1] - q[3] * low[Late], without[3] = low[Late + 1] - q[2] * low[Late];
+    return Late ? without[3] - q[3] * (low[1] - q[2] * low[0])
+                : (low[2] - q[2] * low[1]) - q[3] * without[3];
+  }
+
+  static VOXWARP_INLINE void apply(const Vec* d, Vec* r) {
+    Vec even[4], odd[4];
+    r[0] = filter<1>(d, even), r[9] = filter<0>(d + 1, odd);
+    VOXWARP_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      r[2 * i + 1] = even[i] + kPoints8[i] * odd[i], r[2 * i + 2] = even[i] - kPoints8[i] * odd[i];
+    }
+  }
+};
+
+template <int Tile>
+struct Output8 {
+  static constexpr int kIn = 10, kOut = Tile;
+  static VOXWARP_INLINE void apply(const Vec* m, Vec* r) {
+    VOXWARP_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Vec halves[] = {m[2 * i + 1] + m[2 * i + 2], m[2 * i + 1] - m[2 * i + 2]};
+      float power = 1;
+      VOXWARP_UNROLL
+      for (int j = 0; j < Tile; ++j, power *= kPoints8[i]) {
+        r[j] = i ? r[j] + power * halves[j % 2] : halves[j % 2];
+      }
+    }
+    r[0] += m[0], r[Tile - 1] += m[9];
+  }
+};
+
 // Three taps at stride 2 are two taps on the even inputs, by F(Tile, 2), and one on the odd.
 template <int Tile>
 struct InputStrided {
@@ -262,7 +317,8 @@ bool computes(const std::vector<float>& matrix, int outputs) {
     unit[i] = splat(1);
     Code::apply(unit, column);
     for (int j = 0; j < Code::kOut; ++j) {
-      if (std::abs(column[j][0] - matrix[j * Code::kIn + i]) > 1e-6f) return false;
+      const float entry = matrix[j * Code::kIn + i];
+      if (std::abs(column[j][0] - entry) > 1e-6f * (1 + std::abs(entry))) return false;
     }
   }
   return true;
@@ -290,11 +346,12 @@ Transform::Transform(const std::vector<float>& matrix, int outputs)
       outputs_(outputs),
       block_(round_up(outputs, 10) <= round_up(outputs, 8) ? 10 : 8),
       blocks_(round_up(outputs, block_) * inputs_),
-      unrolled_(find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
-                              Output4<8, 16>, Output4<5, 12, 3>, Output4<5, 12, 2>, Input6,
-                              Output6<6>, Output6<5>, Output6<4>, InputStrided<2>, OutputStrided<2>,
-                              InputStrided<4>, OutputStrided<4>, InputFourier<10>, InputFourier<12>,
-                              InputFourier<14>, InputFourier<22>>(matrix, outputs)) {
+      unrolled_(
+          find_unrolled<Copy, Input2, Output2, Input4<5, 12>, Output4<5, 12>, Input4<8, 16>,
+                        Output4<8, 16>, Output4<5, 12, 3>, Output4<5, 12, 2>, Input6, Output6<6>,
+                        Output6<5>, Output6<4>, Input8, Output8<8>, Output8<7>, InputStrided<2>,
+                        OutputStrided<2>, InputStrided<4>, OutputStrided<4>, InputFourier<10>,
+                        InputFourier<12>, InputFourier<14>, InputFourier<22>>(matrix, outputs)) {
   if (inputs_ > kMaxPoints || outputs_ > kMaxPoints) throw std::length_error("too many points");
   for (int j = 0; j < outputs_; ++j) {
     for (int i = 0; i < inputs_; ++i) {

@@ -18,7 +18,7 @@ from .parts import Part
 
 _WORTH_BYTES = 1 << 24  # Of the result.
 _MOST_WAVES = 8  # Threads wait for each other after each.
-_LEAST_BLOCKS = 128  # In a wave, to keep many cores busy.
+_LEAST_BLOCKS = 64  # In a wave, to keep many cores busy.
 
 
 @dataclass(frozen=True)

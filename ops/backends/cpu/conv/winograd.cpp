@@ -15,6 +15,7 @@
 #include "conv/winograd.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace voxwarp {
 
@@ -26,20 +27,21 @@ Winograd::Axis::Axis(const Arguments& a)
       output(a.reals("output"), a.integer("tile")),
       repeats(a.integers("repeats")) {}
 
-Winograd::Part::Part(const Arguments& a, const Triple& block, const Triple& dilation)
+Winograd::Part::Part(const Arguments& a, const Blocks& blocks, i64 x_dilation)
     : source(a),
       phases(a.triple("phases")),
       pad(a.triple("pad")),
+      x_dilation(x_dilation),
       channels(source.channels() * volume(phases)),
       step(a.triple("step")),
       start(a.triple("start")) {
   const std::vector<Arguments> axes = a.children("axes");
   for (int axis = 0; axis < 3; ++axis) {
     cells[axis] = axes[axis].integers("cells"), live[axis] = axes[axis].integers("live");
-    spacing[axis] = phases[axis] * dilation[axis];
+    spacing[axis] = phases[axis] * (axis == 2 ? x_dilation : blocks.lattices[axis]);
   }
-  row_stride = spread(extent(2, block[2]) * channels);
-  const i64 strides[] = {row_stride, row_stride, channels};
+  row_stride = spread(extent(2, blocks.block[2]) * channels);
+  const i64 strides[] = {row_stride, row_stride, x_dilation * channels};
   for (int axis = 0; axis < 3; ++axis) {
     for (std::size_t i = 0; i < cells[axis].size(); ++i) {
       at[axis].at(i) = cells[axis][i] * strides[axis];
@@ -71,6 +73,8 @@ void Winograd::Part::read(const Row& row, float* to, float* scratch) const {
 
 Winograd::Winograd(const Arguments& a)
     : blocks_(a, a.triple("tiles")),
+      x_dilation_(a.integer("x_dilation")),
+      last_group_(a.integer("last_group")),
       output_(a.child("output"), blocks_),
       slice_width_(a.integer("slice_width")),
       slices_(ceil_div(output_.channels(), slice_width_)),
@@ -79,7 +83,7 @@ Winograd::Winograd(const Arguments& a)
   const Triple& block = blocks_.block;
   i64 chunks = 0;
   for (const Arguments& source : a.children("sources")) {
-    Part& part = parts_.emplace_back(source, block, blocks_.lattices);
+    Part& part = parts_.emplace_back(source, blocks_, x_dilation_);
     part.first_channel = input_channels_, part.first_chunk = chunks;
     part.in_plane = plane_inputs_, part.in_line = line_inputs_;
     input_channels_ += part.channels;
@@ -88,14 +92,14 @@ Winograd::Winograd(const Arguments& a)
     line_inputs_ += block[0] * block[1] * part.row_stride;
     row_stride_ = std::max(row_stride_, part.row_stride);
   }
-  const i64 tiles = volume(block), columns = slice_vectors(0) * kLanes;
+  const i64 tiles = volume(block) * x_dilation_, columns = slice_vectors(0) * kLanes;
   chunk_stride_ = spread(tiles * kChunk);
   input_stride_ = spread(chunks * chunk_stride_);
   product_stride_ = spread(tiles * columns);
   product_at_ = evenly(product_stride_);
   const i64 pixels = tiles * axes_[2].tile();
   line_sums_ = round_up(pixels * output_.columns(slice_channels(0)) + kLanes, kChunk);
-  row_stride_ = std::max(row_stride_, spread(block[2] * axes_[2].tile() * columns));
+  row_stride_ = std::max(row_stride_, spread(pixels / (block[0] * block[1]) * columns));
   by_slice_ = is_flat() && slices_ > 1 && output_.columns(output_.channels()) > 2 * input_channels_;
   if (a.has("balance")) balance_ = a.reals("balance"), balance_.resize(input_channels_ + kChunk);
   const i64 points = axes_[2].points();
@@ -105,8 +109,10 @@ Winograd::Winograd(const Arguments& a)
   sums_squares_ = is_integer() && axes_[2].input.can_square();
   for (const Part& part : parts_) sums_squares_ &= part.channels % kLanes == 0;
   list_frequencies();
-  for (const Frequency& frequency : frequencies_) {
-    units_offset_ = std::max<i64>(units_offset_, frequency.chunks.size() * chunk_stride_);
+  for (const auto& [live, inputs] : inputs_) {
+    const auto& quads = inputs.order.quads;
+    const i64 used = quads.empty() ? 0 : quads.back().at / chunk_stride_ + 1;
+    units_offset_ = std::max(units_offset_, used * chunk_stride_);
   }
   factor_stride_ = is_integer() ? spread(units_offset_ + tiles + kLanes) : input_stride_;
   plain_weights_ = a.borrowed_reals("weights");
@@ -127,6 +133,11 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
   const Axis &z = axes_[0], &y = axes_[1], &x = axes_[2];
   const Blocks::Box box = blocks_.box(block);
   if (volume(box.size) == 0) return;
+  const bool ends_row = box.origin[2] + box.size[2] == blocks_.extent[2];
+  const i64 across = (box.size[2] - 1) * x_dilation_ + (ends_row ? last_group_ : x_dilation_);
+  const i64 rows_of_tiles = box.size[0] * box.size[1], group_width = x.tile() * x_dilation_;
+  const i64 pitch = box.size[2] * group_width;
+  const i64 width = std::min(pitch, output_.size()[2] - box.origin[2] * group_width);
   const i64 factors = (by_slice_ ? y.points() : 1) * x.points() * factor_stride_;
   const i64 sums = (by_slice_ ? 1 : last_slice - first_slice) * line_sums_;
   const i64 plane_stride = is_flat() ? 0 : spread(std::max(plane_inputs_, y.tile() * sums));
@@ -136,9 +147,10 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
               axes_[is_flat()].points() * row_stride_, row_stride_,
               is_integer() ? x.points() * input_stride_ : factors,
               x.points() * group_ * (kLanes + 1), is_integer() ? factors : 0,
-              x.points() * product_stride_, output_.scratch_size(blocks_.block[2] * x.tile()));
-  const Task task{block, box,  first_slice, last_slice, plane_stride, line_stride, planes,
-                  lines, rows, phases,      input,      squares,      pairs,       products};
+              x.points() * product_stride_, output_.scratch_size(blocks_.block[2] * group_width));
+  const Task task{block, box,    first_slice,  last_slice,  across, rows_of_tiles * across,
+                  pitch, width,  plane_stride, line_stride, planes, lines,
+                  rows,  phases, input,        squares,     pairs,  products};
 
   for (const Part& part : parts_) read(part, task);
   if (by_slice_) {
@@ -152,6 +164,7 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
     }
     return;
   }
+  const Offsets line_at = evenly(line_stride);
   for (i64 a = 0; a < z.points(); ++a) {
     Lookahead lookahead;
     if (a + 1 < z.points()) lookahead.add({planes + (a + 1) * plane_stride, plane_inputs_});
@@ -159,12 +172,15 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
     if (!is_flat()) to_lines(task, a);
     multiply_plane(task, a, lookahead);
     if (is_flat()) break;
-    y.output({lines,
-              evenly(line_stride),
-              planes + a * plane_stride,
-              sums,
-              volume(task.box.size) * x.tile() * output_.columns(slice_channels(first_slice)),
-              {last_slice - first_slice, line_sums_, line_sums_}});
+    for (i64 slice = first_slice, at = 0; slice < last_slice; ++slice, at += line_sums_) {
+      const i64 columns = output_.columns(slice_channels(slice));
+      y.output({lines + at,
+                line_at,
+                planes + a * plane_stride + at,
+                sums,
+                width * columns,
+                {rows_of_tiles, pitch * columns, pitch * columns}});
+    }
   }
   write(task, writer_scratch);
 }
@@ -212,12 +228,12 @@ void Winograd::read_row(const Part& part, const Row& row, float* to, i64 to_stri
     std::fill_n(to + j * to_stride, begin * channels, 0.0f);
     std::fill(to + j * to_stride + end * channels, to + j * to_stride + floats, 0.0f);
   }
-  transform({source.item(first + (row.x + begin * row.step) * channels),
+  transform({source.item(first + (row.x + begin) * channels),
              at,
              to + begin * channels,
              to_stride,
              channels,
-             {end - begin, channels * row.step, channels}},
+             {end - begin, channels, channels}},
             *beginning);
 }
 
@@ -233,38 +249,53 @@ void Winograd::to_lines(const Task& task, i64 a) const {
   }
 }
 
+// Calls visit(tile row, group, lattice, tiles before, tiles) for `count` tiles from `first` on, in
+// runs that lie evenly apart: along a row, or through the lattices of a group.
+template <class Visit>
+void Winograd::each_run(const Task& task, i64 first, i64 count, Visit visit) const {
+  const auto [first_row, first_x] = std::div(int(first), int(task.across));
+  const auto [first_group, first_lattice] = std::div(first_x, int(x_dilation_));
+  i64 row = first_row, x = first_x, group = first_group, lattice = first_lattice;
+  for (i64 done = 0, run; done < count; done += run, lattice = 0) {
+    run =
+        std::min({count - done, task.across - x, x_dilation_ > 1 ? x_dilation_ - lattice : count});
+    visit(row, group++, lattice, done, run);
+    if ((x += run) == task.across) ++row, x = group = 0;
+  }
+}
+
 // Transforms `count` of line b's tiles along x, from the tile `first` on. It sums their squares
 // too, unless `squares` is null.
 void Winograd::to_input(const Task& task, i64 a, i64 b, i64 first, i64 count, float* input,
                         float* squares) const {
+  const Transform& transform = axes_[2].input;
   bool accumulate = false;
-  const i64 width = task.box.size[2];
   for (const Part& part : parts_) {
     if (!part.live[0][a] || !part.live[1][b]) continue;
     const i64 whole = part.channels / kChunk, rest = part.channels % kChunk;
     const i64 step = part.step[2] * part.channels;
     const Sweep::Loop chunks{whole, kChunk, chunk_stride_};
-    const float* row =
-        task.lines + b * task.line_stride + part.in_line + first / width * part.row_stride;
-    float* to = input + part.first_chunk * chunk_stride_;
-    for (i64 x = first % width, left = count; left > 0; x = 0, row += part.row_stride) {
-      const Sweep::Loop tiles{std::min(width - x, left), step, kChunk};
-      const float* from = row + x * step;
+    const float* line = task.lines + b * task.line_stride + part.in_line;
+    each_run(task, first, count, [&](i64 row, i64 group, i64 lattice, i64 done, i64 run) {
+      const Sweep::Loop tiles{run, x_dilation_ > 1 ? part.channels : step, kChunk};
+      const float* from =
+          line + row * part.row_stride + group * x_dilation_ * step + lattice * part.channels;
+      float* to = input + part.first_chunk * chunk_stride_ + done * kChunk;
       if (squares) {
         const float* balance = balance_.empty() ? nullptr : &balance_[part.first_channel];
-        axes_[2].input({from, part.at[2], to, input_stride_, part.channels, tiles},
-                       Squares{squares + (count - left) * kLanes, group_ * kLanes, chunk_stride_,
-                               accumulate, balance});
-      } else if (whole) {
-        axes_[2].input({from, part.at[2], to, input_stride_, kChunk, whole > 2 ? chunks : tiles,
-                        whole > 2 ? tiles : chunks});
+        return transform(
+            {from, part.at[2], to, input_stride_, part.channels, tiles},
+            Squares{squares + done * kLanes, group_ * kLanes, chunk_stride_, accumulate, balance});
       }
-      if (rest && !squares) {
-        axes_[2].input({from + whole * kChunk, part.at[2], to + whole * chunk_stride_,
-                        input_stride_, rest, tiles});
+      if (whole) {
+        transform({from, part.at[2], to, input_stride_, kChunk, whole > 2 ? chunks : tiles,
+                   whole > 2 ? tiles : chunks});
       }
-      left -= tiles.count, to += tiles.count * kChunk;
-    }
+      if (rest) {
+        transform({from + whole * kChunk, part.at[2], to + whole * chunk_stride_, input_stride_,
+                   rest, tiles});
+      }
+    });
     accumulate = true;
   }
   for (i64 c = 0, done = accumulate ? count : 0; squares && done < group_ && c < axes_[2].points();
@@ -274,7 +305,7 @@ void Winograd::to_input(const Task& task, i64 a, i64 b, i64 first, i64 count, fl
 }
 
 void Winograd::to_factors(const Task& task, i64 a, i64 b) const {
-  const i64 tiles = volume(task.box.size), points = axes_[2].points();
+  const i64 tiles = task.tiles, points = axes_[2].points();
   float* const factors = factors_of(task, b);
   if (!is_integer()) return to_input(task, a, b, 0, tiles, factors, nullptr);
   // A few tiles at a time, so that their floats never leave the first cache.
@@ -288,8 +319,8 @@ void Winograd::to_factors(const Task& task, i64 a, i64 b) const {
       float *pairs = factors + c * factor_stride_, *scale = scales + c * group_;
       const Rounder::Rows rows{task.input + c * input_stride_, kChunk, pairs + first * kChunk,
                                kChunk, count};
-      if (!found) frequencies[c].rounder.measure(rows, kInputLength, scale);
-      frequencies[c].rounder.round(rows, scale);
+      if (!found) frequencies[c].inputs->rounder.measure(rows, kInputLength, scale);
+      frequencies[c].inputs->rounder.round(rows, scale);
       to_units(scale, count, pairs + units_offset_ + first);
     }
   }
@@ -300,7 +331,7 @@ void Winograd::to_factors(const Task& task, i64 a, i64 b) const {
 void Winograd::look_ahead(const Task& task, i64 share, i64 shares, Lookahead& lookahead) const {
   if (task.last < slices_ || task.block + 1 == blocks_.total) return;
   const Blocks::Box box = blocks_.box(task.block + 1);
-  if (box.lattice[2] > 0 || volume(box.size) == 0) return;  // Lattices along x share their rows.
+  if (volume(box.size) == 0) return;
   for (const Part& part : parts_) {
     const i64 depth = part.extent(0, box.size[0]) * part.phases[0];
     const i64 height = part.extent(1, box.size[1]) * part.phases[1];
@@ -323,16 +354,15 @@ void Winograd::multiply_plane(const Task& task, i64 a, Lookahead& lookahead) con
   for (i64 slice = task.first; slice < task.last; ++slice) {
     for (int left = slice_vectors(slice), panel; left > 0; left -= panel) {
       panel = panel_vectors(left);
-      if (!multipliers[panel]) multipliers[panel].emplace(products_, volume(task.box.size), panel);
+      if (!multipliers[panel]) multipliers[panel].emplace(products_, task.tiles, panel);
       register_tiles += multipliers[panel]->tiles();
     }
   }
   const Frequency* frequencies = &frequencies_[a * y.points() * x.points()];
-  for (i64 i = 0; i < y.points() * x.points(); ++i) channels += frequencies[i].rows;
-  lookahead.pace(register_tiles * channels / kFetchPeriod + 1);
+  for (i64 i = 0; i < y.points() * x.points(); ++i) channels += frequencies[i].inputs->rows;
+  lookahead.pace(register_tiles * channels / kQuad + 1);
 
   Product product{};
-  product.lookahead = &lookahead;
   for (i64 b = 0; b < y.points(); ++b, frequencies += x.points()) {
     float* line = task.lines + b * task.line_stride;
     if (!by_slice_) to_factors(task, a, b);
@@ -344,16 +374,15 @@ void Winograd::multiply_plane(const Task& task, i64 a, Lookahead& lookahead) con
       product.output_stride = vectors * kLanes;
       for (i64 c = 0; c < x.points(); ++c) {
         const Frequency& frequency = frequencies[c];
-        product.input = input + c * factor_stride_, product.channels = frequency.rows;
+        product.input = input + c * factor_stride_, product.channels = &frequency.inputs->order;
+        product.weight_rows = frequency.inputs->rows;
         product.units = product.input + units_offset_;
         product.weights = weights + frequency.rows_before * vectors * kLanes;
-        product.chunks = frequency.chunks.data();
-        product.chunks_end = product.chunks + frequency.chunks.size();
         for (int done = 0, panel; done < vectors; done += panel) {
           panel = panel_vectors(vectors - done);
           product.output = task.products + c * product_stride_ + done * kLanes;
+          if (product.cursor.next >= product.cursor.end) product.cursor = lookahead.turn();
           (*multipliers[panel])(product);
-          product.weights += product.channels * panel * kLanes;
         }
       }
       to_sums(task, slice, line + (slice - task.first) * line_sums_);
@@ -364,20 +393,22 @@ void Winograd::multiply_plane(const Task& task, i64 a, Lookahead& lookahead) con
 void Winograd::to_sums(const Task& task, i64 slice, float* line) const {
   const Axis& x = axes_[2];
   const i64 columns = output_.columns(slice_channels(slice)), vectors = slice_vectors(slice);
-  const Sweep::Loop tiles{volume(task.box.size), vectors * kLanes, x.tile() * columns};
-  if (columns % kLanes == 0) {
-    return x.output({task.products, product_at_, line, columns, columns, tiles});
+  const i64 stride = vectors * kLanes, apart = x_dilation_ * columns;
+  const auto transform = [&](const float* from, float* to, Sweep::Loop tiles) {
+    if (columns == stride) return x.output({from, product_at_, to, apart, columns, tiles});
+    // Pixels are packed without gaps, so a last vector that is not full spills into the next pixel.
+    // Going through the vectors backwards overwrites what spilled.
+    const i64 last = stride - kLanes;
+    x.output(
+        {from + last, product_at_, to + last, apart, kLanes, tiles, {vectors, -kLanes, -kLanes}});
+  };
+  if (x_dilation_ == 1) {
+    return transform(task.products, line, {task.tiles, stride, x.tile() * columns});
   }
-  // Pixels are packed without gaps, so a last vector that is not full spills into the next pixel.
-  // Going through the vectors backwards overwrites what spilled.
-  const i64 last = (vectors - 1) * kLanes;
-  x.output({task.products + last,
-            product_at_,
-            line + last,
-            columns,
-            kLanes,
-            tiles,
-            {vectors, -kLanes, -kLanes}});
+  each_run(task, 0, task.tiles, [&](i64 row, i64 group, i64, i64 done, i64 run) {
+    transform(task.products + done * stride,
+              line + row * task.pitch * columns + group * x.tile() * apart, {run, stride, columns});
+  });
 }
 
 // Transforms the sums back along the first axis that has a transform, and stores them.
@@ -387,7 +418,7 @@ void Winograd::write(const Task& task, float* scratch) {
   const Triple& apart = blocks_.lattices;
   Output::Writer writer(output_, task.block, task.first * slice_width_,
                         std::min(task.last * slice_width_, output_.channels()), scratch);
-  const i64 width = box.size[2] * x.tile(), sums = (task.last - task.first) * line_sums_;
+  const i64 sums = (task.last - task.first) * line_sums_;
   const Offsets at = evenly(is_flat() ? task.line_stride : task.plane_stride);
   for (i64 tile_row = 0; tile_row < box.size[0] * box.size[1]; ++tile_row) {
     const i64 top = (box.origin[1] + tile_row % box.size[1]) * y.tile();
@@ -395,14 +426,11 @@ void Winograd::write(const Task& task, float* scratch) {
     for (i64 j = 0; j < (is_flat() ? 1 : y.tile()); ++j) {
       const float* from = is_flat() ? task.lines : task.planes + j * sums;
       for (i64 slice = task.first; slice < task.last; ++slice, from += line_sums_) {
-        const i64 channels = slice_channels(slice), floats = width * output_.columns(channels);
-        last.output({from + tile_row * floats, at, task.rows, row_stride_, floats});
-        Row row{box.n,
-                front * apart[0] + box.lattice[0],
-                (top + j) * apart[1] + box.lattice[1],
-                box.origin[2] * x.tile() * apart[2] + box.lattice[2],
-                width,
-                apart[2]};
+        const i64 channels = slice_channels(slice), columns = output_.columns(channels);
+        last.output({from + tile_row * task.pitch * columns, at, task.rows, row_stride_,
+                     task.width * columns});
+        Row row{box.n, front * apart[0] + box.lattice[0], (top + j) * apart[1] + box.lattice[1],
+                box.origin[2] * x.tile() * x_dilation_, task.width};
         for (i64 i = 0; i < last.tile(); ++i, (is_flat() ? row.y : row.z) += apart[is_flat()]) {
           writer.write(row, slice * slice_width_, channels, task.rows + i * row_stride_);
         }

@@ -2,6 +2,8 @@
 // multiply frequency by frequency, transform back. Python (winograd.py) chooses the algorithms.
 #pragma once
 
+#include <map>
+
 #include "conv/output.h"
 #include "conv/product.h"
 #include "conv/transform.h"
@@ -28,14 +30,14 @@ class Winograd : public Kernel {
   // A part of the input. If it is upsampled, its tiles are read at low resolution with pixels
   // repeated; some frequencies of such tiles are always zero, and are skipped. If a long kernel
   // is strided, a pixel is a box of `phases` pixels of the source, with their channels side by
-  // side. If it is dilated, the pixels are those of one lattice of the source.
+  // side. If it is dilated, the rows are those of one lattice of the source.
   struct Part {
-    Part(const Arguments& arguments, const Triple& block, const Triple& dilation);
+    Part(const Arguments& arguments, const Blocks& blocks, i64 x_dilation);
 
     Source source;
     Triple phases, pad;  // Pixel 0 begins `pad` of the source's pixels before the source.
     Triple spacing;      // Of its pixels, in the source's.
-    i64 channels;
+    i64 x_dilation, channels;
     Triple step, start;         // Tile t begins at pixel t * step + start.
     std::vector<i64> cells[3];  // Where each input of a tile lies, from its beginning.
     std::vector<i64> live[3];   // By frequency: whether it can be other than zero.
@@ -50,25 +52,25 @@ class Winograd : public Kernel {
         const i64 pixel = box.origin[axis] * step[axis] + start[axis] + offset;
         return pixel * spacing[axis] + box.lattice[axis] - pad[axis];
       };
-      return {box.n,
-              at(0, z),
-              at(1, y),
-              at(2, 0),
-              extent(2, box.size[2]) * phases[2],
-              spacing[2] / phases[2]};
+      return {box.n, at(0, z), at(1, y), at(2, 0), extent(2, box.size[2]) * phases[2]};
     }
     void read(const Row& row, float* to, float* scratch) const;
     i64 extent(int axis, i64 tiles) const {
-      return (tiles - 1) * step[axis] + cells[axis].back() + 1;
+      return ((tiles - 1) * step[axis] + cells[axis].back() + 1) * (axis == 2 ? x_dilation : 1);
     }
+  };
+
+  // The input of those frequencies at which the same parts are live.
+  struct Inputs {
+    Channels order;
+    Rounder rounder;
+    i64 channels = 0;
+    i64 rows = 0;  // Of a frequency's weights.
   };
 
   // A frequency of all three axes.
   struct Frequency {
-    std::vector<Chunk> chunks;
-    Rounder rounder;
-    i64 channels = 0;
-    i64 rows = 0;          // Of its weights.
+    const Inputs* inputs;
     i64 rows_before = 0;   // Of the earlier ones with the same frequencies along z and y.
     bool repeats = false;  // Whether it has the weights of an earlier one.
   };
@@ -78,6 +80,8 @@ class Winograd : public Kernel {
     i64 block;
     Blocks::Box box;
     i64 first, last;
+    i64 across, tiles;  // In a row of tiles, and in all.
+    i64 pitch, width;   // A row of sums has room for `pitch` pixels, and `width` are needed.
     i64 plane_stride, line_stride;
     float *planes, *lines, *rows, *phases, *input, *squares, *pairs, *products;
   };
@@ -102,13 +106,16 @@ class Winograd : public Kernel {
   // Takes a frequency's index, the first of some of its channels, their count and their weights.
   using TakeRows = std::function<void(i64, i64, i64, const float*)>;
 
-  Frequency describe(i64 a, i64 b, i64 c) const;
+  Inputs describe(i64 a, i64 b, i64 c) const;
   void list_frequencies();
   template <class Visit>
   void each_panel(i64 index, i64 slice, Visit visit) const;
   void transform_weights(i64 slice, const TakeRows& take) const;
   void transform_rows(i64 slice, const Part& part, i64 first, i64 count,
                       const TakeRows& take) const;
+
+  template <class Visit>
+  void each_run(const Task& task, i64 first, i64 count, Visit visit) const;
 
   void run_block(i64 block, i64 first_slice, i64 last_slice);
   void read(const Part& part, const Task& task) const;
@@ -123,7 +130,10 @@ class Winograd : public Kernel {
   void write(const Task& task, float* scratch);
 
   std::vector<Axis> axes_;
-  Blocks blocks_;  // Of tiles.
+  Blocks blocks_;  // Of tiles, and along x of their groups.
+  // If the kernel is dilated along x, a group is the interleaved tiles of all lattices. The last of
+  // a row may have fewer.
+  i64 x_dilation_, last_group_;
   Output output_;
   std::vector<Part> parts_;
   i64 slice_width_, slices_;  // Output channels are computed a slice at a time.
@@ -138,6 +148,7 @@ class Winograd : public Kernel {
   bool sums_squares_;     // Whether the transform along x balances and measures them.
   i64 units_offset_ = 0;  // In a frequency's pairs.
   Offsets product_at_;
+  std::map<std::vector<bool>, Inputs> inputs_;  // By the parts that are live.
   std::vector<Frequency> frequencies_;
   std::vector<i64> weight_offsets_;  // (frequencies along z, along y, slices)
   const float* plain_weights_;       // Valid until `set_up` returns.

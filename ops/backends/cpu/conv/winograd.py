@@ -23,12 +23,17 @@ _ERROR_GROWTH = 14
 # More is allowed for a sum over a few channels, which has less rounding to grow, and for SPADE's
 # gains and offsets: they are a side branch, where no layer amplifies the error of another.
 _LOOSE_ERROR_GROWTH, _FEW_CHANNELS = 21, 8
-# Beside 16-bit tensors, float32 products may have F(6) along three axes.
-_ROUGH_ERROR_GROWTH = 100
+# Beside 16-bit tensors, float32 products may have F(8) along three axes.
+_ROUGH_ERROR_GROWTH = 2400
 # The relative error of integer products is 1e-5 times the growth times the root of the channels.
 # This limit on the last two keeps it to half of that of a plain sum in bfloat16, which is 2.3e-3.
 # SPADE's side branch may again have more.
 _INTEGER_ERROR = 120
+_LONGEST_POINTS = 10  # Of F(8), whose transforms are held up by their arithmetic.
+# F(8) gains little where its weights are larger than the result in halves, which is taken to lie
+# between these sizes: small weights cost nothing, and large ones come from main memory.
+_LONGEST_BYTES = (4.2e6, 2e7)
+_MOST_TILES, _MOST_ROWS = 144, 12  # In a block, and in a register tile.
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,8 @@ def _reading(algorithm: Algorithm, factor: int, pad: int) -> _Reading:
 def _turn_cycles(unrolled: bool, inputs: int, outputs: int) -> float:
     """Estimate the cycles to transform one line of vectors along one axis."""
     if unrolled:
-        return Costs.STORE_CYCLES * outputs + Costs.LOAD_CYCLES * inputs
+        moving = Costs.STORE_CYCLES * outputs + Costs.LOAD_CYCLES * inputs
+        return moving * (Costs.LONG_FACTOR if inputs == _LONGEST_POINTS else 1)
     return Costs.MATRIX_CYCLES * inputs * max(outputs, Costs.MATRIX_ROWS)
 
 
@@ -75,13 +81,13 @@ def _has_phases(layer: Layer) -> bool:
 def _restated(layer: Layer) -> Layer:
     """Restate a convolution as the tiles see it.
 
-    A dilated one becomes a plain one on each lattice, and the lattices count as images. For a long
-    kernel at a stride, each box of a stride's pixels is taken as one pixel.
+    A dilated one becomes a plain one on each lattice, and the lattices along z and y count as
+    images. For a long kernel at a stride, each box of a stride's pixels is taken as one pixel.
     """
     if max(layer.dilations) > 1:
         return replace(
             layer,
-            images=layer.images * math.prod(layer.dilations),
+            images=layer.images * math.prod(layer.dilations[:2]),
             size=tuple(map(ceil_div, layer.size, layer.dilations)),
             dilations=(1, 1, 1),
             pads=(0, 0, 0),
@@ -133,8 +139,12 @@ class Winograd:
             channels * math.prod(sum(reading.live) for reading in readings)
             for channels, readings in zip(layer.channels, self._readings, strict=True)
         )
-        self._pixel_cycles = Costs.PIXEL_CYCLES * (self._given.dilations[2] > 1)
+        # A block takes all lattices along x, so a position there is a group of this many tiles.
+        self._group = self._given.dilations[2]
         self.error_growth = math.prod(axis.error_growth for axis in axes)
+        loose = layer.sums > 1 or sum(layer.channels) <= _FEW_CHANNELS
+        limit = _LOOSE_ERROR_GROWTH if loose else _ERROR_GROWTH
+        self.is_rough = bool(products) or self.error_growth > limit
         # The lattices that have a tile more than the others, along each axis.
         self._longer = [
             min(n - (tiles - 1) * axis.tile * d, d)
@@ -161,25 +171,24 @@ class Winograd:
         self.least_cycles = self._tiles * self._tile_cycles
 
     @property
-    def is_precise(self) -> bool:
-        """Tell whether its rounding errors stay within the limit for its products."""
+    def is_allowed(self) -> bool:
+        """Tell whether its rounding errors and its weights stay within their limits."""
+        longest = any(axis.points == _LONGEST_POINTS and axis.unrolled for axis in self._axes)
+        result_bytes = 2 * self._given.images * math.prod(self._given.size) * self._given.outputs
+        if longest and self.packed_bytes > np.clip(result_bytes, *_LONGEST_BYTES):
+            return False
         if self.products:
             error = self.error_growth * math.sqrt(sum(self._layer.channels))
             return error <= _INTEGER_ERROR * self._layer.sums
         if self._machine.sixteen_bits:
             return self.error_growth <= _ROUGH_ERROR_GROWTH
-        return self.is_precise_in_float32
-
-    @property
-    def is_precise_in_float32(self) -> bool:
-        loose = self._layer.sums > 1 or sum(self._layer.channels) <= _FEW_CHANNELS
-        return self.error_growth <= (_LOOSE_ERROR_GROWTH if loose else _ERROR_GROWTH)
+        return not self.is_rough
 
     @functools.cached_property
     def _best(self) -> tuple[float, tuple[int, ...]]:
         blocks = all_blocks(self.extent, (8, 16, 32))
-        tiles = blocks.prod(0)
-        blocks = blocks[:, (tiles >= min(8, tiles.max())) & (tiles <= 144)]
+        tiles = blocks.prod(0) * self._group
+        blocks = blocks[:, (tiles >= min(8, tiles.max())) & (tiles <= _MOST_TILES)]
         cycles = self._cycles(list(blocks))
         return float(cycles.min()), tuple(blocks[:, cycles.argmin()].tolist())
 
@@ -199,7 +208,7 @@ class Winograd:
     def counts(self) -> list[int]:
         """Count the slabs of `block_planes`, and the blocks of one along y and along x."""
         z, y, x = map(ceil_div, self.extent, self.block)
-        return [z, y, x * math.prod(self._given.dilations)]
+        return [z, y, x * math.prod(self._given.dilations[:2])]
 
     @property
     def cycles(self) -> float:
@@ -213,11 +222,11 @@ class Winograd:
     def _cycles(self, block: Blocks) -> Any:
         """Estimate the layer's time with this block: both transforms, and the products between."""
         layer, machine, (z, y, x) = self._layer, self._machine, self._axes
-        tiles, slices = math.prod(block), len(layer.slices())
+        tiles, slices = math.prod(block) * self._group, len(layer.slices())
         blocks = layer.images * count_blocks(self.extent, block)
         filled = self._tiles / (tiles * blocks)  # Edge blocks are short.
 
-        products = self._tile_cycles * (tiles * filled + Costs.WASTED_TILES)
+        products = self._tile_cycles * (self._busy_rows(tiles) * filled + Costs.WASTED_TILES)
         products += z.points * y.points * x.points * self._vectors * (tiles + Costs.PRODUCT_CYCLES)
         fetching, norm = costs.fetching(self.packed_bytes, Costs.WEIGHT_RATES), Costs.OVERLAP_NORM
         products = (products**norm + fetching**norm) ** (1 / norm)
@@ -230,12 +239,24 @@ class Winograd:
         doublings = np.log2(np.maximum(4 * machine.lanes * tiles * held / Costs.CACHE_BYTES, 1))
         transforms = (self._input_cycles(block) + self._output_cycles(block) * tiles) * filled
         transforms *= Costs.NARROW_FACTOR if layer.columns < min(machine.lanes, 8) else 1
-        total = blocks * (products + transforms * (1 + Costs.SPILL * doublings))
+        gentle = machine.lanes <= 8 and all(axis.unrolled for axis in self._axes)
+        spill = Costs.SPILL if gentle else Costs.STEEP_SPILL
+        total = blocks * (products + transforms * (1 + spill * doublings))
         total *= 1 + Costs.IDLE_TASKS / (blocks * slices)
         total = costs.with_idle_cores(total, blocks * slices)
         plain_bytes = 4 * math.prod(layer.kernel) * sum(layer.channels) * layer.columns
         memory = (machine.memory_price - 1) * max(self.packed_bytes - plain_bytes, 0)
         return total + (self.packed_bytes + memory) / Costs.SET_UP_RATE
+
+    def _busy_rows(self, tiles: Any) -> Any:
+        """Count a product's rows, and those that register tiles with too few sums spend waiting."""
+        if self.products == Products.PAIRS:  # Their sums are additions, which don't wait.
+            return tiles
+        layer, machine = self._layer, self._machine
+        _, width = next(machine.panels(layer.slice_width() * layer.sums))
+        vectors = machine.vectors(width)
+        groups = ceil_div(tiles, min((machine.registers - 1) // vectors - 1, _MOST_ROWS))
+        return np.maximum(tiles, groups * Costs.LEAST_SUMS / vectors)
 
     def _input_cycles(self, block: Blocks) -> Any:
         """Estimate the cycles to read a block's input and transform it along z, y and x."""
@@ -245,11 +266,11 @@ class Winograd:
         turn_z *= self._axes[0].points > 1
         total = 0.0
         for channels, (z, y, x) in zip(self._layer.channels, self._readings, strict=True):
-            row = x.extent(block[2]) * channels / self._machine.lanes
+            row = x.extent(block[2]) * self._group * channels / self._machine.lanes
             reading = z.extent(1) * (Costs.ROW_CYCLES + Costs.READ_CYCLES * row)
-            reading += z.extent(1) * x.extent(block[2]) * self._pixel_cycles
             total += block[0] * y.extent(block[1]) * (reading + turn_z * row)
-            along_x = Costs.LINE_CYCLES + block[2] * self._machine.vectors(channels) * turn_x
+            turns = block[2] * self._group * self._machine.vectors(channels)
+            along_x = Costs.LINE_CYCLES * (block[2] if self._group > 1 else 1) + turns * turn_x
             plane = block[1] * (Costs.LINE_CYCLES + row * turn_y + sum(y.live) * along_x)
             total += block[0] * sum(z.live) * plane
         return total
@@ -261,8 +282,8 @@ class Winograd:
         row = x.tile * layer.columns / self._machine.lanes
         total = z.points * (y.points * self._vectors * turn_x + row * turn_y)
         total += y.tile * row * (turn_z * (z.points > 1) + costs.WRITE_CYCLES * z.tile)
-        total += z.tile * y.tile * x.tile * self._pixel_cycles
-        return total + z.tile * y.tile * len(layer.slices()) * Costs.ROW_CYCLES / block[2]
+        rows = z.tile * y.tile * len(layer.slices())
+        return total + rows * Costs.ROW_CYCLES / (block[2] * self._group)
 
     def arguments(self, weight: Array, store: Store) -> dict[str, Any]:
         """Return the C++ kernel's arguments.
@@ -270,24 +291,21 @@ class Winograd:
         `weight` is (*kernel, inputs, columns). The entry "sources" holds only what is to be added
         to each source's own arguments.
         """
-        names = ("input", "weight", "output")
         given, weight, balance = self._given, _restated_weight(self._given, weight), None
         if self.products:
             weight, balance = integers.balanced(weight)
         return {
             "tiles": self.extent,
-            "lattices": list(given.dilations),
-            "longer_lattices": self._longer,
+            "lattices": [*given.dilations[:2], 1],
+            "longer_lattices": [*self._longer[:2], 1],
+            "x_dilation": self._group,
+            "last_group": self._longer[2],
             "products": int(self.products),
             "balance": balance,
             "block": list(self.block),
             "slice_width": self._layer.slice_width(),
             "weights": store(self._layer.columns_by_slice(weight)),
-            "axes": [
-                {"points": axis.points, "tile": axis.tile, "repeats": axis.repeats}
-                | {name: getattr(axis, name).ravel().tolist() for name in names}
-                for axis in self._axes
-            ],
+            "axes": [axis.arguments() for axis in self._axes],
             "sources": [
                 {
                     "factors": [f // r.folded for f, r in zip(factors, readings, strict=True)],
@@ -309,10 +327,14 @@ def candidates(layer: Layer, machine: Machine) -> list[Winograd]:
     ways = sum(max(sizes) > 1 for sizes in (layer.strides, layer.dilations, sum(layer.factors, ())))
     if ways > 1 or layer.group > 1 or layer.transposed or max(restated.kernel) == 1:
         return []
+    # Interleaved tiles must not spill a whole pixel's sums into their neighbours.
+    narrow = layer.slices()[-1][1] * layer.sums < machine.lanes
+    if layer.dilations[2] > (1 if narrow else _MOST_TILES):
+        return []
     found = [
         candidate
         for axes in itertools.product(*map(algorithms, restated.kernel, restated.strides))
         for products in machine.arithmetics(restated)
-        if (candidate := Winograd(layer, machine, axes, products)).is_precise
+        if (candidate := Winograd(layer, machine, axes, products)).is_allowed
     ]
     return sorted(found, key=lambda candidate: (candidate.least_cycles, candidate.error_growth))

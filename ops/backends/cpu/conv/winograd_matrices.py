@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from ....core.program import Array
 MAX_POINTS = 32
 _UNROLLED_SPANS = (10, 12, 14, 22)  # Of the DFTs whose input transform has unrolled code.
 
-# With infinity, for tiles of 2, 4, 4 and 6 at three taps. transform.cpp has unrolled code for them.
-# The first set for 4 loses the least precision. In the others an upsampled signal vanishes at
+# With infinity, for tiles of 2, 4, 4, 6 and 8 at three taps. transform.cpp has unrolled code for
+# them. The first set for 4 loses the least precision. In the others an upsampled signal vanishes at
 # some points.
 _POINTS = [
     (0, 1, -1),
     (0, 0.625, -0.625, 1.5, -1.5),
     (0, 1, -1, 2, -2),
     (0, 1, -1, 0.5, -0.5, 2, -2),
+    (0, 1, -1, 0.375, -0.375, 1.25, -1.25, 2.5, -2.5),
 ]
 _STRIDED_POINTS = [(0, 1), (0, 1, -1, 0.5)]  # For two taps, and tiles of 2 and 4.
 
@@ -54,6 +56,11 @@ class Algorithm:
         """Return how many times larger its rounding errors are than the plain sum's (as RMS)."""
         sizes = (self.weight**2).sum(1) * (self.input**2).sum(1)
         return float(np.sqrt((self.output**2 @ sizes).mean() / self.weight.shape[1]))
+
+    def arguments(self) -> dict[str, Any]:
+        names = ("input", "weight", "output")
+        matrices = {name: getattr(self, name).ravel().tolist() for name in names}
+        return {"points": self.points, "tile": self.tile, "repeats": self.repeats, **matrices}
 
 
 def _completed(inputs: Array, output: Array, unrolled: bool) -> Algorithm:
@@ -111,5 +118,6 @@ def algorithms(taps: int, stride: int = 1) -> tuple[Algorithm, ...]:
     if taps == 3:
         return tuple(_toom_cook(points, taps) for points in _POINTS)
     tiles = [tile for tile in (2, 4, 8, 16) if 3 * (tile + taps - 1) // 2 - 1 <= MAX_POINTS]
-    short = [_toom_cook(points, taps) for points in _POINTS[1::2] if taps in (4, 5)]
+    suitable = {4: (1, 3, 4), 5: (1, 3)}.get(taps, ())
+    short = [_toom_cook(_POINTS[i], taps) for i in suitable]
     return (*short, *(_fourier(tile, taps) for tile in tiles if tile >= taps // 2))

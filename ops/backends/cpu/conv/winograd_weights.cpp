@@ -11,6 +11,9 @@
 namespace voxwarp {
 namespace {
 
+// Counts the pairs of a piece of this many channels. Weights of zero fill its last quad.
+constexpr int padded_pairs(int channels) { return round_up((channels + 1) / 2, kQuad); }
+
 // Rounds one vector of columns, whose rows lie `stride` apart, and stores its pairs and units.
 void round_columns(const float* from, i64 stride, const Rounder& inputs, i64 channels, float* to,
                    i64 to_stride) {
@@ -27,11 +30,11 @@ void round_columns(const float* from, i64 stride, const Rounder& inputs, i64 cha
   }
   const auto whole = [&](const float* x) { return to_int(vround(load(x) * factor)); };
   for (const Rounder::Piece& piece : inputs.pieces()) {
-    for (int c = 0; c < piece.channels; c += 2, to += to_stride) {
+    for (int c = 0; c < piece.channels; c += 2) {
       const Ints second = c + 1 < piece.channels ? whole(from + (c + 1) * stride) : Ints{};
-      store(to, (Vec)((whole(from + c * stride) & 0xffff) | second * 0x10000));
+      store(to + c / 2 * to_stride, (Vec)((whole(from + c * stride) & 0xffff) | second * 0x10000));
     }
-    from += piece.channels * stride;
+    from += piece.channels * stride, to += padded_pairs(piece.channels) * to_stride;
   }
   store(to, factor > 0 ? 1 / factor : Vec{});
 }
@@ -39,10 +42,10 @@ void round_columns(const float* from, i64 stride, const Rounder& inputs, i64 cha
 }  // namespace
 
 // Lists the input of the frequency (a, b, c).
-Winograd::Frequency Winograd::describe(i64 a, i64 b, i64 c) const {
-  Frequency frequency;
-  std::vector<Chunk>& chunks = frequency.chunks;
+Winograd::Inputs Winograd::describe(i64 a, i64 b, i64 c) const {
+  std::vector<Chunk> chunks;
   std::vector<Rounder::Piece> pieces;
+  i64 total = 0;
   for (const Part& part : parts_) {
     if (!is_live(part, a, b, c)) continue;
     for (int done = 0, channels = part.channels; done < channels; done += kChunk) {
@@ -59,15 +62,15 @@ Winograd::Frequency Winograd::describe(i64 a, i64 b, i64 c) const {
       Chunk& pairs = chunks.back();
       pieces.push_back(
           {offset, pairs.offset + pairs.channels, count, int(part.first_channel + done)});
-      pairs.channels += (count + 1) / 2;
+      pairs.channels += padded_pairs(count);
     }
-    frequency.channels += part.channels;
+    total += part.channels;
   }
-  frequency.rows = is_integer();
-  for (const Chunk& chunk : chunks) frequency.rows += chunk.channels;
-  frequency.rounder =
-      Rounder(std::move(pieces), balance_.empty() || sums_squares_ ? nullptr : balance_.data());
-  return frequency;
+  Inputs inputs{
+      Channels(chunks),
+      Rounder(std::move(pieces), balance_.empty() || sums_squares_ ? nullptr : balance_.data())};
+  inputs.channels = total, inputs.rows = inputs.order.places.size() + is_integer();
+  return inputs;
 }
 
 void Winograd::list_frequencies() {
@@ -75,12 +78,14 @@ void Winograd::list_frequencies() {
   const i64 height = y.points(), lines = z.points() * height;
   std::vector<i64> line_rows(lines);
   for (i64 line = 0; line < lines; ++line) {
-    for (i64 c = 0; c < x.points(); ++c) {
-      Frequency frequency = describe(line / height, line % height, c);
-      frequency.repeats = z.repeats[line / height] || y.repeats[line % height] || x.repeats[c];
-      if (!x.repeats[c]) line_rows[line] += frequency.rows;
-      frequency.rows_before = line_rows[line] - frequency.rows;
-      frequencies_.push_back(std::move(frequency));
+    for (i64 a = line / height, b = line % height, c = 0; c < x.points(); ++c) {
+      std::vector<bool> live;
+      for (const Part& part : parts_) live.push_back(is_live(part, a, b, c));
+      if (!inputs_.count(live)) inputs_.emplace(live, describe(a, b, c));
+      const Inputs& inputs = inputs_.at(live);
+      if (!x.repeats[c]) line_rows[line] += inputs.rows;
+      frequencies_.push_back(
+          {&inputs, line_rows[line] - inputs.rows, z.repeats[a] || y.repeats[b] || x.repeats[c]});
     }
   }
   i64 size = 0;
@@ -103,7 +108,8 @@ void Winograd::each_panel(i64 index, i64 slice, Visit visit) const {
   const int vectors = slice_vectors(slice);
   float* to = weights_.data() + weight_offsets_[index / axes_[2].points() * slices_ + slice] +
               frequency.rows_before * vectors * kLanes;
-  for (int done = 0, panel; done < vectors; done += panel, to += frequency.rows * panel * kLanes) {
+  const i64 rows = frequency.inputs->rows;
+  for (int done = 0, panel; done < vectors; done += panel, to += rows * panel * kLanes) {
     visit(done, panel = panel_vectors(vectors - done), to);
   }
 }
@@ -115,7 +121,7 @@ void Winograd::set_up() {
   // Integers are scaled by the length of a whole column, so a slice's floats are gathered first.
   std::vector<i64> first_rows{0};
   for (const Frequency& f : frequencies_) {
-    first_rows.push_back(first_rows.back() + (f.repeats ? 0 : f.channels));
+    first_rows.push_back(first_rows.back() + (f.repeats ? 0 : f.inputs->channels));
   }
   const Floats gathered(is_integer() ? first_rows.back() * slice_vectors(0) * kLanes : 0);
   for (i64 slice = 0; slice < slices_; ++slice) {
@@ -125,10 +131,11 @@ void Winograd::set_up() {
         std::copy_n(from, count * width, gathered.data() + (first_rows[index] + first) * width);
         return;
       }
+      const int* places = &frequencies_[index].inputs->order.places[first];
       each_panel(index, slice, [&](int done, int panel, float* to) {
         for (i64 row = 0; row < count; ++row) {
           for (int v = 0; v < panel; ++v) {
-            store(to + ((first + row) * panel + v) * kLanes,
+            store(to + (places[row] * panel + v) * kLanes,
                   load(from + row * width + (done + v) * kLanes));
           }
         }
@@ -140,7 +147,8 @@ void Winograd::set_up() {
       each_panel(index, slice, [&](int done, int panel, float* to) {
         for (int v = 0; v < panel; ++v) {
           round_columns(gathered.data() + first_rows[index] * width + (done + v) * kLanes, width,
-                        frequency.rounder, frequency.channels, to + v * kLanes, panel * kLanes);
+                        frequency.inputs->rounder, frequency.inputs->channels, to + v * kLanes,
+                        panel * kLanes);
         }
       });
     });

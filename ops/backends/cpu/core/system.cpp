@@ -18,7 +18,7 @@ namespace voxwarp::system {
 
 #if defined(_WIN32)
 
-void* map_pages(std::size_t bytes) {
+void* map_pages(std::size_t bytes, std::size_t) {
   void* pages = VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
   if (pages == nullptr) throw std::bad_alloc();
   return pages;
@@ -29,11 +29,11 @@ void after_fork(void (*)()) {}
 
 #else
 
-void* map_pages(std::size_t bytes) {
+void* map_pages(std::size_t bytes, [[maybe_unused]] std::size_t huge_bytes) {
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
 #if defined(MADV_HUGEPAGE)
-  madvise(pages, bytes, MADV_HUGEPAGE);
+  madvise(pages, huge_bytes, MADV_HUGEPAGE);
 #endif
   return pages;
 }

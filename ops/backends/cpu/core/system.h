@@ -7,8 +7,9 @@
 
 namespace voxwarp::system {
 
-// Takes zeroed memory from the system, on huge pages where it has them. Throws `bad_alloc`.
-void* map_pages(std::size_t bytes);
+// Takes zeroed memory from the system, or throws `bad_alloc`. The first `huge_bytes` lie on huge
+// pages, where the system has them.
+void* map_pages(std::size_t bytes, std::size_t huge_bytes);
 void unmap_pages(void* pages, std::size_t bytes);
 
 // Has `call` run in each forked child. Windows does not fork.

@@ -20,8 +20,9 @@ def algorithm(request, monkeypatch):
     monkeypatch.setattr(rowwise, "_LINE_FLOATS", 1)
 
     def choose(layer, machine, mode):
-        if request.param == "rowwise" and mode == "dense" and rowwise.takes(layer):
-            return rowwise.Rowwise(layer, machine)
+        rows = rowwise.candidates(layer, machine)
+        if request.param == "rowwise" and mode == "dense" and rows:
+            return pick(rng, rows)
         found = winograd.candidates(layer, machine) if request.param == "winograd" else []
         products = machine.arithmetics(layer, mode)[-1]
         found = [plan for plan in found if plan.products] or found

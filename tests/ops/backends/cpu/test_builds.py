@@ -49,10 +49,18 @@ def check_kernels(built, **environment):
     )
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitizer library")
-def test_kernels_stay_inside_their_memory(tmp_path):
-    built = build(tmp_path, "g++", "-DVOXWARP_SANITIZE=ON")
-    assert b"__asan_report" in built.read_bytes()
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("preloads GCC's sanitizer library")
+    return build(tmp_path_factory.mktemp("sanitized"), "g++", "-DVOXWARP_SANITIZE=ON")
+
+
+def test_the_sanitizer_is_built_in(sanitized):
+    assert b"__asan_report" in sanitized.read_bytes()
+
+
+def test_kernels_stay_inside_their_memory(sanitized):
     libraries = [run("g++", f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
     options = "detect_leaks=0:malloc_context_size=0"
-    check_kernels(built, LD_PRELOAD=" ".join(libraries), ASAN_OPTIONS=options)
+    check_kernels(sanitized, LD_PRELOAD=" ".join(libraries), ASAN_OPTIONS=options)

@@ -41,7 +41,8 @@ def test_dilated_layers(isa, algorithm, monkeypatch):
             reach = (np.array(kernel) - 1) * dilations
             before = rng.integers(reach + 1)
             window = {"dilations": dilations.tolist(), "pads": [*before, *(reach - before)]}
-            x, channels = g.Elu(g.conv(x, channels, outputs, kernel, **window)), outputs
+            x = g.conv(x, channels, outputs, kernel, **window)
+            x, channels = g.Relu(x) if seed % 2 else g.Elu(x), outputs
         assert g.check(x)["Conv"] == 3, seed
 
 
@@ -87,7 +88,10 @@ def test_winograd_on_lattices_and_at_stride_two(isa, algorithm, make, monkeypatc
     for g, y in map(make, range(12)):
         session = Session(model := g.model(y))
         assert_same(session.run(g.feeds), stock(model, g.feeds))
-        assert str(session.explain(g.feeds)).count("Winograd") == 2
+        # Dilated layers with fewer outputs than a vector has lanes are left to other kernels.
+        _, *layers = (step for step in session.explain(g.feeds).steps if step.op == "Conv")
+        wide = [step for step in layers if step.shape[-1] >= 16 or make is random_strided]
+        assert len(layers) == 2 and all("Winograd" in step.detail for step in wide)
 
 
 def test_grouped_transposed_layers_and_padded_sums(isa):

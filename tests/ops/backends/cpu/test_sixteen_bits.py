@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from tests.ops.backends.cpu import layers
+from tests.ops.cases import pick, sizes
 from tests.ops.graphs import Graph, assert_same, stock
 from voxwarp.ops import Session
 from voxwarp.ops.backends.cpu import native, steps, storage
-from voxwarp.ops.backends.cpu.conv import waves
+from voxwarp.ops.backends.cpu.conv import waves, winograd
 from voxwarp.ops.backends.cpu.conv.layer import Layer, Machine
 
 with_integers = pytest.mark.parametrize("algorithm", ["direct", "winograd"], indirect=True)
@@ -49,6 +50,48 @@ def test_layers_of_every_kind(isa, algorithm, make, request, monkeypatch):
         assert error(session, model, g.feeds) < 3e-3, seed
         counts += count_roundings(session)
     assert counts[1] >= 4 and (counts[0] >= 3 or "rowwise" in request.node.name)
+
+
+def test_float_products_with_the_longest_tiles(isa, monkeypatch):
+    def choose(layer, machine, mode):
+        floats = [plan for plan in winograd.candidates(layer, machine) if not plan.products]
+        return (
+            max(floats, key=lambda plan: plan.error_growth)
+            if floats
+            else usual(layer, machine, mode)
+        )
+
+    usual = steps.choose
+    monkeypatch.setattr(steps, "choose", choose)
+    for seed, tile in enumerate(["8x8x8", "1x8x8", "7x8x7", "8x8x8"]):
+        g = Graph(seed)
+        kernel = [11 - int(n) for n in tile.split("x") if n != "1"]
+        inputs, size = pick(g.rng, [5, 16, 32]), sizes(g.rng, len(kernel), low=5, high=14)
+        x = g.LeakyRelu(g.instance_norm(g.input(1, inputs, *size), inputs))
+        x = g.upsample(x, 2, 2, 2) if seed == 3 else x
+        model = g.model(g.conv(x, inputs, pick(g.rng, [3, 16, 24]), kernel))
+        session = Session(model, precision="fp16")
+        assert error(session, model, g.feeds) < 5e-4, seed
+        assert f"tile {tile}" in str(session.explain(g.feeds)) and session.precision == "fp16"
+
+
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_gelu_of_halves_of_any_size(isa, form):
+    """The inputs are exact as halves, so only the activation's own error is seen."""
+    g = Graph()
+    values = np.r_[
+        np.linspace(-8, 8, 2049), np.geomspace(1e-3, 6e3, 1023) * (-1) ** np.arange(1023)
+    ]
+    values = values.astype(np.float16).astype(np.float32).reshape(1, 16, 4, 48)
+    x = g.Conv(g.feed(values), np.ones((16, 1, 1, 1), "f"), group=16)
+    y = g.Conv(
+        g.Concat(g.Gelu(x, approximate=form), x, axis=1), np.ones((32, 1, 1, 1), "f"), group=32
+    )
+    session = Session(model := g.model(y), precision="fp16")
+    (found,), (expected,) = session.run(g.feeds).values(), stock(model, g.feeds).values()
+    assert count_roundings(session).tolist() == [0, 1]
+    assert (np.abs(found - expected)[:, :16] <= 3e-5 * np.abs(values)).all()
+    assert not found[:, :16][values < -5].any()
 
 
 def chain(channels=24):

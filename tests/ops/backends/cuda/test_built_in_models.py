@@ -15,10 +15,12 @@ from voxwarp.runners.segment.inference.sessions import Sessions
 from voxwarp.runners.segment.options import SegmentOptions
 
 # The others' published weights need a download that the tests don't make.
+# `brain-parcels` runs all that `brain` runs.
 MODELS = [
     name
     for name in config_names("segment")
     if name == "hippodeep" or not any(f.url for f in load_config(name).files.values())
+    if name != "brain"
 ]
 SIDE = 32
 

@@ -121,7 +121,7 @@ def test_segmentation_is_all_on_cuda(on_standins, shared, tmp_path):
     paths = [unet := networks.reference_unet(tmp_path, 32), sampler_graph((8, 8, 8))]
     for name, weights in models.items():
         runner = Segmenter(name, weights=weights)._runner
-        model = runner.model(runner.options.model, Monitor())
+        model = runner.pipeline(runner.options.model, Monitor()).recipe
         paths += [graph for network in model.networks for graph in network.graphs]
     traces = on_standins("files", "fp16", *paths)
     assert_all_on_cuda(traces)
