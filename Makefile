@@ -32,7 +32,7 @@ demo: install
 
 # In the order of their folders, the few long tests come early and leave no core idle at the end.
 test: dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --max-worker-restart 0 $(ARGS)
 
 # The CUDA back end, without a GPU. It is part of `make test`.
 check-cuda: dev

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .errors import ModelError, OutputError
+from .errors import ModelError, OutputError, reading
 from .files import atomic_path, file_state
 from .progress import Monitor
 
@@ -56,12 +56,10 @@ def write_record(path: Path, value: Any) -> None:
 
 def remembered(kind: str, path: Path, find: Callable[[], Any]) -> Any:
     """Return the fact that `find` gives about a large file, and keep it until the file changes."""
-    try:
+    with reading(path, ModelError):
         record = cache_dir() / "facts" / entry_name((kind, str(path.resolve()), file_state(path)))
         if (fact := read_record(record)) is None:
             write_record(record, fact := find())
-    except OSError as error:
-        raise ModelError(f"{path}: can't be read: {error.strerror}") from error
     return fact
 
 

@@ -1,8 +1,17 @@
 """The failures that voxwarp expects. Each message is one line that names the input and cause."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+
 
 def fold_lines(text: str) -> str:
     return " ".join(line.strip() for line in text.strip().splitlines())
+
+
+def abridged(items: Sequence[str], most: int = 5) -> str:
+    """List the first few items for a message, and count the rest."""
+    listed = ", ".join(items[:most])
+    return listed if len(items) <= most else f"{listed}, and {len(items) - most} more"
 
 
 class VoxwarpError(Exception):
@@ -41,6 +50,37 @@ class OutputError(VoxwarpError):
 
 class Cancelled(VoxwarpError):
     """The caller stopped a long call."""
+
+
+class Unsuitable(Exception):
+    """A scan or a model can't be used. The message leaves its name for `naming` to add."""
+
+
+@contextlib.contextmanager
+def naming(subject: object, kind: type[VoxwarpError] = InputError) -> Iterator[None]:
+    """Turn `Unsuitable` into an error of `kind` whose message starts with `subject`."""
+    try:
+        yield
+    except Unsuitable as error:
+        raise kind(f"{subject}: {error}") from error.__cause__
+
+
+@contextlib.contextmanager
+def reading(name: object = None, kind: type[VoxwarpError] = InputError) -> Iterator[None]:
+    """Turn the system's errors into one of `kind` about `name`, or else the file that failed."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{name or error.filename}: can't be read: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def writing(name: object) -> Iterator[None]:
+    """Turn the system's errors into an `OutputError` about `name`."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"{name}: can't be written: {error.strerror or error}") from error
 
 
 def describe(error: Exception) -> str:

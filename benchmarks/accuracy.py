@@ -25,7 +25,7 @@ from .runtimes import ORT, OURS, load
 from .segment_process import VOLUMES
 
 _LEAST_DICE, _LEAST_DECIBELS, _FLOAT32_LIMIT = 0.995, 45, 1e-4
-_MODELS = ("brain", "deepbet", "hippodeep")
+_MODELS = ("brain", "brain-parcels", "deepbet", "hippodeep")
 _SCANS = ("brain/colin27_t1", "people/miccai2012_1000_t1", "people/nichart_01_flair")
 
 

@@ -28,7 +28,7 @@ CLIPS = ("d14", "d3", "d18", "d20", "d13")
 FRAMES = 300
 ANGLES = ("pitch", "yaw", "roll")
 FOLLOWED = (10, 14, 14)
-"""Degrees up to which the engine follows a frontal head in full."""
+"""Degrees within which the slope of each angle is taken."""
 
 
 class Report:

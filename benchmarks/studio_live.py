@@ -53,7 +53,7 @@ def measure(portrait, clip, seconds, folder):
     """The delays in milliseconds, the seconds that passed, and `cpu_seconds` meanwhile."""
     ImageOps.fit(Image.open(portrait), (512, 512)).save(square := folder / "portrait.png")
     camera = write_camera(folder / "camera.y4m", clip, (640, 480), 300, 30)
-    with running_studio(folder) as studio, chromium(camera) as browser:
+    with running_studio(folder) as studio, chromium(camera, whole=True) as browser:
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.set_default_timeout(1000 * PATIENCE_S)
         page.add_init_script(PROBE)

@@ -6,11 +6,7 @@ get a real head where one is at hand.
 
 import contextlib
 import io
-import subprocess
-import tarfile
-import tempfile
 import warnings
-from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -18,17 +14,11 @@ import onnx
 
 from tests.liveportrait import REFERENCE, seeded_graph
 from tests.liveportrait.seeded import seeded_field
-from voxwarp._common.cache import file_sha256
 from voxwarp.configs import load_config
 from voxwarp.models import store, unets
-from voxwarp.models.graph import GraphBuilder
 from voxwarp.ops import Session
 
 from .segment_process import VOLUMES
-
-_MINDSNAP_PACKAGE, _MINDSNAP_MEMBER = "@brainchop/core@1.0.0", "package/dist/models/mindsnap.bin"
-_MINDSNAP_SHA256 = "995cdb522ba941b41ba7ab61d0484e8700f6c3d6084398ce28c6ce75d1ca2a1a"
-_MINDSNAP_DILATIONS = (1, 3, 5, 7, 13, 19, 31, 19, 13, 7, 5, 3, 1)
 
 
 def _nnunet(nets, rank, widths):
@@ -89,35 +79,13 @@ def _export(name, path):
             torch.onnx.export(network, (x,), path, input_names=["x"], dynamo=False)
 
 
-def _mindsnap_weights():
-    """Fetch the makers' package with npm, and return the floats of its model file."""
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            ["npm", "pack", _MINDSNAP_PACKAGE], cwd=folder, check=True, capture_output=True
-        )
-        with tarfile.open(next(Path(folder).glob("*.tgz"))) as package:
-            data = package.extractfile(_MINDSNAP_MEMBER).read()
-        (copy := Path(folder, "mindsnap.bin")).write_bytes(data)
-        assert file_sha256(copy) == _MINDSNAP_SHA256, "MindSnap's weights have changed"
-    return np.frombuffer(data, "<f4")
-
-
 def _write_mindsnap(path):
     """Write brainchop's MindSnap, for 160 voxels a side: at 256 its scores alone take 7 GB."""
-    floats, g, inputs = _mindsnap_weights(), GraphBuilder("mindsnap"), 1
+    from training.teacher import MindSnap
 
-    def take(*shape):
-        nonlocal floats
-        taken, floats = np.split(floats, [np.prod(shape)])
-        return taken.reshape(shape)
-
-    x = g.input("x", [1, 1, 160, 160, 160])
-    for dilation in _MINDSNAP_DILATIONS:
-        weight = take(3, 3, 3, inputs, 24).transpose(4, 3, 0, 1, 2)
-        x, inputs = g.op("Conv", x, weight, dilations=[dilation] * 3, pads=[dilation] * 6), 24
-        x = g.op("InstanceNormalization", x, take(24, 24).diagonal(), take(24))
-        x = g.op("Gelu", x, approximate="tanh")
-    g.output(g.op("Conv", x, take(24, 104).T.reshape(104, 24, 1, 1, 1), take(104)), "y")
+    network = MindSnap(160)
+    g, last = network.graph, network.weight.T.reshape(104, 24, 1, 1, 1)
+    g.output(g.op("Conv", network.features, last, network.bias), "y")
     onnx.save(g.model(), path)
 
 

@@ -1,11 +1,12 @@
 """How well lips that a voice moves follow the speaker's own.
 
-    python -m benchmarks.voice_quality [--speed] [CLIP...]
+    python -m benchmarks.voice_quality [--speed] [--quick] [CLIP...]
 
-Each clip's sound drives four portraits, as a file and as a stream. The drawn faces are tracked
+Each clip's sound drives four portraits as a file, and one as a stream. The drawn faces are tracked
 again, and their lips' opening is correlated with the speaker's. Fails below 0.8 for the mean of
-the read sentences or 0.6 for free speech. `--speed` also times the whole command at 720p, which
-must be faster than real time.
+the read sentences or 0.6 for free speech, with no shift in time. The best shift is also printed,
+as the sound of many recordings is late. `--speed` also times the whole command at 720p, which must
+be faster than real time.
 """
 
 import argparse
@@ -26,6 +27,8 @@ PORTRAITS = ("010_neutral", "099_neutral", "030_smiling", "043_neutral")
 READ = [MEDIA / f"speech/grid_{name}.mpg" for name in ("lbax4n", "lbbc2a", "swiz3n")]
 FREE = [MEDIA / "d6.mp4"]
 SECONDS, READ_TARGET, FREE_TARGET = 15, 0.8, 0.6
+SHIFTS = np.linspace(-0.1, 0.2, 16)
+"""In seconds by which a recording's sound may be late."""
 
 
 def openings(frames, finder):
@@ -43,35 +46,47 @@ def streamed(animator, portrait, clip, fps):
     yield from stream.flush()
 
 
-def correlations(animator, clip, finder):
-    """Return the mean over the portraits for a file, and that of the first for a stream."""
+def correlations(animator, clip, finder, quick):
+    """Print a clip's scores, and return those for a file, with no shift and at the best one."""
     with av.open(clip) as container:
         fps = float(container.streams.video[0].guessed_rate)
         frames = itertools.islice(container.decode(video=0), round(SECONDS * fps))
         own = openings((frame.to_ndarray(format="rgb24") for frame in frames), finder)
 
-    def score(frames):
-        drawn = openings(itertools.islice(frames, len(own)), finder)
-        known = np.isfinite(drawn + own[: len(drawn)])
-        return np.corrcoef(drawn[known], own[: len(drawn)][known])[0, 1]
+    def score(drawn, shift=0):
+        times = np.arange(len(drawn))
+        drawn, spoken = np.interp(times + shift * fps, times, drawn), own[: len(drawn)]
+        known = np.isfinite(drawn + spoken)
+        return np.corrcoef(drawn[known], spoken[known])[0, 1]
 
-    portraits = [MEDIA / f"london/{name}.jpg" for name in PORTRAITS]
-    whole = [score(animator.frames(p, clip, voice=True, fps=fps, max_size=450)) for p in portraits]
-    live = score(streamed(animator, portraits[0], clip, fps))
-    print(f"{clip.name}: {np.mean(whole):.2f} (least {min(whole):.2f}); as a stream {live:.2f}")
-    return np.mean(whole)
+    def tracked(frames):
+        return openings(itertools.islice(frames, len(own)), finder)
+
+    portraits = [MEDIA / f"london/{name}.jpg" for name in PORTRAITS[: 1 if quick else None]]
+    drawn = [
+        tracked(animator.frames(p, clip, voice=True, fps=fps, max_size=450)) for p in portraits
+    ]
+    unshifted = np.mean([score(series) for series in drawn])
+    best, shift = max((np.mean([score(series, s) for series in drawn]), s) for s in SHIFTS)
+    line = f"{clip.name}: {unshifted:.2f}; {best:.2f} at a shift of {shift:.2f} s"
+    if not quick:
+        line += f"; as a stream {score(tracked(streamed(animator, portraits[0], clip, fps))):.2f}"
+    print(line, flush=True)
+    return unshifted, best
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("clips", nargs="*", type=Path, help="of free speech")
     parser.add_argument("--speed", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="one portrait, and no stream")
     given, animator, finder = parser.parse_args(), Animator("mesh"), FaceFinder()
-    read, free = (
-        np.mean([correlations(animator, clip, finder) for clip in clips])
+    (read, read_best), (free, free_best) = (
+        np.mean([correlations(animator, clip, finder, given.quick) for clip in clips], axis=0)
         for clips in (READ, given.clips or FREE)
     )
     print(f"read sentences {read:.2f}, free speech {free:.2f}")
+    print(f"at each clip's best shift: {read_best:.2f} and {free_best:.2f}")
     met = read >= READ_TARGET and free >= FREE_TARGET
     if given.speed:
         summary, seconds = run_command(MEDIA / "s9.jpg", FREE[0], "--voice")

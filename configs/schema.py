@@ -7,8 +7,8 @@ import difflib
 import reprlib
 import types
 import typing
-from collections.abc import Iterable
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
 
 from .._common.errors import ModelError
 
@@ -21,12 +21,32 @@ class _Mismatch(Exception):
     """A value of another kind than its annotation asks for."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Must:
+    """A rule for a value of the right type, as in `Annotated[int, Must("be even", is_even)]`."""
+
+    wording: str
+    holds: Callable[[Any], object]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ChosenBy:
+    """In `Annotated`, this says that a table's entry `key` names its dataclass among `kinds`."""
+
+    key: str
+    kinds: Mapping[str, type]
+
+
+def between(low: float, high: float) -> Must:
+    return Must(f"be from {low} to {high}", lambda value: low <= value <= high)
+
+
 def parse_table(kind: type[T], table: Any, source: str, key: str = "") -> T:
     """Build the dataclass `kind` from `table`, which stands under `key` in the file `source`.
 
     Fields may be bool, int, float, str, Any, Literal, tuple, dict with str or int keys, another
-    dataclass, or a union of those. A `ValueError` from `__post_init__` is reported like a wrong
-    type: as a `ModelError` that names the file and the key.
+    dataclass, or a union of those, each perhaps annotated with a `Must`. A `ValueError` from
+    `__post_init__` is reported like a wrong type: as a `ModelError` that names the file and key.
     """
     return _checked(kind, table, source, key)
 
@@ -49,6 +69,8 @@ def _checked(kind: Any, value: Any, source: str, key: str) -> Any:
 
 def _convert(kind: Any, value: Any, source: str, key: str) -> Any:
     origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated:
+        return _annotated(args[0], args[1], value, source, key)
     if kind is Any or (kind in (bool, int, str) and type(value) is kind):
         return value
     if kind is float and type(value) in (int, float) and abs(value) < 1e308:
@@ -79,16 +101,30 @@ def _convert(kind: Any, value: Any, source: str, key: str) -> Any:
     raise _Mismatch
 
 
+def _annotated(kind: Any, rule: Must | ChosenBy, value: Any, source: str, key: str) -> Any:
+    if isinstance(rule, Must):
+        if not rule.holds(converted := _convert(kind, value, source, key)):
+            raise ModelError(f"{source}: {key} must {rule.wording}, not {reprlib.repr(value)}")
+        return converted
+    if not isinstance(value, dict):
+        raise _Mismatch
+    name = (table := dict(value)).pop(rule.key, None)
+    if not isinstance(name, str) or name not in rule.kinds:
+        problem = f"has no {rule.key}" if name is None else f"has the unknown {rule.key} {name!r}"
+        raise ModelError(f"{source}: {key} {problem}; {suggestion(str(name), rule.kinds)}")
+    return _dataclass(rule.kinds[name], table, source, key)
+
+
 def _key(kind: type, name: str, source: str, key: str) -> Any:
     try:
-        return kind(name)
+        return _checked(kind, kind(name), source, key)
     except ValueError:
-        raise ModelError(f"{source}: the key {name!r} in {key} must be {_NOUNS[kind]}") from None
+        raise ModelError(f"{source}: the key {name!r} in {key} must be {_describe(kind)}") from None
 
 
 def _dataclass(kind: Any, table: dict[str, Any], source: str, key: str) -> Any:
     fields = {field.name: field for field in dataclasses.fields(kind) if field.init}
-    hints = typing.get_type_hints(kind)
+    hints = typing.get_type_hints(kind, include_extras=True)
     prefix = f"{key}." if key else ""
     for name in table:
         if name not in fields:
@@ -105,10 +141,13 @@ def _dataclass(kind: Any, table: dict[str, Any], source: str, key: str) -> Any:
 
 def _describe(kind: Any) -> str:
     origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated:
+        return _describe(args[0])
     if origin is Literal:
         return "one of " + ", ".join(map(repr, args))
     if origin in (typing.Union, types.UnionType):
-        return " or ".join(_describe(a) for a in args if a is not types.NoneType)
+        options = [_describe(a) for a in args if a is not types.NoneType]
+        return ("; or " if any("," in option for option in options) else " or ").join(options)
     if origin is tuple:
         count = "" if args[-1] is ... else f" of {len(args)}"
         return f"a list{count}, each {_describe(args[0])}"

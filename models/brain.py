@@ -1,6 +1,6 @@
 """The graphs of the built-in brain model. `training/network.py` is their twin in torch.
 
-Both U-Nets work on cells of 2x2x2 voxels, whose eight values are channels.
+Its U-Nets work on cells of 2x2x2 voxels, whose eight values are channels.
 """
 
 from __future__ import annotations
@@ -15,30 +15,24 @@ from .._common.errors import ModelError
 from .graph import GraphBuilder, Weights
 
 
-def build(part: str, path: Path, family: str = "t1") -> onnx.ModelProto:
-    """One of three graphs, each from `x` to `y`. The last two are for one family of contrast.
+def build(part: str, path: Path) -> onnx.ModelProto:
+    """Build one graph, from `x` to `y`, of the weights at `path`.
 
-    locator: (1, 8, X, Y, Z) to (1, 5, X, Y, Z): a logit for "brain", an atlas position, and a logit
-    for "inside the skull".
-    labeller: (1, 12, X, Y, Z) to features, (1, F, X, Y, Z).
-    head: features and inputs of N cells, (F + 12, N), to their voxels' logits, (classes * 8, N).
+    `locator` takes (1, 8, X, Y, Z) and gives (1, 5, X, Y, Z): a logit for "brain", an atlas
+    position, and a logit for "inside the skull". A labeller or the `parceller` takes
+    (1, 12, X, Y, Z) and gives features, (1, F, X, Y, Z). Its name with `-head` takes the features
+    and inputs of N cells, (F + 12, N), and gives the logits of their voxels, (classes * 8, N).
     """
-    g = GraphBuilder(f"brain_{part}", _read(path))
-    labeller = labeller_name(family)
-    if part == "locator":
-        y = g.conv(_unet(g, "locator.unet", 8), "locator.out")
-    elif part == "labeller":
-        y = _unet(g, f"{labeller}.unet", 12)
-    else:
+    g, (network, _, head) = GraphBuilder(f"brain-{part}", _read(path)), part.partition("-")
+    if head:
         x = g.input("x", ("features", "cells"))
-        y = _dense(g, g.op("Relu", _dense(g, x, f"{labeller}.mix")), f"{labeller}.out")
+        y = _dense(g, g.op("Relu", _dense(g, x, f"{network}.mix")), f"{network}.out")
+    elif network == "locator":
+        y = g.conv(_unet(g, "locator.unet", 8), "locator.out")
+    else:
+        y = _unet(g, f"{network}.unet", 12)
     g.output(y, "y")
     return g.model(all_weights_used=False)
-
-
-def labeller_name(family: str) -> str:
-    """What the tensors of a family's labeller begin with."""
-    return "labeller" if family == "t1" else f"labeller_{family}"
 
 
 def _read(path: Path) -> Weights:

@@ -1,23 +1,17 @@
 """What users call: `Animator` and `Segmenter`."""
 
-from __future__ import annotations
-
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._common.errors import Cancelled, VoxwarpError
+from .._common.imports import on_first_use
 
 if TYPE_CHECKING:
-    from .animate import Animator, write_frames
+    from .animate.animator import Animator, write_frames
     from .segment import Segmenter
 
 __all__ = ["Animator", "Cancelled", "Segmenter", "VoxwarpError", "write_frames"]
 
 # Imported on first use, so that `--help` and each runner don't pay for the other's libraries.
-_HOMES = {"Animator": ".animate", "Segmenter": ".segment", "write_frames": ".animate"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+_HOMES = dict.fromkeys(["Animator", "write_frames"], ".animate.animator")
+_HOMES["Segmenter"] = ".segment"
+__getattr__ = on_first_use(__name__, _HOMES)

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import traceback
@@ -7,6 +8,9 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# The threads of torch and OpenBLAS spin while they wait, on a core that another test needs.
+# Our kernels and ONNX Runtime don't read this.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -73,6 +77,12 @@ class _PeerSkipper:
                 pytest.skip(f"needs {name}", allow_module_level=True)
 
 
+def pytest_collection_finish():
+    """Spare every later collection of garbage the million objects of torch and the like."""
+    gc.freeze()
+
+
 def pytest_configure(config):
+    gc.set_threshold(20_000)
     if config.getoption("--lean"):
         sys.meta_path.insert(0, _PeerSkipper())

@@ -3,64 +3,73 @@
 import argparse
 import functools
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from voxwarp.models.brain import labeller_name
+from voxwarp.runners.segment.pipelines.brain.contrast import labeller_name
 
-from . import weights
+from . import data, network, teacher, weights
+from .anatomy import Anatomy, prepare
 from .contrast import FAMILIES
-from .data import training_heads
-from .fit import Schedule, fit
-from .losses import labeller_loss, locator_loss
-from .network import Labeller, Locator
+from .fit import Loss, Schedule, fit
+from .losses import labeller_loss, locator_loss, parceller_loss
 
-NETWORKS = ("locator", *FAMILIES)
+STEPS = {"locator": 20_000, "t1": 40_000, "t2": 15_000, "flair": 25_000, "parceller": 8_000}
 
 
 def main() -> None:
+    args = _read_arguments()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    (args.run / "regions").mkdir(parents=True, exist_ok=True)
+    heads = {n: prepare(data.read_map(args.maps or args.run / "maps", n)) for n in data.ALL}
+    torch.set_flush_denormal(True)
+    torch.manual_seed(args.seed)
+    networks: dict[str, nn.Module] = {
+        "locator": network.Locator(),
+        **{family: network.labeller() for family in FAMILIES},
+        "parceller": network.parceller(),
+    }
+    stored = {labeller_name(name) if name in FAMILIES else name: n for name, n in networks.items()}
+    if args.start:
+        for name, net in stored.items():
+            weights.load(net, name, args.start)
+    for name in args.only:
+        steps = args.steps or STEPS[name]
+        schedule = Schedule(steps, max(steps * 7 // 10, 1), args.rate)
+        net, loss = networks[name].to(args.device), _loss_of(name, heads, args.run)
+        checkpoint = args.run / f"{name}.pt"
+        fit(net, loss, schedule, checkpoint, seed=args.seed, bfloat16=_quick(args.device))
+    weights.save(stored, args.run / "brain.npz")
+
+
+def _read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m training", description=__doc__)
     add = parser.add_argument
     add("run", type=Path, help="folder for the checkpoints and the resulting brain.npz")
     add("--start", type=Path, help="a brain.npz to go on from (default: random weights)")
-    add(
-        "--only",
-        nargs="+",
-        choices=NETWORKS,
-        default=NETWORKS,
-        help="the others stay as at --start",
-    )
-    add("--steps", type=int, default=12000, help="for each network")
-    add("--rate", type=float, default=2e-3, help="it falls to zero over the last 70%% of the steps")
+    add("--only", nargs="+", choices=STEPS, default=STEPS, help="the others stay as at --start")
+    add("--steps", type=int, help="for each network (default: 8,000 to 40,000)")
+    add("--rate", type=float, default=Schedule.rate, help="it falls to zero in the last 70%%")
     add("--maps", type=Path, help="folder of SynthSeg's label maps (default: download to RUN/maps)")
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     add("--seed", type=int, default=0, help="choose a new one with --start, to see new scans")
     args = parser.parse_args()
-    if set(args.only) != set(NETWORKS) and not args.start:
+    if set(args.only) != set(STEPS) and not args.start:
         parser.error("--only needs --start")
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    return args
 
-    args.run.mkdir(parents=True, exist_ok=True)
-    heads = training_heads(args.maps or args.run / "maps")
-    torch.set_flush_denormal(True)
-    torch.manual_seed(args.seed)
-    schedule = Schedule(args.steps, max(args.steps * 7 // 10, 1), args.rate)
-    networks: dict[str, nn.Module] = {}
-    for name in NETWORKS:
-        if name == "locator":
-            net, stored, loss = Locator(), name, functools.partial(locator_loss, heads)
-        else:
-            net, stored = Labeller(), labeller_name(name)
-            loss = functools.partial(labeller_loss, name, heads)
-        if args.start:
-            weights.load(net, stored, args.start)
-        networks[stored] = net.to(args.device)
-        if name in args.only:
-            checkpoint = args.run / f"{name}.pt"
-            fit(net, loss, schedule, checkpoint, seed=args.seed, bfloat16=_quick(args.device))
-    weights.save(networks, args.run / "brain.npz")
+
+def _loss_of(name: str, heads: Mapping[int, Anatomy], run: Path) -> Loss:
+    """Return what a network learns from. The parceller, scored on real people alone, gets all."""
+    if name == "parceller":
+        regions = (teacher.regions_of(heads[n], run / f"regions/{n:02}.npz") for n in heads)
+        return functools.partial(parceller_loss, list(zip(heads.values(), regions, strict=True)))
+    if name == "locator":
+        return functools.partial(locator_loss, data.training_heads(heads))
+    return functools.partial(labeller_loss, name, data.training_heads(heads))
 
 
 def _quick(device: str) -> bool:

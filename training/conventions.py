@@ -25,21 +25,36 @@ class Move:
 
 
 MOVES = (
-    Move(T.CORTEX, (T.WHITE,), -0.02),
+    Move(T.CORTEX, (T.WHITE,), -0.03),
     Move(T.CEREBELLAR_WHITE, (T.CEREBELLAR_CORTEX,), 0.05),
     Move(T.HORN, (T.HIPPOCAMPUS,), -0.1),
     Move(T.THIRD, (T.THALAMUS, T.DIENCEPHALON, T.AIR), 0.1, (0, 0, 0.3)),
     Move(T.THALAMUS, (T.WHITE, T.AIR), 0, (0, -0.5, -0.5)),
     Move(T.DIENCEPHALON, (T.WHITE,), -0.05, (-1, 0, -0.5)),
-    Move(T.PALLIDUM, (T.WHITE,), 0.04, (0.5, -0.5, 0.5)),
-    Move(T.CAUDATE, (T.WHITE, T.VENTRICLE), -0.03),
-    Move(T.ACCUMBENS, (T.CAUDATE,), 0.1),
-    Move(T.ACCUMBENS, (T.WHITE, T.CORTEX), -0.12),
-    Move(T.HIPPOCAMPUS, (T.AIR, T.THALAMUS, T.DIENCEPHALON), -0.03),
+    Move(T.PALLIDUM, (T.WHITE,), 0.11, (0.5, -0.5, 0.5)),
+    Move(T.CAUDATE, (T.WHITE, T.VENTRICLE), -0.08),
+    Move(T.PUTAMEN, (T.WHITE,), -0.03),
+    Move(T.STEM, (T.AIR, T.CEREBELLAR_WHITE), -0.03),
+    Move(T.ACCUMBENS, (T.CAUDATE,), 0.03),
+    Move(T.ACCUMBENS, (T.WHITE, T.CORTEX), -0.2),
+    Move(T.HIPPOCAMPUS, (T.AIR, T.THALAMUS, T.DIENCEPHALON), -0.07),
     Move(T.AMYGDALA, (T.AIR, T.WHITE, T.CORTEX), -0.1),
     Move(T.AMYGDALA, (T.HIPPOCAMPUS,), 0.04),
 )
 STEM_END_MM = -65  # level with the lowest cerebellum; the maps follow the stem up to 10 mm further
+
+LEANS: dict[str, dict[T, float]] = {
+    "t1": {T.HORN: 0.5, T.CAUDATE: -0.5, T.HIPPOCAMPUS: -0.25, T.DIENCEPHALON: 1, T.FOURTH: -1},
+    "t2": {},
+    "flair": {
+        T.AIR: -0.5, T.CEREBELLAR_WHITE: 0.5, T.THALAMUS: -0.5, T.CAUDATE: 1, T.PALLIDUM: -0.5,
+        T.HIPPOCAMPUS: 0.5,
+    },
+}  # fmt: skip
+"""Each labeller's logits learn to lie this far from the painted scans' true odds.
+
+That brings its labels of real scans nearer to their references, which for a FLAIR are the T1's.
+"""
 
 
 def redraw(classes: Classes, to_atlas: NDArray[np.float64]) -> Classes:

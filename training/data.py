@@ -2,6 +2,7 @@
 
 import hashlib
 import urllib.request
+from collections.abc import Mapping
 from pathlib import Path
 
 import nibabel as nib
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from voxwarp._common.files import atomic_path
 
-from .anatomy import Anatomy, prepare
+from .anatomy import Anatomy
 from .tissues import T
 
 SOURCE = (
@@ -18,7 +19,8 @@ SOURCE = (
     "3168fdf38ad220bd1927be43b67c5e9409a78ee7/data/training_label_maps"
 )
 HELD_OUT = (10, 20)
-TRAINING = tuple(number for number in range(1, 21) if number not in HELD_OUT)
+ALL = range(1, 21)
+TRAINING = tuple(number for number in ALL if number not in HELD_OUT)
 
 
 def read_map(folder: Path, number: int) -> NDArray[np.int16]:
@@ -43,7 +45,10 @@ def read_map(folder: Path, number: int) -> NDArray[np.int16]:
     return labels
 
 
-def training_heads(folder: Path) -> list[Anatomy]:
-    """Brains with small ventricles are the minority here and not in use, so they count thrice."""
-    heads = [prepare(read_map(folder, number)) for number in TRAINING]
-    return heads + 2 * [head for head in heads if (head.tissue == T.VENTRICLE).sum() < 20_000]
+def training_heads(heads: Mapping[int, Anatomy]) -> list[Anatomy]:
+    """Return the heads that the labellers learn from, given all by their numbers.
+
+    Brains with small ventricles are the minority here and not in use, so they count thrice.
+    """
+    kept = [heads[number] for number in TRAINING]
+    return kept + 2 * [head for head in kept if (head.tissue == T.VENTRICLE).sum() < 20_000]

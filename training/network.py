@@ -1,6 +1,6 @@
-"""The two U-Nets in torch. `voxwarp.models` builds the same graphs from their exported weights.
+"""The U-Nets in torch. `voxwarp.models.brain` builds the same graphs from their exported weights.
 
-Both work on cells of 2x2x2 voxels whose eight values are channels. That keeps every voxel's
+All work on cells of 2x2x2 voxels whose eight values are channels. That keeps every voxel's
 information at an eighth of the cost of convolving at full resolution. Channels come last.
 """
 
@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import winograd
-from .tissues import CLASSES
+from .tissues import CLASSES, REGIONS
 
 
 def to_cells(volume: Tensor) -> Tensor:
@@ -25,14 +25,22 @@ def to_cells(volume: Tensor) -> Tensor:
 class Conv(nn.Module):
     """A convolution whose weight is stored as a matrix, which is what Muon optimises.
 
-    Size 3 is padded, and size 2 has a stride of 2. A `residual` one adds its input.
+    Size 3 is padded, and size 2 has a stride of 2. A `residual` one adds its input. An
+    `activated` one is followed by a ReLU.
     """
 
     def __init__(
-        self, inputs: int, outputs: int, size: int, gain: float = 1.4, residual: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        gain: float = 1.4,
+        *,
+        residual: bool = False,
+        activated: bool = True,
     ):
         super().__init__()
-        self.size, self.residual = size, residual
+        self.size, self.residual, self.activated = size, residual, activated
         fan_in = inputs * size**3
         self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
         self.bias = nn.Parameter(torch.zeros(outputs))
@@ -68,7 +76,9 @@ class UNet(nn.Module):
         downs = [Conv(a, b, 2) for a, b in pairwise(widths)]
         self.enter = nn.ModuleList([Conv(inputs, widths[0], 3), *downs])
         self.encode, self.decode = stacks(len(widths)), stacks(len(widths) - 1)
-        self.narrow = nn.ModuleList(Conv(b, a, 1, gain=0.7) for a, b in pairwise(widths))
+        self.narrow = nn.ModuleList(
+            Conv(b, a, 1, 0.7, activated=False) for a, b in pairwise(widths)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []
@@ -99,22 +109,25 @@ class Locator(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.unet = UNet(8, (16, 32, 48, 64), (1, 1, 2, 3))
-        self.out = Conv(16, 5, 1, gain=0.1)
+        self.out = Conv(16, 5, 1, gain=0.1, activated=False)
 
     def forward(self, cells: Tensor) -> Tensor:
         return self.out(self.unet(cells))
 
 
-class Labeller(nn.Module):
-    """A 1 mm brain and atlas positions in; for each voxel, class logits and a logit for "right"."""
+class VoxelClassifier(nn.Module):
+    """Takes the cells of a volume with their atlas positions, and gives each voxel logits.
 
-    def __init__(self) -> None:
+    The positions say what a third, coarser level could. Given one, it learns to ignore it.
+    """
+
+    def __init__(self, outputs: int) -> None:
         super().__init__()
         self.unet = UNet(12, (32, 64), (1, 4))
         self.mix = Conv(32 + 12, 64, 1)
         # What a cell's voxels share is learnt eight times as fast as what sets them apart.
-        self.out_cell = Conv(64, CLASSES + 1, 1, gain=0.1)
-        self.out_voxel = Conv(64, (CLASSES + 1) * 8, 1, gain=0.0)
+        self.out_cell = Conv(64, outputs, 1, gain=0.1, activated=False)
+        self.out_voxel = Conv(64, outputs * 8, 1, gain=0.0, activated=False)
 
     def output_layer(self) -> tuple[Tensor, Tensor]:
         cell, voxel = self.out_cell, self.out_voxel
@@ -124,19 +137,32 @@ class Labeller(nn.Module):
         )
 
     def forward(self, cells: Tensor, chosen: Tensor) -> Tensor:
-        """Logits (CLASSES + 1, 8, len(chosen)) of the cells with these flat indices."""
+        """Return the logits of the cells with these flat indices, as (outputs, 8, cells)."""
         features = self.unet(cells)
         rows = [x.flatten(0, 3).index_select(0, chosen) for x in (features, cells)]
-        hidden = self.mix(torch.cat([row.to(features.dtype) for row in rows], 1)).relu_()
+        hidden = self.mix(torch.cat([row.to(features.dtype) for row in rows], 1)).relu()
         weight, bias = self.output_layer()
-        return torch.addmm(bias[:, None], weight, hidden.T).view(CLASSES + 1, 8, -1)
+        return torch.addmm(bias[:, None], weight, hidden.T).view(len(bias) // 8, 8, -1)
 
 
-def labeller_input(image: Tensor, position: Tensor, family: str) -> Tensor:
-    """Eight centred intensities, the atlas position, and the distance from the midline."""
+def labeller() -> VoxelClassifier:
+    """Make a network that gives a 1 mm scan's voxels their class, and a logit for "right"."""
+    return VoxelClassifier(CLASSES + 1)
+
+
+def parceller() -> VoxelClassifier:
+    """Make the network that divides the cortex into regions by its folds, at 2 mm."""
+    return VoxelClassifier(REGIONS)
+
+
+def centred(image: Tensor, family: str) -> Tensor:
+    """Map brightness, in the palette's unit, to the input of a family's labeller."""
     if family == "t1":
-        centred = (image.clamp(0, 1.6) - 0.7) * 3
-    else:
-        centred = 0.3 + (-2.5 if family == "t2" else 2.5) * (1.4 * (image - 1)).tanh()
+        return (image.clamp(0, 1.6) - 0.7) * 3
+    return 0.3 + (-2.5 if family == "t2" else 2.5) * (1.4 * (image - 1)).tanh()
+
+
+def with_position(values: Tensor, position: Tensor) -> Tensor:
+    """Join each cell's eight values, its atlas position, and its distance from the midline."""
     position = position.movedim(1, -1)
-    return torch.cat([to_cells(centred), position, position[..., :1].abs()], -1)
+    return torch.cat([to_cells(values), position, position[..., :1].abs()], -1)

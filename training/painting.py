@@ -9,15 +9,26 @@ from torch import Tensor
 from .anatomy import FAR, Anatomy
 from .contrast import Palette
 from .fields import noise
+from .masses import Blob, paint_blob
 from .tissues import T
 
 Box = tuple[slice, ...]
 
 
 def paint(
-    head: Anatomy, box: Box, family: str, palette: Palette, rng: Generator, variants: bool = True
+    head: Anatomy,
+    box: Box,
+    family: str,
+    palette: Palette,
+    rng: Generator,
+    *,
+    variants: bool = True,
+    blob: Blob | None = None,
 ) -> tuple[Tensor, NDArray[np.uint8]]:
-    """An ideal picture of `box`, and its classes. Only with `variants` do they leave the map's."""
+    """Return an ideal picture of a box of the map, and the classes of its voxels.
+
+    With `variants`, the skull may be stripped and the sulci closed. A `blob` is a cavity or a mass.
+    """
     tissue, classes = head.tissue[box].copy(), head.classes[box]
     shown = tissue
     young = 0.15 if family == "flair" else 0.3
@@ -45,6 +56,8 @@ def paint(
             prone[[T.CAUDATE, T.CAUDATE_RIM, T.BY_STRIATUM]] = rng.uniform(0.1, 1), 1, 1
         share = _lesions(head.from_ventricle[box], rng).mul_(lookup(prone))
         picture.addcmul_(share, palette.lesion - picture)
+    if blob:
+        classes = paint_blob(blob, picture, classes, head, box, family, palette, rng)
     if family == "t1" and not stripped and rng.random() < 0.1:
         # MP2RAGE is a ratio of two signals, and so pure noise where both are weak.
         weak = np.zeros(len(T), np.float32)

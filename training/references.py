@@ -38,7 +38,7 @@ def by_freesurfer(folders: list[Path]) -> Iterator[tuple[str, Volume, Array]]:
     for path in _find(folders, "*_*aseg.*"):
         name = path.name.rpartition("_")[0]
         scan = Volume.load(next(path.parent.glob(f"{name}_t1*")))
-        yield name, scan, from_freesurfer(Volume.load(path).data)
+        yield name, scan, from_freesurfer(Volume.load(path).data, regions=True)
     for path in _find(folders, "voxelmorph_test_scan.npz"):
         with np.load(path, allow_pickle=False) as arrays:
             scan = Volume(arrays["vol"].astype(np.float32), _VOXELMORPH_AXES)
@@ -106,9 +106,14 @@ def _find(folders: list[Path], pattern: str) -> list[Path]:
     return [path for folder in folders for path in sorted(folder.glob(pattern))]
 
 
-def from_freesurfer(labels: Array) -> Array:
-    """Parcels become cortex and the plexus ventricle. Callosum and lesions become white matter."""
+def from_freesurfer(labels: Array, *, regions: bool = False) -> Array:
+    """Count the plexus as ventricle, and the corpus callosum and lesions as white matter.
+
+    The regions of the cortex are joined, unless they are asked for.
+    """
     table = np.arange(3000)
-    table[1000:2000], table[2000:], table[[31, 63]] = 3, 42, (4, 43)
+    if not regions:
+        table[1000:2000], table[2000:] = 3, 42
+    table[[31, 63]] = 4, 43
     table[[77, 251, 252, 253, 254, 255]] = 2
     return table[labels.astype(int)]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from voxwarp._common.files import atomic_path
 
-from .network import Conv, Labeller
+from .network import Conv, VoxelClassifier
 
 
 def save(networks: Mapping[str, nn.Module], path: Path) -> None:
@@ -17,7 +17,7 @@ def save(networks: Mapping[str, nn.Module], path: Path) -> None:
     for prefix, net in networks.items():
         for name, conv in _convolutions(net, prefix).items():
             tensors[f"{name}.weight"], tensors[f"{name}.bias"] = conv.kernel(), conv.bias
-        if isinstance(net, Labeller):
+        if isinstance(net, VoxelClassifier):
             weight, tensors[f"{prefix}.out.bias"] = net.output_layer()
             tensors[f"{prefix}.out.weight"] = weight[..., None, None, None]
     arrays = {name: t.detach().cpu().half().contiguous().numpy() for name, t in tensors.items()}
@@ -27,16 +27,16 @@ def save(networks: Mapping[str, nn.Module], path: Path) -> None:
 
 @torch.no_grad()
 def load(net: nn.Module, prefix: str, path: Path) -> None:
-    """Sets `net` to the archive's network `prefix`. Outputs that it lacks stay as they are."""
+    """Set `net` to the archive's network `prefix`."""
     with np.load(path, allow_pickle=False) as archive:
 
         def read(name: str) -> Tensor:
             return torch.from_numpy(archive[name]).float()
 
         for name, conv in _convolutions(net, prefix).items():
-            bias = read(f"{name}.bias")
-            conv.kernel()[: len(bias)], conv.bias[: len(bias)] = read(f"{name}.weight"), bias
-        if isinstance(net, Labeller):
+            conv.kernel().copy_(read(f"{name}.weight"))
+            conv.bias.copy_(read(f"{name}.bias"))
+        if isinstance(net, VoxelClassifier):
             for part in ("weight", "bias"):
                 cell, voxel = getattr(net.out_cell, part), getattr(net.out_voxel, part)
                 whole = read(f"{prefix}.out.{part}").view(len(cell), 8, -1)
@@ -45,6 +45,6 @@ def load(net: nn.Module, prefix: str, path: Path) -> None:
 
 
 def _convolutions(net: nn.Module, prefix: str) -> dict[str, Conv]:
-    """All but a labeller's two output layers, which are stored as one."""
+    """Return all but a classifier's two output layers, which are stored as one."""
     modules = net.named_modules(prefix=prefix)
     return {name: m for name, m in modules if isinstance(m, Conv) and ".out_" not in name}

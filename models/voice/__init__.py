@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     import onnx
 
 ENCODER, HEAD = "model.safetensors", "voice.npz"
-TRACKS = ("filmed_opening", "filmed_rounding", "opening", "rounding", "closure", "speech")
-"""What the head gives. The first two learned from film, and the next two from phonemes.
+TRACKS = ("opening", "rounding", "closure", "speech")
+"""What the head gives. The opening is the lips' gap over their width; rounding is from -1 to 1.
 
 The last two are logits: that the lips meet for p, b or m, and that somebody is speaking.
 """
 
 
 def lips_graph(files: Mapping[str, Path]) -> Path:
-    """Return the graph from `samples` (1, 1, n), at most 30 s, to `tracks` (1, 6, n / 320)."""
+    """Return the graph from `samples` (1, 1, n), at most 30 s, to `tracks` (1, 4, n / 320)."""
 
     def build() -> onnx.ModelProto:
         from . import builder

@@ -5,30 +5,39 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-from ..._common.errors import VoxwarpError
+from ..._common.arguments import declare_arguments, naming_arguments
+from ..._common.errors import InputError, UsageError, VoxwarpError
 from ..._common.progress import Monitor, Progress
-from .arguments import naming_arguments
 from .batch import animate_all
-from .call import Call
-from .engines.loader import EngineLoader
+from .call import Call, Models
 from .engines.protocol import EngineSettings
+from .engines.registry import ENGINES
 from .images import Image
-from .media.file import name_of
-from .media.frame import Colour, Still, TimeSpan, frame_rate
-from .media.inputs import Input
+from .media.file import FileLike, Writable, as_file
+from .media.frame import Footage, Still, TimedFrame, TimeSpan, frame_rate
+from .media.inputs import Input, open_footage
 from .media.output import Destination
-from .media.output_file import Writable
+from .media.sound import SoundFile
 from .media.video import Track
-from .options import parse_choices
+from .options import FORMATS, Controls, Options, parse_choices
 from .pipeline.inputs import open_driver, open_source, result_name
 from .pipeline.job import Job
-from .pipeline.writing import write
-from .puppet import Puppet
-from .result import Animation
-from .stream import Stream, VoiceStream
+from .pipeline.writing import Animation, write
+from .puppet import Puppet, Stream, VoiceStream
+
+declare_arguments(
+    [
+        *("engine", "device", "precision", "weights", "animal", "save_motion"),
+        *Options.__dataclass_fields__,
+        *Controls.__dataclass_fields__,
+    ],
+    words=[*ENGINES, *FORMATS, "all"],
+    switches={"--absolute": "relative=False"},
+)
 
 
 class Animator:
@@ -50,16 +59,16 @@ class Animator:
         weights: str | os.PathLike[str] | None = None,
         animal: bool = False,
     ) -> None:
-        self._loader = EngineLoader(engine, EngineSettings(device, precision, weights, animal))
+        self._models = Models(engine, EngineSettings(device, precision, weights, animal))
 
     @property
     def engine(self) -> str:
         """The engine's name, as `--engine` takes it."""
-        return self._loader.kind.name
+        return self._models.kind.name
 
     @property
     def device(self) -> str:
-        return self._loader.settings.device
+        return self._models.settings.device
 
     @naming_arguments()
     def animate(
@@ -159,11 +168,47 @@ class Animator:
         """
         if output is None:
             return self.puppet(source, **options).draw()
-        inputs = filter(None, [name_of(source)])
-        destination = Destination(output, options.get("format"), still=True, inputs=inputs)
+        destination = Destination(output, options.get("format"), still=True, inputs=[source])
         still = Still(self.puppet(source, **options).draw(), "")
-        destination.write(still.frames(TimeSpan()), Track(still, Colour(), None, True))
+        destination.write(still.frames(TimeSpan()), Track(still, steady_background=True))
         return still.image
 
     def _call(self, options: dict[str, Any], monitor: Monitor, fps: float = 25) -> Call:
-        return Call(self._loader, *parse_choices(options), monitor, frame_rate(fps))
+        return Call(self._models, *parse_choices(options), monitor, frame_rate(fps))
+
+
+@naming_arguments()
+def write_frames(
+    frames: Iterable[Any],
+    output: Writable,
+    *,
+    fps: float = 25,
+    audio: FileLike | None = None,
+    format: str | None = None,
+) -> Path | None:
+    """Write one picture, or any iterable of them as a video with the sound of the file `audio`.
+
+    Pictures, `output` and `format` are as for `Animator.animate`. Return the path, if there is one.
+    """
+    if isinstance(frames, str | bytes | os.PathLike):
+        raise UsageError("frames: is a file, not a picture or an iterable of pictures")
+    footage = open_footage(frames, "frames", frame_rate(fps), exact=True)
+    sound = None if (file := as_file(audio, "audio")) is None else SoundFile(file)
+    if audio is not None and sound is None:
+        raise UsageError(f"audio is a {type(audio).__name__}, not a file")
+    destination = Destination(output, Options(format=format).format, footage.still, [sound])
+    if sound:
+        destination.check_holds_sound()
+        sound.warn_if_cut_short()
+    destination.write(_alike(footage), Track(footage, sound=sound))
+    return destination.path
+
+
+def _alike(footage: Footage) -> Iterator[TimedFrame]:
+    channels = 0
+    for frame in footage.frames(TimeSpan()):
+        if frame.image.shape[2] != (channels := channels or frame.image.shape[2]):
+            raise InputError("frames: some have an alpha channel, and some have none")
+        yield frame
+    if not channels:
+        raise InputError("frames: there are none")

@@ -1,4 +1,4 @@
-"""Animates every source by every driver."""
+"""Animates every source by every driver, with one pass over each driver."""
 
 from __future__ import annotations
 
@@ -12,19 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from ..._common.arguments import reworded
 from ..._common.errors import InputError, OutputError, UsageError, VoxwarpError, describe
-from .arguments import reworded
+from ..._common.files import names_folder
 from .call import Call
 from .driving.replay import ReplayedDriver
+from .media.file import OutputFile
 from .media.inputs import is_live, open_input
-from .media.output import is_folder
-from .media.output_file import OutputFile
 from .options import FORMATS
 from .pipeline.inputs import open_driver, open_source, result_name
 from .pipeline.job import Job
-from .pipeline.writing import write
+from .pipeline.writing import Animation, write
 from .render.scenes import SceneBuilder
-from .result import Animation, described
 from .threads import Stopwatch
 
 log = logging.getLogger("voxwarp")
@@ -43,7 +42,7 @@ def animate_all(
     for given in filter(is_live, (*sources, *drivers)):
         raise UsageError(f"{given}: a camera or a pipe can't be one of several inputs")
     if os.fspath(folder) == "-" or (
-        Path(folder).suffix[1:].lower() in FORMATS and not is_folder(folder)
+        Path(folder).suffix[1:].lower() in FORMATS and not names_folder(folder)
     ):
         raise UsageError(f"{folder}: several results need a folder; see also --format")
     folder = os.path.join(folder, "")  # noqa: PTH118
@@ -72,7 +71,7 @@ def animate_all(
                 except _OF_ONE_PAIR as error:
                     results.append(_failed(error, results))
                 else:
-                    log.info("Wrote %s", described(result))
+                    log.info("Wrote %s", result.describe())
                     results.append(result)
     return results
 

@@ -103,7 +103,7 @@ class Options(_Choices):
     crop_x: float = _option(0.0, "Move the crop to the right.", "SHARE", (-1, 1))
     crop_y: float = _option(-0.125, "Move the crop down.", "SHARE", (-1, 1))
     crop_rotation: bool = _option(True, "Turn the crop with the head.")
-    crop_driving: bool | None = _option(None, "By default, unless the driver looks like a crop.")
+    crop_driving: bool | None = _option(None, "Crop the driver. On, unless it looks like a crop.")
     driving_crop_scale: float = _option(2.2, "The driver's crop's side.", "X", (0.5, 10))
     driving_crop_x: float = _option(0.0, "Move it to the right.", "SHARE", (-1, 1))
     driving_crop_y: float = _option(-0.1, "Move it down.", "SHARE", (-1, 1))
@@ -131,12 +131,12 @@ class Options(_Choices):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_choice("region", self.region, get_args(Region))
-        _check_choice("format", self.format or FORMATS[0], FORMATS)
+        check_choice("region", self.region, get_args(Region))
+        check_choice("format", self.format or FORMATS[0], FORMATS)
         if not (isinstance(self.audio, _FILE_TYPES) or hasattr(self.audio, "read")):
             raise UsageError(f"--audio is a {type(self.audio).__name__}, not a word or a file")
         if isinstance(self.audio, str) and self.audio.isalpha() and not Path(self.audio).exists():
-            _check_choice("audio", self.audio, (*_SOUNDS, "or a file"))
+            check_choice("audio", self.audio, (*_SOUNDS, "or a file"))
         if not isinstance(self.seed, int):
             raise UsageError(f"--seed is {self.seed!r}; it must be a whole number")
         for name in ("face", "driving_face"):
@@ -218,7 +218,7 @@ def _known_values(given: Mapping[str, Any], known: list[str], kind: str) -> dict
     }
 
 
-def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise UsageError(f"--{name} is {value!r}; it must be one of {', '.join(choices)}")
 

@@ -23,9 +23,8 @@ from ..._common.errors import UsageError, describe
 from ..._common.system import keep_heap
 from ..animate.engines.registry import ENGINES
 from ..animate.options import Controls, Options
-from ..animate.result import Animation, described
 from . import console
-from .flags import with_flags
+from .flags import flag_for, with_flags
 
 _log = logging.getLogger("voxwarp")
 
@@ -85,14 +84,8 @@ def _parameter(option: dataclasses.Field[Any], kind: Any, by_hand: bool) -> insp
         names = ["--relative/--absolute"]
     elif default is False:
         names = ["--" + option.name.replace("_", "-")]
-    texts = {key: option.metadata[key] for key in ("help", "metavar")}
-    info = typer.Option(*names, **texts, show_default=bool(default))
-    annotation: Any = Annotated[
-        str | None if option.name in _PARSERS or kind is Any else kind, info
-    ]
-    return inspect.Parameter(
-        option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
-    )
+    kind = str | None if option.name in _PARSERS or kind is Any else kind
+    return flag_for(option, kind, default, *names, shown=bool(default))
 
 
 @with_flags(
@@ -126,7 +119,7 @@ def animate(
     # Loading makes many objects and frames make no cycles, so collecting is mostly lost time.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    from ..animate import Animator
+    from ..animate.animator import Animator
 
     options = {
         name: _PARSERS[name](value, "--" + name.replace("_", "-")) if name in _PARSERS else value
@@ -162,7 +155,7 @@ def animate(
                 result = animator.animate(
                     source, driver, output, save_motion=save_motion, **options
                 )
-            _log.info("Wrote %s", described(result))
+            _log.info("Wrote %s", result.describe())
             summary = dataclasses.asdict(result)
     if json:
         console.print_json(summary)
@@ -197,10 +190,10 @@ def _summary(sources: list[str], drivers: list[str], results: list[Any]) -> dict
     summary: dict[str, Any] = {"results": [], "failed": []}
     for (driver, source), result in zip(itertools.product(drivers, sources), results, strict=True):
         pair = {"source": source, "driving": driver}
-        if isinstance(result, Animation):
-            summary["results"].append(pair | dataclasses.asdict(result))
-        else:
+        if isinstance(result, Exception):
             summary["failed"].append(pair | {"error": describe(result)})
+        else:
+            summary["results"].append(pair | dataclasses.asdict(result))
     return summary
 
 
@@ -225,4 +218,5 @@ def _interrupt_ends_recording(driving: str | None) -> Iterator[threading.Event |
     try:
         yield stop
     finally:
-        signal.signal(signal.SIGINT, previous)
+        if not presses:  # Otherwise the second of two quick presses may be still to come.
+            signal.signal(signal.SIGINT, previous)

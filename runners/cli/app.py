@@ -19,19 +19,19 @@ from ..._common import system
 from ..._common.errors import Cancelled, UsageError, describe
 from . import console, streams
 
-# Each name is a module here with a function of that name. They import their libraries only
+# Each command is a function of that name in a module here. They import their libraries only
 # when called, which keeps `--help` quick.
-_COMMANDS = (
-    "animate",
-    "segment",
-    "studio",
-    "review",
-    "table",
-    "compare",
-    "optimize",
-    "bench",
-    "doctor",
-)
+_MODULES = {
+    "animate": "animate",
+    "segment": "segment",
+    "studio": "studio",
+    "review": "studio",
+    "table": "table",
+    "compare": "compare",
+    "optimize": "optimize",
+    "bench": "optimize",
+    "doctor": "doctor",
+}
 _CLEAN_UP_SECONDS = 3
 _SHELL_LEAVES_WILDCARDS = os.name == "nt"
 
@@ -39,7 +39,7 @@ _SHELL_LEAVES_WILDCARDS = os.name == "nt"
 def application() -> typer.Typer:
     from . import models
 
-    app = _with_commands(*_COMMANDS)
+    app = _with_commands(*_MODULES)
     app.add_typer(models.app, name="models")
     app.callback()(_root)
     return app
@@ -83,7 +83,7 @@ def _with_commands(*commands: str) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name in commands:
-        app.command(name)(getattr(importlib.import_module(f"{__package__}.{name}"), name))
+        app.command(name)(getattr(importlib.import_module(f".{_MODULES[name]}", __package__), name))
     return app
 
 
@@ -96,14 +96,11 @@ def _run(app: typer.Typer, program: str, argv: Sequence[str] | None) -> int:
             command = typer.main.get_command(app)
             if argv is None and _SHELL_LEAVES_WILDCARDS:
                 argv = _with_wildcards_expanded(command, sys.argv[1:])
-            try:
-                command.main(argv, program, windows_expand_args=False)
-            except SystemExit as end:
-                return end.code if isinstance(end.code, int) else int(end.code is not None)
+            command.main(argv, program, windows_expand_args=False)
+    except SystemExit as end:
+        return end.code if isinstance(end.code, int) else int(end.code is not None)
     except (KeyboardInterrupt, Cancelled):
         return 130
-    except streams.ReaderGone:
-        return 1
     except Exception as error:
         if os.environ.get("VOXWARP_DEBUG"):
             raise

@@ -34,6 +34,8 @@ def compare(
 
 
 def _print_tables(summary: dict[str, Any]) -> None:
+    if summary.get("scans") == {}:  # All have failed.
+        return
     if scans := summary.get("scans"):
         rows = [(n, s["predicted"].name, _cell(s["mean_dice"], ".4f")) for n, s in scans.items()]
         console.print_table(("reference", "predicted", "mean Dice"), rows, "<<>")

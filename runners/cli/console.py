@@ -15,6 +15,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..._common.arguments import message_with_flags
 from ..._common.errors import fold_lines
 from ..._common.progress import Pace, Progress
 
@@ -46,7 +47,7 @@ def print_message(text: str) -> None:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print_message(prefix + record.getMessage())
+        print_message(prefix + message_with_flags(record))
 
 
 @contextlib.contextmanager

@@ -6,13 +6,13 @@ import contextlib
 import importlib
 import os
 import platform
-import tempfile
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
 from ..._common.cache import cache_dir
+from ..._common.files import check_writable
 from . import console
 
 # Each group's wheels write the same folder, and the one installed last wins.
@@ -105,6 +105,6 @@ def _broken_imports() -> Iterator[str]:
 def _cache_problems() -> Iterator[str]:
     folder = cache_dir().absolute()
     try:
-        tempfile.TemporaryFile(dir=next(p for p in (folder, *folder.parents) if p.exists())).close()
+        check_writable(folder)
     except OSError as error:
         yield f"the cache {folder} can't be written ({error.strerror}); set VOXWARP_CACHE"

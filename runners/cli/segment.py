@@ -9,12 +9,13 @@ from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 
 from ..._common.errors import UsageError
 from ..segment.options import SegmentOptions, StudyOptions
 from . import console
-from .flags import with_flags
+from .flags import flag_for, with_flags
 from .table import table
 
 _INPUTS = "NIfTI, MGZ, NRRD or MHA files, DICOM folders or zips, or folders of them."
@@ -29,14 +30,9 @@ _log = logging.getLogger("voxwarp")
 def _flag(option: Field[Any]) -> inspect.Parameter:
     """An option that is on by default gets a flag that turns it off, such as --no-mirror."""
     name = ("--no-" if option.default is True else "--") + option.name.replace("_", "-")
-    texts = {key: option.metadata[key] for key in ("help", "metavar")}
-    info = typer.Option(name, *_ALIASES.get(option.name, ()), **texts, show_default=False)
     kind = bool if isinstance(option.default, bool) else _TYPES.get(option.name, str | None)
     default = False if kind is bool else option.default or None
-    annotation: Any = Annotated[kind, info]
-    return inspect.Parameter(
-        option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
-    )
+    return flag_for(option, kind, default, name, *_ALIASES.get(option.name, ()), shown=False)
 
 
 @with_flags(map(_flag, (*fields(SegmentOptions), *fields(StudyOptions))))
@@ -80,11 +76,8 @@ def _bids_app_call(inputs: list[Path], output: str | None) -> tuple[str, list[Pa
                 raise UsageError(
                     f"a call with {level!r} names its output before that; leave out -o"
                 )
-            return (
-                level,
-                [inputs[at - 2], *inputs[: at - 2], *inputs[at + 1 :]],
-                f"{inputs[at - 1]}/",
-            )
+            others = [*inputs[: at - 2], *inputs[at + 1 :]]
+            return level, [inputs[at - 2], *others], f"{inputs[at - 1]}/"
     return "", inputs, output
 
 
@@ -109,14 +102,19 @@ def _print_cohort(summary: dict[str, Any]) -> None:
 
 
 def _print_result(summary: dict[str, Any]) -> None:
-    found = [v for v in summary["volumes"] if v["voxels"]] or summary["volumes"][:10]
-    rows = [(v["label"], v["name"], f"{v['ml']:.2f}") for v in found]
-    if "quality" in summary:
-        volume = summary.get("intracranial_ml")
+    from ..segment.results.record import Record
+    from ..segment.results.totals import LOBES, totals
+
+    record = msgspec.convert({**summary, "files": {}}, Record)
+    found = [item for item in record.volumes if item.voxels] or record.volumes[:10]
+    found += [total for total in totals(record) if total.name in LOBES]
+    rows = [(item.label or "", item.name, f"{item.ml:.2f}") for item in found]
+    if record.quality is not None:
+        volume = record.intracranial_ml
         rows += [
             ("", "intracranial_ml", f"{volume:.2f}" if volume else "none"),
-            ("", f"quality ({summary['contrast']}, 0 to 1)", f"{summary['quality']:.2f}"),
+            ("", f"quality ({record.contrast}, 0 to 1)", f"{record.quality:.2f}"),
         ]
         if not volume:
-            _log.info("no intracranial volume: %s", summary["intracranial_absent"])
+            _log.info("no intracranial volume: %s", record.intracranial_absent)
     console.print_table(("label", "name", "ml"), rows, "><>")

@@ -10,26 +10,24 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from ..._common.errors import OutputError, VoxwarpError
-
-
-class ReaderGone(Exception):
-    """The program that read standard output has ended, as `head` does. That needs no message."""
+from ..._common.errors import OutputError
 
 
 class _Watched(io.FileIO):
-    """Remembers its first failure, and drops what is written after it."""
+    """Raises our own error when it first fails, and drops what is written after that."""
 
-    failure: OSError | None = None
+    _failed = False
 
     def write(self, data: Any) -> int:
-        if self.failure:
-            return memoryview(data).nbytes
         try:
-            return super().write(data)
+            return memoryview(data).nbytes if self._failed else super().write(data)
         except OSError as error:
-            self.failure = error
-            raise
+            self._failed = True
+            # A reader that has ended, as `head` does, needs no message, and typer prints none.
+            if error.errno in (errno.EPIPE, errno.EINVAL):  # Windows gives the latter.
+                raise OSError(errno.EPIPE, error.strerror) from error
+            cause = "it is closed" if error.errno == errno.EBADF else error.strerror
+            raise OutputError(f"standard output: can't be written: {cause}") from error
 
 
 @contextlib.contextmanager
@@ -41,31 +39,13 @@ def guarded() -> Iterator[None]:
         original = sys.stdout = _stand_in(1, os.O_RDONLY)
     if sys.stderr is None:
         sys.stderr = _stand_in(2, os.O_WRONLY)
-    if not is_real or original.isatty():
+    stream = original
+    if is_real and not original.isatty():
+        original.flush()
+        raw = io.BufferedWriter(_Watched(original.fileno(), "w", closefd=False))
+        stream = io.TextIOWrapper(raw, original.encoding, "backslashreplace", line_buffering=True)
+    with contextlib.redirect_stdout(stream):
         yield
-        return
-    original.flush()
-    raw = _Watched(original.fileno(), "w", closefd=False)
-    sys.stdout = stream = io.TextIOWrapper(
-        io.BufferedWriter(raw), original.encoding, "backslashreplace", line_buffering=True
-    )
-    try:
-        yield
-    except VoxwarpError:
-        raise
-    except Exception:
-        if raw.failure is None:
-            raise
-    finally:
-        sys.stdout = original
-        with contextlib.suppress(OSError):
-            stream.flush()
-    if raw.failure is None:
-        return
-    if raw.failure.errno in (errno.EPIPE, errno.EINVAL):  # Windows gives the latter
-        raise ReaderGone
-    cause = "it is closed" if raw.failure.errno == errno.EBADF else raw.failure.strerror
-    raise OutputError(f"standard output: can't be written: {cause}") from raw.failure
 
 
 def _stand_in(descriptor: int, flags: int) -> TextIO:

@@ -1,8 +1,9 @@
-"""`voxwarp studio`."""
+"""`voxwarp studio` and `voxwarp review`, the commands that serve a page."""
 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import importlib.util
 import tempfile
 import threading
@@ -12,6 +13,7 @@ from typing import Annotated
 import typer
 
 from ..._common.errors import VoxwarpError
+from ..._common.progress import Monitor
 from . import console
 from .animate import suit_process_to_frames
 
@@ -69,3 +71,21 @@ def announce_address(address: str, text: str, open_browser: bool) -> None:
             page.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={address}">')
         # Some browsers return only when they are closed.
         threading.Thread(target=webbrowser.open, args=[Path(name).as_uri()], daemon=True).start()
+
+
+def review(
+    folder: Annotated[Path, typer.Argument(help="A cohort's results.", readable=False)],
+    port: PortOption = 0,
+    no_browser: NoBrowserOption = False,
+) -> None:
+    """Look through a cohort's results in a browser, and save ratings into their folder."""
+    require_web_packages("voxwarp review")
+    from ..studio.loopback import serve_app
+    from ..studio.review import ReviewedFolder, review_app
+
+    with console.progress() as progress:
+        reviewed = ReviewedFolder(folder.expanduser(), Monitor(progress))
+    text = f"Ratings and notes are saved into {folder} as you give them. Ctrl-C ends the review."
+    with contextlib.closing(reviewed):
+        app = review_app(reviewed)
+        serve_app(app, port, lambda address: announce_address(address, text, not no_browser))

@@ -1,7 +1,8 @@
 """Labels 3D scans with U-Nets. A model is a config and a builder over shared steps."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ..._common.imports import on_first_use
 
 if TYPE_CHECKING:
     from .cohort import rebuild_tables
@@ -18,9 +19,4 @@ _HOMES = {
     "compare": ".comparison",
     "rebuild_tables": ".cohort",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+__getattr__ = on_first_use(__name__, _HOMES)

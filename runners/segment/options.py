@@ -124,9 +124,8 @@ class SegmentOptions(_Keywords):
     @property
     def extras(self) -> list[str]:
         """The optional files that each result gets."""
-        return [kind for kind in EXTRAS if getattr(self, kind)] + (
-            [self.format] if self.format else []
-        )
+        chosen = [kind for kind in EXTRAS if getattr(self, kind)]
+        return [*chosen, self.format] if self.format else chosen
 
     def settings(self) -> dict[str, Any]:
         """Return the options that affect the labels."""

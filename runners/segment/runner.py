@@ -7,7 +7,7 @@ import functools
 import json
 import logging
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ from .results.suitability import refuse_blank_head, result_warnings, scan_warnin
 AUTO_MODELS = {
     "totalseg-fast": "is in Hounsfield units",
     "totalseg-mr": "is an MRI of more than a head",
-    "brain": "is not in Hounsfield units and no larger than a head, so MRI of a head",
+    "brain": "looks like an MRI, and is no larger than a head",
 }
 """The models that `auto` chooses from, each with its reason."""
 _NO_BRAIN = "the result is not a plausible brain"
@@ -61,10 +61,7 @@ class ScanRunner:
         self._pipelines: dict[str, Pipeline] = {}
         self._loading, self._running = threading.Lock(), threading.Lock()
 
-    def model(self, name: str, monitor: Monitor) -> Recipe:
-        return self._pipeline(name, monitor).recipe
-
-    def _pipeline(self, name: str, monitor: Monitor) -> Pipeline:
+    def pipeline(self, name: str, monitor: Monitor) -> Pipeline:
         with _in_turn(self._loading, monitor):
             if name not in self._pipelines:
                 options = replace(self.options, model=name)
@@ -78,7 +75,7 @@ class ScanRunner:
     def channels(self, monitor: Monitor) -> int:
         """Return how many channels a scan must have. A wrong model or device fails here."""
         name, _ = self.options.model, self._sessions.device
-        return 1 if name == "auto" else self.model(name, monitor).channels
+        return 1 if name == "auto" else self.pipeline(name, monitor).recipe.channels
 
     def read(self, source: Source, channels: int, series: str | None = None) -> LoadedScan:
         return load_scan(source, Limits(channels, self.options.max_memory), series)
@@ -97,12 +94,13 @@ class ScanRunner:
         check_extras(scan.name, self.options.extras, from_dicom=scan.dicom is not None)
         if is_auto:
             _log.info("%s: %s: chose the model %s", scan.name, AUTO_MODELS[name], name)
-        pipeline = self._pipeline(name, monitor)
+        pipeline = self.pipeline(name, monitor)
         recipe, device = pipeline.recipe, self._sessions.device
         refuse_blank_head(scan, loaded.traits, recipe)
         with _in_turn(self._running, monitor):
             _log.info("%s: %s; %s on %s", scan.name, _describe(scan), recipe.name, device)
-            warnings = _logged(scan, scan_warnings(scan, loaded.traits, recipe))
+            for warning in (warnings := list(scan_warnings(scan, loaded.traits, recipe))):
+                _log.warning("%s: %s", scan.name, warning)
             context = RunContext(self._sessions, monitor, scan.name, limit, scan.nbytes)
             self._sessions.precisions.clear()
             labelled = run_pipeline(pipeline, scan, context, is_ct=is_ct)
@@ -122,23 +120,19 @@ class ScanRunner:
             probability_labels=recipe.probability_labels,
             **labelled.findings,
         )
-        if (
-            is_auto
-            and record.intracranial_absent == _NO_BRAIN
-            and (record.quality or 0) < _LEAST_QUALITY
-        ):
+        has_no_brain = record.intracranial_absent == _NO_BRAIN
+        if is_auto and has_no_brain and (record.quality or 0) < _LEAST_QUALITY:
             raise InputError(
                 f"{scan.name}: no brain was found in it, so auto has no model for it; give "
                 "--model totalseg-mr for a body MRI, or --model brain to keep that model's labels"
             )
         result = Segmentation(loaded, labelled, record, self.options.extras)
-        doubts = [*labelled.warnings, *result_warnings(sum(result.volumes.values()), recipe)]
-        result.warnings += _logged(scan, doubts)
+        result.warn([*labelled.warnings, *result_warnings(sum(result.volumes.values()), recipe)])
         return result
 
     def would_repeat(self, record: Record, monitor: Monitor) -> bool:
         """Whether this voxwarp, model and settings are those that made a record."""
-        recipe = self.model(self.choose(record.input), monitor)
+        recipe = self.pipeline(self.choose(record.input), monitor).recipe
         old, new = record.model, _model_record(recipe)  # A model may have been renamed.
         then = record.voxwarp, old.weights_sha256, old.config_sha256, record.settings
         now = voxwarp_version(), new.weights_sha256, new.config_sha256, self._settings(recipe)
@@ -172,13 +166,6 @@ def _in_turn(lock: threading.Lock, monitor: Monitor) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _logged(scan: Scan, warnings: Iterable[str]) -> list[str]:
-    listed = list(warnings)
-    for warning in listed:
-        _log.warning("%s: %s", scan.name, warning)
-    return listed
 
 
 def _describe(scan: Scan) -> str:

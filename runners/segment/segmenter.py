@@ -10,19 +10,26 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from ..._common.arguments import declare_arguments, naming_arguments
 from ..._common.progress import Monitor, Progress
 from .files import Source
-from .job import run_job
+from .job import SegmentJob
 from .options import SegmentOptions, StudyOptions
 from .recipes import resolve_model
 from .results.loading import as_images
 from .results.result import Segmentation
-from .runner import ScanRunner
+from .runner import AUTO_MODELS, ScanRunner
 
 if TYPE_CHECKING:
     from .cohort import Cohort
 
 PathLike = str | os.PathLike[str]
+
+declare_arguments(
+    [*SegmentOptions.__dataclass_fields__, *StudyOptions.__dataclass_fields__],
+    words=AUTO_MODELS,
+    switches={f"--{name}": f"{name}=True" for name in ("bids", "overwrite", "preview")},
+)
 
 
 class Segmenter:
@@ -35,9 +42,11 @@ class Segmenter:
     once `cancel` is set.
     """
 
+    @naming_arguments()
     def __init__(self, model: PathLike = "auto", **options: Any) -> None:
         self._runner = ScanRunner(SegmentOptions.parse(options | {"model": resolve_model(model)}))
 
+    @naming_arguments()
     def segment(
         self,
         scan: Source | NDArray[Any] | Sequence[NDArray[Any]],
@@ -57,6 +66,7 @@ class Segmenter:
         source: Any = scan if affine is None else as_images(scan, affine)
         return runner.label(runner.read(source, runner.channels(monitor), series), monitor)
 
+    @naming_arguments()
     def segment_many(
         self,
         inputs: PathLike | Iterable[PathLike],
@@ -76,6 +86,7 @@ class Segmenter:
         study, monitor = StudyOptions.parse(options), Monitor(progress, cancel)
         return run_cohort(self._runner, _paths(inputs), Path(folder).expanduser(), study, monitor)
 
+    @naming_arguments()
     def run(
         self,
         inputs: PathLike | Iterable[PathLike],
@@ -88,7 +99,7 @@ class Segmenter:
     ) -> dict[str, Any]:
         """Do what `segment INPUTS -o OUTPUT` does, and return what its `--json` prints."""
         study, monitor = StudyOptions.parse(options), Monitor(progress, cancel)
-        return run_job(self._runner, _paths(inputs), output, study, monitor, preview=preview)
+        return SegmentJob(self._runner, _paths(inputs), study, monitor).run(output, preview=preview)
 
 
 def _paths(inputs: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -11,31 +11,37 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image as Pillow
+from PIL.PngImagePlugin import PngInfo
 
-from ..._common.errors import InputError
+from ..._common.errors import InputError, UsageError
 from ..._common.progress import Monitor
-from ..animate import Animator, Puppet, Stream
+from ..animate.animator import Animator
 from ..animate.driving.motion_file import open_recording
 from ..animate.images import Image, flatten
 from ..animate.media.decode import open_container
 from ..animate.media.file import InputFile
-from ..animate.media.frame import DEFAULT_RATE, SYNTHETIC, TimeSpan
+from ..animate.media.frame import DEFAULT_RATE, SYNTHETIC, Still, Timeline, TimeSpan
 from ..animate.media.inputs import moves, open_footage, open_input
 from ..animate.media.picture import open_picture
-from ..animate.options import Controls, Options, parse_choices
+from ..animate.options import Options, parse_choices
 from ..animate.pipeline.inputs import result_name
+from ..animate.puppet import Puppet, Stream
 from ..animate.tracking import FaceFinder
 from ..animate.tracking.selection import FaceSelector
-from .activity import Activity
 from .commands import command_line, file_argument
 from .files import FileStore, StoredFile, plain_name
-from .jobs import JobOrder, JobOutputs
-from .schemas import AnimateRequest, FoundFaces, PortraitRequest
+from .jobs import Work, new_job
+from .reports import Activity
+from .schemas import AnimateRequest, FoundFaces, JobInfo, PortraitRequest
 
 PREVIEW_SIDE = 1024
 _KEPT_PUPPETS = 4
 _JPEG_QUALITY = 90
+
+Inputs = dict[str, StoredFile]
+"""These are the files that a request names, by their roles."""
 
 
 class AnimationService:
@@ -55,61 +61,71 @@ class AnimationService:
         with self._finder_lock:
             return self._faces(file)
 
-    def order(self, request: AnimateRequest) -> JobOrder:
-        source = self._files[request.source]
-        driving = None if request.driving is None else self._files[request.driving]
-        inputs = {"source": source} | ({"driving": driving} if driving else {})
-        given = request.options.model_dump(exclude_unset=True)
-        options, controls = parse_choices(given)
-        animator, driver = self._animator(request.engine), driving.name if driving else None
-        still = options.idle is None and not any(moves(str(file.path)) for file in inputs.values())
-        name = _output_name(source, driver, options, "png" if still else "mp4")
+    def order(self, request: AnimateRequest) -> tuple[JobInfo, Work]:
+        inputs, animator = self._inputs(request), self._animator(request.engine)
+        source, driving = inputs["source"], inputs.get("driving")
+        options, _ = parse_choices(given := request.options.given())
+        moving = any(moves(str(file.path)) for file in (source, driving) if file)
+        driver = driving.name if driving else None
+        name = _output_name(source, driver, options, video=moving or options.idle is not None)
+        job = new_job("animate", request, _command(request, inputs, driver, name), inputs)
 
-        def work(folder: Path, monitor: Monitor) -> JobOutputs:
-            result = animator.animate(
-                _checked(source),
-                _checked(driving) if driving else None,
-                folder / name,
-                progress=monitor.progress,
-                cancel=monitor.cancel,
-                **given,
-            )
-            summary = dataclasses.asdict(result) | {"output": name}
-            return JobOutputs({"animation": folder / name}, summary)
+        def work(folder: Path, monitor: Monitor) -> dict[str, Path]:
+            clip = _checked(driving) if driving else None
+            choices = given | _picture_behind(inputs.get("background")) | vars(monitor)
+            result = animator.animate(_checked(source), clip, folder / name, **choices)
+            job.summary = dataclasses.asdict(result) | {"output": name}
+            return {"animation": folder / name}
 
-        command = _command(source, driver, name, request.engine, options, controls)
-        return JobOrder("animate", request, command, inputs, work)
+        return job, work
 
-    def pose(self, request: PortraitRequest) -> tuple[bytes, str]:
-        """Return a preview, and the command that draws it at full size."""
-        source = self._files[request.source]
-        options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
+    def pose(self, request: PortraitRequest) -> tuple[Image, str, Inputs]:
+        """Return a preview, the command that draws it at full size, and that command's files."""
+        source = (inputs := self._inputs(request))["source"]
+        options, controls = parse_choices(request.options.given())
         side = min(options.max_size or PREVIEW_SIDE, PREVIEW_SIDE)
         small = self._on_same_face(source, dataclasses.replace(options, max_size=side))
         with self._engine_locks[request.engine]:
-            puppet = self._puppet(source, request.engine, small)
+            puppet = self._puppet(source, inputs.get("background"), request.engine, small)
             puppet.warn_again()
             picture = puppet.draw(**vars(controls))
-        name = _output_name(source, None, Options(), "png")
-        return jpeg(picture), _command(source, None, name, request.engine, options, controls)
+        name = _output_name(source, None, Options(), video=False)
+        return picture, _command(request, inputs, None, name), inputs
 
-    def stream(self, request: PortraitRequest) -> tuple[Stream, str]:
-        """Return a stream, and the command that records the same from the first camera."""
-        source = self._files[request.source]
-        options, controls = parse_choices(request.options.model_dump(exclude_unset=True))
+    def stream(self, request: PortraitRequest) -> tuple[Stream, str, Inputs]:
+        """Return a stream, the command that records the same from a camera, and its files."""
+        source = (inputs := self._inputs(request))["source"]
+        options, controls = parse_choices(request.options.given())
         options = self._on_same_face(source, options)
+        choices = vars(options) | vars(controls) | _picture_behind(inputs.get("background"))
         animator = self._animator(request.engine)
         with self._activity.watched() as progress:
-            choices = vars(options) | vars(controls)
             stream = animator.stream(_checked(source), progress=progress, **choices)
-        name = _output_name(source, "camera", Options(), "mp4")
-        return stream, _command(source, "camera:0", name, request.engine, options, controls)
+        name = _output_name(source, "camera", Options(background=options.background), video=True)
+        return stream, _command(request, inputs, "camera:0", name, face=options.face), inputs
 
-    def _new_puppet(self, source: StoredFile, engine: str, options: Options) -> Puppet:
+    def _inputs(self, request: PortraitRequest) -> Inputs:
+        """Look up a request's files. Namesakes are renamed, for a command to tell them apart."""
+        if request.background is not None and request.options.given().get("background"):
+            raise UsageError("the background may be a picture or an option, but not both")
+        inputs: Inputs = {}
+        for role in ("source", "driving", "background"):
+            if (id := getattr(request, role, None)) is None:
+                continue
+            file, others = self._files[id], [other for other in inputs.values() if other.id != id]
+            if any(other.name.casefold() == file.name.casefold() for other in others):
+                renamed = {"id": f"{id}-{role}", "name": f"{role}-{file.name}"}
+                file = self._files.add(file.model_copy(update=renamed))
+            inputs[role] = file
+        return inputs
+
+    def _new_puppet(
+        self, source: StoredFile, background: StoredFile | None, engine: str, options: Options
+    ) -> Puppet:
         with self._activity.watched() as progress:
             progress("preparing the portrait", 0, None)
-            animator = self._animator(engine)
-            return animator.puppet(_checked(source), progress=progress, **vars(options))
+            choices = vars(options) | _picture_behind(background)
+            return self._animator(engine).puppet(_checked(source), progress=progress, **choices)
 
     def _new_finder(self) -> FaceFinder:
         with self._activity.watched() as progress:
@@ -117,9 +133,8 @@ class AnimationService:
 
     def _find_faces(self, file: StoredFile) -> FoundFaces:
         image, still = _first_frame(file)
-        selector = FaceSelector(
-            self._finder(), "all", file.name, "--face", optional=False, still=still, way_out=""
-        )
+        clip = Still(image, file.name) if still else Timeline(file.name)
+        selector = FaceSelector(self._finder(), "all", clip, "--face")
         selector.track(image)
         if still:
             selector.check_found()
@@ -142,22 +157,26 @@ class AnimationService:
         return dataclasses.replace(options, face=box)
 
 
-def jpeg(image: Image) -> bytes:
-    """Encode a picture that we drew, marked as synthetic."""
-    return _encoded(Pillow.fromarray(flatten(image)), comment=SYNTHETIC)
+def jpeg(image: Image, comment: str = SYNTHETIC) -> bytes:
+    """Encode a picture, by default with the mark of one that we drew."""
+    buffer = io.BytesIO()
+    Pillow.fromarray(flatten(image)).save(buffer, "JPEG", quality=_JPEG_QUALITY, comment=comment)
+    return buffer.getvalue()
+
+
+def png(image: Image) -> bytes:
+    """Encode a picture that we drew, with its transparency."""
+    buffer, text = io.BytesIO(), PngInfo()
+    text.add_text("Comment", SYNTHETIC)
+    Pillow.fromarray(image).save(buffer, "PNG", pnginfo=text, compress_level=1)
+    return buffer.getvalue()
 
 
 def thumbnail(file: StoredFile) -> bytes:
     """Return the first frame as the runner sees it, in a format that any browser shows."""
     picture = Pillow.fromarray(flatten(_first_frame(file)[0]))
     picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
-    return _encoded(picture)
-
-
-def _encoded(picture: Pillow.Image, **settings: str) -> bytes:
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=_JPEG_QUALITY, **settings)
-    return buffer.getvalue()
+    return jpeg(np.asarray(picture), comment="")
 
 
 def _checked(stored: StoredFile) -> InputFile:
@@ -166,6 +185,10 @@ def _checked(stored: StoredFile) -> InputFile:
     if not (open_recording(file) or open_picture(file)):
         open_container(file, alone=True).close()
     return file
+
+
+def _picture_behind(background: StoredFile | None) -> dict[str, Any]:
+    return {"background": _checked(background)} if background else {}
 
 
 def _first_frame(stored: StoredFile) -> tuple[Image, bool]:
@@ -178,20 +201,19 @@ def _first_frame(stored: StoredFile) -> tuple[Image, bool]:
         return next(frames).image, footage.still
 
 
-def _output_name(source: StoredFile, driver: str | None, options: Options, usual: str) -> str:
+def _output_name(source: StoredFile, driver: str | None, options: Options, *, video: bool) -> str:
+    usual = "png" if not video else "webm" if options.background == "none" else "mp4"
     return plain_name(f"{result_name(source.name, driver, options)}.{options.format or usual}")
 
 
 def _command(
-    source: StoredFile,
-    driver: str | None,
-    output: str,
-    engine: str,
-    options: Options,
-    controls: Controls,
+    request: PortraitRequest, inputs: Inputs, driver: str | None, output: str, **instead: Any
 ) -> str:
-    words = ["animate", *map(file_argument, filter(None, [source.name, driver]))]
-    words += ["--engine", engine] * (engine != "auto")
+    if picture := inputs.get("background"):  # Without a dot, its name might pass for a colour.
+        instead["background"] = file_argument("./" * ("." not in picture.name) + picture.name)
+    options, controls = parse_choices(request.options.given() | instead)
+    words = ["animate", *map(file_argument, filter(None, [inputs["source"].name, driver]))]
+    words += ["--engine", request.engine] * (request.engine != "auto")
     for group in (options, controls):
         for name in (name for name in group.changed() if name != "format"):
             value = getattr(group, name)

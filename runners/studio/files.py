@@ -6,34 +6,25 @@ import itertools
 import re
 import secrets
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from ..._common.errors import OutputError, VoxwarpError, describe
+from pydantic import Field
+from starlette.exceptions import HTTPException
+
+from ..._common.errors import OutputError
 from .schemas import FileInfo
 
 _NAME_BYTES = 120
 
 
-class UnknownId(VoxwarpError):
-    """A request names a file or a job that the studio does not hold."""
+class StoredFile(FileInfo, frozen=True):
+    """A file's `name` is the one that the user knows, and is only ever shown."""
 
-
-@dataclass(frozen=True)
-class StoredFile:
-    id: str
-    name: str
-    """This is the name that the user knows. It is only ever shown."""
-    path: Path
-    size: int
+    path: Path = Field(exclude=True)
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> StoredFile:
-        return cls(new_id(), name or path.name, path, path.stat().st_size)
-
-    @property
-    def info(self) -> FileInfo:
-        return FileInfo(id=self.id, name=self.name, bytes=self.size)
+        return cls(id=new_id(), name=name or path.name, bytes=path.stat().st_size, path=path)
 
 
 class FileStore:
@@ -47,7 +38,7 @@ class FileStore:
         for file in self._copies.get(id, ()):
             if file.path.exists():
                 return file
-        raise UnknownId("the studio does not hold that file; add it again")
+        raise HTTPException(404, "the studio does not hold that file; add it again")
 
     def add(self, file: StoredFile) -> StoredFile:
         if file not in (copies := self._copies.setdefault(file.id, [])):
@@ -75,9 +66,6 @@ class FileStore:
             message = message.replace(str(file.path), file.name)
         message = message.encode(errors="backslashreplace").decode()
         return re.sub(re.escape(str(self.folder)) + r"[/\\]\w+[/\\]", "", message)
-
-    def explain(self, error: Exception) -> str:
-        return self.reworded(describe(error))
 
 
 def new_id() -> str:

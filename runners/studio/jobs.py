@@ -3,43 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import shutil
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
+from starlette.exceptions import HTTPException
 
 from ..._common.errors import OutputError
 from ..._common.progress import Monitor
-from .activity import reporter
-from .files import FileStore, StoredFile, UnknownId, new_id
-from .messages import collecting
+from .failures import explained
+from .files import FileStore, new_id
+from .reports import collecting, reporter
 from .results import ResultFolder
 from .schemas import JobInfo, StrictRequest
 
 # One tab's long render leaves room for another's. A scan fills every core, and takes gigabytes.
 _AT_ONCE = {"animate": 2, "segment": 1}
 
-
-@dataclass(frozen=True)
-class JobOutputs:
-    files: dict[str, Path]
-    summary: dict[str, Any]
-    command: str | None = None
-    """This replaces the order's command, if the work has made it more exact."""
+Work = Callable[[Path, Monitor], dict[str, Path]]
+"""A job's work gets an empty folder, and returns the files that it has written there, by kind."""
 
 
-@dataclass(frozen=True)
-class JobOrder:
-    kind: Literal["animate", "segment"]
-    request: StrictRequest
-    command: str
-    inputs: dict[str, StoredFile]
-    work: Callable[[Path, Monitor], JobOutputs]
-    """The work gets an empty folder to write in."""
+def new_job(kind: Any, request: StrictRequest, command: str, inputs: dict[str, Any]) -> JobInfo:
+    return JobInfo(id=new_id(), kind=kind, request=request.given(), command=command, inputs=inputs)
 
 
 class JobBoard:
@@ -53,31 +42,20 @@ class JobBoard:
 
     def listed(self) -> list[JobInfo]:
         with self._lock:
-            jobs = [*self.results.jobs().values(), *(job for job, _ in self._open.values())]
+            jobs = [*self.results.jobs(), *(job for job, _ in self._open.values())]
         return sorted(jobs, key=lambda job: job.created)
 
     def __getitem__(self, id: str) -> JobInfo:
         for job in self.listed():
             if job.id == id:
                 return job
-        raise UnknownId("the studio does not hold that job")
+        raise HTTPException(404, "the studio does not hold that job")
 
-    def start(self, order: JobOrder) -> JobInfo:
-        inputs = {role: file.info for role, file in order.inputs.items()}
-        request = order.request.model_dump(exclude_unset=True)
-        job = JobInfo(
-            id=new_id(), kind=order.kind, request=request, command=order.command, inputs=inputs
-        )
+    def start(self, job: JobInfo, work: Work) -> JobInfo:
         with self._lock:
             self._open[job.id] = job, (cancel := threading.Event())
-        self._pools[order.kind].submit(self._run, job, order, cancel)
+        self._pools[job.kind].submit(self._run, job, work, cancel)
         return job
-
-    def keep_take(self, write: Callable[[Path], Path]) -> JobInfo:
-        """Keep, as a finished job, the recording that `write` puts in the folder that it gets."""
-        job = JobInfo(id=new_id(), kind="take", request={}, command="", inputs={})
-        with self._work_folder(job) as folder:
-            return self._keep(job, folder, {}, JobOutputs({"take": write(folder)}, {}))
 
     def remove(self, id: str) -> None:
         """Cancel a job that has not ended, or delete a result."""
@@ -93,25 +71,25 @@ class JobBoard:
         for pool in self._pools.values():
             pool.shutdown(cancel_futures=True)
 
-    def _run(self, job: JobInfo, order: JobOrder, cancel: threading.Event) -> None:
+    def _run(self, job: JobInfo, work: Work, cancel: threading.Event) -> None:
         monitor = Monitor(reporter(lambda report: setattr(job, "progress", report)), cancel)
         try:
             if cancel.is_set():
                 return
             job.state = "running"
-            with self._work_folder(job) as folder:
+            with self.work_folder(job) as folder:
                 with collecting(job.messages, self._files):
-                    made = order.work(folder, monitor)
+                    outputs = work(folder, monitor)
                 with self._lock:
                     if job.id in self._open:
-                        self._keep(job, folder, order.inputs, made)
+                        self.results.keep(job, folder, outputs)
                         del self._open[job.id]
         except Exception as error:
-            logging.getLogger("voxwarp").debug("a job failed", exc_info=True)
-            job.error, job.progress, job.state = self._files.explain(error), None, "failed"
+            job.error = self._files.reworded(explained(error)[1])
+            job.progress, job.state = None, "failed"
 
     @contextlib.contextmanager
-    def _work_folder(self, job: JobInfo) -> Iterator[Path]:
+    def work_folder(self, job: JobInfo) -> Iterator[Path]:
         folder = self._files.folder / job.id
         try:
             folder.mkdir(mode=0o700)
@@ -120,13 +98,3 @@ class JobBoard:
             raise OutputError(f"the result can't be kept: {error.strerror or error}") from error
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-    def _keep(
-        self, job: JobInfo, folder: Path, inputs: dict[str, StoredFile], made: JobOutputs
-    ) -> JobInfo:
-        done = job.model_copy()
-        done.state, done.progress, done.summary = "done", None, made.summary
-        done.files = {kind: StoredFile.at(path).info for kind, path in made.files.items()}
-        done.command = made.command or job.command
-        self.results.keep(done, folder, inputs, made.files)
-        return done

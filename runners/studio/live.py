@@ -7,14 +7,15 @@ import contextlib
 import math
 import struct
 
+from fastapi.encoders import jsonable_encoder
 from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ..._common.errors import InputError, UsageError
-from ..animate import Stream
+from ..animate.puppet import Stream
 from .animation import AnimationService, jpeg
 from .files import FileStore
-from .messages import collecting
+from .reports import collecting
 from .schemas import JobMessage, PortraitRequest
 
 _TIME = struct.Struct("<d")
@@ -34,8 +35,8 @@ class LiveSession:
         """Serve until a message is bad, or the client leaves and `WebSocketDisconnect` comes."""
         request = PortraitRequest.model_validate_json(await self._next())
         with collecting(self._messages, self._files):
-            stream, command = await run_in_threadpool(self._animation.stream, request)
-            await self._say(command=command)
+            stream, command, inputs = await run_in_threadpool(self._animation.stream, request)
+            await self._say(command=command, inputs=inputs)
             tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._answer(stream))]
         try:
             await asyncio.gather(*tasks)
@@ -74,9 +75,9 @@ class LiveSession:
             await self._socket.send_bytes(picture)
 
     async def _say(self, **content: object) -> None:
-        messages = [message.model_dump() for message in self._messages]
+        said = jsonable_encoder(content | {"messages": self._messages})
         self._messages.clear()
-        await self._socket.send_json(content | {"messages": messages})
+        await self._socket.send_json(said)
 
 
 def _draw(stream: Stream, picture: bytes, time: float, reset: bool) -> bytes:

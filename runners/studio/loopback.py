@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mimetypes
 import os
 import re
 import secrets
@@ -16,6 +17,7 @@ from .guard import MAX_MESSAGE_BYTES, RequestGuard
 
 _LOOPBACK = "127.0.0.1"
 _GRACE_SECONDS = 1  # for open requests at the end; a paused video would hold its own for ever
+mimetypes.add_type("text/javascript", ".js")  # The Windows registry often calls it plain text.
 
 
 def serve_app(app: ASGIApp, port: int, announce: Callable[[str], None]) -> None:

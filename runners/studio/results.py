@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
 import shutil
 from pathlib import Path
 from typing import Literal
@@ -42,28 +41,29 @@ class ResultFolder:
         self._places: dict[str, Path] = {}  # by the job's id
         self._seen: dict[Path, JobInfo | None] = {}  # None stands for a record that can't be read.
 
-    def jobs(self) -> dict[str, JobInfo]:
+    def jobs(self) -> list[JobInfo]:
         """Return the results that are there now, whichever studio made them."""
         self._seen = {p: self._seen[p] if p in self._seen else self._read(p) for p in self._found()}
-        return {job.id: job for job in self._seen.values() if job}
+        return list(filter(None, self._seen.values()))
 
-    def keep(
-        self, job: JobInfo, work: Path, inputs: dict[str, StoredFile], outputs: dict[str, Path]
-    ) -> None:
+    def keep(self, job: JobInfo, work: Path, outputs: dict[str, Path]) -> JobInfo:
         """Add a job's inputs and record to the folder `work` of its outputs, and move that here."""
-        paths = {job.files[kind].id: path for kind, path in outputs.items()}
-        for role, file in inputs.items():
-            paths[file.id] = copy = work / "inputs" / role / plain_name(file.name)
+        files = {kind: StoredFile.at(path) for kind, path in outputs.items()}
+        job = job.model_copy(update={"state": "done", "progress": None, "files": files})
+        paths = {file.id: file.path.relative_to(work).as_posix() for file in files.values()}
+        for role, file in job.inputs.items():
+            paths[file.id] = f"inputs/{role}/{plain_name(file.name)}"
+            original, copy = self._files[file.id].path, work / paths[file.id]
             copy.parent.mkdir(parents=True)
             try:
-                os.link(file.path, copy)  # Results of one upload then share its space.
+                copy.hardlink_to(original)  # Results of one upload then share its space.
             except OSError:
-                shutil.copyfile(file.path, copy)
-        relative = {id: path.relative_to(work).as_posix() for id, path in paths.items()}
-        kept = _KeptJob(version=1, job=job, paths=relative)
+                shutil.copyfile(original, copy)
+        kept = _KeptJob(version=1, job=job, paths=paths)
         (work / _RECORD).write_text(kept.model_dump_json(indent=2), "utf-8")
         time = job.created.astimezone().strftime("%Y-%m-%d_%H%M%S")
         self._read(work.rename(self.path / f"{time}_{job.kind}_{job.id[:6]}"))
+        return job
 
     def remove(self, id: str) -> None:
         if place := self._places.pop(id, None):
@@ -85,8 +85,7 @@ class ResultFolder:
         try:
             kept = _KeptJob.model_validate_json((place / _RECORD).read_bytes())
             for info in (*kept.job.inputs.values(), *kept.job.files.values()):
-                path = place / kept.paths[info.id]
-                self._files.add(StoredFile(info.id, info.name, path, info.bytes))
+                self._files.add(StoredFile(**dict(info), path=place / kept.paths[info.id]))
         except (OSError, ValueError, KeyError):
             cause = "is damaged or from a later voxwarp, so the studio does not show that result"
             logging.getLogger("voxwarp").warning("%s: %s", place / _RECORD, cause)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import logging
 import threading
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi import FastAPI, Response
+from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.staticfiles import StaticFiles
 from msgspec import to_builtins
 from pydantic import BaseModel, ConfigDict
 from starlette.exceptions import HTTPException
@@ -21,8 +20,9 @@ from ..segment.cohort import index, ratings, review
 from ..segment.cohort.methods import METHODS
 from ..segment.cohort.report import FolderReport, update_folder
 from ..segment.cohort.review import slices
-from ..segment.cohort.review.page import MODULES, linked_files, page
+from ..segment.cohort.review.page import linked_files, page
 from ..segment.cohort.rows import ScanRow
+from .failures import new_app
 
 _TABLES = (index.TABLE, index.MEASURES, METHODS)
 _PAUSE_SECONDS = 1.0  # after a change, until the tables are written; typing a note makes many
@@ -102,8 +102,8 @@ class ReviewedFolder:
 
 
 def review_app(folder: ReviewedFolder) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    sources = {f"{name}.js": "text/javascript" for name in MODULES} | {"page.css": "text/css"}
+    app = new_app(openapi_url=None)
+    app.mount("/page", StaticFiles(directory=Path(review.__file__).parent))
 
     @app.get("/")
     def show_page() -> Response:
@@ -115,12 +115,6 @@ def review_app(folder: ReviewedFolder) -> FastAPI:
     @app.get("/favicon.ico")
     def no_icon() -> Response:
         return Response(status_code=204)
-
-    @app.get("/page/{name}")
-    def page_source(name: str) -> Response:
-        if name not in sources:
-            raise HTTPException(404, "the page has no such file")
-        return Response((resources.files(review) / name).read_bytes(), media_type=sources[name])
 
     @app.get("/files/{name:path}")
     def result_file(name: str) -> Response:
@@ -145,14 +139,4 @@ def review_app(folder: ReviewedFolder) -> FastAPI:
     def change_rating(scan: str, change: RatingChange) -> Any:
         return to_builtins(folder.change(scan, change))
 
-    for kind in (HTTPException, RequestValidationError, VoxwarpError):
-        app.add_exception_handler(kind, _error_line)
     return app
-
-
-def _error_line(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code)
-    if isinstance(error, RequestValidationError):
-        return JSONResponse({"error": error.errors()[0]["msg"]}, 422)
-    return JSONResponse({"error": str(error)}, 500)

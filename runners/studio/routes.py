@@ -3,22 +3,26 @@
 import contextlib
 import dataclasses
 import json
-import logging
-import mimetypes
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request, WebSocket, WebSocketDisconnect
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi import (
+    APIRouter,
+    Depends,
+    FastAPI,
+    Header,
+    Query,
+    Request,
+    WebSocket,
+    WebSocketDisconnect,
+)
+from fastapi.encoders import jsonable_encoder
+from fastapi.responses import FileResponse, Response
 from fastapi.staticfiles import StaticFiles
-from pydantic import ValidationError
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.requests import HTTPConnection
 
-from ..._common.errors import VoxwarpError
 from ..._common.progress import Monitor
 from ...configs import config_names, load_config
 from ...models import store
@@ -27,23 +31,23 @@ from ..animate.options import Controls
 from ..segment.cohort import review
 from ..segment.runner import voxwarp_version
 from . import schemas
-from .activity import Activity
-from .animation import AnimationService, thumbnail
-from .files import FileStore, StoredFile, UnknownId
+from .animation import AnimationService, jpeg, png, thumbnail
+from .failures import explained, new_app
+from .files import FileStore, StoredFile
 from .guard import MAX_UPLOAD_BYTES, UPLOAD_PATH
 from .jobs import JobBoard
 from .live import LiveSession
-from .messages import collecting
+from .reports import Activity, collecting
 from .segmentation import SegmentationService
-from .takes import Container, receive_take
+from .takes import receive_take
 
 _PAGE = Path(__file__).with_name("page")
-mimetypes.add_type("text/javascript", ".js")  # The Windows registry often calls it plain text.
 # An upload is never served as anything that a browser would run.
 _MEDIA_TYPES = {f".{kind}": f"image/{kind}" for kind in ("png", "gif", "webp")}
 _MEDIA_TYPES |= {".jpg": "image/jpeg", ".mp4": "video/mp4", ".webm": "video/webm"}
 _BYTES = "application/octet-stream"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
+_TEXT = {"schema": {"type": "string"}}
 _DESCRIPTION = (
     "Upload a file, start a job with its id, ask for the job until it is done, and download its "
     "files. The WebSocket `/api/live` animates a camera's frames; see docs/studio.md. Send the "
@@ -74,32 +78,22 @@ def _gives(media_type: str, **more: Any) -> dict[str, Any]:
     return {"response_class": Response, "responses": {200: content}}
 
 
-@api.get("/api/studio")
-def describe_studio() -> schemas.StudioInfo:
+@api.get("/api/studio", response_model=schemas.StudioInfo)
+def describe_studio() -> dict[str, Any]:
     """The version, the upload limit, and what can be chosen."""
-    controls = [
-        schemas.ControlInfo(
-            name=field.name,
-            help=field.metadata["help"],
-            least=field.metadata["limits"][0],
-            most=field.metadata["limits"][1],
-            default=getattr(Controls(), field.name),
-        )
-        for field in dataclasses.fields(Controls)
-    ]
-    models = [
-        schemas.SegmentModelInfo(
-            name=c.name, title=c.title, licence=c.licence, state=store.state(c)
-        )
-        for c in map(load_config, config_names("segment"))
-    ]
-    return schemas.StudioInfo(
-        version=voxwarp_version(),
-        max_upload_bytes=MAX_UPLOAD_BYTES,
-        engines=["auto", *ENGINES],
-        controls=controls,
-        models=models,
-    )
+    controls = []
+    for field in dataclasses.fields(Controls):
+        least, most = field.metadata["limits"]
+        about = {"name": field.name, "help": field.metadata["help"], "default": field.default}
+        controls.append(about | {"least": least, "most": most})
+    configs = map(load_config, config_names("segment"))
+    return {
+        "version": voxwarp_version(),
+        "max_upload_bytes": MAX_UPLOAD_BYTES,
+        "engines": ["auto", *ENGINES],
+        "controls": controls,
+        "models": [vars(config) | {"state": store.state(config)} for config in configs],
+    }
 
 
 @api.post(
@@ -113,7 +107,7 @@ async def upload_file(
     shop: Shop,
 ) -> schemas.FileInfo:
     """Store the request's body, which is the file itself and not a form."""
-    return (await shop.files.receive(name, request.stream())).info
+    return await shop.files.receive(name, request.stream())
 
 
 @api.post("/api/samples/{name}", status_code=201)
@@ -123,7 +117,7 @@ def add_sample(
     """Add a sample as if it had been uploaded. It is fetched on first use."""
     with shop.activity.watched() as progress:
         path = store.fetch(load_config("samples"), [name], monitor=Monitor(progress))[name]
-    return shop.files.add(StoredFile.at(path)).info
+    return shop.files.add(StoredFile.at(path))
 
 
 @api.get("/api/files/{id}", **_gives(_BYTES))
@@ -147,32 +141,35 @@ def find_faces(id: str, shop: Shop) -> schemas.FoundFaces:
 
 
 _POSE_HEADERS = {
-    name: {"description": f"{what}, percent-encoded.", "schema": {"type": "string"}}
-    for name, what in [
-        ("Voxwarp-Command", "The command that draws it at full size"),
-        ("Voxwarp-Messages", "A JSON list of notes and warnings"),
-    ]
+    "Voxwarp-Command": {"description": "The command for full size, percent-encoded.", **_TEXT},
+    "Voxwarp-Messages": {"description": "Notes and warnings as JSON, percent-encoded.", **_TEXT},
+    "Voxwarp-Inputs": {"description": "The command's files as JSON, percent-encoded.", **_TEXT},
 }
 
 
 @api.post("/api/pose", **_gives("image/jpeg", headers=_POSE_HEADERS))
-def draw_pose(request: schemas.PortraitRequest, shop: Shop) -> Response:
+def draw_pose(
+    request: schemas.PortraitRequest, shop: Shop, accept: Annotated[str, Header()] = ""
+) -> Response:
     """Draw a still portrait from the controls in `options`, at most 1024 pixels a side.
 
-    The portrait stays prepared, so further calls with other controls are quick.
+    The portrait stays prepared, so further calls with other controls are quick. A picture with
+    transparency comes as a PNG if `Accept` names that, and otherwise on white.
     """
     messages: list[schemas.JobMessage] = []
     with collecting(messages, shop.files):
-        picture, command = shop.animation.pose(request)
-    said = json.dumps([message.model_dump() for message in messages])
-    headers = dict(zip(_POSE_HEADERS, map(quote, (command, said)), strict=True))
-    return Response(picture, headers=headers, media_type="image/jpeg")
+        picture, command, inputs = shop.animation.pose(request)
+    texts = command, *map(json.dumps, jsonable_encoder([messages, inputs]))
+    headers = {name: quote(text) for name, text in zip(_POSE_HEADERS, texts, strict=True)}
+    if picture.shape[2] == 4 and "image/png" in accept:
+        return Response(png(picture), headers=headers, media_type="image/png")
+    return Response(jpeg(picture), headers=headers, media_type="image/jpeg")
 
 
 @api.post("/api/animate", status_code=202)
 def start_animation(request: schemas.AnimateRequest, shop: Shop) -> schemas.JobInfo:
     """Start what `animate` does. The job's one file is `animation`."""
-    return shop.jobs.start(shop.animation.order(request))
+    return shop.jobs.start(*shop.animation.order(request))
 
 
 @api.post("/api/segment", status_code=202)
@@ -182,7 +179,7 @@ def start_segmentation(request: schemas.SegmentRequest, shop: Shop) -> schemas.J
     The job's files are `labels`, `volumes`, `record`, `slicer`, `itksnap`, `preview` and the extras
     that were asked for, with folders as a zip. `slices` is for the page, and its format may change.
     """
-    return shop.jobs.start(shop.segmentation.order(request))
+    return shop.jobs.start(*shop.segmentation.order(request))
 
 
 @api.get("/api/jobs")
@@ -217,62 +214,39 @@ async def list_activity(shop: Shop) -> list[schemas.JobProgress]:
 
 @api.websocket("/api/live")
 async def live(socket: WebSocket, shop: Shop) -> None:
-    await _converse(socket, shop, LiveSession(socket, shop.animation, shop.files).run)
+    await _converse(socket, shop, LiveSession(socket, shop.animation, shop.files).run())
 
 
 @api.websocket("/api/takes")
-async def record_take(socket: WebSocket, container: Container, shop: Shop) -> None:
-    await _converse(
-        socket, shop, lambda: receive_take(socket, container, shop.jobs, shop.files.folder)
-    )
+async def record_take(
+    socket: WebSocket, request: Annotated[schemas.TakeRequest, Query()], shop: Shop
+) -> None:
+    await _converse(socket, shop, receive_take(socket, request, shop.jobs))
 
 
-async def _converse(socket: WebSocket, shop: Workshop, talk: Callable[[], Awaitable[None]]) -> None:
+async def _converse(socket: WebSocket, shop: Workshop, talk: Awaitable[None]) -> None:
     """Accept a socket, and tell its other side of any failure in `talk`."""
     await socket.accept()
     try:
-        await talk()
+        await talk
     except WebSocketDisconnect:
         pass
     except Exception as error:
         with contextlib.suppress(WebSocketDisconnect, RuntimeError):  # it may have left meanwhile
-            await socket.send_json({"error": _refusal(error, shop.files)[1]})
+            await socket.send_json({"error": shop.files.reworded(explained(error)[1])})
             await socket.close()
 
 
-def _refusal(error: Exception, files: FileStore) -> tuple[int, str]:
-    """Return a failure's HTTP status, and the line that explains it."""
-    if isinstance(error, HTTPException):
-        return error.status_code, error.detail
-    if isinstance(error, RequestValidationError | ValidationError):
-        first = error.errors()[0]
-        return 422, f"{'.'.join(map(str, first['loc'])) or 'the request'}: {first['msg']}"
-    if isinstance(error, VoxwarpError | ClientDisconnect):
-        return 404 if isinstance(error, UnknownId) else 400, files.explain(error)
-    logging.getLogger("voxwarp").debug("a request failed", exc_info=error)
-    return 500, files.explain(error)
-
-
 def create_app(files: FileStore, jobs: JobBoard) -> FastAPI:
-    app = FastAPI(
+    app = new_app(
+        files.reworded,
         title="voxwarp studio",
         version=voxwarp_version(),
         description=_DESCRIPTION,
-        docs_url=None,  # these two pages load their scripts from other hosts
-        redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.workshop = Workshop(files, jobs)
     app.include_router(api)
-
-    async def refuse(_: Request, error: Exception) -> Response:
-        status, line = _refusal(error, files)
-        return JSONResponse({"error": line}, status)
-
-    for kind in (HTTPException, RequestValidationError, VoxwarpError, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, refuse)
-
     app.add_route("/", lambda _: FileResponse(_PAGE / "index.html"), include_in_schema=False)
     app.mount("/page", StaticFiles(directory=_PAGE))
     app.mount("/review", StaticFiles(directory=Path(review.__file__).parent))

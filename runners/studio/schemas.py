@@ -14,42 +14,44 @@ class StrictRequest(BaseModel):
     # The limit also refuses lone surrogates, which no answer could quote.
     model_config = ConfigDict(extra="forbid", str_max_length=1000)
 
+    def given(self) -> dict[str, Any]:
+        """Return only the fields that the request has set."""
+        return self.model_dump(exclude_unset=True)
 
-def _option_fields() -> dict[str, Any]:
-    found = {
-        option.name: (
-            get_type_hints(group)[option.name],
-            Field(option.default, description=option.metadata["help"]),
-        )
-        for group in (Options, Controls)
-        for option in dataclasses.fields(group)
-    }
-    # The command also takes paths for these two, which a request must not name.
-    sound = Field("driving", description="Whose sound to take if both have any.")
-    colour = Field(
-        None, description="none, or a colour as #rrggbb.", pattern="^(none|#[0-9a-fA-F]{6})$"
-    )
-    return found | {
-        "audio": (Literal["driving", "source", "none"], sound),
-        "background": (str | None, colour),
+
+def _fields(group: type[Any]) -> dict[str, Any]:
+    """Describe a dataclass of options as `create_model` takes them."""
+    types, options = get_type_hints(group), dataclasses.fields(group)
+    return {
+        o.name: (types[o.name], Field(o.default, description=o.metadata["help"])) for o in options
     }
 
 
-def _extra_fields() -> dict[str, Any]:
-    options = (option for option in dataclasses.fields(SegmentOptions) if option.name in EXTRAS)
-    return {o.name: (bool, Field(o.default, description=o.metadata["help"])) for o in options}
-
+_ANIMATION = _fields(Options) | _fields(Controls)
+# The command also takes paths for these two, which a request must not name.
+_ANIMATION["audio"] = (
+    Literal["driving", "source", "none"],
+    Field("driving", description="Whose sound to take if both have any."),
+)
+_ANIMATION["background"] = (
+    str | None,
+    Field(None, description="none, or a colour as #rrggbb.", pattern="^(none|#[0-9a-fA-F]{6})$"),
+)
+_EXTRAS = {name: field for name, field in _fields(SegmentOptions).items() if name in EXTRAS}
 
 if TYPE_CHECKING:
     AnimationOptions = StrictRequest
     SegmentExtras = StrictRequest
 else:
-    AnimationOptions = create_model("AnimationOptions", __base__=StrictRequest, **_option_fields())
-    SegmentExtras = create_model("SegmentExtras", __base__=StrictRequest, **_extra_fields())
+    AnimationOptions = create_model("AnimationOptions", __base__=StrictRequest, **_ANIMATION)
+    SegmentExtras = create_model("SegmentExtras", __base__=StrictRequest, **_EXTRAS)
 
 
 class PortraitRequest(StrictRequest):
     source: str = Field(description="The id of a portrait.")
+    background: str | None = Field(
+        None, description="The id of a picture to put behind it. A colour goes in `options`."
+    )
     engine: str = Field("auto", description="As `animate --engine` takes it.")
     options: AnimationOptions = Field(
         default_factory=AnimationOptions, description="The flags of `animate`, with underscores."
@@ -58,7 +60,9 @@ class PortraitRequest(StrictRequest):
 
 class AnimateRequest(PortraitRequest):
     driving: str | None = Field(
-        None, description="The id of a clip, a picture or a motion file. Without it, pose by hand."
+        None,
+        description="The id of a clip, a sound file, a picture or a motion file. "
+        "Without it, pose by hand or give the option `idle`.",
     )
 
 
@@ -70,11 +74,16 @@ class SegmentRequest(SegmentExtras):
     rtstruct: bool = Field(False, description="Also write contours for a DICOM scan, as RTSTRUCT.")
 
 
+class TakeRequest(StrictRequest):
+    container: Literal["webm", "mp4"]
+    device: Literal["camera", "microphone"] = "camera"
+
+
 class ErrorLine(BaseModel):
     error: str = Field(description="One line that names the input and the cause.")
 
 
-class FileInfo(BaseModel):
+class FileInfo(BaseModel, frozen=True):
     id: str
     name: str
     bytes: int
@@ -105,12 +114,14 @@ class JobProgress(BaseModel):
 class JobInfo(BaseModel):
     id: str
     kind: Literal["animate", "segment", "take"] = Field(
-        description="A take is a recording of the page's webcam. Its one file is `take`."
+        description="A take is what the page's webcam or microphone recorded, as the file `take`."
     )
     created: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     request: dict[str, Any] = Field(description="The body that started it, as it was given.")
     command: str = Field(description="The command line that does the same.")
-    inputs: dict[str, FileInfo] = Field(description="`source` and `driving`, or `scan`.")
+    inputs: dict[str, FileInfo] = Field(
+        description="`source`, `driving` and `background`, or `scan`, as the command names them."
+    )
     state: Literal["queued", "running", "done", "failed"] = "queued"
     progress: JobProgress | None = None
     messages: list[JobMessage] = []

@@ -9,6 +9,8 @@ import re
 import shutil
 from pathlib import Path
 
+import msgspec
+
 from ..._common.errors import InputError, UsageError
 from ..._common.progress import Monitor
 from ...configs import config_names
@@ -20,10 +22,11 @@ from ..segment.files.write import check_format
 from ..segment.options import EXTRAS
 from ..segment.results.colours import viewer_labels
 from ..segment.results.paths import FOLDERS
+from ..segment.results.totals import totals
 from .commands import command_line, file_argument
 from .files import FileStore, StoredFile, plain_name
-from .jobs import JobOrder, JobOutputs
-from .schemas import SegmentRequest
+from .jobs import Work, new_job
+from .schemas import JobInfo, SegmentRequest
 
 _LEVELS = 61  # of each plane
 
@@ -35,7 +38,7 @@ class SegmentationService:
         self._files = files
         self._segmenter = functools.lru_cache(1)(Segmenter)
 
-    def order(self, request: SegmentRequest) -> JobOrder:
+    def order(self, request: SegmentRequest) -> tuple[JobInfo, Work]:
         scan, known = self._files[request.scan], ["auto", *config_names("segment")]
         if request.model not in known:
             raise UsageError(f"unknown model {request.model!r}; {suggestion(request.model, known)}")
@@ -55,17 +58,12 @@ class SegmentationService:
             words += ["--format", dicom] if dicom else []
             return command_line([*words, "--preview", "-o", file_argument(output(model))])
 
-        def work(folder: Path, monitor: Monitor) -> JobOutputs:
+        def work(folder: Path, monitor: Monitor) -> dict[str, Path]:
             _check_stands_alone(scan)
             check_format(Path(output(request.model)), from_dicom=names.is_read_as_dicom(scan.path))
             segmenter = self._segmenter(request.model, format=dicom, **extras)
             monitor.step("reading the scan", 0, None)
-            result = segmenter.segment(
-                scan.path,
-                series=request.series or None,
-                progress=monitor.progress,
-                cancel=monitor.cancel,
-            )
+            result = segmenter.segment(scan.path, series=request.series or None, **vars(monitor))
             monitor.step("saving", 0, None)
             files = result.save(folder / output(result.model), preview=True)
             for kind in files.keys() & FOLDERS:
@@ -74,16 +72,21 @@ class SegmentationService:
                 shutil.rmtree(files[kind])
                 files[kind] = Path(zipped)
             files["slices"] = folder / "slices.json"
-            labels = {"labels": viewer_labels(result.record.volumes)}
+            labels = {
+                "labels": viewer_labels(result.record.volumes),
+                "totals": msgspec.to_builtins(totals(result.record)),
+            }
             files["slices"].write_text(json.dumps(packed(result.planes(_LEVELS)) | labels))
-            return JobOutputs(files, result.summary(), command(result.model))
+            job.summary, job.command = result.summary(), command(result.model)
+            return files
 
-        return JobOrder("segment", request, command(request.model), {"scan": scan}, work)
+        job = new_job("segment", request, command(request.model), {"scan": scan})
+        return job, work
 
 
 def _check_stands_alone(scan: StoredFile) -> None:
     """A NRRD or MetaImage header can name any file as its voxels, and ITK would read that."""
-    if names.suffix_of(scan.path) not in names.ITK or not scan.size:
+    if names.suffix_of(scan.path) not in names.ITK or not scan.bytes:
         return
     with scan.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if names.suffix_of(scan.path) in (".mha", ".mhd"):

@@ -36,7 +36,7 @@ def test_a_table_becomes_its_dataclass(tmp_path, encoding):
         ("version = '1'", "without quotes"),
         ("version = 1\nlicense = 'MIT'", "did you mean 'licence'"),
         ("version = 1", r"no \[steps\]"),
-        ("version = 1\nsteps.spacing = [1, 2]", "steps.spacing must be a number or a list of 3"),
+        ("version = 1\nsteps.spacing = [1, 2]", "steps.spacing must be a number; or a list of 3"),
         ("version = 1\nsteps.spacing = true", "must be a number"),
         ("version = 1\nsteps.spacing = nan", "must be a number"),
         ("version = 1\nsteps.spacing = inf", "must be a number"),

@@ -15,10 +15,15 @@ _FLAGS = [
 
 
 @contextlib.contextmanager
-def chromium(camera=None):
-    """With `camera`, a Y4M file plays over and over as the webcam."""
+def chromium(camera=None, whole=False):
+    """With `camera`, a Y4M file plays over and over as the webcam.
+
+    Unless `whole`, it is the headless shell if that is installed: the same engine, without the
+    browser's own windows, which take half of a test's time.
+    """
     playwright = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("google-chrome")
+    names = [*["chromium-headless-shell"] * (not whole), "chromium", "google-chrome"]
+    program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
         pytest.skip("needs Chromium")
     fake = [

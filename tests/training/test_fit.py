@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from training import weights
+from training import liveness, network, weights
 from training.contrast import FAMILIES
 from training.fit import Schedule, fit
-from training.losses import labeller_loss, locator_loss
-from training.network import Labeller, Locator, labeller_input
+from training.losses import labeller_loss, locator_loss, parceller_loss
+from training.network import Locator, with_position
 from voxwarp.models import brain
 from voxwarp.ops import Session
 from voxwarp.runners.segment.pipelines.brain.cells import network_input
-from voxwarp.runners.segment.pipelines.brain.contrast import centred
+from voxwarp.runners.segment.pipelines.brain.contrast import centred, labeller_name
 
 
 def test_a_resumed_run_equals_an_unbroken_one(toy_head, tmp_path):
@@ -34,18 +34,39 @@ def test_a_resumed_run_equals_an_unbroken_one(toy_head, tmp_path):
     assert torch.equal(run("broken.pt"), run("whole.pt"))
 
 
-def test_a_step_lowers_the_labellers_loss(toy_head, tmp_path):
+@pytest.mark.parametrize("name", ["labeller", "parceller"])
+def test_a_step_lowers_the_loss(toy_head, tmp_path, name):
     torch.manual_seed(0)
-    net, loss = Labeller(), functools.partial(labeller_loss, "flair", [toy_head])
+    losses = {
+        "labeller": functools.partial(labeller_loss, "flair", [toy_head]),
+        "parceller": functools.partial(parceller_loss, [(toy_head, 1 + toy_head.right.view("u1"))]),
+    }
+    net, loss = getattr(network, name)(), losses[name]
     before = loss(net, 0, np.random.default_rng([0, 0]))
     fit(net, loss, Schedule(1, 1), tmp_path / "net.pt")
     assert loss(net, 0, np.random.default_rng([0, 0])) < before
 
 
+def test_the_penalty_raises_a_dead_channel_and_quietens_a_loud_layer():
+    def gradients(gain, bias):
+        torch.manual_seed(0)
+        layer = network.Conv(8, 4, 1, gain)
+        layer.bias.data[0] = bias
+        with liveness.penalties(layer) as found:
+            layer(torch.randn(500, 8))
+        sum(found).backward()
+        return layer.bias.grad.tolist(), (layer.weight.grad * layer.weight).sum().item()
+
+    assert gradients(1, 0) == ([0, 0, 0, 0], 0)
+    first, *others = gradients(1, -4)[0]
+    assert first < 0 and not any(others)
+    assert gradients(100, 0)[1] > 0
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     torch.manual_seed(0)
-    nets = {"locator": Locator(), **{brain.labeller_name(f): Labeller() for f in FAMILIES}}
+    nets = {"locator": Locator(), **{labeller_name(f): network.labeller() for f in FAMILIES}}
     with torch.no_grad():
         for parameter in torch.nn.ModuleDict(nets).parameters():
             parameter.copy_((parameter + 0.01 * torch.randn_like(parameter)).half())
@@ -69,18 +90,18 @@ def test_the_exported_locator_equals_the_torch_network(saved):
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.no_grad()
 def test_an_exported_labeller_equals_the_torch_network_and_loads_again(saved, family):
-    (nets, path), name = saved, brain.labeller_name(family)
+    (nets, path), name = saved, labeller_name(family)
     image = 2 * torch.rand(1, 8, 16, 24)
     to_atlas = np.diag([2.0, 2, 2, 1])
     to_atlas[:3, 3] = -3
     position = torch.from_numpy((2 * np.indices((4, 8, 12))[None] - 3) / 50).float()
-    arguments = labeller_input(image, position, family), torch.arange(4 * 8 * 12)
+    arguments = with_position(network.centred(image, family), position), torch.arange(4 * 8 * 12)
     expected = nets[name](*arguments)
 
     cells = network_input(centred(image[0].numpy(), np.ones(1), family), to_atlas)
-    rows = np.concatenate([run(cells[None], "labeller", path, family)[0], cells]).reshape(44, -1)
-    np.testing.assert_allclose(run(rows, "head", path, family), expected.flatten(0, 1), atol=5e-3)
+    rows = np.concatenate([run(cells[None], name, path)[0], cells]).reshape(44, -1)
+    np.testing.assert_allclose(run(rows, f"{name}-head", path), expected.flatten(0, 1), atol=5e-3)
 
-    again = Labeller()
+    again = network.labeller()
     weights.load(again, name, path)
     np.testing.assert_allclose(again(*arguments), expected, atol=5e-3)

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from training import data
+from training import data, synthesis
 from training.contrast import FAMILIES, draw_palette
+from training.masses import Blob
+from training.painting import paint
 from training.scanner import acquire
 from training.scoring import truth_of
 from training.synthesis import draw_overview, draw_patch
@@ -48,14 +50,34 @@ def test_a_seed_fixes_the_sample(toy_head, draw):
     assert not torch.equal(a, c)
 
 
-def test_image_sides_and_positions_agree_with_the_labels_also_when_mirrored(toy_head):
+def test_image_sides_and_positions_agree_with_the_labels_also_when_mirrored(toy_head, monkeypatch):
+    monkeypatch.setattr(synthesis, "_BLOB_SHARE", 0)
     for seed in range(8):
         sample = draw_patch(toy_head, "t1", 96, np.random.default_rng(seed))
         white, cortex = sample.classes == T.WHITE, sample.classes == T.CORTEX
         assert sample.image[white].mean() > sample.image[cortex].mean()
         assert (sample.position[0].diff(dim=0) > 0).all()
-        across, right = sample.position[0], sample.right[::2, ::2, ::2]
+        across, right = sample.position[0], sample.marked[::2, ::2, ::2]
         assert ((across > 0) == right)[white[::2, ::2, ::2]].float().mean() > 0.85
+
+
+@pytest.mark.parametrize("kind", [T.CAVITY, T.MASS])
+def test_a_blob_is_painted_where_it_is_labelled_and_spares_ventricles_and_skull(toy_head, kind):
+    def painted(blob):
+        rng, whole = np.random.default_rng(0), (slice(None),) * 3
+        return paint(toy_head, whole, "t2", draw_palette("t2", rng), rng, variants=False, blob=blob)
+
+    (plain, before), (picture, after) = (
+        painted(None),
+        painted(Blob(kind, np.array([22.0, 22, 24]), 12)),
+    )
+    blob = after == kind
+    radius = np.linalg.norm(np.indices(blob.shape).T - (22, 22, 24), axis=-1).T
+    oedema = (kind == T.MASS) & (radius > 12) & (before == T.WHITE)
+    assert 0.4 < blob[~oedema].sum() / (4 / 3 * np.pi * 12**3) < 1.6
+    assert picture[blob].mean() > 1.1 * plain[blob].mean()
+    np.testing.assert_array_equal(after == T.VENTRICLE, before == T.VENTRICLE)
+    assert torch.equal(picture[toy_head.tissue == T.BONE], plain[toy_head.tissue == T.BONE])
 
 
 def test_other_label_maps_are_refused(toy_map, tmp_path):

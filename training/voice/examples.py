@@ -8,25 +8,21 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from scipy import ndimage, signal
+from scipy import signal
 
-from voxwarp.models.voice import TRACKS
 from voxwarp.models.voice.timing import SAMPLE_RATE, STEP
 from voxwarp.runners.animate.media.filters import filtered
 
 LABEL_RATE = 100
-_LABEL_STEP = SAMPLE_RATE // LABEL_RATE
+LABEL_STEP = SAMPLE_RATE // LABEL_RATE
 
 
 class Utterance(NamedTuple):
     samples: np.ndarray
-    tracks: dict[str, np.ndarray]
-    """Those of `TRACKS` that are known for it, `LABEL_RATE` values a second."""
-
-
-def speech_track(sounding: np.ndarray) -> np.ndarray:
-    """Bridge the gaps within speech, and add the time in which lips get ready and come to rest."""
-    return ndimage.gaussian_filter1d(ndimage.maximum_filter1d(sounding * 1.0, 25, origin=1), 3)
+    tracks: np.ndarray
+    """Its labels, of shape (tracks, time) at `LABEL_RATE`. They are 0 at rest."""
+    spoken: tuple[int, int]
+    """The labels at which the first word begins and the last one ends."""
 
 
 def example(
@@ -35,17 +31,20 @@ def example(
     steps: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return samples and their (tracks, steps) labels, which are NaN where they are unknown."""
-    pitch, tempo = round(40 * rng.uniform(*pitches)) / 40, np.exp(rng.uniform(-0.3, 0.25))
+    """Return samples and their (tracks, steps) labels."""
     length = steps * STEP
+    if rng.random() < 0.1:  # Nobody speaks.
+        return _recorded(_noise(length, rng), rng), np.zeros((len(utterances[0].tracks), steps))
+    pitch = round(40 * rng.uniform(*pitches)) / 40
+    # Stretching blurs the timing a little, so half of the examples are only resampled.
+    tempo = pitch if rng.random() < 0.5 else np.exp(rng.uniform(-0.3, 0.3))
     samples, labels = _joined(utterances, int(1.1 * length * tempo) + SAMPLE_RATE // 4, rng)
-    samples = _stretched(signal.resample_poly(samples, 40, round(40 * pitch)), tempo / pitch)
-    places = np.arange(steps) * STEP * tempo / _LABEL_STEP
-    labels = np.array([np.interp(places, np.arange(len(track)), track) for track in labels])
+    samples = signal.resample_poly(samples, 40, round(40 * pitch))
+    if tempo != pitch:
+        samples = stretched(samples, tempo / pitch)
+    labels = labels[:, np.rint(np.arange(steps) * STEP * tempo / LABEL_STEP).astype(int)]
     speech = _normalised(_in_a_room(_coloured(samples[:length], rng), rng))
-    if rng.random() < 0.13:  # Nobody speaks.
-        return _recorded(_noise(length, rng), rng), np.zeros_like(labels)
-    level = rng.uniform(5, 25) if rng.random() < 0.45 else rng.uniform(25, 80)
+    level = rng.uniform(5, 25) if rng.random() < 0.35 else rng.uniform(25, 80)
     return _recorded(speech + _noise(length, rng) * 10 ** (-level / 20), rng), labels
 
 
@@ -53,21 +52,24 @@ def _joined(
     utterances: Sequence[Utterance], length: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Put random utterances in a row, with random pauses, and begin anywhere in the first."""
-    sounds, labels, skipped = [], [], rng.integers(150)
-    while sum(map(len, sounds)) < length + skipped * _LABEL_STEP:
-        samples, tracks = utterances[rng.integers(len(utterances))]
-        spoken = np.flatnonzero(tracks["speech"] > 0.5)
-        start = max(spoken[0] - int(rng.exponential(30)), 0)
-        end = min(spoken[-1] + int(rng.exponential(12)), len(tracks["speech"]))
+    sounds, labels = [], []
+    while sum(map(len, sounds)) < length:
+        samples, tracks, (first, last) = utterances[rng.integers(len(utterances))]
+        start = max(first - 25 - int(rng.exponential(20)), 0)
+        if not sounds and rng.random() < 0.8:
+            start = rng.integers(start, last)
+        end = min(last + 15 + int(rng.exponential(12)), tracks.shape[1])
         pause = int(rng.exponential(60)) * (rng.random() < 0.35)
-        sound = samples[start * _LABEL_STEP : end * _LABEL_STEP] * rng.uniform(0.6, 1)
-        sounds.append(np.pad(sound, (0, pause * _LABEL_STEP)))
-        rows = [tracks.get(name, np.nan * tracks["speech"])[start:end] for name in TRACKS]
-        labels.append(np.pad(rows, ((0, 0), (0, pause))))
-    return np.concatenate(sounds)[skipped * _LABEL_STEP :], np.hstack(labels)[:, skipped:]
+        sound = samples[start * LABEL_STEP : end * LABEL_STEP] * rng.uniform(0.6, 1)
+        if rng.random() < 0.2:  # An editor or a synthesiser has left true silence around the words.
+            sound[: max(first - 3 - start, 0) * LABEL_STEP] = 0
+            sound[(last + 3 - start) * LABEL_STEP :] = 0
+        sounds.append(np.pad(sound, (0, pause * LABEL_STEP)))
+        labels.append(np.pad(tracks[:, start:end], ((0, 0), (0, pause))))
+    return np.concatenate(sounds)[:length], np.hstack(labels)
 
 
-def _stretched(samples: np.ndarray, tempo: float) -> np.ndarray:
+def stretched(samples: np.ndarray, tempo: float) -> np.ndarray:
     """Change the speed but not the pitch."""
 
     def connect(graph: Any, _: Any) -> None:

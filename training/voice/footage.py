@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 
-from voxwarp.runners.animate.media.file import InputFile
-from voxwarp.runners.animate.media.sound import SoundFile
 from voxwarp.runners.animate.tracking import FaceFinder, FaceTracker
 
-from .examples import LABEL_RATE, Utterance, speech_track
+from .examples import LABEL_RATE
 
-_FPS, _ALIGNMENT_RATE = 25, 25_000
+_FPS = 25
+_WIDE_OPENING = 0.28
+"""The first speaker's gap over his mouth's width, for a wide ah."""
 _USUAL_WIDTH, _ROUNDED_BY = 0.595, 0.07
-"""Of the first speaker's mouth, in spans of his eyes."""
+"""Of his mouth, in spans of his eyes."""
 
 
 def landmarks(clip: Path, finder: FaceFinder) -> np.ndarray | None:
@@ -27,22 +26,13 @@ def landmarks(clip: Path, finder: FaceFinder) -> np.ndarray | None:
     return np.array([face.points for face in faces]) if all(faces) else None
 
 
-def labelled(clip: Path, points: np.ndarray) -> Utterance:
-    """The words' times are read from the `.align` file beside the clip."""
-    runs = SoundFile(InputFile(clip.name, clip)).samples(Fraction(0), 16_000)
-    samples = np.concatenate(list(runs))
-    times = np.arange(len(samples) * LABEL_RATE // 16_000) / LABEL_RATE
+def shapes(points: np.ndarray, length: int) -> np.ndarray:
+    """Return the opening (1 is a wide ah) and the rounding, `length` values at `LABEL_RATE`."""
 
     def distance(first: int, second: int) -> np.ndarray:
         lengths = np.linalg.norm(points[:, first, :2] - points[:, second, :2], axis=1)
-        return np.interp(times * _FPS, np.arange(len(points)), lengths)
+        return np.interp(np.arange(length) * _FPS / LABEL_RATE, np.arange(len(points)), lengths)
 
-    words = np.zeros(len(times), bool)
-    for start, end, word in map(str.split, clip.with_suffix(".align").read_text().splitlines()):
-        if word not in ("sil", "sp"):
-            words |= (int(start) <= times * _ALIGNMENT_RATE) & (times * _ALIGNMENT_RATE < int(end))
-    width, speech = distance(61, 291), speech_track(words)
-    opening = distance(13, 14) / np.median(width)
-    rounding = (_USUAL_WIDTH - width / distance(33, 263)) / _ROUNDED_BY
-    tracks = {"filmed_opening": opening * speech, "filmed_rounding": rounding * speech}
-    return Utterance(samples, tracks | {"speech": speech})
+    width = distance(61, 291)
+    opening = distance(13, 14) / np.median(width) / _WIDE_OPENING
+    return np.array([opening, (_USUAL_WIDTH - width / distance(33, 263)) / _ROUNDED_BY])

@@ -12,9 +12,11 @@ from torch.nn import functional
 from voxwarp.models.voice import TRACKS
 from voxwarp.models.voice.builder import FEATURES, HEAD_BLOCKS
 
-_WIDTH, _BATCH, _DROPOUT = 96, 32, 0.25
-_SCALES = torch.tensor([0.1, 0.7, 0.1, 0.4, 1, 1])[:, None]
+_WIDTH, _BATCH, _DROPOUT = 128, 24, 0.2
+_SCALES = torch.tensor([0.1, 0.5, 1, 1])[:, None]
 """The usual size of each of `TRACKS`, by which the head's results are multiplied."""
+_SPEED_WEIGHT = 2
+"""Errors in the change from one frame to the next count too, or quick syllables would blur."""
 
 
 class Head(nn.Module):
@@ -62,10 +64,11 @@ def fit(features: np.ndarray, labels: np.ndarray, steps: int) -> dict[str, np.nd
 
 def _losses(found: torch.Tensor, goal: torch.Tensor) -> torch.Tensor:
     """Return each track's loss. A piece's ends, where the head sees padding, don't count."""
-    found, goal = found[..., 6:-6], goal[..., 6:-6]
-    known, goal = goal.isfinite(), goal.nan_to_num()
-    shapes = (found[:, :4] - goal[:, :4]) ** 2
+    found, goal = found[..., 4:-4], goal[..., 4:-4]
+    errors = found[:, :2] - goal[:, :2]
+    changes = errors[..., 2:] - errors[..., :-2]
+    shapes = errors.square().mean((0, 2)) + _SPEED_WEIGHT * changes.square().mean((0, 2))
     logits = functional.binary_cross_entropy_with_logits(
-        found[:, 4:], goal[:, 4:], reduction="none"
+        found[:, 2:], goal[:, 2:], reduction="none"
     )
-    return (torch.cat([shapes, 2 * logits], 1) * known).sum((0, 2)) / known.sum((0, 2)).clamp(min=1)
+    return torch.cat([shapes, 2 * logits.mean((0, 2))])

@@ -7,14 +7,14 @@ voxwarp-motion.json   version, engine, frames, still, rate, tick, end, arrays
 000000/NAME.npy       (n, faces, ...) for each name in `arrays`
 000001/...            the next 256 frames
 
-Version 2 adds the engine "any", whose arrays are those of `poses.py`. Only such files state it.
+Version 2 adds the engine "any", whose arrays are those of `PoseFormat`. Only such files state it.
 """
 
 from __future__ import annotations
 
 import contextlib
+import io
 import json
-import math
 import zipfile
 from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
@@ -25,19 +25,17 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ...._common.errors import InputError, VoxwarpError
+from ..engines.protocol import Motion, MotionFormat
 from ..engines.registry import all_engines, engine_class
-from ..media.file import InputFile
+from ..media.file import InputFile, OutputFile
 from ..media.frame import Timeline, TimeSpan
-from ..media.output_file import OutputFile
-from .driver import DrivingFace, DrivingFrame
-from .neutral import FaceMeasures
-from .poses import PoseFormat
-from .recording import ForeignRecording, MotionFormat, Recording
+from ..tracking.face import FaceMeasures
+from .driver import DrivingFace, DrivingFrame, PoseFormat
 
 VERSION = 2
 _HEADER = "voxwarp-motion.json"
 _CHUNK = 256
-_MOST_FACES = 64
+_MOST_FACES, _LARGEST_ARRAY = 64, 128 << 20
 _ABSENT, _TRACKED, _RESTARTED, _NEW_SHOT = range(4)
 
 
@@ -80,10 +78,8 @@ class MotionWriter:
         frames, self._waiting = self._waiting, []
         if not frames:
             return
-        tick, faces = (self._clock.tick, max(1, *(len(frame.faces) for frame in frames)))
-        ticks = [
-            (round(frame.time / tick), max(round(frame.duration / tick), 1)) for frame in frames
-        ]
+        tick, faces = self._clock.tick, max(1, *(len(frame.faces) for frame in frames))
+        ticks = [(round(f.time / tick), max(round(f.duration / tick), 1)) for f in frames]
         state = np.zeros((len(frames), faces), np.uint8)
         measures = np.full((*state.shape, len(FaceMeasures._fields)), np.nan, np.float32)
         arrays: dict[str, NDArray[Any]] = {}
@@ -118,7 +114,9 @@ def saving_motion(
         writer.finish()
 
 
-class MotionFile(Recording):
+class MotionFile(Timeline):
+    """A file of the `engine` that measured it, whose faces each hold these `arrays`."""
+
     def __init__(self, file: InputFile) -> None:
         self._file, self.name = file, file.name
         with self._opened() as archive:
@@ -126,34 +124,29 @@ class MotionFile(Recording):
                 raise InputError(f"{self.name}: is a zip archive, but not a motion file")
             with archive.open(_HEADER) as member:
                 header = json.loads(member.read(1 << 16))
-            version = _whole(header["version"], 1)
-            if version > VERSION:
+            if (version := _whole(header["version"])) > VERSION:
                 raise InputError(
                     f"{self.name}: is in format {version}, and this voxwarp reads up to {VERSION}; "
                     "upgrade voxwarp"
                 )
-            engine = header["engine"]
-            self.engine = engine if engine == PoseFormat.name else engine_class(engine).name
-            self.arrays = frozenset(header["arrays"])
-            self._frames, self.still = _whole(header["frames"], 1), header["still"] is True
-            self.rate, self.tick = (
-                _ratio(header["rate"], 0.01, 1000),
-                _ratio(header["tick"], 0, 100),
-            )
-            self.length = _whole(header["end"], 1, 2**48) * self.tick
+            self.engine, self.arrays = header["engine"], frozenset(header["arrays"])
+            form = PoseFormat if self.engine == PoseFormat.name else engine_class(self.engine)
+            self._layout = {name: kind for name, kind in form.layout.items() if name in self.arrays}
+            self._frames, self.still = _whole(header["frames"]), header["still"] is True
+            self.rate = _ratio(header["rate"], 0.01, 1000)
+            self.tick = _ratio(header["tick"], 0, 100)
+            self.length = _whole(header["end"], 2**48) * self.tick
             if self.still and self._frames > 1:
                 raise ValueError("a still has one frame")
 
     def count(self, span: TimeSpan) -> int | None:
         return self._frames if span == TimeSpan() else super().count(span)
 
-    def read(self, engine: MotionFormat) -> Generator[DrivingFrame]:
-        shots = [0] * _MOST_FACES
-        last = -1
+    def read(self) -> Generator[DrivingFrame]:
+        shots, last = [0] * _MOST_FACES, -1
         with self._opened() as archive:
             for first in range(0, self._frames, _CHUNK):
-                ticks, state, arrays = self._chunk(archive, first, engine)
-                measures = _stored_measures(archive, first, state.shape)
+                ticks, state, measures, arrays = self._chunk(archive, first)
                 for row, (time, duration) in enumerate(ticks.tolist()):
                     if not last < time < 2**48 or not 0 < duration * self.tick < 3600:
                         raise ValueError("its times are out of order")
@@ -162,30 +155,28 @@ class MotionFile(Recording):
                     for face, code in enumerate(state[row].tolist()):
                         shots[face] += code == _NEW_SHOT
                         motion = {name: array[row, face] for name, array in arrays.items()}
-                        known = FaceMeasures(*measures[row, face].tolist())
-                        found = DrivingFace(
-                            motion,
-                            code > _TRACKED,
-                            shots[face],
-                            known if all(map(math.isfinite, known)) else None,
-                        )
+                        values = measures[row, face].tolist()
+                        known = FaceMeasures(*values) if np.isfinite(values).all() else None
+                        found = DrivingFace(motion, code > _TRACKED, shots[face], known)
                         faces.append(None if code == _ABSENT else found)
                     yield DrivingFrame(time * self.tick, duration * self.tick, faces)
 
-    def _chunk(
-        self, archive: zipfile.ZipFile, first: int, engine: MotionFormat
-    ) -> tuple[NDArray[Any], NDArray[Any], dict[str, NDArray[Any]]]:
+    def _chunk(self, archive: zipfile.ZipFile, first: int) -> tuple[Any, Any, Any, Motion]:
+        """Return the ticks, states, measures and motion of the frames that begin with this one."""
         folder, rows = f"{first // _CHUNK:06d}", min(self._frames - first, _CHUNK)
         ticks = _array(archive, f"{folder}/ticks.npy", "int64", (rows, 2))
         state = _array(archive, f"{folder}/state.npy", "uint8", (rows, None))
         if state.max() > _NEW_SHOT:
             raise ValueError("a face has an unknown state")
+        measures = np.full((*state.shape, len(FaceMeasures._fields)), np.nan)
+        if f"{folder}/looks.npy" in archive.NameToInfo:  # Release 0.1.0 wrote none.
+            measures = _array(archive, f"{folder}/looks.npy", "float32", measures.shape)
         arrays = {
             name: _array(archive, f"{folder}/{name}.npy", kind, (*state.shape, *shape))
-            for name, (kind, shape) in engine.layout.items()
-            if name in self.arrays and state.any()
+            for name, (kind, shape) in self._layout.items()
+            if state.any()
         }
-        return ticks, state, arrays
+        return ticks, state, measures, arrays
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
@@ -199,48 +190,43 @@ class MotionFile(Recording):
             raise InputError(f"{self.name}: the motion file is damaged: {cause}") from error
 
 
-def _stored_measures(archive: zipfile.ZipFile, first: int, faces: tuple[int, ...]) -> NDArray[Any]:
-    name, shape = f"{first // _CHUNK:06d}/looks.npy", (*faces, len(FaceMeasures._fields))
-    if name not in archive.NameToInfo:  # release 0.1.0 wrote none
-        return np.full(shape, np.nan)
-    return _array(archive, name, "float32", shape)
+def _array(archive: zipfile.ZipFile, name: str, kind: str, shape: tuple[Any, ...]) -> NDArray[Any]:
+    """Read an array that must have this type and shape. None in it is any number of faces."""
+    with archive.open(archive.NameToInfo[name]) as member:
+        array = npy.read_array(io.BytesIO(member.read(_LARGEST_ARRAY)), allow_pickle=False)
+    shape = tuple(size or min(array.shape[-1], _MOST_FACES) for size in shape)
+    if array.shape != shape or array.dtype.newbyteorder("=") != np.dtype(kind):
+        raise ValueError(f"{name} is {array.dtype} of shape {array.shape}")
+    return array.astype(kind)
 
 
-def _array(
-    archive: zipfile.ZipFile, name: str, kind: str, wanted: tuple[int | None, ...]
-) -> NDArray[Any]:
-    """Read an array after checking its header. None in `wanted` is any number of faces."""
-    if name not in archive.NameToInfo:
-        raise KeyError(name)
-    with archive.open(name) as member:
-        if npy.read_magic(member) != (1, 0):
-            raise ValueError(f"{name} is in an unknown form")
-        shape, fortran, dtype = npy.read_array_header_1_0(member)
-        fits = len(shape) == len(wanted) and all(
-            0 < size <= _MOST_FACES if want is None else size == want
-            for size, want in zip(shape, wanted, strict=False)
-        )
-        if not fits or fortran or dtype.newbyteorder("=") != np.dtype(kind):
-            raise ValueError(f"{name} is {dtype} of shape {shape}")
-        data = member.read(math.prod(shape) * dtype.itemsize + 1)  # to the end, for the checksum
-        return np.frombuffer(data, dtype).reshape(shape).astype(kind)
-
-
-def _whole(value: object, low: int, high: int = 2**31 - 1) -> int:
-    if type(value) is not int or not low <= value <= high:
-        raise ValueError(f"{value!r:.40} is not a whole number from {low} to {high}")
+def _whole(value: object, most: int = 2**31 - 1) -> int:
+    if type(value) is not int or not 1 <= value <= most:
+        raise ValueError(f"{value!r:.40} is not a whole number from 1 to {most}")
     return value
 
 
 def _ratio(pair: Any, low: float, high: float) -> Fraction:
-    numerator, denominator = pair
-    value = Fraction(_whole(numerator, 1), _whole(denominator, 1))
-    if not low <= value <= high:
+    numerator, denominator = map(_whole, pair)
+    if not low <= (value := Fraction(numerator, denominator)) <= high:
         raise ValueError(f"its frame rate or time base, {value}, is out of range")
     return value
 
 
-def open_recording(file: object) -> Recording | None:
+class Template(Timeline):
+    """Another program's motion file, as an engine has read it. It reads like a `MotionFile`."""
+
+    def __init__(self, name: str, engine: str, motions: list[Motion], rate: Fraction) -> None:
+        super().__init__(name, rate, len(motions))
+        self.engine, self._motions = engine, motions
+        self.arrays, self.still = frozenset(motions[0]), len(motions) == 1
+
+    def read(self) -> Generator[DrivingFrame]:
+        for index, motion in enumerate(self._motions):
+            yield DrivingFrame(index * self.tick, self.tick, [DrivingFace(motion, index == 0)])
+
+
+def open_recording(file: object) -> MotionFile | Template | None:
     """Open stored motion. Return None if `file` is not an `InputFile` that holds any."""
     if not isinstance(file, InputFile):
         return None
@@ -248,5 +234,5 @@ def open_recording(file: object) -> Recording | None:
         return MotionFile(file)
     for engine in all_engines():
         if found := engine.read_foreign(file):
-            return ForeignRecording(file.name, engine.name, found)
+            return Template(file.name, engine.name, *found)
     return None

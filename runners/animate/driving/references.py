@@ -18,17 +18,17 @@ from fractions import Fraction
 import numpy as np
 
 from ..options import Options
+from ..tracking.face import FaceMeasures
 from .driver import ChosenReferences, DrivingFace, DrivingFrame
-from .neutral import FaceMeasures
 
 log = logging.getLogger("voxwarp")
 
 _SHORTEST_SEARCH, _LONGEST_SEARCH = 3, 10
 """In seconds. The search goes on past the shorter only while it has seen no neutral face."""
 _MOST_FRAMES = 300
-_CLEARLY_BETTER = 2.0
+_NEUTRAL_ENOUGH, _CLEARLY_BETTER = 2.5, 2.0
 _WORTH_A_CHANGE = 0.5
-"""Both in units of `FaceMeasures.distance_from_neutral`."""
+"""All three are in units of `FaceMeasures.distance_from_neutral`."""
 _AT_REST_SECONDS = 0.3
 """Lips that close within a word part again sooner."""
 _FRONTAL_TURN = 12
@@ -68,13 +68,14 @@ class References:
                 yield later
 
         while frame := waiting.popleft() if waiting else next(frames, None):
-            for index, shot in self._begin_shots(frame):
-                self._search(shot, frame.time, _same_shot(coming(), index, shot.number))
+            for index in self._begin_shots(frame):
+                self._search(index, frame.time, coming())
             yield self._attached(frame)
 
     def for_live(self, frame: DrivingFrame) -> DrivingFrame:
         """Return the frame with its references, chosen from earlier frames only."""
-        for _, shot in self._begin_shots(frame):
+        for index in self._begin_shots(frame):
+            shot = self._shots[index]
             if fault := self._measures(shot.reference).why_not_neutral():
                 shot.settling, shot.turning = True, self._measures(shot.reference).turned
                 self._tell(logging.INFO, fault, frame.time, "motion will count from a calmer frame")
@@ -83,45 +84,43 @@ class References:
                 self._settle(self._shots[index], face, frame.time)
         return self._attached(frame)
 
-    def _begin_shots(self, frame: DrivingFrame) -> Iterator[tuple[int, _Shot]]:
-        """Give each new shot its first or its chosen frame, and yield those that are in doubt."""
+    def _begin_shots(self, frame: DrivingFrame) -> Iterator[int]:
+        """Give each new shot its first or its chosen frame, and yield the faces in doubt."""
         for index, face in enumerate(frame.faces):
             if face and (index not in self._shots or self._shots[index].number != face.shot):
                 chosen = self._chosen.get((index, face.shot)) or self._chosen.get((index, None))
                 reference = DrivingFace(chosen) if chosen else face
                 self._shots[index] = _Shot(face.shot, reference, reference)
-                if self._automatic and face.measures and self._measures(face).doubtful:
-                    yield index, self._shots[index]
-                elif (
-                    self._automatic and face.measures and (fault := face.measures.why_not_neutral())
-                ):
+                if not (self._automatic and face.measures):
+                    continue
+                if self._measures(face).doubtful:
+                    yield index
+                elif fault := face.measures.why_not_neutral():
                     kept = "so is the source's, and motion counts from that frame"
                     self._tell(logging.INFO, fault, frame.time, kept)
 
-    def _search(
-        self, shot: _Shot, start: Fraction, later: Iterator[tuple[Fraction, DrivingFace | None]]
-    ) -> None:
-        """Replace the shot's reference by the most neutral of its next frames, if need be."""
+    def _search(self, index: int, start: Fraction, later: Iterator[DrivingFrame]) -> None:
+        """Replace a face's reference by the most neutral of its shot's next frames, if need be."""
+        shot = self._shots[index]
         first = self._measures(shot.reference)
-        seen, calm = [(start, shot.reference, first)], []
-        for time, face in itertools.islice(later, _MOST_FRAMES):
-            if face and face.measures:
-                seen.append((time, face, face.measures))
-                calm += [] if face.measures.why_not_neutral() else seen[-1:]
-            if time - start >= (_SHORTEST_SEARCH if calm else _LONGEST_SEARCH):
+        seen, calm, search = [(start, shot.reference, first)], [], _LONGEST_SEARCH
+        for frame in itertools.islice(later, _MOST_FRAMES):
+            face = frame.faces[index] if index < len(frame.faces) else None
+            if face and face.shot != shot.number:
                 break
-        usual = (
-            FaceMeasures(*np.median([measures for *_, measures in calm], axis=0)) if calm else None
-        )
+            if face and face.measures:
+                seen.append((frame.time, face, face.measures))
+                if not face.measures.why_not_neutral():
+                    calm.append(seen[-1])
+                    if face.measures.distance_from_neutral() < _NEUTRAL_ENOUGH:
+                        search = _SHORTEST_SEARCH
+            if frame.time - start >= search:
+                break
+        usual = FaceMeasures(*np.median([entry[2] for entry in calm], axis=0)) if calm else None
         if not (fault := first.why_not_neutral(usual)):
             return
-        time, face, measures = min(
-            calm or seen, key=lambda entry: entry[2].distance_from_neutral(usual)
-        )
-        if (
-            calm
-            or measures.distance_from_neutral() < first.distance_from_neutral() - _CLEARLY_BETTER
-        ):
+        time, face, best = min(calm or seen, key=lambda e: e[2].distance_from_neutral(usual))
+        if calm or best.distance_from_neutral() < first.distance_from_neutral() - _CLEARLY_BETTER:
             shot.reference, shot.origin = face, face if first.turned else shot.origin
             told = f"motion counts from the frame at {float(time):.2f} s instead (see --reference)"
             self._tell(logging.INFO, fault, start, told)
@@ -131,11 +130,8 @@ class References:
 
     def _settle(self, shot: _Shot, face: DrivingFace, time: Fraction) -> None:
         """Small steps, taken as the face relaxes, leave the portrait at rest and make no jump."""
-        measures = self._measures(face)
-        if (
-            measures.distance_from_neutral()
-            < self._measures(shot.reference).distance_from_neutral() - _WORTH_A_CHANGE
-        ):
+        measures, so_far = self._measures(face), self._measures(shot.reference)
+        if measures.distance_from_neutral() < so_far.distance_from_neutral() - _WORTH_A_CHANGE:
             shot.reference = face
         if shot.turning and measures.turn < self._measures(shot.origin).turn:
             shot.origin, shot.turning = face, measures.turn > _FRONTAL_TURN
@@ -165,13 +161,3 @@ class References:
         if not self._told:  # a clip of many cuts would fill the screen
             log.log(level, "%s: %s at %.2f s; %s", self._name, fault, time, consequence)
         self._told = True
-
-
-def _same_shot(
-    frames: Iterator[DrivingFrame], index: int, shot: int
-) -> Iterator[tuple[Fraction, DrivingFace | None]]:
-    for frame in frames:
-        face = frame.faces[index] if index < len(frame.faces) else None
-        if face and face.shot != shot:
-            return
-        yield frame.time, face

@@ -1,4 +1,4 @@
-"""Lets many portraits share one pass over a driver."""
+"""Keeps a driver's motion, so that several sources can follow it."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -30,6 +30,9 @@ Target = dict[str, NDArray[Any]]
 
 UNSMOOTHED = "raw_"
 """An array of a target whose name begins with this is not smoothed."""
+
+ForeignMotion = tuple[list[Motion], Fraction]
+"""One face's motion from another program's file, and its steady frame rate."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,6 @@ class EngineSettings:
     animal: bool = False
 
 
-class ForeignMotion(NamedTuple):
-    """One face's motion from another program's file, at a steady rate."""
-
-    motions: list[Motion]
-    rate: Fraction
-
-
 class MotionReader(Protocol):
     """Measures one driving face, frame after frame."""
 
@@ -73,6 +69,9 @@ class MotionReader(Protocol):
 class Portrait(Protocol):
     """One face of one source frame, with all that is constant for it."""
 
+    area: tuple[slice, slice] | None = None
+    """The rows and columns in which `draw` sets all pixels and reads none, if there are such."""
+
     def aim(self, motion: Motion, reference: Motion | None, origin: Motion | None = None) -> Target:
         """Combine the driver's motion with the source's.
 
@@ -80,38 +79,23 @@ class Portrait(Protocol):
         expression counts from a neutral face and whose pose, if relative, is left out.
         `origin`, if given, is the frame that pose counts from instead.
         """
-        ...
 
     def edit(self, controls: Controls, driven: Target | None = None) -> Target:
         """Return the target that the hand controls set, with the result of `aim` on top."""
-        ...
 
     def shortfalls(self, controls: Controls) -> list[str]:
         """Return a warning for each control that this face can't follow in full."""
-        ...
+        return []
+
+    def begin(self, target: Target) -> bool:
+        """Queue a frame on a GPU, and return whether it did. `draw` later gets this target."""
+        return False
 
     def draw(self, target: Target, canvas: Image) -> Image | None:
         """Paint the face on `canvas`, a copy of the source, and change nothing outside the crop.
 
         An engine that draws a crop first returns it. Otherwise the crop is cut from the canvas.
         """
-        ...
-
-
-@runtime_checkable
-class QueuesWork(Protocol):
-    """A portrait that can set a GPU to work on one frame while the one before is finished."""
-
-    def begin(self, target: Target) -> bool:
-        """Queue a frame if possible, and return whether it did. `draw` later gets this target."""
-        ...
-
-
-@runtime_checkable
-class FillsArea(Protocol):
-    """A portrait whose `draw` sets all pixels in these rows and columns, and reads none."""
-
-    area: tuple[slice, slice]
 
 
 @runtime_checkable
@@ -120,62 +104,61 @@ class DrawsLayer(Protocol):
 
     def erase(self, canvas: Image) -> None:
         """Replace the person in a copy of the source by what lies behind them."""
-        ...
 
     def draw_over(self, target: Target, canvas: Image) -> None:
         """Paint the person, and leave what the canvas shows around them."""
-        ...
 
 
-class Engine(Protocol):
-    """A way to draw moving faces. Threads share one, and all slow work waits for `load`."""
+class MotionFormat(Protocol):
+    """What a motion file needs to know of the motion that it holds."""
 
     name: ClassVar[str]
-    """The NAME of `--engine NAME`, which motion files also store."""
-    merit: ClassVar[str]
-    """The end of the hint "--engine NAME ...", for a user who was given another engine."""
-    uses_gpu: ClassVar[bool]
-    draws_animals: ClassVar[bool]
-    needs_face: ClassVar[bool]
-    """Whether it works from landmarks, so that neither a ready crop nor a bare box is enough."""
-    reads_crop: ClassVar[bool]
-    """Whether it measures motion in the driver's crop, whose box must be steady over each shot."""
-    reach: ClassVar[float]
-    """The square that it is given, and may change, has this many times the side of the crop."""
+    """What the file stores. For an engine, this is the NAME of `--engine NAME`."""
     layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]]
     """The type and shape of each array that a stored motion may hold."""
+
+    def is_possible(self, name: str, value: NDArray[Any]) -> bool:
+        """Tell whether an array of a stored motion could have been measured."""
+
+    def required(self, options: Options) -> list[str]:
+        """Name the arrays of `layout` that a motion must hold under these options."""
+        return list(self.layout)
+
+
+class Engine(MotionFormat, Protocol):
+    """A way to draw moving faces. Threads share one, and all slow work waits for `load`."""
+
     title: str
     """The end of the message "Using ..."."""
+    merit: ClassVar[str]
+    """The end of the hint "--engine NAME ...", for a user who was given another engine."""
+    uses_gpu: ClassVar[bool] = False
+    draws_animals: ClassVar[bool] = False
+    needs_face: ClassVar[bool] = False
+    """Whether it works from landmarks, so that neither a ready crop nor a bare box is enough."""
+    reads_crop: ClassVar[bool] = False
+    """Whether it measures motion in the driver's crop, whose box must be steady over each shot."""
+    reach: ClassVar[float] = 1.0
+    """The square that it is given, and may change, has this many times the side of the crop."""
 
     def __init__(self, settings: EngineSettings, finder: FaceFinder | None) -> None:
         """Make the engine. One that `needs_face` always gets a `finder`."""
-        ...
 
     @staticmethod
     def suits(settings: EngineSettings) -> bool:
         """Tell whether `--engine auto` may choose this engine."""
-        ...
+        return True
 
     @staticmethod
     def read_foreign(file: InputFile) -> ForeignMotion | None:
         """Read another program's motion file, or return None if this engine knows no such."""
-        ...
+        return None
 
     def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:
         """Raise `UsageError` for options or kinds of input that this engine can't honour."""
-        ...
 
     def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
         """Fetch what this work needs. It is called once the inputs have passed their checks."""
-        ...
-
-    def is_possible(self, name: str, value: NDArray[Any]) -> bool:
-        """Tell whether an array of a stored motion could have been measured."""
-        ...
-
-    def required(self, options: Options) -> list[str]:
-        """Name the arrays of `layout` that a motion must hold under these options."""
-        ...
 
     def reader(self, options: Options) -> MotionReader: ...
 
@@ -186,4 +169,3 @@ class Engine(Protocol):
 
         A source `video` keeps its own place and size: the driver's shift and zoom are left out.
         """
-        ...

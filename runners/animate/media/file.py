@@ -1,18 +1,26 @@
-"""Treats input files alike, whether they are on disk or in memory."""
+"""Treats the files that a call reads or writes alike, whether they are on disk or in memory."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import io
 import os
 import stat
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from ...._common.errors import InputError
+import av
+
+from ...._common.errors import InputError, OutputError, UsageError, reading
+from ...._common.files import atomic_path, check_writable, scratch_folder
 
 FileLike = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+Writable = str | os.PathLike[str] | IO[bytes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +33,8 @@ class InputFile:
     def open(self) -> IO[bytes]:
         if isinstance(self.content, bytes):
             return io.BytesIO(self.content)
-        try:
+        with reading(self.name):
             return self.content.open("rb")
-        except OSError as error:
-            raise InputError(f"{self.name}: can't be read: {error.strerror}") from error
 
     @cached_property
     def head(self) -> bytes:
@@ -46,9 +52,7 @@ def as_file(given: Any, role: str) -> InputFile | None:
         return given
     if isinstance(given, str | os.PathLike):
         file = _on_disk(os.fsdecode(given))
-    elif isinstance(given, bytes | bytearray) or (
-        isinstance(given, memoryview) and given.ndim == 1
-    ):
+    elif isinstance(given, bytes | bytearray | memoryview) and memoryview(given).ndim == 1:
         file = InputFile(role, bytes(given))
     elif hasattr(given, "read"):
         file = _read_whole(given, name_of(given) or role)
@@ -91,3 +95,71 @@ def _read_whole(file: Any, name: str) -> InputFile:
     if not data:
         raise InputError(f"{name}: is empty, or stands at its end; try seek(0)")
     return InputFile(name, bytes(data))
+
+
+class OutputFile:
+    """A file to write. `path` is None for a file object, and `role` names a nameless one."""
+
+    def __init__(self, given: Writable, role: str) -> None:
+        self.name = name_of(given) or role
+        self.path: Path | None = None
+        self.stream: Any = None
+        if isinstance(given, str | os.PathLike):
+            self.path = Path(given)
+        elif isinstance(given, io.TextIOBase) or not hasattr(given, "write"):
+            kind = type(given).__name__
+            raise UsageError(
+                f"{self.name}: is a {kind}, not a path or a binary file such as BytesIO"
+            )
+        elif isinstance(given, io.IOBase) and (given.closed or not given.writable()):
+            raise OutputError(f"{self.name}: is not open for writing")
+        else:
+            self.stream = given
+
+    def same_as(self, other: OutputFile) -> bool:
+        if self.path and other.path:
+            return self.path.resolve() == other.path.resolve()
+        return self.stream is other.stream
+
+    def check(self, inputs: Iterable[Any], *, folder: bool = False) -> None:
+        """Refuse a place that is one of the inputs, or where nothing can be written."""
+        if (path := self.path) is None:
+            return
+        with self.writing():
+            if path.exists():
+                names = filter(None, map(name_of, inputs))
+                if any(Path(name).exists() and path.samefile(name) for name in names):
+                    raise UsageError(f"{path}: is also an input; choose another name")
+                if not (path.is_dir() if folder else path.is_file()):
+                    raise OutputError(f"{path}: is not a {'folder' if folder else 'plain file'}")
+            check_writable(path if folder else path.parent)
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[Path]:
+        """Yield a path to write to. It is delivered if the block succeeds, and else removed."""
+        if self.path:
+            with atomic_path(self.path) as draft, self.writing():
+                yield draft
+            return
+        with self.writing(), scratch_folder(Path(tempfile.gettempdir())) as folder:
+            yield folder / "draft"
+            with (folder / "draft").open("rb") as file:
+                while block := file.read(1 << 20):
+                    self.send(block)
+
+    def send(self, data: bytes | memoryview) -> None:
+        """Write to the file object at once."""
+        left = memoryview(data).cast("B")
+        while left:  # an unbuffered file may take only a part
+            taken = self.stream.write(left)
+            left = left[len(left) if taken is None else taken :]
+        getattr(self.stream, "flush", lambda: None)()
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turn the system's errors within the block into one that names this file."""
+        try:
+            yield
+        except (OSError, av.FFmpegError) as error:
+            cause = "its reader went away" if error.errno == errno.EPIPE else error.strerror
+            raise OutputError(f"{self.name}: can't be written: {cause or error}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,6 +11,8 @@ from typing import Any, TypeVar
 from ...._common.errors import InputError, UsageError
 from ..images import Image
 from .file import InputFile
+
+log = logging.getLogger("voxwarp")
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 16_384
@@ -69,7 +72,6 @@ class TimeSpan:
 class Timeline:
     """The timing of a source or a driver."""
 
-    name: str
     still = False
     live = False
     """A camera, a pipe or a stream: each frame is drawn without looking at later ones."""
@@ -86,10 +88,26 @@ class Timeline:
     """Set once a truncated file has been read to its end."""
     dropped = 0
 
+    def __init__(self, name: str, rate: Fraction = DEFAULT_RATE, frames: int | None = None) -> None:
+        """Describe frames that come at a steady rate."""
+        self.name, self.rate, self.tick = name, rate, 1 / rate
+        self.length = None if frames is None else frames / rate
+
+    def end_of(self, span: TimeSpan) -> Fraction | None:
+        """Return when the span or the input ends, whichever comes first, if that is known."""
+        ends = (self.cut_short_at, self.length, span.end)
+        return min((end for end in ends if end is not None), default=None)
+
     def count(self, span: TimeSpan) -> int | None:
         """Estimate how many frames the span holds."""
-        ends = [end for end in (self.length, span.end) if end is not None]
-        return max(round((min(ends) - span.start) * self.rate), 1) if ends else None
+        end = self.end_of(span)
+        return None if end is None else max(round((end - span.start) * self.rate), 1)
+
+    def warn_if_cut_short(self) -> None:
+        if self.cut_short_at is not None:
+            of = f" of {float(self.length):.2f} s" if self.length else ""
+            read = f"only the first {float(self.cut_short_at):.2f} s{of} could be read"
+            log.warning("%s: is cut short or damaged; %s", self.name, read)
 
 
 class Footage(Timeline):

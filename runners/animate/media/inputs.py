@@ -8,14 +8,16 @@ import re
 import stat
 from collections.abc import Generator, Iterable, Sized
 from fractions import Fraction
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image as Pillow
+from PIL import ImageColor
 
-from ...._common.errors import InputError
-from ..images import Image
+from ...._common.errors import InputError, UsageError
+from ..images import Image, flatten
 from .file import FileLike, InputFile, as_file, name_of
 from .frame import Footage, Still, TimedFrame, TimeSpan, check_size
 from .live import Camera, Pipe
@@ -52,11 +54,8 @@ class Arrays(Footage):
     """A caller's frames, at a steady rate."""
 
     def __init__(self, images: Iterable[Any], rate: Fraction, name: str) -> None:
-        self._images, self.name = images, name
-        self.rate, self.tick = rate, 1 / rate
-        self.repeatable = isinstance(images, np.ndarray | list | tuple)
-        if isinstance(images, Sized):
-            self.length = len(images) * self.tick
+        super().__init__(name, rate, len(images) if isinstance(images, Sized) else None)
+        self._images, self.repeatable = images, isinstance(images, np.ndarray | list | tuple)
 
     def frames(self, span: TimeSpan) -> Generator[TimedFrame]:
         size, images = None, enumerate(self._images)
@@ -114,3 +113,22 @@ def _live_source(given: object) -> Footage | None:
     if stat.S_ISCHR(mode) and Path(name).resolve().name.startswith("video"):
         return Camera(name, name)
     return Pipe(Path(name)) if stat.S_ISFIFO(mode) else None
+
+
+def open_background(given: Any) -> Image | None:
+    """Return a picture, a colour as a picture of one pixel, or None for nothing or "none"."""
+    if given is None or (isinstance(given, str) and given.lower() == "none"):
+        return None
+    if isinstance(given, str):
+        with contextlib.suppress(ValueError):
+            return np.array([[ImageColor.getrgb(given)[:3]]]).clip(0, 255).astype(np.uint8)
+        if given.removeprefix("#").isalnum() and not os.path.exists(given):  # noqa: PTH110
+            raise UsageError(
+                f"--background is {given!r}; it must be none, a picture, "
+                "or a colour such as green or '#00b140'"
+            )
+    if isinstance(given, tuple | list):
+        if len(given) != 3 or not all(isinstance(v, Integral) and 0 <= int(v) < 256 for v in given):
+            raise UsageError(f"--background is {given!r:.40}; a colour is 3 levels from 0 to 255")
+        return np.array([[given]], np.uint8)
+    return flatten(as_image(given, "background"))

@@ -11,18 +11,18 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import av
 
 from ...._common.errors import InputError, OutputError, UsageError
-from ...._common.files import scratch_folder
+from ...._common.files import names_folder, scratch_folder, unused_name
 from ..images import flatten
+from .file import OutputFile, Writable
 from .frame import TimedFrame
 from .gif import write_gif
-from .output_file import OutputFile, Writable, unused_name
 from .picture import WRITTEN, is_ours, write_picture
-from .video import CONTAINERS, Track, write_video
-from .y4m import write_y4m
+from .video import CONTAINERS, Track, write_video, write_y4m
 
 log = logging.getLogger("voxwarp")
 
@@ -36,10 +36,8 @@ _FRAME_NAME = re.compile(r"\d{6,}\.png")
 class Destination:
     """A destination that has been checked, before any time is spent on rendering."""
 
-    def __init__(
-        self, given: Writable, format: str | None, *, still: bool, inputs: Iterable[str]
-    ) -> None:
-        """`format` is a file extension without its dot, for where the name has none."""
+    def __init__(self, given: Writable, format: str | None, still: bool, inputs: list[Any]) -> None:
+        """`format` is an extension, for where the name has none. No input may be overwritten."""
         self._piped = isinstance(given, str | os.PathLike) and os.fspath(given) == "-"
         self.file = OutputFile(sys.stdout.buffer if self._piped else given, "output")
         self.name = self.file.name = "-" if self._piped else self.file.name
@@ -47,7 +45,7 @@ class Destination:
         if self.file.path is None and named not in _SUFFIXES:
             named = "" if format else ".mkv" if self._piped else ".png" if still else ".mp4"
         self._kind = f".{format}" if format else named
-        if is_folder(given):
+        if names_folder(given):
             self._kind = _FOLDER
         elif self._kind in WRITTEN and not still:
             raise UsageError(
@@ -98,9 +96,7 @@ class Destination:
         frames = itertools.chain([first], frames)
         with self.file.writing():
             if kind == _FOLDER:
-                with self._folder() as folder:
-                    for number, frame in enumerate(frames):
-                        write_picture(frame.image, folder / f"{number:06d}.png", ".png", fast=True)
+                self._write_folder(frames)
             elif kind == _Y4M and self.file.path is None:
                 write_y4m(frames, first, track, self.file.send)
             elif kind == ".mkv" and self._piped:
@@ -121,32 +117,22 @@ class Destination:
         except (OSError, av.FFmpegError) as error:  # It must not pass for a failure to write.
             raise InputError(f"a frame could not be read: {error}") from error
 
-    @contextlib.contextmanager
-    def _folder(self) -> Iterator[Path]:
+    def _write_folder(self, frames: Iterable[TimedFrame]) -> None:
         folder = Path(self.name)
-        if not folder.is_dir():
-            with self.file.draft() as draft:
-                draft.mkdir()
-                yield draft
-            return
-        with scratch_folder(folder) as scratch:
-            yield scratch
-            for earlier in self._frames_there(ours=True):
-                earlier.unlink()
-            for frame in sorted(scratch.iterdir()):
-                frame.replace(folder / frame.name)
+        exists = folder.is_dir()
+        with scratch_folder(folder) if exists else self.file.draft() as draft:
+            draft.mkdir(exist_ok=True)
+            for number, frame in enumerate(frames):
+                write_picture(frame.image, draft / f"{number:06d}.png", ".png", fast=True)
+            if exists:
+                for earlier in self._frames_there(ours=True):
+                    earlier.unlink()
+                for path in sorted(draft.iterdir()):
+                    path.replace(folder / path.name)
 
     def _frames_there(self, *, ours: bool) -> list[Path]:
-        frames = (
-            path for path in Path(self.name).glob("*.png") if _FRAME_NAME.fullmatch(path.name)
-        )
-        return sorted(path for path in frames if is_ours(path) == ours)
-
-
-def is_folder(given: object) -> bool:
-    if not isinstance(given, str | os.PathLike):
-        return False
-    return os.fspath(given).endswith(("/", os.sep)) or os.path.isdir(given)  # noqa: PTH112
+        paths = sorted(Path(self.name).glob("*.png"))
+        return [p for p in paths if _FRAME_NAME.fullmatch(p.name) and is_ours(p) == ours]
 
 
 def _write_file(

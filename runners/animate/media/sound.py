@@ -17,7 +17,8 @@ from ...._common.errors import InputError, UsageError
 from .decode import moving_pictures, open_container
 from .file import InputFile
 from .filters import filtered
-from .frame import Timeline
+from .frame import Timeline, TimeSpan
+from .sound_damage import survey
 
 log = logging.getLogger("voxwarp")
 
@@ -32,14 +33,20 @@ _LOUDEST = 8
 class SoundFile(Timeline):
     """A sound file, or the sound of a clip, which then counts from the clip's first frame."""
 
-    def __init__(self, file: InputFile) -> None:
+    def __init__(self, file: InputFile, span: TimeSpan | None = None) -> None:
+        """Read through the span once, to learn how long it really is and whether it is whole."""
         self.name, self.sound = file.name, file
         with open_container(file, "a sound file") as container:
             if (stream := _sound_stream(container)) is None:
                 raise InputError(f"{file.name}: has no sound that can be decoded")
             first = next(iter(moving_pictures(container)), stream)
             self.origin = Fraction((first.start_time or 0) * first.time_base)
-            self.length = Fraction(container.duration or 0, av.time_base) or None
+            found = survey(file, stream, self.origin, span or TimeSpan())
+        self.length = found.stated if found.cut_short else found.length
+        self.cut_short_at = found.length if found.cut_short else None
+        if found.damaged_at is not None:
+            skipped = "what could not be read was skipped"
+            log.warning("%s: is damaged at %.2f s; %s", self.name, found.damaged_at, skipped)
 
     def samples(self, start: Fraction, rate: int) -> Iterator[NDArray[np.float32]]:
         """Yield the sound from this time on, in short runs of mono samples."""
@@ -108,7 +115,8 @@ class SoundTrack:
         else:
             channels = min(stream.codec_context.layout.nb_channels, 2)
             layout = "mono" if channels == 1 else "stereo"
-            self._stream, self._encodes = output.add_stream(encoder, _RATE, layout=layout), True
+            self._stream = output.add_stream(encoder, _RATE, layout=layout)
+            self._encodes = True
             codec = self._stream.codec_context
             codec.bit_rate = channels * _BITS_PER_CHANNEL
             self._items = _resampled(stream, start, _RATE, codec.format.name, layout)
@@ -140,7 +148,7 @@ def _sound_stream(container: Any) -> Any:
 
 def _packets(stream: Any) -> Iterator[Any]:
     last = None
-    # A file that breaks off is reported by its video's reader.
+    # A file that breaks off is reported by its video's reader, or by `SoundFile`.
     with contextlib.suppress(av.FFmpegError, IndexError):
         for packet in stream.container.demux(stream):
             if packet.size and packet.pts is not None and (last is None or packet.pts > last):

@@ -1,4 +1,4 @@
-"""Encodes frames as H.264, VP9 or ProRes."""
+"""Encodes frames as H.264, VP9 or ProRes, or writes them uncompressed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ _VP9 = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "7", "row-mt"
 _PRORES = {"profile": "4444", "flags": "+qscale", "global_quality": "472", "alpha_bits": "8"}
 _PRORES_LAYOUT = "yuva444p10le"
 _PLAYABLE_PIXELS = 4096 * 2304
+_BT601 = Colour(matrix=6)
+"""Y4M names no matrix, and its readers assume this one."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Track:
 
     clock: Timeline
     """The input whose times the frames bear."""
-    colour: Colour
-    sound: Timeline | None
-    steady_background: bool
+    colour: Colour = field(default_factory=Colour)
+    sound: Timeline | None = None
+    steady_background: bool = False
 
 
 @contextlib.contextmanager
@@ -134,3 +136,21 @@ def _add_video(container: Any, first: TimedFrame, track: Track, *, live: bool) -
     codec.color_primaries, codec.color_trc = colour.primaries, colour.transfer
     codec.thread_type = "SLICE" if live else "FRAME"
     return stream
+
+
+def write_y4m(
+    frames: Iterable[TimedFrame], first: TimedFrame, track: Track, send: Callable[[bytes], object]
+) -> None:
+    """Write uncompressed video. It has no time stamps, so frames are repeated or left out."""
+    height, width = (side + side % 2 for side in first.image.shape[:2])
+    converter, rate = YuvConverter("yuv420p", (height, width), _BT601), track.clock.rate
+    ratio = f"{rate.numerator}:{rate.denominator}"
+    send(f"YUV4MPEG2 W{width} H{height} F{ratio} Ip A1:1 C420jpeg XSYNTHETIC=voxwarp\n".encode())
+    written, data = 0, b""
+    for frame in frames:
+        start = round((frame.time - first.time) * rate)
+        end = max(round((frame.time + frame.duration - first.time) * rate), start + 1)
+        previous, data = data, b"FRAME\n" + converter.convert(frame.image).to_ndarray().tobytes()
+        for number in range(written, end):
+            send(previous if number < start else data)
+        written = max(written, end)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Generator, Iterator
+import re
+import struct
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import IO, Any
 
 import av
 
 from ...._common.errors import InputError
-from .aperture import clean_apertures
 from .colour import CONVERTED_TRANSFERS
 from .decode import Decoder, open_container
 from .file import InputFile
@@ -26,6 +27,9 @@ _SLACK = Fraction(1, 5)
 _SEEK_MARGINS = (1, 12)
 """Seconds to aim before the start. Files without an index often land past the aim."""
 _YUV_MATRICES = (1, 2, 4, 5, 6, 7, 9)
+_SAMPLE_DESCRIPTIONS = b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd"
+_CLAP = re.compile(rb".{40}(.{4}).*?\0\0\0\x28clap(.{32})", re.DOTALL)
+"""A sample description's picture size, and the four ratios of its `clap` box."""
 
 
 class VideoFile(Footage):
@@ -113,3 +117,33 @@ def _declared_length(container: Any, stream: Any) -> Fraction | None:
     # Matroska states when it ends, whatever its first time stamp.
     start = max(container.start_time or 0, 0) if "matroska" in container.format.name else 0
     return Fraction(container.duration - start, av.time_base)
+
+
+def clean_apertures(file: InputFile) -> dict[tuple[int, int], str]:
+    """Return the parts of a MOV's pictures that are to be shown, by each track's coded size.
+
+    They are arguments of FFmpeg's crop filter. Its libraries leave that crop to the program.
+    """
+    apertures = {}
+    with file.open() as stream:
+        for found in filter(None, map(_CLAP.match, _boxes(stream, _SAMPLE_DESCRIPTIONS, 2**63))):
+            size, terms = struct.unpack(">2H", found[1]), struct.unpack(">4IiIiI", found[2])
+            width, height, right, down = (terms[n] / (terms[n + 1] or 1) for n in (0, 2, 4, 6))
+            if 2 <= width <= size[0] and 2 <= height <= size[1]:
+                left, top = (size[0] - width) / 2 + right, (size[1] - height) / 2 + down
+                apertures[size] = f"{width}:{height}:{left}:{top}:exact=1"
+    return apertures
+
+
+def _boxes(stream: IO[bytes], path: Sequence[bytes], end: int) -> Iterator[bytes]:
+    """Yield the start of each box that lies at this path of nested boxes."""
+    while (start := stream.tell()) < end and len(header := stream.read(8)) == 8:
+        size, kind = struct.unpack(">I4s", header)
+        size = int.from_bytes(stream.read(8)) if size == 1 else size
+        if not 8 <= size < 2**40:
+            return
+        if kind == path[0] and path[1:]:
+            yield from _boxes(stream, path[1:], start + size)
+        elif kind == path[0]:
+            yield stream.read(min(size - 8, 1 << 16))
+        stream.seek(start + size)

@@ -1,4 +1,4 @@
-"""Turns RGB frames into the planes that video codecs take."""
+"""Converts sRGB pictures to the planes of a video."""
 
 from __future__ import annotations
 

@@ -1,14 +1,14 @@
-"""Tells the user when a face was missing."""
+"""Notes and reports the times at which a face is missing."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from fractions import Fraction
+
+from ...._common.errors import abridged
+from ..driving.driver import DrivingFrame
 
 log = logging.getLogger("voxwarp")
-
-_LISTED_RANGES = 5
 
 
 class Absences:
@@ -18,16 +18,14 @@ class Absences:
         self.ranges: list[tuple[float, float]] = []
         self._open = False
 
-    def note(self, faces: Sequence[object], time: Fraction, duration: Fraction) -> None:
+    def note(self, faces: Sequence[object], frame: DrivingFrame) -> None:
         absent = not faces or any(face is None for face in faces)
         if absent:
-            start = self.ranges.pop()[0] if self._open else round(float(time), 3)
-            self.ranges.append((start, round(float(time + duration), 3)))
+            start = self.ranges.pop()[0] if self._open else round(float(frame.time), 3)
+            self.ranges.append((start, round(float(frame.time + frame.duration), 3)))
         self._open = absent
 
     def report(self, name: str, consequence: str) -> None:
         if self.ranges:
-            listed = [f"{start:.2f}-{end:.2f} s" for start, end in self.ranges[:_LISTED_RANGES]]
-            more = len(self.ranges) - len(listed)
-            listed += [f"and {more} more"] * bool(more)
-            log.warning("%s: no face at %s; %s", name, ", ".join(listed), consequence)
+            listed = abridged([f"{start:.2f}-{end:.2f} s" for start, end in self.ranges])
+            log.warning("%s: no face at %s; %s", name, listed, consequence)

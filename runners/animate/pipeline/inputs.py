@@ -39,14 +39,11 @@ def open_source(call: Call, given: Input, *, still_for: str = "") -> SceneBuilde
     if options.background is not None:
         if not isinstance(footage, Still):
             raise UsageError(f"{footage.name}: is a video, and --background needs a still")
-        finder = call.loader.finder(True, call.monitor)
-        assert finder is not None
-        image = replaced(footage.image, call.background, finder, footage.name)
-        footage = Still(image, footage.name)
+        footage = replaced(footage, call.background, call.models.finder(call.monitor))
     measured = bool(still_for) or options.measures_openness or call.controls.sets_openness
     measured |= options.region == "lips" and not footage.still
-    wanted = (options.crop or measured) and not call.loader.settings.animal
-    return SceneBuilder(call.engine, call.loader.finder(wanted, call.monitor), options, footage)
+    wanted = (options.crop or measured) and not call.models.settings.animal
+    return SceneBuilder(call.engine, call.finder(wanted), options, footage)
 
 
 def open_driver(call: Call, given: Input | None) -> Driver:
@@ -66,7 +63,7 @@ def open_driver(call: Call, given: Input | None) -> Driver:
             return FootageDriver(call, open_footage(given, "driving", call.rate, exact=False))
     if not isinstance(given, InputFile):
         raise UsageError("--voice needs a file with sound as the driver")
-    return VoiceDriver(call, given, call.rate)
+    return VoiceDriver(call, given)
 
 
 def result_name(source: Input, driving: Input | None, options: Options) -> str:

@@ -6,20 +6,22 @@ import contextlib
 import logging
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from fractions import Fraction
 
 from ...._common.errors import Cancelled, InputError, UsageError
 from ...._common.progress import Monitor
 from ..call import Call
-from ..driving.driver import ChosenReferences, Driver, DrivingFrame
+from ..driving.driver import Driver, DrivingFrame
 from ..driving.references import References
-from ..media.frame import TimedFrame, TimeSpan
+from ..media.frame import DEFAULT_RATE, TimedFrame, TimeSpan
 from ..media.live import Live
-from ..render.renderer import FramePair, Renderer
+from ..render.renderer import Renderer
 from ..render.scenes import Scene, SceneBuilder
 from ..render.smoothing import lag_for
 from ..threads import ahead
 from .absences import Absences
-from .pairing import paired_by_time
+from .dubbing import lengthened, then_at_rest
+from .pairing import Pair, paired_by_time
 
 log = logging.getLogger("voxwarp")
 
@@ -36,7 +38,7 @@ class Job:
     """One source with one driver. Call `prepare`, then take its `frames`."""
 
     def __init__(self, call: Call, builder: SceneBuilder, driver: Driver) -> None:
-        driver = driver.suited_to(builder.source)
+        driver.suit(builder.source)
         self._call, self._builder, self._driver = call, builder, driver
         self.source, self.driving = source, driving = builder.source, driver.timeline
         self.clock = driving if source.still else source
@@ -44,18 +46,19 @@ class Job:
         self.still, self.driven = source.still and driving.still, bool(driving.name)
         self.posed = driver.gives_poses
         self.driver_absent, self.source_absent = Absences(), Absences()
-        self.faces = 0
+        self.faces, self.done, self.start = 0, 0, Fraction(0)
         self.record: Callable[[DrivingFrame], DrivingFrame] = lambda frame: frame
         self._begun: Iterator[DrivingFrame] | None = None
-        self._chosen: ChosenReferences = {}
         self._check()
         options, smoothing = call.options, call.options.smoothing
-        if self.posed and not source.still and options.region == "all":
+        self._dubbed = self.posed and not source.still
+        if self._dubbed and options.region == "all":
             options = replace(options, region="lips")  # A dubbed clip has its own life.
-        videos = not (source.still or driving.still)
+        self._videos = videos = not (source.still or driving.still)
         self._sets_lips = self.posed or (videos and options.region == "lips")
         if self._sets_lips and not self.posed:
-            builder.close_lips()  # Otherwise the new speech would come on top of the old.
+            # Otherwise the new speech would come on top of the old.
+            builder.options = replace(options, normalize_lips=True)
         if smoothing is None and not self.posed:
             smoothing = _LIVE_SMOOTHING if driving.live else TWO_VIDEOS_SMOOTHING * videos
         lag = 0 if driving.live else lag_for(smoothing or 0)
@@ -66,94 +69,94 @@ class Job:
 
         Given a `stack` to end it, another thread begins on the driver meanwhile.
         """
+        call, driver, measures = self._call, self._driver, None
         if self.source.still:
-            if stack and self._driver.needs_no_preparation:
-                early = ahead(self._driver.frames(), _HEAD_START_FRAMES, eager=True)
+            if stack and driver.needs_no_preparation:
+                early = ahead(driver.frames(), _HEAD_START_FRAMES, eager=True)
                 self._begun = stack.enter_context(early)
-            _ = self._builder.still_scene
-        self._driver.survey()
-        controls = self._call.controls
-        self._call.load(replace(controls, lips=0) if self._sets_lips else controls)
-        self._chosen = self._driver.references()
+            measures = self._builder.still_scene.measures
+        driver.survey()
+        call.load(replace(call.controls, lips=0) if self._sets_lips else call.controls)
+        self.references = References(self.driving.name, driver.references(), call.options, measures)
 
-    def drawn(self) -> Generator[TimedFrame]:
+    def _drawn(self) -> Generator[TimedFrame]:
         """Measure, pair and draw the frames. A live driver's are each done before the next."""
-        call, driving = self._call, self.driving
+        watch, driving = self._call.watch, self.driving
         with contextlib.ExitStack() as stack:
             # A queue in front of the renderer would make a live driver lag.
             stage = contextlib.closing if driving.live else ahead
             frames = self._begun or stack.enter_context(stage(self._driver.frames()))
             frames = map(self.record, frames)
-
-            still = self._builder.still_scene if self.source.still else None
-            references = References(
-                driving.name, self._chosen, call.options, still.measures if still else None
-            )
             if driving.live:
-                frames = map(references.for_live, frames)
+                frames = map(self.references.for_live, frames)
             elif not driving.still:
-                frames = references.for_clip(frames)
+                frames = self.references.for_clip(frames)
 
-            pairs: Iterator[FramePair]
-            if still:
-                pairs = (FramePair(frame.time, frame.duration, frame, still) for frame in frames)
+            pairs: Iterator[Pair]
+            if self.source.still:
+                pairs = ((frame, self._builder.still_scene) for frame in frames)
             else:
                 scenes = stack.enter_context(ahead(self._scenes()))
-                pairs = paired_by_time(frames, driving, scenes, self.source)
+                frames = then_at_rest(frames) if self._dubbed else frames
+                pairs = paired_by_time(frames, driving, scenes, self.source, quiet=self._dubbed)
 
             for pair in self._checked(pairs):
-                with call.watch.stage("render"):
-                    ready = list(self.renderer.push(pair))
+                with watch.stage("render"):
+                    ready = self.renderer.push(*pair)
                 yield from ready
-        yield from call.watch.timed(self.renderer.flush(), "render")
+        yield from watch.timed(self.renderer.flush(), "render")
 
     def frames(self, *, watched: bool = False) -> Generator[TimedFrame]:
-        """Yield what `drawn` makes on another thread, with progress and closing warnings.
+        """Yield the frames that another thread draws, with progress and closing warnings.
 
         If the result is `watched` as it is drawn, a pipe drops frames rather than lag.
         """
-        monitor, total, done = self._call.monitor, self._count(), 0
+        monitor, total = self._call.monitor, self._count()
         live, cancel = self.driving if isinstance(self.driving, Live) else None, monitor.cancel
         if live:  # There, a request to stop ends the recording and keeps it.
             live.start(cancel, watched=watched)
             monitor = Monitor(monitor.progress)
         monitor.step("animating", 0, total)
-        with ahead(self.drawn(), 1 if live else 2) as frames, contextlib.ExitStack() as stack:
+        with ahead(self._drawn(), 1 if live else 2) as frames, contextlib.ExitStack() as stack:
             if live:
                 stack.callback(live.stop)
-            for done, frame in enumerate(frames, 1):
-                yield frame
-                monitor.step("animating", done, total and max(total, done))
-        if not done and live and cancel and cancel.is_set():
+            for frame in frames:
+                self.start = self.start if self.done else frame.time
+                self.done, self.last = self.done + 1, frame
+                with self._call.watch.stage("encode"):
+                    yield frame
+                monitor.step("animating", self.done, total and max(total, self.done))
+        if not self.done and live and cancel and cancel.is_set():
             raise Cancelled("cancelled before the first frame")
-        if not done:
+        if not self.done:
             raise self._no_frames()
-        if done != total:
-            monitor.step("animating", done, done)
+        if self.done != total:
+            monitor.step("animating", self.done, self.done)
         self._report()
 
     def _scenes(self) -> Generator[Scene]:
-        watch = self._call.watch
-        with ahead(watch.timed(self.source.frames(self._call.span), "decode")) as frames:
+        watch, span, source = self._call.watch, self._call.span, self.source
+        played = lengthened(source, span, self.driving) if self._dubbed else source.frames(span)
+        with ahead(watch.timed(played, "decode")) as frames:
             for frame in frames:
                 with watch.stage("track"):
                     scene = self._builder.build(frame)
                 yield scene
 
-    def _checked(self, pairs: Iterator[FramePair]) -> Iterator[FramePair]:
+    def _checked(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
         """Pass the pairs on, noting where a face is absent. Fail if one never turns up."""
         warned = moved = False
-        for pair in pairs:
-            portraits = pair.scene.portraits
-            if not warned and any(portraits):
-                pair.scene.warn_of_shortfalls(self.renderer.controls)
+        for frame, scene in pairs:
+            if not warned and any(scene.portraits):
+                scene.warn_of_shortfalls(self.renderer.controls)
             if self.driven:
-                self.driver_absent.note(pair.driving.faces, pair.time, pair.duration)
-            self.source_absent.note(portraits, pair.time, pair.duration)
-            warned, moved = warned or any(portraits), moved or any(pair.driving.faces)
-            self.faces = len(portraits)
-            yield pair
-        self._builder.check_found()
+                self.driver_absent.note(frame.faces, frame)
+            self.source_absent.note(scene.portraits, frame)
+            warned, moved = warned or any(scene.portraits), moved or any(frame.faces)
+            self.faces = len(scene.portraits)
+            yield frame, scene
+        if self._builder.selector:
+            self._builder.selector.check_found()
         if self.faces and self.driven and not (moved or self.source.still):
             raise InputError(f"{self.driving.name}: no face found while {self.source.name} lasts")
 
@@ -161,7 +164,7 @@ class Job:
         call, source, driving = self._call, self.source, self.driving
         by_video = not (self.driven and driving.still)
         call.engine.check(call.options, call.controls, still_by_video=source.still and by_video)
-        if self.posed and call.loader.settings.animal:
+        if self.posed and call.models.settings.animal:
             raise UsageError("--animal needs a video as the driver")
         if self.posed:
             call.options.refuse(_NEED_FOOTAGE, "does not go with a voice or --idle")
@@ -180,10 +183,9 @@ class Job:
 
     def _count(self) -> int | None:
         counts = [self.clock.count(self._call.span)]
-        videos = not (self.source.still or self.driving.still)
-        if videos and (driving := self.driving.count(self._call.span)):
+        if self._videos and (driving := self.driving.count(self._call.span)):
             counts.append(max(round(driving * self.source.rate / self.driving.rate), 1))
-        return min(filter(None, counts), default=None)
+        return (max if self._dubbed else min)(filter(None, counts), default=None)
 
     def _no_frames(self) -> InputError:
         videos = [t for t in (self.driving, self.source) if not t.still]
@@ -197,14 +199,10 @@ class Job:
     def _report(self) -> None:
         self.driver_absent.report(self.driving.name, "the last motion was held")
         self.source_absent.report(self.source.name, "those frames were left as they are")
-        for clip in (self.driving, self.source):
-            if clip.cut_short_at is not None:
-                of = f" of {float(clip.length):.2f} s" if clip.length else ""
-                log.warning(
-                    "%s: is cut short or damaged; only the first %.2f s%s could be read",
-                    *(clip.name, clip.cut_short_at, of),
-                )
-        if self.driving.dropped:
-            log.info(
-                "%d frames of %s were dropped to keep up", self.driving.dropped, self.driving.name
-            )
+        for clip in filter(None, (self.driving, self.source, self._call.sound)):
+            clip.warn_if_cut_short()
+        if self._call.rate not in (DEFAULT_RATE, self.source.rate, self.driving.rate):
+            clock = self.clock.name or self.source.name
+            log.warning("fps was not used: the result has the frame times of %s", clock)
+        if dropped := self.driving.dropped:
+            log.info("%d frames of %s were dropped to keep up", dropped, self.driving.name)

@@ -15,6 +15,7 @@ from ...._common.errors import InputError
 from ....ops.arrays.raster import diffuse
 from ..geometry import limited_size
 from ..images import Image
+from ..media.frame import Still
 from ..tracking import Face, FaceFinder
 
 _LARGEST_SIDE = 1280
@@ -27,20 +28,19 @@ _PLAIN = 2.5, 5
 """A background goes from plain to busy between these amounts of detail, in levels."""
 
 
-def replaced(image: Image, background: Image | None, finder: FaceFinder, name: str) -> Image:
+def replaced(still: Still, background: Image | None, finder: FaceFinder) -> Still:
     """Return the picture before a background that fills it, or as RGBA if there is none."""
-    if image.shape[2] == 3:
-        image = _cut_out(image, finder.find(image), finder, name)
-    if background is None:
-        return image
-    behind = ImageOps.fit(Pillow.fromarray(background), image.shape[1::-1]).convert("RGBA")
-    return np.array(Pillow.alpha_composite(behind, Pillow.fromarray(image)).convert("RGB"))
+    image = _cut_out(still.image, finder, still.name) if still.image.shape[2] == 3 else still.image
+    if background is not None:
+        behind = ImageOps.fit(Pillow.fromarray(background), image.shape[1::-1]).convert("RGBA")
+        image = np.array(Pillow.alpha_composite(behind, Pillow.fromarray(image)).convert("RGB"))
+    return Still(image, still.name)
 
 
-def _cut_out(image: Image, faces: Sequence[Face], finder: FaceFinder, name: str) -> Image:
+def _cut_out(image: Image, finder: FaceFinder, name: str) -> Image:
     height, width = limited_size(image.shape[0], image.shape[1], _LARGEST_SIDE)
     small: Any = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
-    scale = width / image.shape[1]
+    scale, faces = width / image.shape[1], finder.find(image)
     chance = _person(small, [Face(face.points * np.float32(scale)) for face in faces], finder)
     reach = _DOUBT * scale * max((face.size for face in faces), default=image.shape[1] / 3)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * int(reach) + 3,) * 2)

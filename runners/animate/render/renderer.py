@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 
-from ..driving.driver import DrivingFace, DrivingFrame
-from ..driving.poses import added_to, is_pose
+from ..driving.driver import DrivingFace, DrivingFrame, added_to, is_pose
 from ..engines.protocol import Portrait, Target
-from ..geometry import CROP, cut
+from ..geometry import cut
 from ..images import Image, flatten
 from ..media.frame import TimedFrame
 from ..options import Controls, Options
@@ -21,49 +19,8 @@ from .smoothing import Smoother
 
 _AT_REST = Controls()
 
-
-@dataclass(frozen=True)
-class FramePair:
-    """The driver's motion and the source's frame that make one output frame."""
-
-    time: Fraction
-    duration: Fraction
-    driving: DrivingFrame
-    scene: Scene
-
-
-class Painter:
-    """Draws scenes and lays out the result as the options ask."""
-
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._faces = 0
-        self._last: tuple[Scene, list[Target | None], Image, list[Image | None]] | None = None
-
-    def paint(self, scene: Scene, targets: list[Target | None], driver: list[Image]) -> Image:
-        # Held motion would draw the same frame again, which takes LivePortrait seconds.
-        if not (self._last and self._last[0] is scene and _same(self._last[1], targets)):
-            self._last = scene, targets, *scene.draw(targets)
-        picture, drawn = self._last[2:]
-        if self._options.pastes and not self._options.side_by_side:
-            return picture
-
-        self._faces = self._faces or len(drawn)  # a video can't change its size
-        crops = [self._crop(scene, index, picture, drawn[index]) for index in range(self._faces)]
-        if not self._options.side_by_side:
-            return np.hstack(crops)
-        rows = []
-        for index, crop in enumerate(crops):
-            panels = [driver[index % len(driver)]] if driver else []
-            rows.append(np.hstack([*panels, flatten(scene.source_crops[index]), flatten(crop)]))
-        return np.vstack(rows)
-
-    def _crop(self, scene: Scene, index: int, picture: Image, drawn: Image | None) -> Image:
-        if drawn is None:
-            return cut(picture, scene.crops[index], CROP)
-        if picture.shape[2] == drawn.shape[2]:
-            return drawn
-        return np.dstack([drawn, scene.source_crops[index][..., 3]])
+Targets = list[Target | None]
+Drawn = tuple[Image, list[Image | None]]
 
 
 class Renderer:
@@ -74,28 +31,22 @@ class Renderer:
     """
 
     def __init__(
-        self,
-        options: Options,
-        controls: Controls,
-        smoothing: float,
-        lag: int,
-        overlap: bool = False,
+        self, options: Options, controls: Controls, smoothing: float, lag: int, overlap: bool
     ) -> None:
-        self._painter = Painter(options)
         self.controls, self._options = controls, options
-        self._lag, self._overlap = lag, overlap
+        self._lag, self._overlap, self._faces = lag, overlap, 0
         self._smoothers: dict[int, Smoother] = defaultdict(lambda: Smoother(smoothing))
         self._held: dict[int, DrivingFace] = {}
-        self._waiting: deque[FramePair] = deque()
-        self._aimed: deque[tuple[FramePair, list[Target | None]]] = deque()
-        self._latest: tuple[Scene, list[Target | None]] | None = None
+        self._waiting: deque[tuple[DrivingFrame, Scene]] = deque()
+        self._aimed: deque[tuple[DrivingFrame, Scene, Callable[[], Drawn]]] = deque()
+        self._latest: tuple[Scene | None, Targets] = None, []
 
-    def push(self, pair: FramePair) -> Iterator[TimedFrame]:
-        faces = pair.driving.faces
-        self._held |= {
-            face: driving_face for face, driving_face in enumerate(faces) if driving_face
-        }
-        for index, portrait in enumerate(pair.scene.portraits):
+    def push(self, driving: DrivingFrame, scene: Scene) -> list[TimedFrame]:
+        """Return the frames that are now ready. Each has the time of its `driving` frame."""
+        faces = driving.faces
+        self._held |= {number: face for number, face in enumerate(faces) if face}
+        aims = []
+        for index, portrait in enumerate(scene.portraits):
             face = index % max(len(faces), 1)
             held, fresh = self._held.get(face), faces[face] if faces else None
             target = None
@@ -103,27 +54,29 @@ class Renderer:
                 target = held.motion  # It is smoothed as it is, and only then aimed.
             elif portrait and held:
                 target = portrait.aim(held.motion, held.reference, held.origin)
-            restarted = pair.scene.restarted[index] or bool(fresh and fresh.restarted)
+            aims.append((target, scene.restarted[index] or bool(fresh and fresh.restarted)))
+        # All the smoothers move or none does, so that an error leaves a stream's faces in step.
+        for index, (target, restarted) in enumerate(aims):
             self._smoothers[index].push(target, restarted)
-        self._waiting.append(pair)
-        return self._frames(keep=self._lag)
+        self._waiting.append((driving, scene))
+        return list(self._frames(keep=self._lag))
 
     def flush(self) -> Generator[TimedFrame]:
         yield from self._frames(keep=0)
-        yield from self._painted(keep=0)
+        yield from self._drawn(keep=0)
 
     def _frames(self, keep: int) -> Iterator[TimedFrame]:
         while len(self._waiting) > keep:
-            pair = self._waiting.popleft()
-            targets = [
-                self._with_controls(portrait, self._smoothers[index].pop())
-                for index, portrait in enumerate(pair.scene.portraits)
-            ]
-            latest, self._latest = self._latest, (pair.scene, targets)
-            held = latest is not None and latest[0] is pair.scene and _same(latest[1], targets)
-            begun = self._overlap and not held and pair.scene.begin(targets)
-            self._aimed.append((pair, targets))
-            yield from self._painted(keep=int(begun))
+            (driving, scene), begun = self._waiting.popleft(), False
+            smoothed = [self._smoothers[index].pop() for index in range(len(scene.portraits))]
+            targets = list(map(self._with_controls, scene.portraits, smoothed))
+            # Held motion would draw the same frame again, which takes LivePortrait seconds.
+            if self._latest[0] is not scene or not all(map(_same, self._latest[1], targets)):
+                self._latest = scene, targets
+                self._draw = functools.cache(functools.partial(scene.draw, targets))
+                begun = self._overlap and scene.begin(targets)
+            self._aimed.append((driving, scene, self._draw))
+            yield from self._drawn(keep=int(begun))
 
     def _with_controls(self, portrait: Portrait | None, target: Target | None) -> Target | None:
         if portrait and target and is_pose(target):
@@ -132,15 +85,35 @@ class Renderer:
             return portrait.edit(self.controls, target)
         return target
 
-    def _painted(self, keep: int) -> Iterator[TimedFrame]:
+    def _drawn(self, keep: int) -> Iterator[TimedFrame]:
         while len(self._aimed) > keep:
-            pair, targets = self._aimed.popleft()
-            image = self._painter.paint(pair.scene, targets, pair.driving.crops)
-            yield TimedFrame(image, pair.time, pair.duration)
+            driving, scene, draw = self._aimed.popleft()
+            picture, crops = draw()
+            self._faces = self._faces or len(crops)  # A video can't change its size.
+            image = laid_out(self._options, scene, picture, crops[: self._faces], driving.crops)
+            yield TimedFrame(image, driving.time, driving.duration)
 
 
-def _same(first: list[Target | None], second: list[Target | None]) -> bool:
-    return all(
-        a is b or bool(a and b and all(np.array_equal(a[name], b[name]) for name in a))
-        for a, b in zip(first, second, strict=True)
-    )
+def laid_out(
+    options: Options, scene: Scene, picture: Image, drawn: list[Image | None], driver: list[Image]
+) -> Image:
+    """Return the whole picture, its faces' crops in a row, or each beside the inputs' crops."""
+    if options.pastes and not options.side_by_side:
+        return picture
+    rows = []
+    for index, crop in enumerate(drawn):
+        if crop is None:
+            crop = cut(picture, scene.crops[index])
+        elif picture.shape[2] != crop.shape[2]:
+            crop = np.dstack([crop, scene.source_crops[index][..., 3]])
+        if options.side_by_side:
+            panels = [driver[index % len(driver)]] if driver else []
+            crop = np.hstack([*panels, flatten(scene.source_crops[index]), flatten(crop)])
+        rows.append(crop)
+    return np.vstack(rows) if options.side_by_side else np.hstack(rows)
+
+
+def _same(a: Target | None, b: Target | None) -> bool:
+    if a is b or not (a and b):
+        return a is b
+    return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)

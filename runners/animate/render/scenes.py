@@ -6,20 +6,21 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ...._common.errors import UsageError
-from ..driving.neutral import FaceMeasures
-from ..engines.protocol import DrawsLayer, Engine, FillsArea, Portrait, QueuesWork, Target, View
+from ..engines.protocol import DrawsLayer, Engine, Portrait, Target, View
 from ..engines.registry import without_face
 from ..geometry import CROP, Framing, Matrix, bounds, cut, limited_size, uncut, whole, widened
 from ..images import Image, flatten
 from ..media.frame import Footage, TimedFrame, TimeSpan
 from ..options import Controls, Options
 from ..tracking import Face, FaceFinder
+from ..tracking.face import FaceMeasures
 from ..tracking.selection import FaceSelector, TrackedFace
 
 log = logging.getLogger("voxwarp")
@@ -59,16 +60,8 @@ class Scene:
 
     def begin(self, targets: list[Target | None]) -> bool:
         """Queue these targets on a GPU. If that returns true, `draw` must be given them later."""
-        begun = False
-        for index, portrait in self._queuing.items():
-            if (target := targets[index]) is not None:
-                begun |= portrait.begin(target)
-        return begun
-
-    @cached_property
-    def _queuing(self) -> dict[int, QueuesWork]:
-        portraits: list[object] = [*self.portraits]
-        return {i: p for i, p in enumerate(portraits) if isinstance(p, QueuesWork)}
+        begun = [p.begin(t) for p, t in zip(self.portraits, targets, strict=True) if p and t]
+        return any(begun)
 
     def draw(self, targets: list[Target | None]) -> tuple[Image, list[Image | None]]:
         """Return the whole picture, and the crop of each face whose engine drew one."""
@@ -104,19 +97,14 @@ class Scene:
 
     def _canvas(self) -> Image:
         """Copy the source, except for the area that a lone portrait is about to fill."""
-        source = self.frame.image
-        if self._filled is None:
+        source, (first, *others) = self.frame.image, self.portraits
+        if others or first is None or first.area is None:
             return source.copy()
-        canvas, (rows, columns) = np.empty(source.shape, np.uint8), self._filled
+        canvas, (rows, columns) = np.empty(source.shape, np.uint8), first.area
         above, below = np.s_[: rows.start], np.s_[rows.stop :]
         for part in (above, below, np.s_[rows, : columns.start], np.s_[rows, columns.stop :]):
             canvas[part] = source[part]
         return canvas
-
-    @cached_property
-    def _filled(self) -> tuple[slice, slice] | None:
-        first, *others = self.portraits
-        return first.area if isinstance(first, FillsArea) and not others else None
 
     @cached_property
     def _weights(self) -> list[NDArray[np.float32] | None]:
@@ -141,63 +129,49 @@ class SceneBuilder:
     def __init__(
         self, engine: Engine, finder: FaceFinder | None, options: Options, source: Footage
     ) -> None:
-        self._engine, self._options, self.source = engine, options, source
-        self._finder = finder
-        self._framing = Framing(options.crop_scale, options.crop_x, options.crop_y)
+        self._engine, self._finder, self.options, self.source = engine, finder, options, source
         self._reach = engine.reach if options.crop else 1.0
-        self._selector: FaceSelector | None = None
+        self.selector: FaceSelector | None = None
         self._channels = 0
-        self._last: dict[int, tuple[Matrix, Portrait]] = {}
+        self._crops: dict[int, Matrix] = {}
+        self._latest: dict[int, Portrait] = {}
 
     @cached_property
     def still_scene(self) -> Scene:
         return self.build(next(self.source.frames(TimeSpan())))
 
     def build(self, frame: TimedFrame) -> Scene:
-        image = self._conformed(frame.image)
-        self._selector = self._selector or self._new_selector(
-            max(image.shape) / max(frame.image.shape)
-        )
-        tracked_faces = self._selector.track(image) or [None]
-        if self.source.still:
-            self._selector.check_found()
+        image, time, video = self._conformed(frame.image), float(frame.time), not self.source.still
+        self.selector = self.selector or self._selector(max(image.shape) / max(frame.image.shape))
+        tracked_faces = self.selector.track(image) or [None]
+        if not video:
+            self.selector.check_found()
         faces = [tracked.face if tracked else None for tracked in tracked_faces]
-        portraits = [
-            self._portrait(i, s, image, frame, faces) if s else None
-            for i, s in enumerate(tracked_faces)
-        ]
+        for index, tracked in enumerate(tracked_faces):
+            if tracked:
+                self._crops[index] = self._crop(tracked, image)
+                reach = widened(self._crops[index], self._reach)
+                others = [face for face in faces if face and face is not tracked.face]
+                view = View(image, tracked.face, reach, time, tracked.restarted, others)
+                self._latest[index] = self._engine.prepare(
+                    view, self.options, video=video, previous=self._latest.get(index)
+                )
         return Scene(
             replace(frame, image=image),
-            portraits,
-            [self._last.get(i, (whole(image.shape),))[0] for i in range(len(tracked_faces))],
-            [bool(s and s.restarted and not self.source.still) for s in tracked_faces],
+            [self._latest[i] if tracked else None for i, tracked in enumerate(tracked_faces)],
+            [self._crops.get(i, whole(image.shape)) for i in range(len(faces))],
+            [bool(tracked and tracked.restarted and video) for tracked in tracked_faces],
             self._reach,
             faces,
         )
 
-    def close_lips(self) -> None:
-        """Have each frame's lips closed before the driver moves them."""
-        self._options = replace(self._options, normalize_lips=True)
-
-    def check_found(self) -> None:
-        if self._selector:
-            self._selector.check_found()
-
-    def _new_selector(self, scale: float) -> FaceSelector:
-        choice = self._options.face
-        has_box = not isinstance(choice, int | str)
-        if not isinstance(choice, int | str):
-            left, top, right, bottom = (scale * edge for edge in choice)
-            choice = left, top, right, bottom
-        return FaceSelector(
-            self._finder,
-            choice,
-            self.source.name,
-            "--face",
-            optional=not self._engine.needs_face and (has_box or not self._options.crop),
-            still=self.source.still,
-            way_out=without_face(),
-        )
+    def _selector(self, scale: float) -> FaceSelector:
+        """Choose faces in pictures that have been resized by `scale`."""
+        choice: Any = self.options.face
+        if has_box := not isinstance(choice, int | str):
+            choice = tuple(scale * edge for edge in choice)
+        optional = not self._engine.needs_face and (has_box or not self.options.crop)
+        return FaceSelector(self._finder, choice, self.source, "--face", optional, without_face())
 
     def _conformed(self, image: Image) -> Image:
         """Bring the picture within the size limit, and to the first frame's channels."""
@@ -205,38 +179,16 @@ class SceneBuilder:
         if image.shape[2] != self._channels:
             opaque = np.full(image.shape[:2], 255, np.uint8)
             image = flatten(image) if self._channels == 3 else np.dstack([image, opaque])
-        height, width = limited_size(image.shape[0], image.shape[1], self._options.max_size)
-        if (height, width) == image.shape[:2]:
+        size = limited_size(image.shape[0], image.shape[1], self.options.max_size)
+        if size == image.shape[:2]:
             return image
-        return np.asarray(
-            cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8
-        )
+        return np.asarray(cv2.resize(image, size[::-1], interpolation=cv2.INTER_AREA), np.uint8)
 
-    def _portrait(
-        self,
-        index: int,
-        tracked: TrackedFace,
-        image: Image,
-        frame: TimedFrame,
-        faces: list[Face | None],
-    ) -> Portrait:
-        matrix = whole(image.shape)
-        if self._options.crop:
-            square = tracked.square(self._framing)
-            matrix = (square if self._options.crop_rotation else square.upright()).matrix()
+    def _crop(self, tracked: TrackedFace, image: Image) -> Matrix:
+        options, matrix = self.options, whole(image.shape)
+        if options.crop:
+            square = tracked.square(Framing(options.crop_scale, options.crop_x, options.crop_y))
+            matrix = (square if options.crop_rotation else square.upright()).matrix()
         if any(part.stop - part.start < 2 for part in bounds(matrix, image.shape)):
             raise UsageError(f"{self.source.name}: the crop lies outside the picture")
-        others = [face for face in faces if face and face is not tracked.face]
-        view = View(
-            image,
-            tracked.face,
-            widened(matrix, self._reach),
-            float(frame.time),
-            tracked.restarted,
-            others,
-        )
-        previous = self._last[index][1] if index in self._last else None
-        video = not self.source.still
-        portrait = self._engine.prepare(view, self._options, video=video, previous=previous)
-        self._last[index] = matrix, portrait
-        return portrait
+        return matrix

@@ -6,19 +6,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
-import numpy as np
-
 from ...._common.errors import InputError
 from ..geometry import Box, Framing, Square
 from ..images import Image, flatten
+from ..media.frame import Timeline
 from ..options import FaceChoice
 from . import Face, FaceFinder, FaceTracker
 
 log = logging.getLogger("voxwarp")
 
 _RECOUNT_FRAMES = 10
-_OTHER_SHOT_LEVELS = 18
 
 
 @dataclass(frozen=True)
@@ -38,24 +35,6 @@ class TrackedFace:
         return Square.around_box(self.box, framing)
 
 
-class _Follower:
-    """Tracks one face, and counts a new shot when it returns in a picture that looks different."""
-
-    def __init__(self, tracker: FaceTracker) -> None:
-        self._tracker, self._shot = tracker, 0
-        self._last: Image | None = None
-
-    def track(self, image: Image) -> TrackedFace | None:
-        face = self._tracker.track(image)
-        if face is None:
-            return None
-        if self._tracker.restarted and self._last is not None:
-            change = _thumbnail(image) - _thumbnail(self._last)
-            self._shot += bool(np.abs(change - change.mean()).mean() > _OTHER_SHOT_LEVELS)
-        self._last = image
-        return TrackedFace(face, None, self._tracker.restarted, self._shot)
-
-
 class FaceSelector:
     """Chooses faces in the first frame of an input that has any, and tracks them, left to right.
 
@@ -68,19 +47,17 @@ class FaceSelector:
         self,
         finder: FaceFinder | None,
         choice: FaceChoice,
-        name: str,
+        clip: Timeline,
         flag: str,
-        *,
-        optional: bool,
-        still: bool,
-        way_out: str,
-        quiet: bool = False,
+        optional: bool = False,
+        way_out: str = "",
     ) -> None:
-        self._finder, self._choice, self._name, self._flag = finder, choice, name, flag
-        self._optional, self._still, self._quiet = optional, still, quiet
+        self._finder, self._choice, self._name, self._flag = finder, choice, clip.name, flag
+        self._optional, self._still, self._way_out = optional, clip.still, way_out
         self._box = None if isinstance(choice, int | str) else choice
-        self._way_out = way_out
-        self._followers: list[_Follower] = []
+        self.quiet = False
+        """Whether to keep to itself which of several faces it took, as an earlier one has said."""
+        self._trackers: list[FaceTracker] = []
         self._scout = FaceTracker(finder) if finder else None
         self._frames = self._most = 0
         self.chosen: list[Face] = []
@@ -89,23 +66,24 @@ class FaceSelector:
         """Go on with faces that were chosen elsewhere in the clip."""
         if self._finder and faces:
             self.chosen = list(faces)
-            self._followers = [_Follower(FaceTracker(self._finder, face)) for face in faces]
+            self._trackers = [FaceTracker(self._finder, face) for face in faces]
 
     def track(self, image: Image) -> list[TrackedFace | None]:
         """Return each chosen face, or None while it is absent. The list is empty until a choice."""
         self._frames += 1
         if self._frames == 1 and self._box:
-            self._check_box(image)
-        if self._finder and not self._followers:
+            self._check_box(self._box, image)
+        if self._finder and not self._trackers:
             self.resume(self._choose(self._finder, flatten(image)))
             if self._still and self.chosen:
                 return [TrackedFace(face) for face in self.chosen]
             if self._optional and not self.chosen and (self._box or self._still):
                 self._finder = None
-        if self._finder is None or (self._optional and not self._followers):
+        if self._finder is None or (self._optional and not self._trackers):
             return [TrackedFace(None, self._box, restarted=self._frames == 1)]
         rgb = flatten(image)
-        return [follower.track(rgb) for follower in self._followers]
+        found = ((tracker, tracker.track(rgb)) for tracker in self._trackers)
+        return [TrackedFace(face, None, t.restarted, t.shot) if face else None for t, face in found]
 
     def check_found(self) -> None:
         """Fail if the frames so far have not shown the face."""
@@ -134,22 +112,17 @@ class FaceSelector:
             return faces[self._choice - 1 : self._choice]
         if self._choice == "all":
             return faces
-        if len(faces) > 1 and not self._quiet:
+        if len(faces) > 1 and not self.quiet:
             log.info(
                 "%s has %d faces; using the largest, number %d from the left (see %s)",
                 *(self._name, len(faces), faces.index(by_size[0]) + 1, self._flag),
             )
         return by_size[:1]
 
-    def _check_box(self, image: Image) -> None:
-        assert self._box is not None
-        left, top, right, bottom = self._box
+    def _check_box(self, box: Box, image: Image) -> None:
+        left, top, right, bottom = box
         height, width = image.shape[:2]
         if not (0 <= (left + right) / 2 < width and 0 <= (top + bottom) / 2 < height):
             raise InputError(
                 f"{self._name}: the box of {self._flag} lies outside its {width}x{height} pixels"
             )
-
-
-def _thumbnail(image: Image) -> np.ndarray[tuple[int, ...], np.dtype[np.float32]]:
-    return cv2.resize(image, (24, 24), interpolation=cv2.INTER_AREA).astype(np.float32)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ _THUMBNAIL = 24  # in pixels a side
 # A cut changes a thumbnail, and its sorted colours, by more grey levels than these.
 _CUT_LEVELS, _CUT_COLOURS = 22.0, 10.0
 _CUT_OVER_USUAL, _USUAL_FOLLOWS = 3, 0.3  # and by this many times a running mean of its change
+_OTHER_SHOT_LEVELS = 18
 # In sides of the window.
 _SLACK = 0.012  # the window stays put within this, so that it feeds no noise back
 _REFIT = 0.06  # a face this far from its window is measured again from a better one
@@ -26,11 +29,13 @@ class FaceTracker:
 
     After a loss or a cut it takes the face nearest to where its own was, but never one that
     it has seen beside its own. `restarted` is true for the first face after a start, a loss or
-    a cut: earlier frames say nothing of that one, so smoothing should begin anew.
+    a cut: earlier frames say nothing of that one, so smoothing should begin anew. `shot` goes
+    up by one whenever the face returns in a picture that looks different.
     """
 
     def __init__(self, finder: FaceFinder, start: Face | None = None) -> None:
-        self.restarted = False
+        self.restarted, self.shot = False, 0
+        self._last_seen_in: Image | None = None
         self._finder = finder
         self._window = start.window if start else None
         self._locked = False
@@ -53,6 +58,10 @@ class FaceTracker:
         if face and (self.restarted or self._frames % _SURVEY_FRAMES == 0):
             found = self._finder.detect(frame, next(views(frame)))
             self._others = [w for w in found if not same_face(w, face.window)]
+        if self.restarted and self._last_seen_in is not None:
+            change = _thumbnail(frame) - _thumbnail(self._last_seen_in)
+            self.shot += bool(np.abs(change - change.mean()).mean() > _OTHER_SHOT_LEVELS)
+        self._last_seen_in = frame if face else self._last_seen_in
         return face
 
     def _follow(self, frame: Image) -> Face | None:
@@ -90,9 +99,8 @@ class FaceTracker:
         return next(filter(None, (self._finder.confirm(frame, w) for w in found)), None)
 
     def _is_cut(self, frame: Image) -> bool:
-        sparse = cv2.resize(frame, (4 * _THUMBNAIL,) * 2, interpolation=cv2.INTER_NEAREST)
-        small = cv2.resize(sparse, (_THUMBNAIL,) * 2, interpolation=cv2.INTER_AREA)
-        previous, self._thumbnail = self._thumbnail, small.astype(np.float32)
+        sparse: Any = cv2.resize(frame, (4 * _THUMBNAIL,) * 2, interpolation=cv2.INTER_NEAREST)
+        previous, self._thumbnail = self._thumbnail, _thumbnail(sparse)
         if previous is None:
             return False
         changes = np.abs(self._thumbnail - previous)
@@ -108,6 +116,10 @@ class FaceTracker:
             w for w in self._others if _change_around(changes, w, scale) < _CUT_LEVELS / 2
         ]
         return True
+
+
+def _thumbnail(image: Image) -> NDArray[np.float32]:
+    return cv2.resize(image, (_THUMBNAIL,) * 2, interpolation=cv2.INTER_AREA).astype(np.float32)
 
 
 def _same_colours(first: NDArray[np.float32], second: NDArray[np.float32]) -> bool:

@@ -21,39 +21,65 @@ from monai.transforms.compose import Compose
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ...._common.errors import Unsuitable
 from ....ops import Session
 from ..segmenter import Segmenter
 from .network import export
 from .translation import TranslatedBundle
 
+_LEAST_DICE = 0.99
+_MOST_DIFFERENCE = 0.002  # of the scores' range
+_TRACED, _TRIED = (64, 64, 64), (96, 64, 64)  # the sizes for a network that takes any
 _MOST_CLASSES = 6
 _LEAST_VOXELS = 200  # of a label whose Dice counts
 
 
-def network_difference(module: Any, graph: Path, shape: Sequence[int]) -> float:
-    """Return the largest difference between torch's scores and ours, as a share of their range."""
-    x = np.stack([_pattern(shape[2:], seed) for seed in range(shape[1])])[None]
-    with torch.no_grad():
-        expected = module(torch.from_numpy(x))
-    expected = (expected[0] if isinstance(expected, list | tuple) else expected).numpy()
-    found = Session(graph).run({"image": x})["scores"]
-    return float(np.abs(found - expected).max() / (np.ptp(expected) or 1))
+def checked_export(module: Any, inputs: int, window: Sequence[int] | None, graph: Path) -> float:
+    """Export a module, and return how far our scores are from torch's, over their range."""
+    x = np.stack([_pattern(window or _TRIED, seed) for seed in range(inputs)])[None]
+    try:
+        export(module, (1, inputs, *(window or _TRACED)), graph, any_size=not window)
+        with torch.no_grad():
+            expected = module(torch.from_numpy(x))
+        expected = (expected[0] if isinstance(expected, list | tuple) else expected).numpy()
+        found = Session(graph).run({"image": x})["scores"]
+        share = float(np.abs(found - expected).max() / (np.ptp(expected) or 1))
+    except Exception as error:  # torch raises many kinds
+        raise Unsuitable(f"its network can't be exported: {str(error)[:300]}") from error
+    if not share <= _MOST_DIFFERENCE:
+        raise Unsuitable(f"the exported scores differ from torch's by {share:.1%} of their range")
+    return share
 
 
-def steps_agreement(
+def check_steps(
     translation: TranslatedBundle, inputs: int, outputs: int, folder: Path
 ) -> tuple[float, float]:
     """Return the share of voxels with MONAI's label, and the lowest Dice. `folder` is scratch."""
-    outputs = min(outputs, _MOST_CLASSES)
+    try:
+        found, expected = _both_labels(translation, inputs, min(outputs, _MOST_CLASSES), folder)
+        counts = np.bincount(expected.ravel())
+        pairs = [(found == n, expected == n) for n in np.flatnonzero(counts >= _LEAST_VOXELS)]
+        dice = min(2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs)
+    except (RuntimeError, ValueError, TypeError) as error:
+        cause = str(error.__cause__ or error)[:300]
+        raise Unsuitable(f"its transforms fail on a made-up scan: {cause}") from error
+    if dice < _LEAST_DICE:
+        raise Unsuitable(
+            f"the translated steps don't give MONAI's labels (Dice {dice:.3f} on a made-up scan), "
+            "so no model was written"
+        )
+    return float(np.mean(found == expected)), float(dice)
+
+
+def _both_labels(
+    translation: TranslatedBundle, inputs: int, outputs: int, folder: Path
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return our labels and MONAI's."""
     table = translation.table(inputs, outputs)
     scan, window = folder / "scan.nii", table["network"].get("window")
     nibabel.save(_made_up_scan(table, inputs), scan)
-    before = Compose(
-        [
-            _transform("LoadImaged", "image", {"ensure_channel_first": True}),
-            *(_transform(name, "image", given) for name, given in translation.before.calls),
-        ]
-    )
+    calls = [("LoadImaged", {"ensure_channel_first": True}), *translation.before.calls]
+    before = Compose([_transform(name, "image", given) for name, given in calls])
     data = before({"image": scan})
     stand_in = _StandIn(inputs, outputs, len(window or "xyz"), float(data["image"].std()))
     export(stand_in, (1, inputs, *(window or [8] * 3)), folder / "model.onnx", any_size=not window)
@@ -65,11 +91,7 @@ def steps_agreement(
     for name, given in translation.after.calls:
         undone = {"transform": before, "orig_keys": "image"} if name == "Invertd" else {}
         data = _transform(name, "pred", given | undone)(data)
-    expected = _label_map(np.rint(data["pred"].numpy()), table["network"].get("classes"))
-    counts = np.bincount(expected.ravel())
-    pairs = [(found == n, expected == n) for n in np.flatnonzero(counts >= _LEAST_VOXELS)]
-    dice = min(2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs)
-    return float(np.mean(found == expected)), float(dice)
+    return found, _label_map(np.rint(data["pred"].numpy()), table["network"].get("classes"))
 
 
 def _our_labels(model: Path, scan: Path) -> NDArray[Any]:
@@ -134,9 +156,8 @@ class _StandIn(torch.nn.Module):
 
     def __init__(self, inputs: int, outputs: int, rank: int, deviation: float) -> None:
         super().__init__()
-        self.convolution = (torch.nn.Conv2d if rank == 2 else torch.nn.Conv3d)(
-            inputs, outputs, 3, padding=1
-        )
+        kind = torch.nn.Conv2d if rank == 2 else torch.nn.Conv3d
+        self.convolution = kind(inputs, outputs, 3, padding=1)
         weight, random = self.convolution.weight.data, torch.Generator().manual_seed(0)
         weight.copy_(torch.rand(weight.shape, generator=random) * 2 / weight[0].numel() / deviation)
         self.convolution.bias = torch.nn.Parameter(torch.arange(outputs) * 2 * np.pi / outputs)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ...._common.errors import ModelError, UsageError
+from ...._common.files import read_table
 from ....configs.schema import suggestion
 
 _MAX_BYTES = 1 << 22
@@ -43,9 +44,7 @@ class Bundle:
             raise ModelError(f"{folder}: {problem}")
         found = [folder / f"configs/inference.{kind}" for kind in ("json", "yaml", "yml")]
         if not (found := [path for path in found if path.is_file()]):
-            raise ModelError(
-                f"{folder}: is no MONAI bundle: it has no configs/inference.json or .yaml"
-            )
+            raise ModelError(f"{folder}: has no configs/inference.json or .yaml, as a bundle does")
         self.folder, self.path, self._lookups = folder, found[0], 0
         self._root = _read(self.path) | {"bundle_root": str(folder.absolute())}
         about = folder / "configs/metadata.json"
@@ -55,14 +54,11 @@ class Bundle:
 
     def _set(self, key: str, value: Any) -> None:
         parent, _, name = key.rpartition("#")
-        holder = self._follow(parent)[1] if self.has(parent) else None
-        if isinstance(holder, list) and name.isdecimal() and int(name) < len(holder):
-            holder[int(name)] = value
-        elif isinstance(holder, dict) and (name in holder or "_target_" in holder):
-            holder[name] = value
-        else:
+        if not key or not (self.has(key) or self.has(f"{parent}#_target_")):
             hint = suggestion(key, map(str, self._root))
             raise UsageError(f"--set {key}: {self.path} has no such entry; {hint}")
+        holder = self._follow(parent)[1]
+        holder[int(name) if isinstance(holder, list) else name] = value
 
     def refuse(self, problem: str) -> NoReturn:
         raise ModelError(f"{self.path}: {problem}")
@@ -78,9 +74,9 @@ class Bundle:
 
     def _follow(self, key: str) -> tuple[str, Any]:
         """Return the id at which an entry's references end, and what is written there."""
-        if (count := self._lookups + 1) > _MAX_LOOKUPS:
+        self._lookups += 1
+        if self._lookups > _MAX_LOOKUPS:
             self.refuse("its references are too many, or go round in a circle")
-        self._lookups = count
         if not key:
             return key, self._root
         parent, _, name = key.rpartition("#")
@@ -135,9 +131,8 @@ class Bundle:
             return [item for other in lists for item in self.components(other)]
         if not isinstance(raw, dict) or not isinstance(raw.get("_target_"), str):
             raise self._expression(key, raw)
-        found = Component(
-            self, key, raw["_target_"], tuple(k for k in map(str, raw) if k[:1] != "_")
-        )
+        arguments = tuple(name for name in map(str, raw) if not name.startswith("_"))
+        found = Component(self, key, raw["_target_"], arguments)
         if "_disabled_" in raw and str(found.get("_disabled_")).lower() == "true":
             return []
         if found.name != "Compose":
@@ -146,7 +141,12 @@ class Bundle:
             found.refuse("with lazy resampling")
         return self.components(f"{key}#transforms")
 
-    def keys_of(self, target: str) -> list[str]:
+    def part(self, in_evaluator: str, usual: str) -> list[Component]:
+        """Return a part of the workflow: what the evaluator is given, or else the entry `usual`."""
+        found = [key for key in (f"evaluator#{in_evaluator}", usual) if self.has(key)]
+        return self.components(found[0]) if found else []
+
+    def ids_of(self, target: str) -> list[str]:
         """List the ids of all objects of a class, wherever they are written."""
         found, waiting = [], [("", self._root)]
         for key, raw in waiting:
@@ -175,14 +175,20 @@ class Component:
         name = self.target.rpartition(".")[2] if self.target.startswith("monai.") else self.target
         return re.sub("(?<=[a-z])(D|Dict)$", "d", name)
 
+    @property
+    def keys(self) -> list[str]:
+        """The keys of the data that a transform acts on."""
+        if "keys" not in self.arguments:
+            self.refuse()
+        return keys if isinstance(keys := self.get("keys"), list) else [keys]
+
     def get(self, argument: str, default: Any = None) -> Any:
         key = f"{self.key}#{argument}"
         return self.bundle.value(key) if self.bundle.has(key) else default
 
     def refuse(self, detail: str = "") -> NoReturn:
-        self.bundle.refuse(
-            f"voxwarp has no equal of {f'{self.target} {detail}'.strip()} ({self.key})"
-        )
+        what = f"{self.target} {detail}".strip()
+        self.bundle.refuse(f"voxwarp has no equal of {what} ({self.key})")
 
 
 def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
@@ -209,15 +215,6 @@ def _absolute(reference: str, origin: str) -> str:
 def _read(path: Path) -> dict[str, Any]:
     import yaml
 
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ModelError(f"{path}: is too large for a bundle's config")
-        data = path.read_bytes()
-        document = json.loads(data) if path.suffix == ".json" else yaml.safe_load(data)
-    except OSError as error:
-        raise ModelError(f"{path}: can't be read: {error.strerror}") from error
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise ModelError(f"{path}: is not valid {path.suffix[1:].upper()}: {error}") from None
-    if not isinstance(document, dict):
-        raise ModelError(f"{path}: is not a table of keys and values")
-    return document
+    if path.stat().st_size > _MAX_BYTES:
+        raise ModelError(f"{path}: is too large for a bundle's config")
+    return read_table(path, json.loads if path.suffix == ".json" else yaml.safe_load)

@@ -12,21 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...._common.errors import ModelError, OutputError, UsageError
+from ...._common.errors import ModelError, OutputError, UsageError, naming
 from ...._common.files import atomic_path, scratch_folder
 from ...._common.progress import Monitor
 from ....configs import parse_table
 from ....ops.session import ManagedSession
-from .. import steps
-from ..recipes.config import SegmentConfig, parse_steps
+from ..recipes.config import SegmentConfig
 from .config import Bundle, NeedsValue
-from .network import NetworkSource, build_network, export, find_network
+from .network import build_network, find_network
 from .translation import TranslatedBundle
 
 _NEEDED = ("monai", "torch", "yaml", "tomli_w")
-_LEAST_DICE = 0.99
-_MOST_DIFFERENCE = 0.002  # of the scores' range
-_TRACED, _TRIED = (64, 64, 64), (96, 64, 64)  # the sizes for a network that takes any
 
 _log = logging.getLogger("voxwarp")
 
@@ -74,11 +70,23 @@ def import_bundle(
         warnings.simplefilter("ignore")  # torch's and MONAI's, on what they will change one day
         draft.mkdir()
         monitor.step("exporting the network", 0, None)
-        inputs, outputs, difference = _write_graph(network, translation, draft / "model.onnx")
-        table = translation.table(inputs, outputs)
-        _write_config(bundle, table, draft)
+        from . import check  # It needs torch.
+
+        graph, difference = draft / "model.onnx", None
+        if network.component is None:
+            _copy_graph(network.file, graph)
+        else:
+            inputs = translation.channels("inputs", network.arguments)
+            with naming(network.file, ModelError):
+                module, window = build_network(network), translation.windows.get("window")
+                difference = check.checked_export(module, inputs, window, graph)
+        session = ManagedSession(graph, "cpu", optimize=False)
+        inputs = translation.channels("inputs", {}, session.inputs[0].shape)
+        outputs = translation.channels("outputs", network.arguments, session.outputs[0].shape)
+        _write_config(bundle, table := translation.table(inputs, outputs), draft)
         monitor.step("comparing with MONAI", 0, None)
-        equal, dice = _compare(translation, inputs, outputs, draft)
+        with naming(bundle.path, ModelError), scratch_folder(draft.parent) as scratch:
+            equal, dice = check.check_steps(translation, inputs, outputs, scratch)
         if folder.is_dir():
             folder.rmdir()  # Windows renames no folder onto another.
     notes, names = list(translation.notes), table["network"].get("channels")
@@ -107,75 +115,21 @@ def _all_of(bundle: Bundle, *readers: Callable[[Bundle], Any]) -> list[Any]:
     return results
 
 
-def _write_graph(
-    source: NetworkSource, translation: TranslatedBundle, path: Path
-) -> tuple[int, int, float | None]:
-    """Write the ONNX file. Returns its input and output channels, and its difference from torch."""
-    window, difference = translation.windows.get("window"), None
-    if source.component is None:
-        shutil.copyfile(source.file, path)
-        for name in ManagedSession(source.file, "cpu", optimize=False).external_files:
-            (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source.file.parent / name, path.parent / name)
-    else:
-        from .check import network_difference
-
-        module = build_network(source)
-        inputs = translation.channels("inputs", source.arguments or {})
-        try:
-            export(module, (1, inputs, *(window or _TRACED)), path, any_size=not window)
-            difference = network_difference(module, path, (1, inputs, *(window or _TRIED)))
-        except Exception as error:  # torch raises many kinds
-            cause = str(error)[:300]
-            raise ModelError(f"{source.file}: its network can't be exported: {cause}") from error
-        if not difference <= _MOST_DIFFERENCE:
-            raise ModelError(
-                f"{source.file}: the exported network's scores differ from torch's by "
-                f"{difference:.1%} of their range"
-            )
-    session = ManagedSession(path, "cpu", optimize=False)
-    given, result = (
-        [*(s[0].shape or ()), None, None][1] for s in (session.inputs, session.outputs)
-    )
-    inputs = given if isinstance(given, int) else translation.channels("inputs", {})
-    outputs = (
-        result
-        if isinstance(result, int)
-        else translation.channels("outputs", source.arguments or {})
-    )
-    return inputs, outputs, difference
+def _copy_graph(source: Path, target: Path) -> None:
+    """Copy an ONNX file, and those that hold its weights."""
+    shutil.copyfile(source, target)
+    for name in ManagedSession(source, "cpu", optimize=False).external_files:
+        (target.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source.parent / name, target.parent / name)
 
 
 def _write_config(bundle: Bundle, table: dict[str, Any], folder: Path) -> None:
     import tomli_w
 
-    name = f"{bundle.path}, as translated"
-    spec = parse_table(SegmentConfig, table, name, "segment")
-    parse_steps(spec.before, steps.BEFORE, name, "before")
+    parse_table(SegmentConfig, table, f"{bundle.path}, as translated", "segment")
     about = {"title": bundle.metadata.get("name"), "licence": bundle.metadata.get("copyright")}
     header = {key: value for key, value in about.items() if isinstance(value, str)}
-    (folder / "model.toml").write_text(
-        tomli_w.dumps({"version": 1, **header, "segment": table}), "utf-8"
-    )
+    text = tomli_w.dumps({"version": 1, **header, "segment": table})
+    (folder / "model.toml").write_text(text, "utf-8")
     if (bundle.folder / "LICENSE").is_file():
         shutil.copyfile(bundle.folder / "LICENSE", folder / "LICENSE")
-
-
-def _compare(
-    translation: TranslatedBundle, inputs: int, outputs: int, draft: Path
-) -> tuple[float, float]:
-    from .check import steps_agreement
-
-    source = translation.bundle.path
-    with scratch_folder(draft.parent) as scratch:
-        try:
-            equal, dice = steps_agreement(translation, inputs, outputs, scratch)
-        except (RuntimeError, ValueError, TypeError) as error:
-            cause = str(error.__cause__ or error)[:300]
-            raise ModelError(f"{source}: its transforms fail on a made-up scan: {cause}") from error
-    if dice < _LEAST_DICE:
-        raise ModelError(
-            f"{source}: the translated steps don't give MONAI's labels (Dice {dice:.3f} on a "
-            "made-up scan), so no model was written"
-        )
-    return equal, dice

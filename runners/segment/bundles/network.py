@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...._common.errors import ModelError
+from ...._common.errors import ModelError, Unsuitable
 from .config import Bundle, Component, NeedsValue
-from .translation import part_of
 
 # Arguments that bundles still give, and what today's MONAI calls them. None: it needs none.
 _RENAMED = {"dimensions": "spatial_dims", "pos_embed": "proj_type", "img_size": None}
@@ -23,17 +22,15 @@ class NetworkSource:
     """The file that holds the network: ONNX, or else weights for MONAI's class with `arguments`."""
 
     file: Path
-    component: Component | None = None
-    arguments: Mapping[str, Any] | None = None
+    component: Component | None
+    arguments: Mapping[str, Any]
 
 
 def find_network(bundle: Bundle) -> NetworkSource:
     """Prefer the class and the checkpoint that the config names to an ONNX file beside them."""
     try:
-        if not (
-            found := part_of(bundle, "network", "network")
-            or part_of(bundle, "network", "network_def")
-        ):
+        found = bundle.part("network", "network") or bundle.part("network", "network_def")
+        if not found:
             bundle.refuse("names no network")
         item = found[0]
         if "." in item.target and not item.target.startswith("monai.networks.nets."):
@@ -46,27 +43,18 @@ def find_network(bundle: Bundle) -> NetworkSource:
     except ModelError:
         if len(graphs := [*bundle.folder.glob("models/*.onnx")]) != 1:
             raise
-        return NetworkSource(graphs[0])
+        return NetworkSource(graphs[0], None, {})
 
 
 def _checkpoint(bundle: Bundle) -> Path:
-    present = sorted(
-        path for path in bundle.folder.glob("models/*") if path.suffix in (".pt", ".pth")
-    )
-    loaders = bundle.keys_of("CheckpointLoader")
+    present = [*bundle.folder.glob("models/*.pt"), *bundle.folder.glob("models/*.pth")]
+    path = present[0] if len(present) == 1 else bundle.folder / "models/model.pt"
     try:
-        path = Path(str(bundle.value(f"{loaders[0]}#load_path"))) if loaders else None
+        if loaders := bundle.ids_of("CheckpointLoader"):
+            path = bundle.folder / str(bundle.value(f"{loaders[0]}#load_path"))
     except NeedsValue:
-        if len(present) > 1:
+        if len(present) > 1:  # Otherwise there is nothing to choose from.
             raise
-        path = None  # There is nothing to choose from.
-    path = (
-        bundle.folder / path
-        if path
-        else present[0]
-        if len(present) == 1
-        else bundle.folder / "models/model.pt"
-    )
     if not path.is_file():
         raise ModelError(f"{path}: is missing; download the bundle with its weights")
     return path
@@ -77,7 +65,7 @@ def build_network(source: NetworkSource) -> Any:
     import torch
     from monai.networks import nets
 
-    item, arguments = source.component, dict(source.arguments or {})
+    item, arguments = source.component, dict(source.arguments)
     assert item is not None
     kind = getattr(nets, item.target.rpartition(".")[2], None)
     if not isinstance(kind, type) or not issubclass(kind, torch.nn.Module):
@@ -93,9 +81,7 @@ def build_network(source: NetworkSource) -> Any:
     try:
         module.load_state_dict(_tensors(source.file))
     except RuntimeError as error:
-        raise ModelError(
-            f"{source.file}: does not fit the {item.target}: {str(error)[:300]}"
-        ) from None
+        raise Unsuitable(f"does not fit the {item.target}: {str(error)[:300]}") from None
     return module.eval()
 
 
@@ -105,13 +91,11 @@ def _tensors(path: Path) -> dict[str, Any]:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
-        raise ModelError(
-            f"{path}: is damaged, or holds Python objects, which are never run"
-        ) from None
+        raise Unsuitable("is damaged, or holds Python objects, which are never run") from None
     except Exception as error:  # torch raises many kinds
-        raise ModelError(f"{path}: is not a checkpoint ({str(error)[:200]})") from None
+        raise Unsuitable(f"is not a checkpoint ({str(error)[:200]})") from None
     if not isinstance(saved, Mapping):
-        raise ModelError(f"{path}: holds no named tensors")
+        raise Unsuitable("holds no named tensors")
     for key in ("model", "state_dict", "net", "network"):
         if isinstance(saved.get(key), Mapping):
             saved = saved[key]

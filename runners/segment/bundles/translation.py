@@ -3,43 +3,76 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
+from ...._common.errors import Unsuitable
 from .config import Bundle, Component
-from .transforms import (
-    UNCHANGED,
-    Call,
-    NoEqual,
-    Preprocessing,
-    Step,
-    keys_of,
-    same_for_all,
-    translate,
-    translate_preprocessing,
-)
+from .transforms import UNCHANGED, Call, Preprocessing, Step, same_for_all, translate
 
+_LARGEST: Step = {"step": "largest_part"}
 _MODALITIES = {"ct": "ct", "mr": "mr", "mri": "mr"}
 
 
-def part_of(bundle: Bundle, in_evaluator: str, usual: str) -> list[Component]:
-    """Return a part of the workflow: what the evaluator is given, or else the entry `usual`."""
-    found = [key for key in (f"evaluator#{in_evaluator}", usual) if bundle.has(key)]
-    return bundle.components(found[0]) if found else []
-
-
-@dataclass
 class Postprocessing:
-    """The transforms of the key "pred". Those before the inversion act on the network's grid."""
+    """Follows the key "pred" through the transforms. It starts on the network's grid."""
 
-    calls: list[Call] = field(default_factory=list)
-    activation: str = ""  # "softmax" or "sigmoid"
-    threshold: float | None = None
-    is_decided: bool = False
-    inverted: str = ""  # what `Invertd` gets: "scores", "probabilities" or "labels"
-    is_nearest: bool = True
-    largest: list[tuple[bool, dict[str, Any]]] = field(default_factory=list)  # True: before it
+    def __init__(self, items: list[Component]) -> None:
+        self.calls: list[Call] = []
+        self.activation = ""  # "softmax" or "sigmoid"
+        self.inverted = ""  # what `Invertd` gets: "scores", "probabilities" or "labels"
+        self.threshold: float | None = None
+        self.is_decided, self.is_nearest = False, True
+        self.largest: list[tuple[bool, Any, bool, bool]] = []  # see `_keep_largest`
+        known: dict[str, Any] = {
+            "Activationsd": self._activate,
+            "AsDiscreted": self.decide,
+            "Invertd": self._invert,
+            "KeepLargestConnectedComponentd": self._keep_largest,
+        }
+        for item in items:
+            if item.name == "SaveImaged" and "pred" in item.keys:
+                break
+            if item.name in (*UNCHANGED, "SaveImaged") or item.keys in (["label"], ["image"]):
+                continue
+            if "pred" not in item.keys:
+                item.refuse(f"on {item.keys}, since the network gives the key 'pred'")
+            if item.name not in known:
+                item.refuse()
+            self.calls.append(translate(item, known[item.name], "pred")[1])
+
+    def _activate(self, softmax: bool = False, sigmoid: bool = False) -> None:
+        if (softmax or sigmoid) and (self.activation or self.is_decided or softmax == sigmoid):
+            raise Unsuitable("a second activation, or one after AsDiscreted")
+        self.activation = "softmax" if softmax else "sigmoid" if sigmoid else self.activation
+
+    def decide(self, argmax: bool = False, threshold: float | None = None) -> None:
+        if self.is_decided or bool(argmax) == (threshold is not None):
+            raise Unsuitable("anything but one argmax or one threshold")
+        self.is_decided, self.threshold = True, None if argmax else float(threshold or 0)
+
+    def _invert(self, nearest_interp: bool = True) -> None:
+        if self.inverted:
+            raise Unsuitable("an earlier inversion")
+        soft = "probabilities" if self.activation else "scores"
+        self.inverted, self.is_nearest = "labels" if self.is_decided else soft, nearest_interp
+
+    def _keep_largest(
+        self, applied_labels: Any = None, independent: bool = True, connectivity: int | None = None
+    ) -> None:
+        if not self.is_decided or connectivity == 2:
+            raise Unsuitable("connectivity = 2" if self.is_decided else "no AsDiscreted before it")
+        labels = [applied_labels] if isinstance(applied_labels, int) else applied_labels
+        self.largest.append((not self.inverted, labels, independent, connectivity != 1))
+
+    def steps(self, labels: list[int], *, early: bool) -> list[Step]:
+        """Return the steps for the largest parts, of those before the inversion if `early`."""
+        steps = []
+        for is_early, chosen, independent, diagonal in self.largest:
+            groups = [[n] for n in chosen or labels] if independent else [chosen or labels]
+            if is_early == early:
+                steps += [_LARGEST | {"labels": g, "diagonal": diagonal} for g in groups]
+        return steps
 
 
 class TranslatedBundle:
@@ -50,80 +83,27 @@ class TranslatedBundle:
         for item in bundle.components("evaluator") if bundle.has("evaluator") else ():
             if item.name != "SupervisedEvaluator" or "prepare_batch" in item.arguments:
                 item.refuse("with prepare_batch" * ("prepare_batch" in item.arguments))
-        if handlers := bundle.keys_of("PostProcessing"):
+        if handlers := bundle.ids_of("PostProcessing"):
             bundle.refuse(f"voxwarp has no equal of the handler PostProcessing ({handlers[0]})")
-        if not (items := part_of(bundle, "val_data_loader#dataset#transform", "preprocessing")):
+        if not (items := bundle.part("val_data_loader#dataset#transform", "preprocessing")):
             bundle.refuse("has no preprocessing")
-        self.before: Preprocessing = translate_preprocessing(items)
+        self.before = Preprocessing(items)
         self.windows: dict[str, Any] = {}
         self.inferer: Call = ("SimpleInferer", {})
-        for item in part_of(bundle, "inferer", "inferer"):
+        for item in bundle.part("inferer", "inferer"):
             if item.name not in _INFERERS:
                 item.refuse()
             self.windows, self.inferer = translate(item, _INFERERS[item.name])
-        self.after = Postprocessing()
-        for item in part_of(bundle, "postprocessing", "postprocessing"):
-            if item.name == "SaveImaged" and "pred" in keys_of(item):
-                break
-            if item.name in (*UNCHANGED, "SaveImaged") or keys_of(item) in (["label"], ["image"]):
-                continue
-            if "pred" not in keys_of(item):
-                item.refuse(f"on {keys_of(item)}, since the network gives the key 'pred'")
-            self._follow(item)
+        self.after = Postprocessing(bundle.part("postprocessing", "postprocessing"))
         self._complete()
-
-    def _follow(self, item: Component) -> None:
-        after = self.after
-
-        def activations(softmax: bool = False, sigmoid: bool = False) -> None:
-            if (softmax or sigmoid) and (
-                after.activation or after.is_decided or softmax == sigmoid
-            ):
-                raise NoEqual("a second activation, or one after AsDiscreted")
-            after.activation = "softmax" if softmax else "sigmoid" if sigmoid else after.activation
-
-        def discrete(argmax: bool = False, threshold: float | None = None) -> None:
-            if after.is_decided or bool(argmax) == (threshold is not None):
-                raise NoEqual("anything but one argmax or one threshold")
-            after.is_decided, after.threshold = True, None if argmax else float(threshold or 0)
-
-        def invert(nearest_interp: bool = True) -> None:
-            if after.inverted:
-                raise NoEqual("an earlier inversion")
-            soft = "probabilities" if after.activation else "scores"
-            after.inverted, after.is_nearest = (
-                "labels" if after.is_decided else soft,
-                nearest_interp,
-            )
-
-        def largest(
-            applied_labels: Any = None, independent: bool = True, connectivity: int | None = None
-        ) -> None:
-            if not after.is_decided or connectivity == 2:
-                raise NoEqual(
-                    "connectivity = 2" if after.is_decided else "no AsDiscreted before it"
-                )
-            labels = [applied_labels] if isinstance(applied_labels, int) else applied_labels
-            how = {"labels": labels, "independent": independent, "diagonal": connectivity != 1}
-            after.largest.append((not after.inverted, how))
-
-        known: dict[str, Any] = {
-            "Activationsd": activations,
-            "AsDiscreted": discrete,
-            "Invertd": invert,
-            "KeepLargestConnectedComponentd": largest,
-        }
-        if item.name not in known:
-            item.refuse()
-        after.calls.append(translate(item, known[item.name], "pred")[1])
 
     def _complete(self) -> None:
         """Add what a bundle that saves scores, or stays on its own grid, leaves to its user."""
         after = self.after
         kinds = {step["step"] for step in self.before.steps}
         if not after.is_decided:
-            after.threshold = 0.5 if after.activation == "sigmoid" else None
-            how = {"threshold": 0.5} if after.threshold else {"argmax": True}
+            how: Step = {"threshold": 0.5} if after.activation == "sigmoid" else {"argmax": True}
+            after.decide(**how)
             after.calls.append(("AsDiscreted", how))
             self.notes.append(f"the bundle saves scores; labels are made by {next(iter(how))}")
         if not after.inverted:
@@ -145,10 +125,8 @@ class TranslatedBundle:
         after = self.after
         if inputs > 1 and self.before.pooled:
             self.before.pooled[0].refuse("over all channels at once (channel_wise = false)")
-        steps = [dict(step) for step in self.before.steps]
-        for step in steps:
-            if step["step"] == "resample" and after.is_nearest:
-                step["back"] = "nearest"
+        back_by = {"back": "nearest"} if after.is_nearest else {}
+        steps = [s | back_by if s["step"] == "resample" else s for s in self.before.steps]
         network: dict[str, Any] = {"file": "model.onnx", **self.windows}
         if (axis := network.pop("slice_axis", 2)) != 2:
             steps.append({"step": "transpose", "axes": [*sorted({0, 1, 2} - {axis}), axis]})
@@ -156,16 +134,12 @@ class TranslatedBundle:
         if inputs > 1:
             network["channels"] = names if len(names) == inputs and all(names) else inputs
         classes, labels = self._labels(outputs)
-        if (
-            after.threshold is not None
-            and outputs > 1
-            and (after.largest or (after.inverted == "labels" and not after.is_nearest))
-        ):
+        changes_labels = after.largest or (after.inverted == "labels" and not after.is_nearest)
+        if after.threshold is not None and outputs > 1 and changes_labels:
             self.bundle.refuse("voxwarp has no equal of changing several masks after AsDiscreted")
-        clean, last = (_largest_steps(after, early, list(labels)) for early in (True, False))
-        network["back"] = back = (
-            "labels" if clean else "scores" if after.is_nearest else after.inverted
-        )
+        clean, last = (after.steps(list(labels), early=early) for early in (True, False))
+        back = "labels" if clean else "scores" if after.is_nearest else after.inverted
+        network["back"] = back
         if after.threshold is not None:
             network |= {"rule": "threshold", "classes": classes}
             network["threshold"] = self._threshold(back, after.threshold)
@@ -187,8 +161,10 @@ class TranslatedBundle:
             self.bundle.refuse(f"its threshold after a sigmoid is {threshold}, not between 0 and 1")
         return math.log(threshold / (1 - threshold))
 
-    def channels(self, side: str, arguments: Mapping[str, Any]) -> int:
-        """Count the network's "inputs" or "outputs" by its arguments, or else by the metadata."""
+    def channels(self, side: str, arguments: Mapping[str, Any], shape: Any = None) -> int:
+        """Count the "inputs" or "outputs" by a graph's shape, the arguments, or the metadata."""
+        if len(shape or ()) > 1 and isinstance(shape[1], int):
+            return shape[1]
         stated = arguments.get("in_channels" if side == "inputs" else "out_channels")
         if not isinstance(count := stated or self._described(side).get("num_channels", 1), int):
             self.bundle.refuse(f"its network has {count!r} channels")
@@ -224,24 +200,14 @@ class TranslatedBundle:
         return classes, labels
 
 
-def _largest_steps(after: Postprocessing, early: bool, labels: Sequence[int]) -> list[Step]:
-    """Return the steps for the largest parts, of those before the inversion if `early`."""
-    steps = []
-    for how in (how for before, how in after.largest if before == early):
-        chosen = how["labels"] or list(labels)
-        for group in [[label] for label in chosen] if how["independent"] else [chosen]:
-            steps.append({"step": "largest_part", "labels": group, "diagonal": how["diagonal"]})
-    return steps
-
-
 def _sliding(
     roi_size: Any, overlap: Any = 0.25, mode: str = "constant", padding_mode: str = "constant"
 ) -> dict[str, Any]:
     window = roi_size if isinstance(roi_size, list) else [roi_size] * 3
     if len(window) != 3 or not all(isinstance(side, int) and side > 0 for side in window):
-        raise NoEqual(f"roi_size = {roi_size}")
+        raise Unsuitable(f"roi_size = {roi_size}")
     if padding_mode not in ("constant", "replicate"):
-        raise NoEqual(f"padding_mode = {padding_mode!r}")
+        raise Unsuitable(f"padding_mode = {padding_mode!r}")
     return {
         "window": window,
         "overlap": same_for_all("overlap", overlap),

@@ -2,15 +2,12 @@
 
 discovery.py, bids.py    which scans there are
 index.py                 cohort.json, which all runs into one folder share
-places.py                knows a scan again after its study has moved
-removal.py               sees that a scan was removed from its study
+folder.py                knows a scan again after its study has moved, or sees that it is gone
 naming.py                where each scan's result goes
-upgrade.py               brings a folder of an earlier release up to date
+upgrade.py               opens a folder, and brings one of an earlier release up to date
 tasks.py, cluster.py     labelling one scan, and many
-refresh.py               measures and draws a result again after someone has edited it
-summaries.py, rows.py    every result in the folder, whichever run made it
+rows.py, summaries.py    a row for every result in the folder, whichever run made it
 ratings.py, outliers.py  what reviewers and statistics say of each result
-spreadsheets.py          reads participants.tsv and exported ratings
 table.py, methods.py     volumes.csv, measures.csv and methods.md
 derivative.py            the files that make the folder a BIDS derivative
 review/                  index.html, its scripts, and each scan's slices

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...._common.errors import InputError, OutputError, UsageError
+from ...._common.errors import InputError, OutputError, UsageError, abridged
 from ..options import StudyOptions
 from ..recipes import Recipe
+from ..results.spreadsheets import read_spreadsheet
 from .discovery import FoundScan, is_wanted
-from .spreadsheets import read_table
 
 DESCRIPTION = "dataset_description.json"
 DERIVATIVE = "derivatives/voxwarp"
@@ -43,14 +43,10 @@ def dataset_of(given: Path) -> Path:
     return given.parent if is_subject else given
 
 
-def is_dataset(folder: Path) -> bool:
-    return os.path.isfile(folder / DESCRIPTION) and any(folder.glob("sub-*"))  # noqa: PTH113
-
-
 def find_scans(given: Path, study: StudyOptions, recipe: Recipe | None) -> list[FoundScan]:
     """Find each visit's scans: by suffix if the model names its channels, and otherwise the T1w
     scans or, if there are none, the other anatomical ones."""
-    root, scans, channels = dataset_of(given), [], _channels(recipe)
+    root, scans, channels = dataset_of(given), [], _channels(recipe) if recipe else []
     for subject in subjects(given, study.participant_label):
         visits = [path for path in sorted(subject.glob("ses-*")) if path.is_dir()]
         for visit in [subject] * (not visits or (subject / "anat").is_dir()) + visits:
@@ -69,13 +65,11 @@ def find_scans(given: Path, study: StudyOptions, recipe: Recipe | None) -> list[
     return scans
 
 
-def _channels(recipe: Recipe | None) -> list[str]:
+def _channels(recipe: Recipe) -> list[str]:
     """Return the suffix of each of a model's channels, in lower case."""
-    names = (
-        [re.sub(r"[^a-z0-9]", "", name.lower()) for name in recipe.channel_names] if recipe else []
-    )
+    names = [re.sub(r"[^a-z0-9]", "", name.lower()) for name in recipe.channel_names]
     channels = [_CHANNELS.get(name, name) for name in names]
-    if recipe and recipe.channels > max(len(set(channels)), 1):
+    if recipe.channels > max(len(set(channels)), 1):
         raise UsageError(
             f"{recipe.name} takes {recipe.channels} channels, and does not say which is which; "
             'name them by their BIDS suffixes, as with channels = ["T1w", "FLAIR"] in its config'
@@ -130,7 +124,7 @@ def subjects(given: Path, labels: Sequence[str] | None) -> list[Path]:
         raise InputError(f"{given}: is not a BIDS data set: it has no sub-* folders")
     wanted = dict.fromkeys(label.removeprefix("sub-") for label in labels or by_label)
     if missing := [label for label in wanted if label not in by_label]:
-        known = ", ".join(list(by_label)[:8]) + ", ..." * (len(by_label) > 8)
+        known = abridged(list(by_label), 8)
         raise InputError(f"{given}: has no participant {', '.join(missing)}; it has {known}")
     return [root / by_label[label] for label in wanted]
 
@@ -171,20 +165,13 @@ def read_description(folder: Path) -> dict[str, Any] | None:
     return None
 
 
-def raw_link(folder: Path) -> str | None:
-    """Return the relative path by which a derivative names its raw data set, if it does."""
-    links = read_json(folder / DESCRIPTION).get("DatasetLinks")
-    link = links.get("raw") if isinstance(links, dict) else None
-    return link if isinstance(link, str) and link.startswith("..") else None
-
-
 def read_participants(root: Path) -> dict[str, dict[str, str]] | None:
     """Return the other columns of participants.tsv by subject, or None if it can't be read."""
     if not os.path.isfile(path := root / "participants.tsv"):  # noqa: PTH113 (it never raises)
         return None
     people: dict[str, dict[str, str]] = {}
     try:
-        for row in read_table(path, "participant_id"):
+        for row in read_spreadsheet(path, "participant_id"):
             label = row.pop("participant_id", "").removeprefix("sub-")
             cells = {name: "" if text == "n/a" else text for name, text in row.items() if name}
             if label and people.setdefault(label, cells) != cells:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import os
@@ -14,7 +15,7 @@ from ...._common.errors import DeviceError, UsageError, VoxwarpError
 from ...._common.progress import Monitor
 from ..options import SegmentOptions
 from ..runner import ScanRunner
-from .tasks import ScanOutcome, Task, run_one
+from .tasks import Task
 
 _CONNECT_S = 15
 _POLL_S = 0.2
@@ -28,15 +29,15 @@ def _runner(options: SegmentOptions, job: str) -> ScanRunner:
     return ScanRunner(options)
 
 
-def _work(options: SegmentOptions, job: str, task: Task) -> ScanOutcome:
+def _work(options: SegmentOptions, job: str, task: Task) -> Task:
     with _one_at_a_time:
-        return run_one(_runner(options, job), task, Monitor())
+        return task.run(_runner(options, job), Monitor())
 
 
 def run_on_cluster(
     address: str, options: SegmentOptions, tasks: Sequence[Task], monitor: Monitor
-) -> Iterator[tuple[Task, ScanOutcome]]:
-    """Yield each task as it ends. Dask gives a dead worker's scans to the others."""
+) -> Iterator[Task]:
+    """Yield a finished copy of each task. Dask gives a dead worker's scans to the others."""
     job = os.urandom(8).hex()
     with _connect(address) as client:
         pending = {
@@ -46,14 +47,12 @@ def run_on_cluster(
         had_workers = True
         while pending:
             monitor.step("scans", len(tasks) - len(pending), len(tasks))
-            if client.status != "running":
-                raise DeviceError(f"{address}: the scheduler went away; run again to resume")
-            finished = [future for future in pending if future.done()]
-            for future in finished:
-                task = pending.pop(future)
-                yield task, _outcome(future, task)
+            has_workers = _has_workers(client, address)
+            if had_workers and not has_workers:
+                _log.info("%s has no workers; waiting for one", address)
+            had_workers, finished = has_workers, [future for future in pending if future.done()]
+            yield from (_finished(future, pending.pop(future)) for future in finished)
             if not finished:
-                had_workers = _note_workers(client, address, had_workers)
                 time.sleep(_POLL_S)
 
 
@@ -78,31 +77,25 @@ def _connect(address: str) -> Any:
         raise DeviceError(f"{address}: no Dask scheduler answers there") from error
 
 
-def _note_workers(client: Any, address: str, had_workers: bool) -> bool:
-    try:
-        has_workers = bool(client.nthreads())
-    except (OSError, RuntimeError) as error:
-        raise DeviceError(f"{address}: the scheduler went away; run again to resume") from error
-    if had_workers and not has_workers:
-        _log.info("%s has no workers; waiting for one", address)
-    return has_workers
+def _has_workers(client: Any, address: str) -> bool:
+    with contextlib.suppress(OSError, RuntimeError):
+        if client.status == "running":
+            return bool(client.nthreads())
+    raise DeviceError(f"{address}: the scheduler went away; run again to resume")
 
 
-def _outcome(future: Any, task: Task) -> ScanOutcome:
+def _finished(future: Any, task: Task) -> Task:
     import distributed
 
+    scan = task.scan.paths[0]
     try:
-        outcome: ScanOutcome = future.result()
+        task = future.result()
     except distributed.KilledWorker:
-        return ScanOutcome(
-            error=f"{task.scan.paths[0]}: every worker that took it died; out of memory?"
-        )
+        task.error = f"{scan}: every worker that took it died; out of memory?"
     except VoxwarpError:
         raise
     except Exception as error:
-        return ScanOutcome(
-            error=f"{task.scan.paths[0]}: on the cluster: {type(error).__name__}: {error}"
-        )
-    for warning in outcome.record.warnings if outcome.record else ():
-        _log.warning("%s: %s", task.scan.paths[0], warning)
-    return outcome
+        task.error = f"{scan}: on the cluster: {type(error).__name__}: {error}"
+    for warning in task.record.warnings if task.record else ():
+        _log.warning("%s: %s", scan, warning)
+    return task

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from ..results.documents import utf8, write_bytes, write_if_changed
-from ..results.record import Structure
+from ..results.documents import utf8, write_if_changed
 from ..runner import voxwarp_version
 from . import bids
 from .rows import ScanRow
@@ -22,7 +21,7 @@ _NOT_BIDS = (
 )  # fmt: skip
 
 
-def describe(folder: Path, link: str | None, name: str = "") -> None:
+def describe(folder: Path, link: str | None, name: str) -> None:
     """Describe `folder` as derived from the data set at `link`. What the user has added stays."""
     description = bids.read_description(folder) or {
         "Name": f"voxwarp segmentations of {name}" if name else "voxwarp segmentations",
@@ -36,7 +35,7 @@ def describe(folder: Path, link: str | None, name: str = "") -> None:
     is_ours = old == _UNLINKED or str(old).startswith(("file:", ".."))
     if is_ours and old != (new := link or (_UNLINKED if old.startswith("file:") else old)):
         links["raw"] = new
-        write_bytes(folder / bids.DESCRIPTION, json.dumps(description, indent=2).encode())
+        write_if_changed(folder / bids.DESCRIPTION, json.dumps(description, indent=2).encode())
     ignored = folder / ".bidsignore"
     lines = ignored.read_bytes().splitlines() if ignored.exists() else []
     write_if_changed(ignored, b"\n".join(dict.fromkeys([*lines, *map(str.encode, _NOT_BIDS), b""])))
@@ -44,29 +43,26 @@ def describe(folder: Path, link: str | None, name: str = "") -> None:
 
 def write_sidecars(folder: Path, rows: Sequence[ScanRow]) -> None:
     """dseg.tsv names the labels for the whole folder. A result with others gets its own table."""
-    done = [(row, row.summary) for row in rows if row.is_bids and row.summary]
-    if not done:
+    if not (done := [row for row in rows if row.is_bids and not row.failed]):
         return
-    shared = _label_table(done[0][1].structures)
+    shared = _label_table(done[0])
     all_change = write_if_changed(folder / "dseg.tsv", shared)
-    for row, summary in (pair for pair in done if all_change or pair[0].is_new):
+    for row in (row for row in done if all_change or row.is_new):
         sidecar, table = bids.sidecars(folder / row.labels)
-        sources = (
-            PurePosixPath(row.name).with_name(Path(f).name) for f in summary.about.input.files
-        )
+        sources = (PurePosixPath(row.name).with_name(Path(f).name) for f in row.about.input.files)
         content = bids.read_json(sidecar) | {
-            "Description": f"Labels by the model {row.model}" + ", edited by hand" * summary.edited,
-            "Manual": summary.edited,
+            "Description": f"Labels by the model {row.model}" + ", edited by hand" * row.edited,
+            "Manual": row.edited,
             "Sources": [f"bids:raw:{quote(str(path), errors='replace')}" for path in sources],
         }
         write_if_changed(sidecar, json.dumps(content, indent=2).encode())
-        if (own := _label_table(summary.structures)) != shared or table.exists():
+        if (own := _label_table(row)) != shared or table.exists():
             write_if_changed(table, own)
 
 
-def _label_table(structures: Sequence[Structure]) -> bytes:
+def _label_table(row: ScanRow) -> bytes:
     lines = ["index\tname\tcolor"]
-    for item in structures:
+    for item in row.structures:
         name = " ".join(item.name.replace('"', "'").split())
         lines.append(f"{item.label}\t{name}\t{item.colour}")
     return utf8("\n".join([*lines, ""]))

@@ -74,10 +74,11 @@ def find_scans(
         numbered = re.fullmatch(r"(.+)_(\d{4})", stem) if channels > 1 else None
         key = (numbered[1], names.suffix_of(scan)) if numbered else (stem, scan.name)
         groups[scan.parent, *key].append(scan)
-    return [
-        FoundScan(tuple(sorted(paths)), folder / stem)
-        for (folder, stem, _), paths in groups.items()
-    ]
+    scans = []
+    for (folder, stem, _), paths in groups.items():
+        missing = (f"{path}: does not exist" for path in paths if not os.path.lexists(path))
+        scans.append(FoundScan(tuple(sorted(paths)), folder / stem, next(missing, "")))
+    return scans
 
 
 def study_root(

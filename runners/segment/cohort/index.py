@@ -7,25 +7,19 @@ time never take the same one. It holds no absolute path, since people share the 
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import itertools
 import os
 import re
 import zlib
 from collections.abc import Iterator
-from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from msgspec import Struct, field
 
-from ...._common.errors import OutputError
-from ....configs import config_names
+from ...._common.errors import writing
 from ....configs.model import is_inner_path
 from ..files.names import suffix_of
-from ..recipes import Recipe
-from ..results.documents import JsonFormat, shareable, write_if_changed
-from ..results.paths import ResultPaths
-from ..results.record import Record
+from ..results.documents import JsonFormat, shareable, short_hash
 from ..runner import AUTO_MODELS
 
 INDEX, TABLE, MEASURES, PAGE = "cohort.json", "volumes.csv", "measures.csv", "index.html"
@@ -36,7 +30,7 @@ _SAVING_LOCKS = 64
 class ScanEntry(Struct, omit_defaults=True, eq=False):
     """A scan that the folder knows. A result is known by its labels' path below the folder."""
 
-    root: str  # `place_of` its study's root, where it was last seen
+    root: str  # the `short_hash` of its study's root, where it was last seen
     path: str  # below that root
     name: str  # in the tables
     bids: bool = False
@@ -58,13 +52,6 @@ class ScanEntry(Struct, omit_defaults=True, eq=False):
         keys = (AUTO, *AUTO_MODELS) if model == AUTO else (model,)
         return next((self.results[key] for key in keys if key in self.results), "")
 
-    def records(self, folder: Path) -> Iterator[tuple[str, str, Record]]:
-        """Yield the model, path and record of each result that has a sound record."""
-        for model, result in self.results.items():
-            with contextlib.suppress(OutputError):
-                if record := ResultPaths(folder / result).record():
-                    yield model, result, record
-
 
 class CohortIndex(Struct):
     id: str = field(default_factory=lambda: os.urandom(8).hex())  # browsers keep ratings under it
@@ -77,48 +64,9 @@ class CohortIndex(Struct):
     # Set until a folder of version 1 is upgraded: the absolute path that each root had.
     old_roots: dict[str, str] | None = None
 
-    def model_name(self, recipe: Recipe, folder: Path) -> str:
-        """Return what a model is called in this folder, where no two models share a name.
-
-        A model is the same one if it was changed where it lies, or was moved and not changed.
-        """
-        if recipe.config.built_in:
-            return recipe.name
-        weights = sorted(recipe.identity["weights_sha256"].values())
-        digest = hashlib.sha256(repr([weights, recipe.config.tables]).encode()).hexdigest()
-        source = recipe.networks[0].source if recipe.networks else recipe.config.path
-        now = {"name": recipe.name, "place": place_of(os.path.realpath(source)), "digest": digest}
-        alike = {name: own for name, own in self.models.items() if own.get("name") == recipe.name}
-        names = [n for key in ("place", "digest") for n in alike if alike[n].get(key) == now[key]]
-        former = Path(recipe.name).stem  # release 0.1.0 cut a folder's name at its last dot
-        if not names and former not in self.models and self._weights_of(former, folder) == weights:
-            names.append(former)
-        numbered = (recipe.name if n == 1 else f"{recipe.name}_{n}" for n in itertools.count(1))
-        taken = {*self.models, *config_names("segment"), AUTO}
-        name = names[0] if names else next(n for n in numbered if n not in taken)
-        self.models[name] = now
-        return name
-
-    def _weights_of(self, model: str, folder: Path) -> list[str]:
-        for entry in (entry for entry in self.scans if model in entry.results):
-            for own, _, record in entry.records(folder):
-                if own == model:
-                    return sorted(record.model.weights_sha256.values())
-        return []
-
-    def save(self, folder: Path) -> None:
-        write_if_changed(folder / INDEX, _FORMAT.encode(self))
-
-
-def place_of(path: PurePath | str) -> str:
-    """Return a short hash that stands for an absolute path."""
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-
 
 def _migrate(document: dict[str, Any]) -> dict[str, Any]:
     """Version 1 listed results by model and absolute path. upgrade.py then mends the files."""
-    if document["version"] > 1:
-        return document
     scans: dict[str, dict[str, Any]] = {}
     roots, models = {}, document.get("models", {})
     for key, own in document["results"].items():
@@ -129,8 +77,8 @@ def _migrate(document: dict[str, Any]) -> dict[str, Any]:
             name = document.get("names", {}).get(result) or re.sub(ending, r"\1", result)
             path = PurePosixPath(source) if source.startswith("/") else PureWindowsPath(source)
             root = path.parents[min(name.count("/"), len(path.parents) - 1)]
-            roots[place_of(root)] = str(root)
-            place = {"root": place_of(root), "path": path.relative_to(root).as_posix()}
+            roots[short_hash(root)] = str(root)
+            place = {"root": short_hash(root), "path": path.relative_to(root).as_posix()}
             entry = scans.setdefault(source, {**place, "name": name, "results": {}, "failed": {}})
             if key.startswith("bids:"):
                 entry |= {**place, "name": name, "bids": True}
@@ -139,28 +87,11 @@ def _migrate(document: dict[str, Any]) -> dict[str, Any]:
             if error := document.get("failed", {}).get(result):
                 entry["failed"][model] = shareable(error, Path(root))
     for own in models.values():
-        own["place"] = place_of(own.pop("path", ""))
+        own["place"] = short_hash(own.pop("path", ""))
     return {**document, "scans": list(scans.values()), "old_roots": roots}
 
 
-_FORMAT = JsonFormat("voxwarp-cohort", 2, CohortIndex, _migrate, indent=None)
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[CohortIndex]:
-    """Yield the folder's index, which no other run has meanwhile, and then save it."""
-    with lock(folder, f".{INDEX}.lock"):
-        known = _FORMAT.read(folder / INDEX)
-        is_old = known is not None and known.old_roots is not None
-        not_ours = (INDEX, TABLE, MEASURES, PAGE) if known is None else (MEASURES,) * is_old
-        for path in filter(os.path.lexists, (folder / name for name in not_ours)):
-            raise OutputError(
-                f"{path}: is in the way, and is not from an earlier run; "
-                "move it, or choose another output folder"
-            )
-        known = known or CohortIndex()
-        yield known
-        known.save(folder)
+COHORT = JsonFormat("voxwarp-cohort", 2, CohortIndex, _migrate, indent=None)
 
 
 def saving(folder: Path, result: str) -> contextlib.AbstractContextManager[None]:
@@ -172,9 +103,7 @@ def saving(folder: Path, result: str) -> contextlib.AbstractContextManager[None]
 def lock(folder: Path, name: str) -> Iterator[None]:
     import filelock
 
-    try:
+    with writing(folder):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder / name):
             yield
-    except OSError as error:
-        raise OutputError(f"{folder}: can't be written: {error.strerror or error}") from error

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 from collections import Counter, defaultdict
@@ -10,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..options import SegmentOptions
-from ..results.documents import utf8, write_if_changed
-from ..results.record import Record
+from ..results.documents import short_hash, utf8, write_if_changed
 from .rows import ScanRow
 
 METHODS = "methods.md"
@@ -30,35 +28,31 @@ def write_methods(folder: Path, rows: Sequence[ScanRow], removed: int) -> None:
 
 
 def _sealed(text: bytes) -> bytes:
-    seal = hashlib.sha256(text).hexdigest()[:16]
-    return (
-        text + f"\n<!-- voxwarp rewrites this file until someone changes it: {seal} -->\n".encode()
-    )
+    seal = f"\n<!-- voxwarp rewrites this file until someone changes it: {short_hash(text)} -->\n"
+    return text + seal.encode()
 
 
 def _lines(rows: Sequence[ScanRow], removed: int) -> Iterator[str]:
     batches = defaultdict(list)
-    for row in rows:
-        if about := row.about:
-            made_by = row.model, row.weights, about.voxwarp, about.device, about.precision
-            batches[made_by, json.dumps(about.settings)].append(row)
-    made = [(batch, about) for batch in batches.values() if (about := batch[0].about)]
-    sentences = [_labelling(batch, about) for batch, about in made]
-    yield from ("# Methods", "", " ".join([*sentences, *_counts(rows, removed)]), "")
-    yield from ("## Weights", "")
-    files = {(b[0].model, *file): None for b, a in made for file in a.model.weights_sha256.items()}
+    for row, about in ((row, row.about) for row in rows if not row.failed):
+        made_by = row.model, row.weights, about.voxwarp, about.device, about.precision
+        batches[made_by, json.dumps(about.settings)].append(row)
+    made = [(batch[0].model, batch[0].about) for batch in batches.values()]
+    paragraph = " ".join([*map(_labelling, batches.values()), *_counts(rows, removed)])
+    yield from ("# Methods", "", paragraph, "", "## Weights", "")
+    files = {(m, *file): None for m, about in made for file in about.model.weights_sha256.items()}
     yield from (f"- {_code(m)}, {_code(name)}: SHA-256 {_code(sha)}" for m, name, sha in files)
     yield from ("", "## What to cite", "")
     for version in dict.fromkeys(about.voxwarp for _, about in made):
         yield f"- The voxwarp authors. voxwarp, version {_code(version)}. See its CITATION.cff."
-    for model, page in {b[0].model: a.model.homepage for b, a in made}.items():
+    for model, page in {model: about.model.homepage for model, about in made}.items():
         if page:
             yield f"- The authors of the model {_code(model)}, as {_code(page)} asks."
     yield ""
 
 
-def _labelling(batch: Sequence[ScanRow], about: Record) -> str:
-    contrasts = Counter(row.contrast for row in batch)
+def _labelling(batch: Sequence[ScanRow]) -> str:
+    about, contrasts = batch[0].about, Counter(row.contrast for row in batch)
     kinds = ", ".join(f"{count} {_code(name)}" for name, count in contrasts.most_common())
     defaults = SegmentOptions().settings() | {"networks": about.settings.get("networks")}
     changed = {k: v for k, v in about.settings.items() if v != defaults.get(k)}
@@ -74,13 +68,14 @@ def _labelling(batch: Sequence[ScanRow], about: Record) -> str:
 
 def _counts(rows: Sequence[ScanRow], removed: int) -> Iterator[str]:
     statuses = Counter(row.status for row in rows)
-    verdicts = Counter(row.verdict for row in rows if row.summary)
+    verdicts = Counter(row.verdict for row in rows if not row.failed)
     yield "A structure's volume is its number of voxels times the volume of a voxel."
     yield f"{_scans(statuses['failed'])} excluded for a failure of reading or segmentation."
     if removed:
         yield f"{_scans(removed)} removed from the study after being segmented, and left out."
     yield f"{_scans(statuses['check'])} flagged automatically for a warning or an unusual volume."
-    yield f"{_scans(statuses['edited'])} corrected by hand, and measured after the correction."
+    measured = ", and measured after the correction" if statuses["edited"] else ""
+    yield f"{_scans(statuses['edited'])} corrected by hand{measured}."
     if rated := verdicts.total() - verdicts[""]:
         yield (
             f"{_scans(rated)} rated by eye: {verdicts['pass']} pass, {verdicts['unsure']} unsure "

@@ -22,20 +22,19 @@ def like_scans(rows: Sequence[ScanRow]) -> list[list[ScanRow]]:
     """Group the scans that have the same contrast, weights and labels."""
     groups = defaultdict(list)
     for row in rows:
-        if row.summary and row.summary.ml:
-            groups[row.model, row.weights, row.contrast, row.summary.legend].append(row)
+        if row.ml:
+            groups[row.model, row.weights, row.contrast, row.legend].append(row)
     return list(groups.values())
 
 
 def mark_outliers(group: Sequence[ScanRow]) -> None:
     """Note each scan's unusual volumes. Where head sizes are known, their shares are judged."""
-    summaries = [row.summary for row in group if row.summary]
-    names = [item.name for item in summaries[0].structures]
-    ml = np.array([np.frombuffer(summary.ml) for summary in summaries])
+    names = [item.name for item in group[0].structures]
+    ml = np.array([np.frombuffer(row.ml) for row in group])
     cut = np.zeros(ml.shape, np.bool_)
-    for marks, summary in zip(cut, summaries, strict=True):
-        marks[summary.cut] = True
-    heads = np.array([row.intracranial_ml or np.nan for row in group])
+    for marks, row in zip(cut, group, strict=True):
+        marks[row.cut] = True
+    heads = np.array([row.about.intracranial_ml or np.nan for row in group])
     sized = np.isfinite(heads) & allows_for_head_size(group)
     expected, strangeness = _judge(ml, ~cut)
     if sized.any():
@@ -53,7 +52,7 @@ def mark_outliers(group: Sequence[ScanRow]) -> None:
 
 
 def allows_for_head_size(group: Sequence[ScanRow]) -> bool:
-    return sum(bool(row.intracranial_ml) for row in group) >= LEAST_SCANS
+    return sum(bool(row.about.intracranial_ml) for row in group) >= LEAST_SCANS
 
 
 def _judge(

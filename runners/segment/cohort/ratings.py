@@ -7,7 +7,6 @@ whose rows are taken in, each one once, when it lies in the folder.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import logging
 import os
@@ -20,17 +19,19 @@ from msgspec import Struct
 
 from ...._common.errors import InputError, OutputError
 from ....configs.model import is_inner_path
-from ..results.documents import FORMULA_STARTS, JsonFormat, write_if_changed
-from ..results.paths import ResultPaths
+from ..results.documents import JsonFormat, short_hash
+from ..results.paths import record_of
+from ..results.spreadsheets import FORMULA_STARTS, plain_name, read_spreadsheet
 from . import index
-from .index import CohortIndex, ScanEntry
-from .spreadsheets import plain_name, read_table
+from .folder import CohortFolder
+from .index import ScanEntry
 
 Verdict = Literal["", "pass", "fail", "unsure"]
 FAILED = "failed"
 """The stamp of a scan that has no labels."""
 
 _FILE = "ratings.json"
+_COLUMNS = ("rating", "note", "rated_at", "noted_at", "scan", "model", "labels")
 _VERDICTS: dict[str, Verdict] = {"": "", "pass": "pass", "fail": "fail", "unsure": "unsure"}
 _log = logging.getLogger("voxwarp")
 
@@ -80,80 +81,78 @@ def locked(folder: Path) -> Iterator[RatingBook]:
         book = book or RatingBook()
         yield book
         if book.ratings:
-            write_if_changed(folder / _FILE, _FORMAT.encode(book))
+            _FORMAT.write(folder / _FILE, book)
 
 
-def import_exports(folder: Path, known: CohortIndex) -> None:
+def import_exports(folder: CohortFolder) -> None:
     """Take in each ratings*.csv. This must come before any result is changed, since a row that
     does not say which labels it rated is taken to be of today's."""
-    for path in sorted(folder.glob("[Rr]atings*.[Cc][Ss][Vv]")):
+    for path in sorted(folder.path.glob("[Rr]atings*.[Cc][Ss][Vv]")):
         try:
             rows = [
                 {plain_name(k): _unguarded(v) for k, v in row.items()}
-                for row in read_table(path, "rating")
+                for row in read_spreadsheet(path, "rating")
             ]
         except InputError as error:
             _log.warning("%s; its ratings are not read", error)
             continue
-        with locked(folder) as book:
-            _import(path, rows, book, known)
+        with locked(folder.path) as book:
+            _import(path, rows, book, folder)
 
 
 def _unguarded(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
-def _import(path: Path, rows: list[dict[str, str]], book: RatingBook, known: CohortIndex) -> None:
-    seen, entries = set(book.imported), {entry.name: entry for entry in known.scans}
-    renamed = {old: new for new, old in known.former_paths.items()}
-    for row in rows:
-        keys = ("rating", "note", "rated_at", "noted_at", "scan", "model", "labels")
-        cells = [row.get(key, "") for key in keys]
-        digest = hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:16]
-        if digest in seen or not any(cells[:4]):
+def _import(path: Path, rows: list[dict[str, str]], book: RatingBook, folder: CohortFolder) -> None:
+    scans, former_paths = folder.index.scans, folder.index.former_paths
+    seen, exact = set(book.imported), {entry.name: [entry] for entry in scans}
+    renamed = {old: new for new, old in former_paths.items()}
+    for row in (dict.fromkeys(_COLUMNS, "") | row for row in rows):
+        digest = short_hash(json.dumps([row[key] for key in _COLUMNS]))
+        if digest in seen or not any(row[key] for key in _COLUMNS[:4]):
             continue
-        labels = renamed.get(row.get("labels", ""), row.get("labels", ""))
-        found = _find(path.parent, labels, entries.get(row.get("scan", "")), row.get("model", ""))
-        what = row.get("scan") or labels
-        if (verdict := _VERDICTS.get(cells[0].lower())) is None:
-            _log.warning("%s: %s is rated %r, not pass, fail or unsure", path, what, cells[0])
-        elif found is None:
+        labels = renamed.get(row["labels"], row["labels"])
+        named = exact.get(row["scan"]) or [e for e in scans if row["scan"] in e.name.split("/")]
+        found = _find(folder, labels, named[0] if len(named) == 1 else None, row["model"])
+        scan = row["scan"] or labels
+        if (verdict := _VERDICTS.get(row["rating"].lower())) is None:
+            _log.warning("%s: %s is rated %r, not pass, fail or unsure", path, scan, row["rating"])
+        elif len(found) != 1:
             _log.warning(
-                "%s: no single result is of the scan %r, so its row is not read", path, what
+                f"{path}: no single result is of the scan {scan!r}, so its row is not read"
             )
         else:
-            labels, stamp = found
-            stamp = (
-                FAILED if row.get("status") == FAILED else row.get("rated_labels", "")[1:] or stamp
-            )
-            rating = book.ratings.setdefault(known.former_paths.get(labels, labels), Rating())
-            _merge(rating, row, verdict, stamp)
+            labels, stamp = found[0]
+            stated = FAILED if row.get("status") == FAILED else row.get("rated_labels", "")[1:]
+            rating = book.ratings.setdefault(former_paths.get(labels, labels), Rating())
+            _merge(rating, row, verdict, stated or stamp)
             book.imported.append(digest)
 
 
-def _find(folder: Path, labels: str, entry: ScanEntry | None, model: str) -> tuple[str, str] | None:
-    """Return the path and the stamp of the result that a row is about."""
-    if is_inner_path(labels) and os.path.lexists(folder / labels):
-        with contextlib.suppress(ValueError, OutputError):
-            if record := ResultPaths(folder / labels).record():
-                return labels, record.stamp
+def _find(
+    folder: CohortFolder, labels: str, entry: ScanEntry | None, model: str
+) -> list[tuple[str, str]]:
+    """Return the path and the stamp of each result that a row may be about."""
+    exists = is_inner_path(labels) and os.path.lexists(folder.path / labels)
+    if exists and (record := record_of(folder.path / labels)):
+        return [(labels, record.stamp)]
     if entry is None:
-        return None
+        return []
     found = [
         (result, record.stamp)
-        for key, result, record in entry.records(folder)
+        for key, result, record in folder.records(entry)
         if model in ("", index.AUTO, key, record.model.name)
     ]
-    found = found or [(result, FAILED) for result in map(entry.failed_path, entry.failed) if result]
-    return found[0] if len(found) == 1 else None
+    return found or [(result, FAILED) for result in map(entry.failed_path, entry.failed) if result]
 
 
 def _merge(rating: Rating, row: dict[str, str], verdict: Verdict, stamp: str) -> None:
     """The later of two ratings or notes wins. A row that was typed without a time is new."""
-    rated, noted = _time(row.get("rated_at", "")), _time(row.get("noted_at", ""))
+    rated, noted = _time(row["rated_at"]), _time(row["noted_at"])
     if (verdict or rated) and (rated or timestamp()) >= rating.time:
         rating.rating, rating.of, rating.time = verdict, stamp, rated or timestamp()
-    note, written = row.get("note", ""), noted or rated or timestamp()
+    note, written = row["note"], noted or rated or timestamp()
     if (note or noted) and written >= rating.noted:
         rating.note, rating.noted = note, written
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,13 +16,13 @@ from ..recipes import Recipe
 from ..results.documents import shareable
 from ..runner import ScanRunner
 from . import bids, derivative, discovery, index, naming, ratings, upgrade
+from .cluster import run_on_cluster
 from .discovery import FoundScan, absolute
 from .index import AUTO, CohortIndex
-from .places import StudyPlaces
 from .report import write_report
 from .review import slices
-from .rows import ScanRow, by_urgency
-from .tasks import ScanOutcome, Task, check_earlier, run_here
+from .rows import ScanRow
+from .tasks import Task, run_here
 
 _log = logging.getLogger("voxwarp")
 
@@ -51,54 +53,61 @@ def run_cohort(
     if study.cluster is not None:  # the GPUs are the workers'
         runner = ScanRunner(replace(options, device="cpu"))
     runner.channels(monitor)
-    recipe = None if options.model == AUTO else runner.model(options.model, monitor)
+    recipe = None if options.model == AUTO else runner.pipeline(options.model, monitor).recipe
     scans, root = _find(inputs, study, recipe, folder)
-    with upgrade.opened(folder) as known:
-        ratings.import_exports(folder, known)
-        model, names = (
-            known.model_name(recipe, folder) if recipe else AUTO,
-            naming.Naming(known, folder),
-        )
-        tasks = []
+    with upgrade.opened(folder) as opened:
+        ratings.import_exports(opened)
+        names, tasks = naming.Naming(opened), {}
+        model = names.model(recipe) if recipe else AUTO
         for scan, entry in zip(scans, names.entries(scans, root, study), strict=True):
             results = names.results(entry, scan, model)
             choices = {options.model: results[model]} if recipe else results
-            tasks.append(Task(scan, folder, tuple(choices.items()), study.series, study.overwrite))
-        if study.bids and root:
-            derivative.describe(folder, known.links.get(index.place_of(root)), root.name)
-    outcomes: dict[Task, ScanOutcome] = {}
-    for checked, task in enumerate(tasks):
-        monitor.step("checking earlier results", checked + 1, len(tasks))
-        if (outcome := check_earlier(runner, task, monitor)) is not None:
-            _note(outcomes, task, outcome)
-    if todo := [task for task in tasks if task not in outcomes]:
-        if outcomes:
-            _log.info("%d of %d scans are done already", len(outcomes), len(tasks))
+            tasks[scan] = Task(scan, folder, choices, study, scan.problem)
+        if study.bids and root:  # A run that is interrupted must leave a valid derivative too.
+            derivative.describe(folder, opened.index.links.get(opened.register(root)), root.name)
+    for checked, task in enumerate(tasks.values(), 1):
+        monitor.step("checking earlier results", checked, len(tasks))
+        task.check_earlier(runner, monitor)
+        if task.error:
+            _log.error("%s", task.error)
+    if todo := [task for task in tasks.values() if not (task.record or task.error)]:
+        if kept := sum(task.kept for task in tasks.values()):
+            _log.info("%d of %d scans are done already", kept, len(tasks))
         if study.cluster is None:
             finished = run_here(runner, todo, monitor)
         else:
-            from .cluster import run_on_cluster
-
             finished = run_on_cluster(study.cluster, options, todo, monitor)
         monitor.step("scans", 0, len(todo))
-        for count, (task, outcome) in enumerate(finished, 1):
-            _note(outcomes, task, outcome)
+        for count, task in enumerate(finished, 1):
+            tasks[task.scan] = task
+            if task.error:
+                _log.error("%s", task.error)
             monitor.step("scans", count, len(todo))
-    parents = {(folder / path).parent for task in tasks for _, path in task.results}
+    parents = {(folder / path).parent for task in tasks.values() for path in task.results.values()}
     for parent in (*parents, folder / slices.FOLDER):
         drafts.remove_abandoned(parent)
-    with upgrade.opened(folder) as known:
-        _note_failures(known, model, outcomes, [folder, *filter(None, [root])])
-        places = StudyPlaces(known, folder)
-        searched = (
-            bids.subjects(inputs[0], study.participant_label) if study.participant_label else inputs
-        )
-        report = write_report(folder, known, places, monitor, searched=searched, added=names.added)
+    with upgrade.opened(folder) as opened:
+        _note_failures(opened.index, model, tasks.values(), [folder, *filter(None, [root])])
+        chosen = study.participant_label and bids.subjects(inputs[0], study.participant_label)
+        report = write_report(opened, monitor, chosen or inputs, names.added)
     for caution in report.cautions:
         _log.warning("%s", caution)
     common = discovery.common_folder([scan.stem.parent for scan in scans])
-    own = dict(zip(naming.scan_names(scans, common), map(outcomes.__getitem__, tasks), strict=True))
-    return _summary(folder, own, report.rows, report.cautions)
+    named = dict(zip(naming.scan_names(scans, common), map(tasks.__getitem__, scans), strict=True))
+    records = {name: task.record for name, task in named.items() if task.record}
+    done = {named[name].labels: name for name in records}
+    doubtful = (row for row in report.rows if row.labels in done and row.notes)
+    return Cohort(
+        results={name: folder / labels for labels, name in done.items()},
+        volumes={name: record.millilitres for name, record in records.items()},
+        failed={name: task.error for name, task in named.items() if task.error},
+        kept=tuple(name for name, task in named.items() if task.kept),
+        edited=tuple(name for name, record in records.items() if record.edited_sha256),
+        outliers={done[row.labels]: row.notes for row in sorted(doubtful, key=ScanRow.urgency)},
+        cautions=report.cautions,
+        table=folder / index.TABLE,
+        page=folder / index.PAGE,
+    )
 
 
 def _find(
@@ -112,9 +121,10 @@ def _find(
         scans, root = bids.find_scans(inputs[0], study, recipe), bids.dataset_of(inputs[0])
         bids.read_description(folder)
     else:
-        for given in filter(bids.is_dataset, inputs):
-            hint = "add --bids to label only its anatomical scans, and to write derivatives"
-            _log.warning("%s: is a BIDS data set; %s", given, hint)
+        for given in inputs:
+            if os.path.isfile(given / bids.DESCRIPTION) and any(given.glob("sub-*")):  # noqa: PTH113
+                hint = "add --bids to label only its anatomical scans, and to write derivatives"
+                _log.warning("%s: is a BIDS data set; %s", given, hint)
         scans = discovery.find_scans(inputs, study, recipe.channels if recipe else 1, folder)
         root = discovery.study_root(inputs, study.root, scans, folder)
     if not scans:
@@ -124,42 +134,13 @@ def _find(
     return scans, root
 
 
-def _note(outcomes: dict[Task, ScanOutcome], task: Task, outcome: ScanOutcome) -> None:
-    outcomes[task] = outcome
-    if outcome.error:
-        _log.error("%s", outcome.error)
-
-
-def _note_failures(
-    known: CohortIndex, model: str, outcomes: dict[Task, ScanOutcome], private: list[Path]
-) -> None:
-    """Put into the index why scans failed, without the `private` folders' paths."""
+def _note_failures(known: CohortIndex, model: str, tasks: Iterable[Task], hide: list[Path]) -> None:
+    """Put into the index why scans failed, without the paths of the folders in `hide`."""
     owners = {path: entry for entry in known.scans for path in entry.results.values()}
-    for task, outcome in outcomes.items():
-        entry = owners[task.results[0][1]]
-        solved = [key for key, path in entry.results.items() if path == outcome.labels]
-        for key in (model, *solved, *[AUTO] * bool(outcome.record)):
+    for task in tasks:
+        entry = owners[next(iter(task.results.values()))]
+        solved = [key for key, path in entry.results.items() if path == task.labels]
+        for key in (model, *solved, *[AUTO] * bool(task.record)):
             entry.failed.pop(key, None)
-        if outcome.error and not outcome.labels:
-            key = model if model in entry.results else AUTO
-            entry.failed[key] = shareable(outcome.error, *private)
-
-
-def _summary(
-    folder: Path, outcomes: dict[str, ScanOutcome], rows: list[ScanRow], cautions: list[str]
-) -> Cohort:
-    records = {name: outcome.record for name, outcome in outcomes.items() if outcome.record}
-    done = {outcomes[name].labels: name for name in records}
-    return Cohort(
-        results={name: folder / labels for labels, name in done.items()},
-        volumes={name: record.millilitres for name, record in records.items()},
-        failed={name: outcome.error for name, outcome in outcomes.items() if outcome.error},
-        kept=tuple(name for name, outcome in outcomes.items() if outcome.kept),
-        edited=tuple(name for name, record in records.items() if record.edited_sha256),
-        outliers={
-            done[r.labels]: r.notes for r in by_urgency(rows) if r.labels in done and r.notes
-        },
-        cautions=cautions,
-        table=folder / index.TABLE,
-        page=folder / index.PAGE,
-    )
+        if task.error and not task.labels:
+            entry.failed[model if model in entry.results else AUTO] = shareable(task.error, *hide)

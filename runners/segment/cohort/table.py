@@ -2,77 +2,80 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..results.documents import csv_line, utf8, write_csv
+from ..results.documents import utf8
+from ..results.record import Record
+from ..results.spreadsheets import csv_cell, csv_line, write_csv
+from ..results.totals import totals
 from .index import MEASURES, TABLE
 from .rows import ScanRow
-from .summaries import MEASURE_COLUMNS
 
-Columns = dict[str, Callable[[ScanRow], object]]
+_WHO = ("participant_id", "subject", "session", "scan")
+_WHAT = ("status", "rating", "model", "weights", "contrast")
+_FINDINGS = ("quality", "intracranial_ml", "intracranial_absent")
+_LAST = ("note", "notes", "input", "labels")
+_MEASURES = "kind,label,structure,ml,icv_share,asymmetry,mean_intensity,sd_intensity,cut_off"
+_LEFT = re.compile(r"(?<![A-Za-z])(left|Left|LEFT|lh|L)(?![A-Za-z])")
+_RIGHT = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "lh": "rh", "L": "R"}
 
-_VISIT: Columns = {
-    "participant_id": lambda row: row.subject and f"sub-{row.subject}",
-    "subject": lambda row: row.subject,
-    "session": lambda row: row.session,
-}
-_WHAT: Columns = {
-    "status": lambda row: row.status,
-    "rating": lambda row: row.verdict,
-    "model": lambda row: row.model,
-    "weights": lambda row: row.weights,
-    "contrast": lambda row: row.contrast,
-}
-_FINDINGS: Columns = {
-    "quality": lambda row: None if row.quality is None else f"{row.quality:.3f}",
-    "intracranial_ml": lambda row: row.intracranial_ml and f"{row.intracranial_ml:.1f}",
-    "intracranial_absent": lambda row: row.about and row.about.intracranial_absent,
-}
+
+def _cells(row: ScanRow) -> dict[str, str | None]:
+    about, subject, earlier = row.about, row.entity("sub"), row.rating.rating
+    outdated = [f"was rated {earlier} before its labels changed"] * (earlier != row.verdict)
+    return {
+        "participant_id": subject and f"sub-{subject}",
+        "subject": subject,
+        "session": row.entity("ses"),
+        "scan": row.name,
+        "status": row.status,
+        "rating": row.verdict,
+        "model": row.model,
+        "weights": row.weights,
+        "contrast": row.contrast,
+        "quality": None if about.quality is None else f"{about.quality:.3f}",
+        "intracranial_ml": f"{about.intracranial_ml:.1f}" if about.intracranial_ml else None,
+        "intracranial_absent": about.intracranial_absent,
+        "note": row.rating.note,
+        "notes": "; ".join([*row.notes, *outdated]),
+        "input": row.entry.path if row.entry else next(iter(about.input.files), ""),
+        "labels": "" if row.failed else row.labels,
+    }
 
 
 def write_tables(
     folder: Path, rows: Sequence[ScanRow], participants: Mapping[str, Mapping[str, str]]
 ) -> None:
-    who: Columns = _VISIT if any(row.is_bids for row in rows) else {}
-    who = who | {"scan": lambda row: row.name}
-    write_csv(folder / TABLE, _volumes(rows, who, participants))
-    cells = (who | _WHAT).values()
-    blocks = [
-        (utf8(f"\n{csv_line(cell(row) for cell in cells)},"), row.summary.measures)
-        for row in rows
-        if row.summary
-    ]
-    header = utf8(csv_line([*who, *_WHAT, *MEASURE_COLUMNS]))
-    lines = (measures.replace(b"\n", start) for start, measures in blocks)
-    is_ascii = all(part.isascii() for block in blocks for part in block)
-    write_csv(folder / MEASURES, itertools.chain([header], lines, [b"\n"]), is_ascii)
-
-
-def _volumes(
-    rows: Sequence[ScanRow], who: Columns, participants: Mapping[str, Mapping[str, str]]
-) -> list[bytes]:
-    found = {name: cell for name, cell in _FINDINGS.items() if any(map(cell, rows))}
-    what: Columns = _WHAT | found | {"note": lambda row: row.rating.note, "notes": _notes}
-    what |= {"input": _input, "labels": lambda row: row.labels if row.summary else ""}
-    legends = {row.summary.legend: row.summary.structures for row in rows if row.summary}
-    named = {legend: [item.name for item in items] for legend, items in legends.items()}
-    structures = list(dict.fromkeys(name for names in named.values() for name in names))
-    joined = list(dict.fromkeys(name for cells in participants.values() for name in cells))
-    taken = {name.casefold() for name in (*_VISIT, *who, *what, *_FINDINGS)}
+    cells = {row: _cells(row) for row in rows}
+    who = _WHO if any(row.is_bids for row in rows) else ("scan",)
+    found = [name for name in _FINDINGS if any(own[name] for own in cells.values())]
+    what = (*_WHAT, *found, *_LAST)
+    named = {row.legend: row.structures for row in rows}
+    columns = {legend: [item.name for item in items] for legend, items in named.items()}
+    structures = list(dict.fromkeys(name for names in columns.values() for name in names))
+    joined = list(dict.fromkeys(name for person in participants.values() for name in person))
+    taken = {*_WHO, *what, *_FINDINGS}
     header = [*who, *_apart(joined, "participant_{}", taken), *what]
     lines = [utf8(csv_line([*header, *_apart(structures, "{}_ml", taken)]) + "\n")]
-    for row in rows:
-        person = participants.get(row.subject, {})
-        cells = [cell(row) for cell in who.values()]
-        cells += [*map(person.get, joined), *(cell(row) for cell in what.values())]
-        names, ml = (named[row.summary.legend], row.summary.cells) if row.summary else ([], b"")
-        if names != structures:
-            own = dict(zip(names, ml.split(b","), strict=False))
-            ml = b",".join(own.get(name, b"") for name in structures)
-        lines.append(utf8(csv_line(cells)) + b"," * bool(structures) + ml + b"\n")
-    return lines
+    for row, own in cells.items():
+        person, ml = participants.get(own["subject"] or "", {}), row.cells
+        if columns[row.legend] != structures:
+            volumes = dict(zip(columns[row.legend], ml.split(b","), strict=False))
+            ml = b",".join(volumes.get(name, b"") for name in structures)
+        line = csv_line([*map(own.get, who), *map(person.get, joined), *map(own.get, what)])
+        lines.append(utf8(line) + b"," * bool(structures) + ml + b"\n")
+    write_csv(folder / TABLE, lines)
+
+    first = (*who, *_WHAT)
+    starts = {r: utf8(f"\n{csv_line(map(cells[r].get, first))},") for r in rows if not r.failed}
+    is_ascii = all(start.isascii() and row.measures.isascii() for row, start in starts.items())
+    blocks = (row.measures.replace(b"\n", start) for row, start in starts.items())
+    heading = f"{csv_line(first)},{_MEASURES}".encode()
+    write_csv(folder / MEASURES, itertools.chain([heading], blocks, [b"\n"]), is_ascii)
 
 
 def _apart(names: Iterable[str], form: str, taken: set[str]) -> list[str]:
@@ -86,12 +89,31 @@ def _apart(names: Iterable[str], form: str, taken: set[str]) -> list[str]:
     return columns
 
 
-def _notes(row: ScanRow) -> str:
-    outdated = row.rating.rating and not row.verdict
-    earlier = [f"was rated {row.rating.rating} before its labels changed"] if outdated else []
-    return "; ".join([*row.notes, *earlier])
+def measure_lines(record: Record, form: str) -> bytes:
+    """Return the end of each of a result's lines in measures.csv, after a line break."""
+    items, head = [*record.volumes, *totals(record)], record.intracranial_ml
+    names, pairs = _names_and_pairs(tuple(item.name for item in items))
+    asymmetry = [""] * len(items)
+    for left, right in pairs:
+        if both := items[left].ml + items[right].ml:
+            index = 2 * (items[left].ml - items[right].ml) / both
+            asymmetry[left] = asymmetry[right] = f"{index:z.4f}"
+    lines = []
+    for item, name, index_text in zip(items, names, asymmetry, strict=True):
+        what = f"structure,{item.label}" if item.label else "total,"
+        share = f"{item.ml / head:.6f}" if head else ""
+        intensities = (
+            "," if item.mean_intensity is None else f"{item.mean_intensity},{item.sd_intensity}"
+        )
+        cut = "" if item.cut_off is None else item.cut_off
+        lines.append(f"\n{what},{name},{item.ml:{form}},{share},{index_text},{intensities},{cut}")
+    return utf8("".join(lines))
 
 
-def _input(row: ScanRow) -> str:
-    files = row.about.input.files if row.about else []
-    return row.entry.path if row.entry else next(iter(files), "")
+@functools.lru_cache(64)
+def _names_and_pairs(names: tuple[str, ...]) -> tuple[list[str], list[tuple[int, int]]]:
+    """Return the names as cells of one line, and the places of each left and right structure."""
+    places = {name: at for at, name in enumerate(names)}
+    twins = ((name, _LEFT.sub(lambda side: _RIGHT[side[0]], name)) for name in names)
+    pairs = [(places[a], places[b]) for a, b in twins if a != b and b in places]
+    return [csv_cell(" ".join(name.splitlines())) for name in names], pairs

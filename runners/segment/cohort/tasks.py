@@ -2,196 +2,154 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from ...._common.errors import Cancelled, InputError, OutputError, UsageError, VoxwarpError
 from ...._common.progress import Monitor
-from ..results.edits import edited_images
-from ..results.loading import LoadedScan
+from ..options import StudyOptions
+from ..results.loading import LoadedScan, load_again
 from ..results.paths import ResultPaths
 from ..results.record import Record
 from ..results.result import Segmentation
+from ..results.updating import update_result
 from ..runner import ScanRunner
-from . import index
 from .discovery import FoundScan
-from .refresh import refresh, scan_of
+from .index import saving
 from .review import slices
 
-T = TypeVar("T")
+_MAY_BE_EDITED = "may have been edited; move it, or replace it with --overwrite"
 _log = logging.getLogger("voxwarp")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Task:
+    """One scan of a run. It is finished once it has a record or an error."""
+
     scan: FoundScan
     folder: Path  # the cohort's
-    results: tuple[tuple[str, str], ...]  # each model that may run, and its result below the folder
-    series: str | None
-    overwrite: bool
-
-    def labels(self, runner: ScanRunner, record: Record) -> str:
-        """Return where the result goes for the kind of scan that a record describes."""
-        return dict(self.results)[runner.choose(record.input)]
-
-
-@dataclass(frozen=True)
-class ScanOutcome:
-    """The record of a finished scan, or why there is none."""
-
-    labels: str = ""  # with an error, the earlier result whose files are at fault
+    results: dict[str, str]  # each model that may run, and its result below the folder
+    study: StudyOptions
+    error: str = ""
+    labels: str = ""  # its result; with an error, the earlier one whose files are at fault
     record: Record | None = None
-    error: str | None = None
     kept: bool = False  # an earlier run's result was up to date, or was edited
 
+    def check_earlier(self, runner: ScanRunner, monitor: Monitor) -> None:
+        """Finish the task if the folder has a result of its scan that must not be replaced."""
+        overwrite = self.study.overwrite
+        for labels in dict.fromkeys(self.results.values()):
+            paths = ResultPaths(self.folder / labels)
+            if self.error or not paths.any_exists():
+                continue
+            with saving(self.folder, labels):
+                try:
+                    record = paths.record()
+                    if record and self.results[runner.choose(record.input)] != labels:
+                        continue
+                    edited = paths.edited(record) if record else {}
+                    if record and edited and not overwrite:
+                        self._keep(runner, labels, record, edited)
+                        _log.info("%s: was edited, so it is kept and measured", paths.labels)
+                except (InputError, OutputError) as error:
+                    self.labels, self.error = ("", "") if overwrite else (labels, str(error))
+                    return
+                if record is None:
+                    if not overwrite and paths.labels.is_file() and paths.labels.stat().st_size:
+                        self.error = f"{paths.labels}: has lost its record, and {_MAY_BE_EDITED}"
+                elif not (edited or record.edited_sha256):
+                    with self._guarded():
+                        same_series = record.input.series == self.study.series
+                        if same_series and runner.would_repeat(record, monitor):
+                            self._keep(runner, labels, record, {})
+                return
 
-def check_earlier(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome | None:
-    """Return the outcome of a scan that is not to be labelled, or None."""
-    if task.scan.problem:
-        return ScanOutcome(error=task.scan.problem)
-    for labels in dict.fromkeys(path for _, path in task.results):
-        paths = ResultPaths(task.folder / labels)
-        if not paths.any_exists():
-            continue
-        with index.saving(task.folder, labels):
-            try:
-                record = paths.record()
-                if record and task.labels(runner, record) != labels:
-                    continue
-                edited = edited_images(paths, record) if record else {}
-                if record and edited and not task.overwrite:
-                    return _keep_edited(runner, task, labels, record, edited)
-            except (InputError, OutputError) as error:
-                return None if task.overwrite else ScanOutcome(labels, error=str(error))
-            if record is None:
-                return None if task.overwrite else _refuse_unknown(paths.labels)
-            if edited or record.edited_sha256:
-                return None
-            return _guarded(task, partial(_keep_if_current, runner, task, labels, record, monitor))
-    return None
+    def _keep(
+        self, runner: ScanRunner, labels: str, record: Record, edited: dict[str, str]
+    ) -> None:
+        """Keep a result that is edited or whole. Measure and draw it again if it needs that."""
+        paths, scan = ResultPaths(self.folder / labels), record.input
+        extras = ["preview", *runner.options.extras]
+        extras = [kind for kind in extras if not (edited and kind == "probabilities")]
+        is_whole = False
+        with contextlib.suppress(OSError, KeyError, InputError):
+            sizes = {kind: paths.size(kind, record) for kind in {*record.file_bytes, *extras}}
+            is_whole = sizes == record.file_bytes and scan.matches(self.scan.paths)
+        if not (edited or is_whole):
+            return
+        is_measured = is_whole and edited == record.edited_sha256
+        if not (is_measured and slices.are_current(self.folder, labels, record)):
+            source = None if edited else runner.read(self.scan.paths, scan.channels, scan.series)
+            source = source or load_again(scan, self.scan.paths)  # Edits need no scan.
+            record, result = update_result(paths, record, edited, source, extras)
+            slices.write_slices(self.folder, labels, record, result)
+        self.labels, self.record, self.kept = labels, record, True
 
+    def run(self, runner: ScanRunner, monitor: Monitor) -> Task:
+        loaded = self.read(runner, runner.channels(monitor))
+        return self.save(runner, self.label(runner, loaded, monitor))
 
-def _refuse_unknown(labels: Path) -> ScanOutcome | None:
-    if not labels.is_file() or not labels.stat().st_size:
+    def read(self, runner: ScanRunner, channels: int) -> LoadedScan | None:
+        with self._guarded(fatal=(Cancelled,)):  # An option may be wrong for this scan alone.
+            return runner.read(self.scan.paths, channels, self.study.series)
         return None
-    cause = "has lost its record, and may have been edited; move it, or replace it with --overwrite"
-    return ScanOutcome(error=f"{labels}: {cause}")
 
-
-def _keep_edited(
-    runner: ScanRunner, task: Task, labels: str, record: Record, edited: dict[str, str]
-) -> ScanOutcome:
-    extras = [kind for kind in runner.options.extras if kind != "probabilities"]
-    has_pictures = slices.are_current(slices.slices_path(task.folder, labels), record)
-    is_measured = edited == record.edited_sha256 and has_pictures
-    if not (is_measured and _is_whole(task, labels, record, extras)):
-        source = scan_of(record, task.scan.paths)
-        record = refresh(task.folder, labels, record, edited, source, extras)
-    _log.info("%s: was edited, so it is kept and measured", task.folder / labels)
-    return ScanOutcome(labels, record, kept=True)
-
-
-def _keep_if_current(
-    runner: ScanRunner, task: Task, labels: str, record: Record, monitor: Monitor
-) -> ScanOutcome | None:
-    if record.input.series != task.series or not runner.would_repeat(record, monitor):
+    def label(
+        self, runner: ScanRunner, loaded: LoadedScan | None, monitor: Monitor
+    ) -> Segmentation | None:
+        with self._guarded():
+            return runner.label(loaded, monitor) if loaded else None
         return None
-    if not _is_whole(task, labels, record, runner.options.extras):
-        return None
-    if not slices.are_current(slices.slices_path(task.folder, labels), record):
-        source = runner.read(task.scan.paths, record.input.channels, task.series)
-        record = refresh(task.folder, labels, record, {}, source)
-    return ScanOutcome(labels, record, kept=True)
+
+    def save(self, runner: ScanRunner, result: Segmentation | None) -> Task:
+        if result is None:
+            return self
+        with self._guarded():
+            labels = self.results[runner.choose(result.record.input)]
+            with saving(self.folder, labels):
+                result.save(self.folder / labels, preview=True, overwrite=self.study.overwrite)
+                slices.write_slices(self.folder, labels, result.record, result)
+            self.labels, self.record = labels, result.record
+        return self
+
+    @contextlib.contextmanager
+    def _guarded(
+        self, fatal: tuple[type[Exception], ...] = (UsageError, Cancelled)
+    ) -> Iterator[None]:
+        """Note a failure as this scan's. A wrong call or a cancellation ends the run."""
+        try:
+            yield
+        except fatal:
+            raise
+        except VoxwarpError as error:
+            named = str(error).startswith(tuple(map(str, self.scan.paths)))
+            self.error = str(error) if named else f"{self.scan.paths[0]}: {error}"
+        except Exception as error:
+            if os.environ.get("VOXWARP_DEBUG"):
+                raise
+            self.error = f"{self.scan.paths[0]}: {type(error).__name__}: {error}"
 
 
-def _is_whole(task: Task, labels: str, record: Record, extras: Sequence[str]) -> bool:
-    """Whether all of a result's files are there, and its scan is the one that the record names."""
-    paths, sizes = ResultPaths(task.folder / labels), record.file_bytes
-    try:
-        return (
-            sizes.keys() >= {"preview", *extras}
-            and all(paths.size(kind, record) == size for kind, size in sizes.items())
-            and record.input.matches(task.scan.paths)
-        )
-    except (OSError, KeyError, InputError):
-        return False
-
-
-def run_one(runner: ScanRunner, task: Task, monitor: Monitor) -> ScanOutcome:
-    loaded = _read(runner, task, runner.channels(monitor))
-    return _save(runner, task, _label(runner, task, loaded, monitor))
-
-
-def run_here(
-    runner: ScanRunner, tasks: Sequence[Task], monitor: Monitor
-) -> Iterator[tuple[Task, ScanOutcome]]:
-    """While one scan is labelled, the next is read and the last is written."""
+def run_here(runner: ScanRunner, tasks: Sequence[Task], monitor: Monitor) -> Iterator[Task]:
+    """Yield each task as it ends. While one is labelled, the next is read and the last written."""
     if runner.options.max_memory:  # the limit is for one scan at a time
-        yield from ((task, run_one(runner, task, monitor)) for task in tasks)
+        yield from (task.run(runner, monitor) for task in tasks)
         return
     channels = runner.channels(monitor)
-    writing: tuple[Task, Future[ScanOutcome]] | None = None
+    writing: list[Future[Task]] = []
     with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
-        reading = reader.submit(_read, runner, tasks[0], channels)
+        reading = reader.submit(tasks[0].read, runner, channels)
         for task, following in zip(tasks, [*tasks[1:], None], strict=True):
             loaded = reading.result()
             if following is not None:
-                reading = reader.submit(_read, runner, following, channels)
-            result = _label(runner, task, loaded, monitor)
-            if writing is not None:
-                yield writing[0], writing[1].result()
-            writing = task, writer.submit(_save, runner, task, result)
+                reading = reader.submit(following.read, runner, channels)
+            result = task.label(runner, loaded, monitor)
+            yield from (last.result() for last in writing)
+            writing = [writer.submit(task.save, runner, result)]
             del loaded, result
-        if writing is not None:
-            yield writing[0], writing[1].result()
-
-
-def _read(runner: ScanRunner, task: Task, channels: int) -> LoadedScan | ScanOutcome:
-    try:
-        return _guarded(task, lambda: runner.read(task.scan.paths, channels, task.series))
-    except UsageError as error:
-        return ScanOutcome(error=f"{task.scan.paths[0]}: {error}")
-
-
-def _label(
-    runner: ScanRunner, task: Task, loaded: LoadedScan | ScanOutcome, monitor: Monitor
-) -> Segmentation | ScanOutcome:
-    if isinstance(loaded, ScanOutcome):
-        return loaded
-    return _guarded(task, lambda: runner.label(loaded, monitor))
-
-
-def _save(runner: ScanRunner, task: Task, result: Segmentation | ScanOutcome) -> ScanOutcome:
-    if isinstance(result, ScanOutcome):
-        return result
-
-    def save() -> ScanOutcome:
-        labels = task.labels(runner, result.record)
-        with index.saving(task.folder, labels):
-            result.save(task.folder / labels, preview=True, overwrite=task.overwrite)
-            stored = slices.slices_path(task.folder, labels)
-            slices.write_slices(stored, result.planes(), result.record)
-        return ScanOutcome(labels, result.record)
-
-    return _guarded(task, save)
-
-
-def _guarded(task: Task, work: Callable[[], T]) -> T | ScanOutcome:
-    """Turn one scan's failure into its outcome. A wrong call or a cancellation ends the run."""
-    try:
-        return work()
-    except (UsageError, Cancelled):
-        raise
-    except VoxwarpError as error:
-        named = str(error).startswith(tuple(map(str, task.scan.paths)))
-        return ScanOutcome(error=str(error) if named else f"{task.scan.paths[0]}: {error}")
-    except Exception as error:
-        if os.environ.get("VOXWARP_DEBUG"):
-            raise
-        return ScanOutcome(error=f"{task.scan.paths[0]}: {type(error).__name__}: {error}")
+        yield from (last.result() for last in writing)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,7 @@ from numpy.typing import NDArray
 from ...._common.errors import InputError
 from ..geometry.affines import Matrix
 from .names import suffix_of
-from .scan import MAX_GZIP_RATIO, Limits, Scan, check_affine, make_scan
-from .units import millimetres_per
+from .scan import MAX_GZIP_RATIO, Limits, Scan, check_affine, library, make_scan, millimetres_per
 
 LIBRARY_BYTES = 110 << 20
 """SimpleITK itself takes this much memory, which counts against a limit with the scan."""
@@ -24,21 +24,16 @@ LIBRARY_BYTES = 110 << 20
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """This matrix converts between RAS and the LPS coordinates of ITK and DICOM."""
 
+MODALITIES = {"CT": "ct", "MR": "mr"}  # by DICOM's names
 _MODALITY = "0008|0060"
 _NO_ORIENTATION = "its header has no orientation; LPS is assumed"
 _NO_SPACING = "its header has no spacing; 1 mm is assumed, so volumes may be wrong"
 
 
 def simple_itk(name: object) -> Any:
-    try:
-        import SimpleITK
-    except ImportError:
-        raise InputError(
-            f"{name}: DICOM, NRRD and MHA need SimpleITK: pip install SimpleITK "
-            "(or voxwarp's 'formats' extra)"
-        ) from None
-    SimpleITK.ProcessObject.SetGlobalWarningDisplay(False)
-    return SimpleITK
+    itk = library("SimpleITK", f"{name}: this format")
+    itk.ProcessObject.SetGlobalWarningDisplay(False)
+    return itk
 
 
 @contextlib.contextmanager
@@ -67,9 +62,7 @@ def read_file(path: Path, limits: Limits) -> Scan:
         _check_length(path, header, size)
         affine, warnings = _affine(name, reader), list[str]()
         affine = (_nrrd_placement if is_nrrd else _meta_placement)(header, affine, warnings)
-        scan = _scan(name, reader.Execute(), affine)
-    scan.warnings = warnings
-    return scan
+        return _scan(name, reader.Execute(), affine, warnings=warnings)
 
 
 def from_image(image: Any, limits: Limits) -> Scan:
@@ -77,11 +70,10 @@ def from_image(image: Any, limits: Limits) -> Scan:
     name = "the image"
     with _reporting(name):
         _check_size(name, image, image.GetNumberOfComponentsPerPixel(), limits)
+        stated = image.GetMetaData(_MODALITY).strip() if image.HasMetaDataKey(_MODALITY) else ""
         # A second handle shares the voxels, and keeps them as they are if the caller changes them.
-        scan = _scan(name, type(image)(image), _affine(name, image))
-    if image.HasMetaDataKey(_MODALITY):
-        scan.modality = {"CT": "ct", "MR": "mr"}.get(image.GetMetaData(_MODALITY).strip())
-    return scan
+        handle = type(image)(image)
+        return _scan(name, handle, _affine(name, image), modality=MODALITIES.get(stated))
 
 
 def _check_size(name: str, source: Any, components: int, limits: Limits) -> int:
@@ -101,10 +93,13 @@ def _affine(name: str, source: Any) -> Matrix:
     return affine
 
 
-def _scan(name: str, image: Any, affine: Matrix) -> Scan:
-    rank, array = image.GetDimension(), np.asarray(_VoxelView(image))
+def _scan(name: str, image: Any, affine: Matrix, **about: Any) -> Scan:
+    interface = simple_itk(name).GetArrayViewFromImage(image).__array_interface__
+    # NumPy keeps this object alive with the array, and so the image that owns the voxels.
+    array = np.asarray(types.SimpleNamespace(image=image, __array_interface__=interface))
+    rank = image.GetDimension()
     array = array.transpose(*range(rank)[::-1], *range(rank, array.ndim))
-    scan = make_scan(name, array, LPS @ affine)
+    scan = make_scan(name, array, LPS @ affine, **about)
     scan.nbytes += LIBRARY_BYTES
     return scan
 
@@ -154,16 +149,6 @@ def data_files(path: Path) -> list[Path]:
 
 def _data_name(header: bytes) -> bytes:
     return _field(header, b"ElementDataFile|data ?file") or b"LOCAL"
-
-
-class _VoxelView:
-    """Shows an ITK image's voxels to NumPy, and keeps the image alive for as long."""
-
-    def __init__(self, image: Any) -> None:
-        import SimpleITK
-
-        self._image = image
-        self.__array_interface__ = SimpleITK.GetArrayViewFromImage(image).__array_interface__
 
 
 def _check_length(path: Path, header: bytes, size: int) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...._common.errors import UsageError
 from ..geometry.affines import Matrix, moved, placed
 from .itk import LPS
 
@@ -19,23 +18,14 @@ _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused
 _LEVEL = 0.499  # At exactly a half, voxels that share only an edge can leave a gap in the surface.
 
 
-def require_marching_cubes() -> Any:
-    try:
-        from skimage.measure import marching_cubes
-    except ImportError:
-        raise UsageError(
-            "meshes need scikit-image: pip install scikit-image (or voxwarp's 'formats' extra)"
-        ) from None
-    return marching_cubes
-
-
 def write_meshes(
     folder: Path, labels: NDArray[Any], affine: Matrix, files: Mapping[int, str]
 ) -> None:
     """Write the labels of `files`, each of which must occur, under their file names."""
     from scipy import ndimage
+    from skimage.measure import marching_cubes
 
-    marching_cubes, boxes = require_marching_cubes(), ndimage.find_objects(labels)
+    boxes = ndimage.find_objects(labels)
     for label, name in files.items():
         box = boxes[label - 1]
         points, faces, _, _ = marching_cubes(np.pad(labels[box] == label, 1), _LEVEL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path, PurePath
 
 NIFTI = (".nii.gz", ".nii")
@@ -12,7 +13,9 @@ READABLE = (*NIFTI, *PAIR, *MGH, *ITK, ".zip")
 WRITABLE = (*NIFTI, ".mgz", ".seg.nrrd", ".nrrd", ".mha", ".dcm")
 
 DICOM_START = 132  # the bytes that `starts_as_dicom` needs
+_DICOM = (".dcm", ".ima", ".dcm.gz")
 _DICOM_INDEXES = ("DICOMDIR", "DIRFILE")  # the second is Philips' own
+_is_folder = os.path.isdir  # Unlike Path.is_dir, it never raises.
 
 
 def suffix_of(path: PurePath) -> str:
@@ -24,7 +27,8 @@ def stem_of(path: Path) -> str:
     if is_dicomdir(path):
         path = path.parent
     name = path.name if path.name not in ("", "..") else path.resolve().name
-    return name[: len(name) - len(suffix_of(path))] or "scan"
+    dicom = (end for end in _DICOM if name.lower().endswith(end) and not _is_folder(path))
+    return name[: len(name) - len(suffix_of(path) or next(dicom, ""))] or "scan"
 
 
 def is_seg(output: Path) -> bool:
@@ -67,7 +71,7 @@ def is_dicom(path: Path) -> bool:
     try:
         if not path.is_file():
             return path.suffix.lower() in (".dcm", ".ima") and not path.is_dir()
-        if path.name.lower().endswith((".dcm", ".ima", ".dcm.gz")):
+        if path.name.lower().endswith(_DICOM):
             return True
         if suffix_of(path) and pair_of(path)[0].exists():
             return False

@@ -17,8 +17,7 @@ from ...._common.errors import InputError, VoxwarpError
 from ..geometry.affines import Matrix
 from ..geometry.orientation import axis_codes
 from .names import MGH, NIFTI, PAIR, pair_of, suffix_of
-from .scan import MAX_GZIP_RATIO, Limits, Scan, check_affine, make_scan
-from .units import millimetres_per
+from .scan import MAX_GZIP_RATIO, Limits, Scan, check_affine, make_scan, millimetres_per
 
 _MILLIMETRES = {1: 1e3, 3: 1e-3}  # per metre and per micron, by NIfTI's unit code
 _HEADER_BYTES = 540  # of NIfTI-2, whose header is the longest
@@ -100,9 +99,10 @@ def from_image(image: Any, limits: Limits) -> Scan:
 def _scan(
     name: str, array: Any, affine: Matrix, header: Any, scaling: Any, warnings: list[str]
 ) -> Scan:
-    zooms = None if header is None else header.get_zooms()[:3]
-    scan = make_scan(name, array, affine, zooms=zooms, scaling=tuple(map(float, scaling)))  # type: ignore[arg-type]
-    scan.header, scan.warnings = header if _is_nifti(header) else None, warnings
+    scan = make_scan(name, array, affine, scaling, warnings=warnings)
+    scan.header = header if _is_nifti(header) else None
+    if header is not None and np.allclose(zooms := header.get_zooms()[:3], scan.spacing, 1e-3, 0):
+        scan.spacing = tuple(map(float, zooms))  # as stated, without the affine's rounding
     return scan
 
 
@@ -161,30 +161,24 @@ def _is_nifti(header: Any) -> bool:
 
 def _placement(name: str, header: Any) -> tuple[Matrix, list[str]]:
     """Return the affine in millimetres, and warnings of what is doubtful about it."""
-    warnings = []
     with np.errstate(all="ignore"):
         affine = np.array(header.get_best_affine(), np.float64)
         check_affine(name, affine)
-        if not _is_nifti(header):
-            codes = axis_codes(affine)
-            if _has(header, "vox_units"):
-                warnings.append(
-                    f"an Analyze header has no orientation; {codes} is assumed, "
-                    "so left and right may be swapped"
-                )
-            elif _has(header, "goodRASFlag") and not header["goodRASFlag"]:
-                warnings.append(
-                    f"its header has no orientation; {codes} is assumed, and voxels of 1 mm"
-                )
-        elif not header["sform_code"] and not header["qform_code"]:
-            warnings.append(
-                "its header has no orientation (qform and sform codes are 0); LAS is assumed, "
-                "so left and right may be swapped"
-            )
-        elif header["sform_code"] and header["qform_code"] and not _qform_agrees(header, affine):
-            warnings.append("its qform and sform differ; the sform is used, and both are copied")
+        warnings = list(_doubts(header, affine))
     affine[:3] *= _unit(header, warnings)
     return affine, warnings
+
+
+def _doubts(header: Any, affine: Matrix) -> Iterator[str]:
+    guess = f"{axis_codes(affine)} is assumed, so left and right may be swapped"
+    if _has(header, "vox_units"):
+        yield f"an Analyze header has no orientation; {guess}"
+    elif _has(header, "goodRASFlag") and not header["goodRASFlag"]:
+        yield f"its header has no orientation; {axis_codes(affine)} is assumed, and voxels of 1 mm"
+    elif _is_nifti(header) and not header["sform_code"] and not header["qform_code"]:
+        yield f"its header has no orientation (qform and sform codes are 0); {guess}"
+    elif _is_nifti(header) and not _qform_agrees(header, affine):
+        yield "its qform and sform differ; the sform is used, and both are copied"
 
 
 def _unit(header: Any, warnings: list[str]) -> float:
@@ -200,6 +194,7 @@ def _qform_agrees(header: Any, sform: Matrix) -> bool:
     from nibabel.spatialimages import HeaderDataError
 
     try:
-        return bool(np.allclose(header.get_qform(), sform, rtol=0, atol=0.01))
+        qform, code = header.get_qform(coded=True)
+        return not code or bool(np.allclose(qform, sform, rtol=0, atol=0.01))
     except (HeaderDataError, ValueError):
         return False

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from ...._common.errors import InputError, UsageError
+from ...._common.errors import InputError, UsageError, reading
 from . import itk, names, nifti
-from .scan import Limits, Scan
+from .scan import Limits, Scan, library
 
 if TYPE_CHECKING:
     import SimpleITK
@@ -51,10 +51,8 @@ def _read_one(source: object, limits: Limits, series: str | None) -> Scan:
         raise UsageError(
             f"a scan is a path or a nibabel image or a SimpleITK one, not {type(source).__name__}"
         )
-    try:
+    with reading(source):
         return _read_path(Path(source).expanduser(), limits, series)
-    except OSError as error:
-        raise InputError(f"{source}: can't be read: {error.strerror or error}") from error
 
 
 def _read_path(path: Path, limits: Limits, series: str | None) -> Scan:
@@ -63,6 +61,7 @@ def _read_path(path: Path, limits: Limits, series: str | None) -> Scan:
     if not path.is_dir() and not path.stat().st_size:
         raise InputError(f"{path}: is empty")
     if names.is_read_as_dicom(path):
+        library("pydicom", f"{path}: DICOM")
         from .dicom.read import read_series
 
         return read_series(path, limits, series)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...._common.errors import InputError
+from ...._common.errors import InputError, VoxwarpError
 from ....ops.arrays.volume import SOURCE_TYPES
 from ....ops.core.system import memory_bytes
 from ..geometry.affines import Matrix
@@ -19,6 +21,14 @@ from ..geometry.image import MAX_VOXELS
 from ..memory import gigabytes
 
 MAX_GZIP_RATIO = 1040  # deflate can't shrink anything further
+_MILLIMETRES = {
+    r"|\?+|mm|millimet(er|re)s?": 1.0,
+    "[uμ]m|microns?|micromet(er|re)s?": 1e-3,
+    "nm|nanomet(er|re)s?": 1e-6,
+    "cm|centimet(er|re)s?": 10.0,
+    "m|met(er|re)s?": 1e3,
+    "in|inch(es)?": 25.4,
+}
 
 
 @dataclass
@@ -80,23 +90,34 @@ def check_affine(name: str, affine: Matrix) -> None:
         raise InputError(f"{name}: its affine is singular, so its voxels have no place in space")
 
 
+def millimetres_per(unit: bytes, warnings: list[str]) -> float:
+    """Return a unit's length. No unit means millimetres, as does an unknown one, with a warning."""
+    name = unit.replace(b"\xc2\xb5", b"u").replace(b"\xb5", b"u").decode(errors="replace")
+    for spellings, length in _MILLIMETRES.items():
+        if re.fullmatch(spellings, name.strip(" .").lower()):
+            return length
+    warnings.append(f"its unit {name!r} is unknown; mm is assumed, so volumes may be wrong")
+    return 1.0
+
+
+def library(module: str, purpose: str, kind: type[VoxwarpError] = InputError) -> Any:
+    """Import a library of the 'formats' extra, or else raise that `purpose` needs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = "scikit-image" if module.startswith("skimage") else module
+        advice = f"pip install {package} (or voxwarp's 'formats' extra)"
+        raise kind(f"{purpose} needs {package}: {advice}") from None
+
+
 def make_scan(
-    name: str,
-    array: NDArray[Any],
-    affine: Matrix,
-    *,
-    zooms: Sequence[float] | None = None,
-    scaling: tuple[float, float] = (1.0, 0.0),
+    name: str, array: NDArray[Any], affine: Matrix, scaling: Sequence[float] = (1, 0), **about: Any
 ) -> Scan:
-    """Wrap an array. Axes after the third are channels. `zooms` count if they fit the affine."""
+    """Wrap an array, whose axes after the third are channels. `about` are fields of `Scan`."""
     if array.dtype not in SOURCE_TYPES or not array.flags.aligned:
         native = array.dtype.newbyteorder("=")
         array = array.astype(native if native in SOURCE_TYPES else np.float32, order="K")
-    channels: list[Field] = [
-        Ramped(Stored(array[(..., *index)]), Ramp(*scaling))
-        for index in np.ndindex(array.shape[3:])
-    ]
+    ramp, indices = Ramp(*map(float, scaling)), np.ndindex(array.shape[3:])
+    channels: list[Field] = [Ramped(Stored(array[(..., *index)]), ramp) for index in indices]
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    if zooms is not None and np.allclose(zooms, spacing, rtol=1e-3, atol=0):
-        spacing = np.asarray(zooms)
-    return Scan(name, channels, affine, tuple(map(float, spacing)), array.nbytes)
+    return Scan(name, channels, affine, tuple(map(float, spacing)), array.nbytes, **about)

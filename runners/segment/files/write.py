@@ -19,8 +19,8 @@ from ....ops.core.system import cpu_threads
 from ..geometry.affines import Matrix
 from ..options import DICOM_FORMATS
 from . import itk
-from .meshes import require_marching_cubes
 from .names import ITK, MGH, NIFTI, is_seg, suffix_of
+from .scan import library
 
 _PIECE = 1 << 20
 _GEOMETRY = (
@@ -45,11 +45,9 @@ def check_extras(name: str, kinds: Collection[str], *, from_dicom: bool) -> None
     if not from_dicom and set(kinds) & set(DICOM_FORMATS):
         raise UsageError(f"{name}: DICOM labels refer to a series, and the scan is not DICOM")
     if "seg" in kinds:
-        from .dicom.seg import require_highdicom
-
-        require_highdicom(name)
+        library("highdicom", f"{name}: a DICOM SEG", UsageError)
     if "meshes" in kinds:
-        require_marching_cubes()
+        library("skimage.measure", f"{name}: a mesh", UsageError)
 
 
 def format_warnings(path: Path, affine: Matrix, like: Any) -> list[str]:

@@ -33,8 +33,11 @@ class Grid:
         return tuple(map(slice, low.tolist(), high.tolist()))
 
     def __getitem__(self, box: Box) -> Grid:
-        shape = tuple(part.stop - part.start for part in box)
-        return Grid(shape, self.affine @ placed(np.eye(3), [part.start for part in box]))
+        return Grid(shape_of(box), self.affine @ placed(np.eye(3), [part.start for part in box]))
+
+
+def shape_of(box: Sequence[slice]) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
 
 
 def placed(linear: Matrix, origin: ArrayLike) -> Matrix:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .affines import Box, Grid, Matrix
+from ...._common.errors import Unsuitable
+from .affines import Box, Grid, Matrix, placed, shape_of
 from .fields import Field, Floats, Mapped
 from .taps import AxisTaps
 
@@ -19,10 +20,6 @@ Array = TypeVar("Array", bound=NDArray[Any])
 MAX_VOXELS = 1 << 32  # a whole-body CT of 512x512x2000 has an eighth of this
 # A grid of over `_LARGE` voxels may have only this many for each one that it is made from.
 _MAX_GROWTH, _LARGE = 10_000, 1 << 26
-
-
-class Unsuitable(Exception):
-    """A step can't use this scan. The pipeline adds the scan's name to the message."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +42,7 @@ class AxisMap:
         if not len(rows):
             return AxisMap(self.start, self.taps[:0])
         kept = self.taps[rows[0] : rows[-1] + 1]
-        inside = AxisTaps(
-            np.clip(kept.index, inner.start, inner.stop - 1) - inner.start, kept.weight
-        )
+        inside = replace(kept, index=np.clip(kept.index - inner.start, 0, len(inner.taps) - 1))
         return AxisMap(self.start + int(rows[0]), inside.after(inner.taps))
 
 
@@ -70,12 +65,14 @@ class WorkingImage:
     adopt_grid: bool = False  # the next resampling's grid becomes the target
 
     @classmethod
-    def of(
-        cls, channels: Sequence[Field], affine: Matrix, spacing: Sequence[float]
-    ) -> WorkingImage:
+    def of(cls, channels: Sequence[Field], affine: Matrix, spacing: Sequence[float]) -> Self:
         shape = channels[0].shape
         back = tuple(AxisMap(0, AxisTaps.identity(n)) for n in shape)
         return cls(tuple(channels), affine, tuple(spacing), Grid(shape, affine), back)
+
+    def detached(self) -> WorkingImage:
+        """Return the image with its present grid as the target, so that scores stay on it."""
+        return WorkingImage.of(self.channels, self.affine, self.spacing)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -141,12 +138,10 @@ class WorkingImage:
                 f"would be {'x'.join(map(str, shape))} voxels on the model's grid; are its voxel "
                 "size and the model's spacing right, and in millimetres?"
             )
-        move = np.diag([*step, 1.0])
-        move[:3, 3] = offset
         return replace(
             self,
             channels=tuple(channels),
-            affine=self.affine @ move,
+            affine=self.affine @ placed(np.diag(step), offset),
             spacing=tuple(size * factor for size, factor in zip(self.spacing, step, strict=True)),
             back=tuple(outer.then(inner) for outer, inner in zip(self.back, back, strict=True)),
         )
@@ -175,7 +170,7 @@ class WorkingImage:
         return self.regridded([Mapped(field, taps) for field in self.channels], back, start)
 
     def cropped(self, box: Box) -> WorkingImage:
-        return self.boxed([part.start for part in box], [part.stop - part.start for part in box])
+        return self.boxed([part.start for part in box], shape_of(box))
 
     def padded(self, shape: Sequence[int], *, repeat_edge: bool = False) -> WorkingImage:
         """Centre the image in zeros or its edge values, so that it has at least `shape`."""
@@ -187,8 +182,7 @@ class WorkingImage:
         """Make the present grid that of the labels, if the caller asked for the model's grid."""
         if not self.adopt_grid:
             return self
-        flat = WorkingImage.of(self.channels, self.affine, self.spacing)
-        order = [self.axes.index(axis) for axis in range(3)]
+        flat, order = self.detached(), [self.axes.index(axis) for axis in range(3)]
         as_scan = flat.reoriented(order, [self.flipped[axis] for axis in order])
         target = Grid(as_scan.shape, as_scan.affine)
         return replace(self, target=target, back=flat.back, adopt_grid=False)

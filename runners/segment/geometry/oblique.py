@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,10 +45,11 @@ class PlacedField:
         if 0 in self.grid[box].shape:
             return np.full(grid.shape, fill, np.float32)
         to_source = np.linalg.inv(self.grid[box].affine) @ grid.affine
-        whole = _is_whole(to_source)
+        if _is_whole(to_source):
+            return _picked(self.field.read(box), to_source, np.full(grid.shape, fill, np.float32))
         return ndimage.affine_transform(
-            self.field.read(box), to_source.round() if whole else to_source, output=np.float32,
-            output_shape=grid.shape, order=0 if whole else 1, mode="grid-constant", cval=fill,
+            self.field.read(box), to_source, output=np.float32, output_shape=grid.shape, order=1,
+            mode="grid-constant", cval=fill,
         )  # fmt: skip
 
 
@@ -74,7 +76,7 @@ def resample_labels(
     for slab in slabs(target.box_around(Grid(labels.shape, affine))):
         to_source, shape = np.linalg.inv(affine) @ target[slab].affine, target[slab].shape
         if _is_whole(to_source):
-            out[slab] = ndimage.affine_transform(labels, to_source.round(), 0, shape, order=0)
+            _picked(labels, to_source, out[slab])
             continue
         if agreed is None:
             agreed = labels[:x, :y, :z].copy()
@@ -83,10 +85,15 @@ def resample_labels(
         to_block = placed(np.eye(3), -0.5) @ to_source
         part = ndimage.affine_transform(agreed, to_block, 0, shape, order=0)
         disputed = np.argwhere(part == _DISPUTED)
-        for voxels in np.array_split(disputed, len(disputed) // _VOTES_AT_ONCE + 1):
-            part[tuple(voxels.T)] = _vote(labels, margin, moved(to_source, voxels))
+        part[tuple(disputed.T)] = vote(labels, margin, moved(to_source, disputed))
         out[slab] = part
     return out
+
+
+def vote(labels: NDArray[np.uint8], margin: Floats, at: Matrix) -> NDArray[np.uint8]:
+    """Return the label that wins among the eight voxels around each of the (N, 3) points `at`."""
+    batches = np.array_split(at, len(at) // _VOTES_AT_ONCE + 1)
+    return np.concatenate([_vote(labels, margin, points) for points in batches])
 
 
 def _vote(labels: NDArray[np.uint8], margin: Floats, at: Matrix) -> NDArray[np.uint8]:
@@ -101,5 +108,23 @@ def _vote(labels: NDArray[np.uint8], margin: Floats, at: Matrix) -> NDArray[np.u
 
 
 def _is_whole(matrix: Matrix) -> bool:
-    """Tell whether a matrix maps voxel centres onto voxel centres."""
-    return bool(np.abs(matrix - matrix.round()).max() < 1e-4)
+    """Tell whether a matrix maps voxel centres onto voxel centres, and axes onto axes."""
+    whole = matrix.round()
+    return bool(np.abs(matrix - whole).max() < 1e-4 and np.count_nonzero(whole[:3, :3]) == 3)
+
+
+def _picked(source: NDArray[Any], to_source: Matrix, out: NDArray[Any]) -> NDArray[Any]:
+    """Copy into `out` the voxels that a whole matrix points at. Those outside stay as they are."""
+    whole = to_source.round().astype(int)
+    axes = np.abs(whole[:3, :3]).argmax(0)
+    source, box = source.transpose(axes), []
+    for k, axis in enumerate(axes):
+        step = whole[axis, k]
+        indices = whole[axis, 3] + step * np.arange(out.shape[k])
+        inside = np.flatnonzero((indices >= 0) & (indices < source.shape[k]))
+        if not inside.size:
+            return out
+        source = source.swapaxes(0, k)[indices[inside[0]] :: step][: inside.size].swapaxes(0, k)
+        box.append(slice(inside[0], inside[-1] + 1))
+    out[tuple(box)] = source
+    return out

@@ -81,9 +81,6 @@ class AxisTaps:
     def zeroed(self, rows: NDArray[np.bool_]) -> AxisTaps:
         return AxisTaps(self.index, np.where(rows[:, None], np.float32(0), self.weight))
 
-    def shifted(self, offset: int) -> AxisTaps:
-        return AxisTaps(self.index + offset, self.weight)
-
     def compact(self) -> tuple[Indices, AxisTaps]:
         """Return the source indices in use, and the same map over only those."""
         used, index = np.unique(self.index, return_inverse=True)

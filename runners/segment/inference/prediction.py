@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,17 +25,6 @@ from ..steps.geometry import AxisChange
 from .context import RunContext
 from .probabilities import Probabilities, to_probabilities
 from .value_check import ValueCheck
-
-
-class _Run(NamedTuple):
-    output: Callable[[], Floats]
-    shape: tuple[int, ...]  # of the input
-    flip: tuple[int, ...]
-
-
-def _one_ahead(runs: Iterator[_Run]) -> Iterator[_Run]:
-    """Yield each run only once the next has been started."""
-    return (run for run, _ in itertools.pairwise(itertools.chain(runs, [None])) if run)
 
 
 class Prediction:
@@ -66,10 +55,8 @@ class Prediction:
         self._total += inputs * self.runs_per_input
 
     def network_bytes(self, shape: Sequence[int]) -> int:
-        network = self.network
-        return self.context.sessions.bytes_for(
-            network.graphs, network.graph_shape(shape), network.outputs
-        )
+        network, sessions = self.network, self.context.sessions
+        return sessions.bytes_for(network.graphs, network.graph_shape(shape), network.outputs)
 
     def decision_bytes(self, source_voxels: int, target_voxels: int) -> int:
         projection, classes = self.network.projection, len(self.network.classes)
@@ -84,33 +71,30 @@ class Prediction:
 
         The scores are mirrored back. A GPU is given the next run before this one is waited for.
         """
-        sideways, runs = reorientation(image.affine, "RAS")[0][0], self._runs(inputs)
-        self.context.monitor.step(self._stage, self._done, self._total)
-        if not self.context.sessions.shares_memory:
-            runs = _one_ahead(runs)
+        network, sessions, monitor = self.network, self.context.sessions, self.context.monitor
+        sideways = reorientation(image.affine, "RAS")[0][0]
+        runs = (
+            (sessions.start(graph, self._mirrored(x, flip)), x.shape, flip)
+            for x in inputs
+            for graph, flip in itertools.product(network.graphs, self._flips)
+        )
+        monitor.step(self._stage, self._done, self._total)
+        if not sessions.shares_memory:
+            runs = (run for run, _ in itertools.pairwise(itertools.chain(runs, [None])) if run)
         for output, shape, flip in runs:
             y = output()
-            self.network.check_output(
-                y.shape, self.network.graph_shape(shape) if same_size else None
-            )
-            self.values.see(y)
+            self.values.see(y, network.graph_shape(shape)[2:] if same_size else None)
             if same_size:  # a slice gets its third axis back
                 y = y.reshape(1, -1, *shape[2:])
-            yield (
-                np.flip(y[0], tuple(axis + 1 for axis in flip)),
-                (self.network.swapped if sideways in flip else None),
-            )
+            order = network.swapped if sideways in flip else None
+            yield np.flip(y[0], tuple(axis + 1 for axis in flip)), order
             del y, output
             self._done += 1
-            self.context.monitor.step(self._stage, self._done, self._total)
+            monitor.step(self._stage, self._done, self._total)
 
-    def _runs(self, inputs: Iterable[Floats]) -> Iterator[_Run]:
-        for x in inputs:
-            for graph, flip in itertools.product(self.network.graphs, self._flips):
-                mirrored = np.ascontiguousarray(np.flip(x, tuple(axis + 2 for axis in flip)))
-                mirrored = mirrored.reshape(self.network.graph_shape(x.shape))
-                yield _Run(self.context.sessions.start(graph, mirrored), x.shape, flip)
-                del mirrored
+    def _mirrored(self, x: Floats, flip: Sequence[int]) -> Floats:
+        mirrored = np.ascontiguousarray(np.flip(x, tuple(axis + 2 for axis in flip)))
+        return mirrored.reshape(self.network.graph_shape(x.shape))
 
     def run_whole(self, image: WorkingImage) -> None:
         shape = (1, len(image.channels), *image.shape)
@@ -119,7 +103,7 @@ class Prediction:
         self.context.memory.require(
             self.decision_bytes(0, math.prod(image.target.shape))
             + 4 * voxels * (shape[1] * (1 + copies) + (self.network.outputs + 1) * copies)
-            + 10 * voxels * bool(self.network.refine)
+            + 10 * voxels * bool(self.network.config.refine)
             + 4 * self.network.outputs * reached * (image.unwarp is not None),
             network=self.network_bytes(shape),
         )
@@ -134,9 +118,9 @@ class Prediction:
                 'voxels; it may need a window, or { step = "pad", multiple = 32 } as the last '
                 f"step. {error}"
             ) from error
-        if self.network.refine or image.unwarp is not None:
+        if self.network.config.refine or image.unwarp is not None:
             scores = to_host(scores)
-        for step in self.network.refine:
+        for step in self.network.config.refine:
             step.apply(scores, self.network.classes)
         scores = self.activated(scores)
         taps = [axis.taps for axis in image.back]
@@ -167,15 +151,14 @@ class Prediction:
             to_probabilities(scores, exclusive=self.network.threshold is None)
         return scores
 
-    def decide(
-        self, scores: Floats, image: WorkingImage, taps: Sequence[AxisTaps], box: Box
-    ) -> None:
+    def decide(self, scores: Floats, image: WorkingImage, taps: list[AxisTaps], box: Box) -> None:
         """Resample the scores by `taps`, and label `box` of the image's view from them.
 
         From a GPU, the labels may arrive only with `collect_labels`.
         """
         network = self.network
-        labels = [-1 if network.is_unused(i) else c for i, c in enumerate(network.classes)]
+        # With a threshold, the background's channel labels nothing.
+        labels = [-1 if network.threshold is not None and not c else c for c in network.classes]
         out = image.view(self._labels)[box]
         self._decisions.append(volume.start_decision(scores, taps, labels, out, network.threshold))
         self.collect_labels(wait=self._probabilities is not None)

@@ -6,7 +6,6 @@ import math
 import mmap
 import shutil
 import tempfile
-import weakref
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -45,10 +44,9 @@ class Probabilities:
                 f"{folder}: the probabilities take {gigabytes(size)}, and {gigabytes(free)} are "
                 "free; choose fewer labels, or set TMPDIR to another folder"
             )
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        file.truncate(size)
-        return mmap.mmap(file.fileno(), size)
+        with tempfile.TemporaryFile() as file:  # The map keeps it open.
+            file.truncate(size)
+            return mmap.mmap(file.fileno(), size)
 
     def store(
         self, label: int, box: Box, values: Floats | np.float32, image: WorkingImage | None = None

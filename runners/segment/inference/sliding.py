@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ...._common.errors import Unsuitable
 from ...._common.system import trim_heap
 from ....ops.arrays.placement import to_device
-from ....ops.arrays.volume import WeightedMean, weighted_mean
+from ....ops.arrays.volume import WeightedMean, resample, weighted_mean
 from ..geometry.affines import Box
 from ..geometry.fields import Floats
-from ..geometry.image import Unsuitable, WorkingImage
+from ..geometry.image import WorkingImage
 from ..geometry.orientation import reorientation
 from ..geometry.taps import AxisTaps
-from .coarse import CoarseMean
 from .prediction import Prediction
-from .windows import BlockExtent, Blocks, WindowSchedule, cut_axis, window_starts, window_weights
+from .windows import BlockExtent, Blocks, WindowSchedule, window_starts, window_weights
 
 _BLOCK_SIDE, _FLAT_BLOCK_SIDE = 64, 512  # the longest, in 3D and in a slice
 _COARSE = 0.5  # with this few of the scan's voxels for one of the network's, sums are kept in those
@@ -51,12 +51,11 @@ class SlidingWindows:
         order = reorientation(image.affine, "SAR")[0]
         if (axis := prediction.network.slice_axis) is not None:
             order.sort(key=lambda other: other != axis)
-        sides = [_BLOCK_SIDE if axis is None else _FLAT_BLOCK_SIDE] * 3
-        extents = list(map(cut_axis, image.back, starts, window, sides))
+        side = _BLOCK_SIDE if axis is None else _FLAT_BLOCK_SIDE
         voxels = math.prod(len(axis.taps) for axis in image.back) / math.prod(image.shape)
         is_linear = config.back != "probabilities"
         self._is_coarse = voxels <= _COARSE and sessions.shares_memory and is_linear
-        self._schedule = WindowSchedule(extents, starts, window, order)
+        self._schedule = WindowSchedule(image.back, starts, window, order, side)
         self._unfinished = np.ones(self._schedule.shape, np.bool_)
 
     @property
@@ -69,8 +68,7 @@ class SlidingWindows:
             np.array([s.target.start < part.stop and part.start < s.target.stop for s in axis])
             for axis, part in zip(self._schedule.extents, box, strict=True)
         ]
-        z, y, x = np.ix_(*(np.arange(len(axis)) for axis in touched))
-        blocks = self._unfinished & touched[0][z] & touched[1][y] & touched[2][x]
+        blocks = self._unfinished & touched[0][:, None, None] & touched[1][:, None] & touched[2]
         if not blocks.any():
             return box
         passes = self._plan(blocks)
@@ -93,7 +91,9 @@ class SlidingWindows:
         network = prediction.network_bytes(shape)
         taken = prediction.decision_bytes(int(self._schedule.voxels.max()), math.prod(widths))
         taken += 2 * 4 * math.prod(shape)  # a window's input, and its mirrored copy
-        kept = self._schedule.largest_ratio if self._is_coarse else 1
+        # Coarse sums have at most this many voxels for each one on the network's grid.
+        ratios = (max(len(s.taps) / s.size for s in axis) for axis in self._schedule.extents)
+        kept = math.prod(ratios) if self._is_coarse else 1
         sum_bytes = math.ceil(4 * (prediction.network.outputs * kept + 1) * _SLACK)
         room = memory.room(network + taken)
         passes, peak = self._schedule.passes(blocks, room, sum_bytes, 4 * channels + 4)
@@ -106,34 +106,32 @@ class SlidingWindows:
         results = prediction.scores(self._inputs(blocks, windows), self._image, same_size=True)
         sums: dict[tuple[int, ...], WeightedMean | CoarseMean] = {}
         for window in windows:
-            touched, start = self._touched(window, blocks), self._start(window)
+            touched = self._touched(window, blocks)
             for scores, order in itertools.islice(results, runs):
                 for key, block in touched.items():
                     if key not in sums:
                         sums[key] = self._new_mean(scores, block)
-                    in_block, inside = zip(*map(_overlap, block, start, self._window), strict=True)
+                    in_block, inside = self._overlap(block, window)
                     sums[key].add(in_block, scores[:, *inside], self._weights[inside], order)
                 del scores  # or the next run's would exist beside them
             for key, block in touched.items():
                 if tuple(s.last for s in block) == window:
                     mean = sums.pop(key).finish(prediction.network.projection)
-                    target = tuple(s.target for s in block)
-                    taps = [
-                        AxisTaps.identity(len(s.taps)) if self._is_coarse else s.taps for s in block
-                    ]
+                    target, taps = tuple(s.target for s in block), [s.taps for s in block]
+                    if self._is_coarse:
+                        taps = [AxisTaps.identity(len(axis)) for axis in taps]
                     prediction.decide(prediction.activated(mean), self._image, taps, target)
                     del mean
         next(results, None)  # It then reports the last run as done.
         prediction.collect_labels()
 
     def _new_mean(self, scores: Floats, block: list[BlockExtent]) -> WeightedMean | CoarseMean:
-        shape = [s.source.stop - s.source.start for s in block]
+        shape = [s.size for s in block]
         if not self._is_coarse:
             return weighted_mean(scores, shape)
         totals = np.zeros(shape, np.float32)
         for window in itertools.product(*(range(s.first, s.last + 1) for s in block)):
-            overlaps = map(_overlap, block, self._start(window), self._window)
-            in_block, inside = zip(*overlaps, strict=True)
+            in_block, inside = self._overlap(block, window)
             totals[in_block] += self._weights[inside]
         totals *= self._prediction.runs_per_input
         return CoarseMean(len(scores), totals, [s.taps for s in block])
@@ -143,20 +141,18 @@ class SlidingWindows:
         schedule, outer = self._schedule, self._schedule.order[0]
         box = schedule.input_box(blocks)
         for layer_index, layer_windows in itertools.groupby(windows, lambda w: w[outer]):
-            first = int(schedule.starts[outer][layer_index])
-            box[outer] = slice(first, first + self._window[outer])
+            box[outer] = schedule.spans[outer][layer_index]
             layer = [channel.read(tuple(box)) for channel in self._image.channels]
             for window in layer_windows:
-                cut = tuple(
-                    slice(at - part.start, at - part.start + size)
-                    for at, part, size in zip(self._start(window), box, self._window, strict=True)
-                )
+                cut = tuple(map(_within, schedule.box_of(window), box))
                 yield np.stack([channel[cut] for channel in layer])[None]
             del layer
             trim_heap()
 
-    def _start(self, window: tuple[int, ...]) -> list[int]:
-        return [int(starts[i]) for starts, i in zip(self._schedule.starts, window, strict=True)]
+    def _overlap(self, block: list[BlockExtent], window: tuple[int, ...]) -> tuple[Box, Box]:
+        """Return the overlap of a block and a window, counted in the block and in the window."""
+        own, other = [s.source for s in block], self._schedule.box_of(window)
+        return tuple(map(_within, other, own)), tuple(map(_within, own, other))
 
     def _touched(
         self, window: tuple[int, ...], blocks: Blocks
@@ -173,8 +169,32 @@ class SlidingWindows:
         }
 
 
-def _overlap(extent: BlockExtent, start: int, size: int) -> tuple[slice, slice]:
-    """Return the overlap of a block and a window, counted in the block and in the window."""
-    origin = extent.source.start
-    low, high = max(origin, start), min(extent.source.stop, start + size)
-    return slice(low - origin, high - origin), slice(low - start, high - start)
+def _within(part: slice, whole: slice) -> slice:
+    """Return what lies of `part` in `whole`, counted from the start of that."""
+    return slice(max(part.start - whole.start, 0), min(part.stop, whole.stop) - whole.start)
+
+
+class CoarseMean:
+    """A block's weighted mean of windows, stored on the scan's coarser grid to save memory.
+
+    Resampling is linear, so each window's part of the mean is resampled as it comes. That needs
+    `totals` in advance: the sum of all the weights that each voxel of the block will get.
+    """
+
+    def __init__(self, channels: int, totals: Floats, taps: Sequence[AxisTaps]) -> None:
+        self._totals, self._taps = totals, taps
+        self._sums = np.zeros((channels, *map(len, taps)), np.float32)
+
+    def add(self, box: Box, values: Floats, weights: Floats, order: Sequence[int] | None) -> None:
+        """Add `values[order]` to the voxels `box`, which are counted before resampling."""
+        share, part = weights / self._totals[box], np.zeros_like(self._totals)
+        resampled = np.empty_like(self._sums[0])
+        for sums, channel in zip(self._sums, order or range(len(values)), strict=True):
+            np.multiply(values[channel], share, out=part[box])
+            sums += resample(part, self._taps, resampled)
+
+    def finish(self, projection: Floats | None) -> Floats:
+        """Return the mean, after the 1x1 convolution `projection`, whose last column is a bias."""
+        if projection is None:
+            return self._sums
+        return np.tensordot(projection[:, :-1], self._sums, 1) + projection[:, -1, None, None, None]

@@ -1,4 +1,4 @@
-"""Refuses scores whose values contradict what the config, or its default, takes them for."""
+"""Refuses scores whose shape or values contradict what the config takes them for."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _ROUNDING = 0.01
 
 
 class ValueCheck:
-    """Watches the outputs of a network whose graph does not prove what they are.
+    """Checks a network's outputs, and their values too if its graph does not prove what they are.
 
     One value outside 0 to 1 shows that they are no probabilities. That they are no logits shows
     only when the whole scan has given no such value.
@@ -27,8 +27,14 @@ class ValueCheck:
         self._is_watching = network.is_unproven and self._kind != "other" and matters
         self._looks_like_probabilities = False
 
-    def see(self, output: Floats) -> None:
-        """Check one run's output, of shape (1, channels, *sides)."""
+    def see(self, output: Floats, sides: tuple[int, ...] | None) -> None:
+        """Check one run's output, which must have the shape (1, channels, *sides)."""
+        shape, count = tuple(output.shape), self._network.outputs
+        axes = ("depth", "height", "width")[self._network.slice_axis is not None :]
+        if len(shape) != 2 + len(axes) or shape[:2] != (1, count):
+            self._refuse(f"gives {shape}, and its labels call for (1, {count}, {', '.join(axes)})")
+        if sides and shape[2:] != sides:
+            self._refuse(f"gives {shape[2:]} voxels for a window of {sides}; they must be the same")
         if not self._is_watching:
             return
         scores = to_host(output)[0]

@@ -68,8 +68,12 @@ class BlockExtent:
     first: int  # the first and last of the windows along this axis that overlap `source`
     last: int
 
+    @property
+    def size(self) -> int:
+        return self.source.stop - self.source.start
 
-def cut_axis(back: AxisMap, starts: Indices, window: int, side: int) -> list[BlockExtent]:
+
+def _cut_axis(back: AxisMap, starts: Indices, window: int, side: int) -> list[BlockExtent]:
     """Cut an axis of the label grid wherever the set of windows that a voxel needs changes.
 
     Pieces that span more than `side` voxels of the network's grid are cut further.
@@ -85,51 +89,38 @@ def cut_axis(back: AxisMap, starts: Indices, window: int, side: int) -> list[Blo
             a, b = int(part[0]), int(part[-1]) + 1
             source = slice(int(low[a:b].min()), int(high[a:b].max()) + 1)
             target, taps = slice(back.start + a, back.start + b), back.taps[a:b]
-            extents.append(
-                BlockExtent(
-                    target, source, taps.shifted(-source.start), int(first[a]), int(last[a])
-                )
-            )
+            taps = AxisTaps(taps.index - source.start, taps.weight)
+            extents.append(BlockExtent(target, source, taps, int(first[a]), int(last[a])))
     return extents
 
 
 class WindowSchedule:
     """The order in which windows run, and the memory that a set of blocks takes meanwhile.
 
-    `extents` and `starts` give the blocks and the windows along each axis. Windows run as in three
+    `extents` and `spans` give the blocks and the windows along each axis. Windows run as in three
     nested loops, with the axis `order[0]` outermost. A window's time is its place in that run.
     """
 
     def __init__(
         self,
-        extents: Sequence[Sequence[BlockExtent]],
+        back: Sequence[AxisMap],
         starts: Sequence[Indices],
         window: Sequence[int],
         order: Sequence[int],
+        block_side: int,
     ) -> None:
-        self.extents, self.starts, self.window, self.order = extents, starts, window, order
-        self.shape = tuple(map(len, extents))
-        counts = [len(starts[axis]) for axis in order]
-        self._steps = {axis: math.prod(counts[i + 1 :]) for i, axis in enumerate(order)}
-        self._times = math.prod(counts)
-        z, y, x = np.ix_(*([s.source.stop - s.source.start for s in axis] for axis in extents))
+        self.extents = extents = list(map(_cut_axis, back, starts, window, [block_side] * 3))
+        self.spans = [[slice(i, i + window[a]) for i in starts[a].tolist()] for a in range(3)]
+        self.order, self.shape, self._window = order, tuple(map(len, extents)), window
+        z, y, x = np.ix_(*([s.size for s in axis] for axis in extents))
         self.voxels = z * y * x
-        self._opened, self._closed = (self._time(end) for end in ("first", "last"))
+        counts = [len(starts[axis]) for axis in order]
+        times = np.arange(math.prod(counts)).reshape(counts).transpose(np.argsort(order))
+        self._opened = times[np.ix_(*([s.first for s in axis] for axis in extents))]
+        self._closed = times[np.ix_(*([s.last for s in axis] for axis in extents))]
 
-    @property
-    def largest_ratio(self) -> float:
-        """The most voxels that a block has on the label grid for each one on the network's."""
-        return math.prod(
-            max(len(s.taps) / (s.source.stop - s.source.start) for s in axis)
-            for axis in self.extents
-        )
-
-    def _time(self, end: str) -> Indices:
-        """Return the time of each block's "first" or "last" window."""
-        z, y, x = np.ix_(
-            *([getattr(s, end) * self._steps[a] for s in self.extents[a]] for a in range(3))
-        )
-        return z + y + x
+    def box_of(self, window: Sequence[int]) -> list[slice]:
+        return [spans[index] for spans, index in zip(self.spans, window, strict=True)]
 
     def windows(self, blocks: Blocks) -> list[tuple[int, ...]]:
         """List the windows that the blocks need, in the order in which they run."""
@@ -139,27 +130,24 @@ class WindowSchedule:
     def _needed(self, blocks: Blocks) -> Blocks:
         """Return a 3D mask of the windows that the blocks need."""
         needed = blocks
-        for axis, starts in zip(self.extents, self.starts, strict=True):
-            index = np.arange(len(starts))
+        for axis, spans in zip(self.extents, self.spans, strict=True):
+            index = np.arange(len(spans))
             reach = np.array([(s.first <= index) & (index <= s.last) for s in axis])
             needed = np.moveaxis(needed, 0, -1) @ reach
         return needed
 
     def input_box(self, blocks: Blocks) -> list[slice]:
         """Return the box of the network's grid that the blocks' windows cover."""
-        used = np.nonzero(self._needed(blocks))
-        return [
-            slice(int(starts[index.min()]), int(starts[index.max()]) + size)
-            for starts, index, size in zip(self.starts, used, self.window, strict=True)
-        ]
+        used = zip(self.spans, np.nonzero(self._needed(blocks)), strict=True)
+        return [slice(spans[index.min()].start, spans[index.max()].stop) for spans, index in used]
 
     def peak_bytes(self, blocks: Blocks, sum_bytes: int, input_bytes: int) -> int:
         """Return the most that open sums and one layer of input take, given their bytes a voxel."""
-        voxels, size = self.voxels[blocks], self._times + 1
+        voxels, size = self.voxels[blocks], self._closed.max() + 2
         opened = np.bincount(self._opened[blocks], voxels, size)
         freed = np.bincount(self._closed[blocks] + 1, voxels, size)
         sides = [part.stop - part.start for part in self.input_box(blocks)]
-        sides[self.order[0]] = self.window[self.order[0]]
+        sides[self.order[0]] = self._window[self.order[0]]
         return int(np.cumsum(opened - freed).max()) * sum_bytes + math.prod(sides) * input_bytes
 
     def passes(
@@ -171,7 +159,7 @@ class WindowSchedule:
         none fits, it takes the one that needs the least memory.
         """
         best, inner = None, self.order[1:]
-        cuts = (range(1, min(len(self.starts[axis]) + 1, _MAX_CUTS) + 1) for axis in inner)
+        cuts = (range(1, min(len(self.spans[axis]) + 1, _MAX_CUTS) + 1) for axis in inner)
         for counts in itertools.product(*cuts):
             columns = itertools.product(*map(self._bands, inner, counts))
             parts = [part for a, b in columns if (part := blocks & a & b).any()]
@@ -187,6 +175,6 @@ class WindowSchedule:
     def _bands(self, axis: int, count: int) -> list[Blocks]:
         """Split all blocks along `axis` into `count` sets of about equal width."""
         middles = np.array([s.source.start + s.source.stop for s in self.extents[axis]]) / 2
-        band = (middles * count / (self.starts[axis][-1] + self.window[axis])).astype(int)
+        band = (middles * count / self.spans[axis][-1].stop).astype(int)
         shape = [-1 if a == axis else 1 for a in range(3)]
         return [(band == index).reshape(shape) for index in range(count)]

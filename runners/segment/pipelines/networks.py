@@ -52,9 +52,8 @@ class NetworkPipeline:
                 context.sessions.keep_float32(graph)
         image = WorkingImage.of(scan.channels, scan.affine, scan.spacing)
         image = replace(image, adopt_grid=recipe.options.grid == "model")
-        image = self._prepared(
-            image, [*(recipe.before_ct if is_ct else ()), *recipe.before], context
-        )
+        steps = [*(recipe.spec.before_ct if is_ct else ()), *recipe.spec.before]
+        image = self._prepared(image, steps, context)
         result: Labelled | None = None
         find = functools.cache(lambda: self._find(scan, context, is_ct))
         for index, network in enumerate(recipe.networks):
@@ -99,9 +98,8 @@ class NetworkPipeline:
             options, model=name, probabilities=False, folds=None, overlap=None, postprocess=False
         )
         try:
-            self._guide = self._guide or self._open_guide(
-                options, context.sessions, context.monitor
-            )
+            if self._guide is None:
+                self._guide = self._open_guide(options, context.sessions, context.monitor)
         except ModelError as error:
             _log.info("running every window, because %s is not at hand: %s", name, error)
             return None
@@ -120,10 +118,9 @@ class NetworkPipeline:
             context.memory.require(x.nbytes, network=sessions.bytes_for([graph], x.shape, 1))
             return to_host(sessions.run(graph, x))
 
+        offered = StepContext(context.sessions.device, context.memory, run_helper)
         for step in steps:
-            image = step.apply(
-                image, StepContext(context.sessions.device, context.memory, run_helper)
-            )
+            image = step.apply(image, offered)
         return image
 
     def _input_of(
@@ -131,8 +128,7 @@ class NetworkPipeline:
     ) -> WorkingImage:
         """Apply a network's own steps. In a cascade, add the earlier stage's labels first."""
         if earlier := network.previous:
-            fresh = WorkingImage.of(image.channels, image.affine, image.spacing)
-            own = self._input_of(earlier, fresh, context)
+            own = self._input_of(earlier, image.detached(), context)
             kind = np.min_scalar_type(max(earlier.classes))
             labels = context.memory.zeros(image.shape, kind, "F")
             prediction = Prediction(earlier, context, labels, None, "segmenting coarsely")
@@ -149,7 +145,7 @@ def _label_then_resample(
     stage: str,
 ) -> None:
     """Label the network's own grid, clean that, and bring the labels' numbers to the scan's."""
-    own = WorkingImage.of(image.channels, image.affine, image.spacing)
+    own = image.detached()
     found = context.memory.zeros(own.shape, labels.dtype)
     prediction = Prediction(network, context, found, None, stage)
     if network.has_windows:
@@ -157,7 +153,7 @@ def _label_then_resample(
     else:
         prediction.run_whole(own)
     prediction.values.finish()
-    for step in network.clean:
+    for step in network.config.clean:
         context.memory.require(found.size * step.bytes_per_voxel)
         step.apply(found)
     target = image.view(labels)[image.target_box]

@@ -10,11 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ...._common.errors import InputError
+from ...._common.errors import naming
 from ..files import Scan
 from ..geometry.affines import Grid
 from ..geometry.fields import CHUNK_VOXELS
-from ..geometry.image import Unsuitable
 from ..inference.context import RunContext
 from ..inference.probabilities import Probabilities
 from ..recipes import Recipe
@@ -49,10 +48,8 @@ def run_pipeline(pipeline: Pipeline, scan: Scan, context: RunContext, *, is_ct: 
     last = max([2 * width, *(step.bytes_per_voxel for step in recipe.after)])
     if recipe.options.grid == "input":
         context.memory.require(math.prod(scan.shape) * (width + last), network=0)
-    try:
+    with naming(scan.name):
         result = pipeline.label(scan, context, is_ct=is_ct)
-    except Unsuitable as error:
-        raise InputError(f"{scan.name}: {error}") from None
     labels = result.labels
     context.memory.require(labels.size * last, network=0)
     if context.memory.limit:

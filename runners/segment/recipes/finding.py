@@ -10,8 +10,8 @@ from pathlib import Path
 from ...._common.errors import ModelError, UsageError
 from ....configs import ModelConfig, config_names, load_config
 from ....configs.schema import suggestion
-from . import nnunet
 from .graphs import CHECKPOINTS, NEEDS_EXPORT
+from .nnunet.folder import config_of, is_results
 
 _BUNDLE = ("configs/metadata.json", "configs/inference.json", "configs/inference.yaml")
 
@@ -39,23 +39,21 @@ def find_config(model: str) -> ModelConfig:
         raise UsageError(f"unknown model {model!r}; {suggestion(model, known)}")
     if path.suffix.lower() == ".toml":
         return load_config(path)
-    if not (path / "model.toml").exists() and any(map(os.path.exists, (path / n for n in _BUNDLE))):
+    if (path / "model.toml").exists():
+        return replace(load_config(path / "model.toml"), name=path.resolve().name)
+    if any((path / name).exists() for name in _BUNDLE):
         raise ModelError(
             f"{model}: is a MONAI bundle, which must be imported first: "
             f"voxwarp models import {model} -o FOLDER/ (see docs/own-models.md)"
         )
-    if path.is_dir():
-        beside = [path / "model.toml"] if (path / "model.toml").exists() else [*path.glob("*.toml")]
-    else:
-        beside = [
-            p for p in (path.with_suffix(".toml"), path.with_name("model.toml")) if p.exists()
-        ]
-    if (path.is_dir() and len(beside) == 1) or (beside and path.suffix.lower() == ".onnx"):
-        whole = path.resolve()
-        return replace(load_config(beside[0]), name=whole.name if path.is_dir() else whole.stem)
-    if nnunet.is_results(path):
-        return nnunet.config_of(path)
+    if len(inside := [*path.glob("*.toml")]) == 1:
+        return replace(load_config(inside[0]), name=path.resolve().name)
+    if is_results(path):
+        return config_of(path)
     if path.suffix.lower() == ".onnx":
+        beside = (path.with_suffix(".toml"), path.with_name("model.toml"))
+        if found := next(filter(Path.exists, beside), None):
+            return replace(load_config(found), name=path.resolve().stem)
         raise ModelError(
             f"{model}: needs {path.with_suffix('.toml').name} beside it, to say how scans are "
             "prepared for it (see docs/own-models.md)"

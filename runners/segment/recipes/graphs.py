@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from ...._common.errors import ModelError
+from ...._common.errors import ModelError, Unsuitable
 from ....configs.schema import suggestion
 from ....models.unets import BUILDERS, built_graph
 from ....models.unets.adapted import Ends, adapted_graph, graph_ends
@@ -26,11 +26,10 @@ _ALSO_CALLED = {"log-probabilities": "logits", "masks": "probabilities labels", 
 OpenGraph = Callable[[Path], ManagedSession]
 
 
-def graph_of(path: Path, builder: str | None, source: str) -> Path:
+def graph_of(path: Path, builder: str | None) -> Path:
     """Return the ONNX file that a builder makes of a checkpoint, or `path` without a builder."""
     if builder is not None and builder not in BUILDERS:
-        known = ["nnunet", *BUILDERS]
-        raise ModelError(f"{source}: unknown builder; {suggestion(builder, known)}")
+        raise Unsuitable(f"unknown builder; {suggestion(builder, ['nnunet', *BUILDERS])}")
     if builder is None and path.suffix.lower() in CHECKPOINTS:
         raise ModelError(f"{path}: {NEEDS_EXPORT}")
     return path if builder is None else built_graph(builder, path)
@@ -51,14 +50,14 @@ def load_graphs(
     open_graph: OpenGraph,
 ) -> LoadedNetwork:
     """Load the network of a config whose file is not an nnU-Net folder."""
-    graphs = [graph_of(files[name], config.builder, source) for name in config.files]
+    graphs = [graph_of(files[name], config.builder) for name in config.files]
     ranks = {_input_rank(graph, open_graph) for graph in graphs}
     ends, named = Ends(), sorted(label for label in labels if label)
     if config.builder is None:
         ends, *others = (graph_ends(graph, config.channels_last) for graph in graphs)
         if len(ranks) > 1 or any(other.kind != ends.kind for other in others):
-            raise ModelError(f"{source}: its files give different kinds of output")
-        config, convert = _with_output(config, source, ends, named)
+            raise Unsuitable("its files give different kinds of output")
+        config, convert = _with_output(config, ends, named)
         numbers = range(len(config.classes)) if config.classes else (0, *named)
         for index, (name, own) in enumerate(zip(config.files, (ends, *others), strict=True)):
             parts = with_external_files(name, graphs[index], open_graph)
@@ -70,30 +69,24 @@ def load_graphs(
     output = session.outputs[0].shape
     outputs = _known(output[1]) if output and len(output) > 3 else None
     if batch not in (None, 1):
-        raise ModelError(
-            f"{files[config.files[0]]}: takes batches of {batch}; export it for a batch of 1"
-        )
+        raise Unsuitable(f"{config.files[0]} takes batches of {batch}; export it for a batch of 1")
     if channels and config.channel_count not in (None, channels):
-        raise ModelError(
-            f"{source}: says {config.channel_count} channels; the network takes {channels}"
-        )
-    classes = config.classes or _classes(config, source, named, outputs)
+        raise Unsuitable(f"says {config.channel_count} channels; the network takes {channels}")
+    classes = config.classes or _classes(config, named, outputs)
     if outputs not in (None, len(classes)):
-        raise ModelError(f"{source}: has {len(classes)} classes; the network gives {outputs}")
+        raise Unsuitable(f"has {len(classes)} classes; the network gives {outputs}")
     if missing := {label for pair in config.swap for label in pair} - set(classes):
-        raise ModelError(f"{source}: swap names the label {min(missing)}, which no class has")
+        raise Unsuitable(f"swap names the label {min(missing)}, which no class has")
     return LoadedNetwork(
-        _with_window(config, source, sides),
+        _with_window(config, sides),
         source,
         tuple(graphs),
         files,
         channels=channels or config.channel_count or 1,
         classes=classes,
-        outputs=outputs or len(classes),
         slice_axis=2 if len(sides) == 2 else None,
         channel_names=config.channels if isinstance(config.channels, tuple) else (),
-        is_unproven=config.builder is None
-        and (ends.kind == "unknown" or config.output == "labels"),
+        is_unproven=not config.builder and (ends.kind == "unknown" or config.output == "labels"),
     )
 
 
@@ -109,15 +102,15 @@ def _input_rank(graph: Path, open_graph: OpenGraph) -> int:
 
 
 def _with_output(
-    config: NetworkConfig, source: str, ends: Ends, named: Sequence[int]
+    config: NetworkConfig, ends: Ends, named: Sequence[int]
 ) -> tuple[NetworkConfig, str]:
     """Settle the config's `output` and `rule`, and name the kind that the graph must convert."""
     stated, shown = config.output, ends.kind
     if stated == "other" or (ends.scale != 1 and (config.threshold or 0) >= 1):
         return replace(config, output="other"), ""
     if stated and shown not in ("unknown", stated) and stated not in _ALSO_CALLED.get(shown, ""):
-        raise ModelError(
-            f'{source}: says output = "{stated}", but the graph\'s last operators give {shown}; '
+        raise Unsuitable(
+            f'says output = "{stated}", but the graph\'s last operators give {shown}; '
             "leave output out"
         )
     kind = shown if shown != "unknown" and stated != "masks" else stated or "logits"
@@ -125,7 +118,7 @@ def _with_output(
         return replace(config, output="other"), ""
     if kind == "labels":
         if not named and not config.classes:
-            raise ModelError(f"{source}: needs [segment.labels]: the network does not say how many")
+            raise Unsuitable("needs [segment.labels]: the network does not say how many")
         if ends.outputs in (None, 1):
             return replace(config, output="labels", rule="argmax"), kind
         kind = "masks"  # Several channels of whole numbers are one mask each.
@@ -139,27 +132,20 @@ def _with_output(
     rule = config.rule or (None if ends.outputs is None else "argmax" if compete else "threshold")
     if kind == "log-probabilities" and (rule == "argmax" or (rule is None and ends.competing)):
         return replace(config, output="logits", rule="argmax"), ""  # Their softmax is their Exp.
-    if kind == "log-probabilities" and config.threshold is not None and config.threshold < 0:
-        config = replace(config, threshold=math.exp(config.threshold))
-    if (
-        kind != "masks"
-        and not stated
-        and not 0 < (0.5 if config.threshold is None else config.threshold) < 1
-    ):
-        raise ModelError(
-            f"{source}: threshold must be between 0 and 1, since the graph gives probabilities"
-        )
+    threshold = 0.5 if config.threshold is None else config.threshold
+    if kind == "log-probabilities" and threshold < 0:
+        config = replace(config, threshold=(threshold := math.exp(threshold)))
+    if kind != "masks" and not stated and not 0 < threshold < 1:
+        raise Unsuitable("threshold must be between 0 and 1, since the graph gives probabilities")
     return replace(config, output="masks" if kind == "masks" else "probabilities", rule=rule), kind
 
 
-def _with_window(config: NetworkConfig, source: str, sides: Sequence[int | None]) -> NetworkConfig:
+def _with_window(config: NetworkConfig, sides: Sequence[int | None]) -> NetworkConfig:
     window = config.window
     if window and len(window) != len(sides):
-        raise ModelError(
-            f"{source}: window must be a list of {len(sides)}, as the network is {len(sides)}D"
-        )
+        raise Unsuitable(f"window must be a list of {len(sides)}, as the network is {len(sides)}D")
     if window and any(n not in (None, w) for n, w in zip(sides, window, strict=True)):
-        raise ModelError(f"{source}: window is {window}; the network takes {tuple(sides)}")
+        raise Unsuitable(f"window is {window}; the network takes {tuple(sides)}")
     if config.builder is None and window is None and None not in sides:
         window = tuple(sides)  # type: ignore[assignment]
     return replace(config, window=window and (*window, 1)[:3])  # type: ignore[arg-type]
@@ -169,18 +155,16 @@ def _known(size: int | str | None) -> int | None:
     return size if isinstance(size, int) and size > 0 else None
 
 
-def _classes(
-    config: NetworkConfig, source: str, named: Sequence[int], outputs: int | None
-) -> tuple[int, ...]:
+def _classes(config: NetworkConfig, named: Sequence[int], outputs: int | None) -> tuple[int, ...]:
     """Give the channels the labels in ascending order, after the background if they compete."""
     if not named and not outputs:
-        raise ModelError(f"{source}: needs [segment.labels]: the network does not say how many")
+        raise Unsuitable("needs [segment.labels]: the network does not say how many")
     background = (config.rule or ("threshold" if outputs == 1 else "argmax")) == "argmax"
     if outputs is None or len(named) + background == outputs:
         return (0,) * background + tuple(named)
     if named:
-        raise ModelError(
-            f"{source}: names {len(named)} labels, and the network gives {outputs} channels"
+        raise Unsuitable(
+            f"names {len(named)} labels, and the network gives {outputs} channels"
             + (", of which the first is the background" if background else "")
         )
     return tuple(range(not background, outputs + (not background)))

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...._common.errors import ModelError
 from ..geometry.fields import Floats
-from ..steps.protocol import AfterStep, BeforeStep, RefineStep
+from ..steps import After, Before
 from .config import NetworkConfig
 
 
@@ -21,23 +20,25 @@ class LoadedNetwork:
     files: Mapping[str, Path]  # of weights, under the names that a record gives them
     channels: int
     classes: tuple[int, ...]
-    outputs: int  # the graphs' output channels
-    before: Sequence[BeforeStep] = ()
-    refine: Sequence[RefineStep] = ()
+    before: Sequence[Before] = ()
     projection: Floats | None = None  # a last 1x1 convolution, put off until windows are blended
     names: dict[int, str] = field(default_factory=dict)
     modality: str = "any"
     slice_axis: int | None = None  # of a 2D network, whose window is 1 along it
     previous: LoadedNetwork | None = None  # in a cascade, the stage whose labels this one takes
-    after: Sequence[AfterStep] = ()
+    after: Sequence[After] = ()
     channel_names: tuple[str, ...] = ()
     is_unproven: bool = False  # Only the values can show whether `config.output` is right.
-    clean: Sequence[AfterStep] = ()
     plans: Any = None  # of an nnU-Net: the JSON data that it was made from
 
     def graph_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         """Return (1, channels, depth, height, width) without the slices' axis of a 2D network."""
         return tuple(size for axis, size in enumerate(shape, -2) if axis != self.slice_axis)
+
+    @property
+    def outputs(self) -> int:
+        """The number of channels that the graphs give."""
+        return len(self.classes) if self.projection is None else self.projection.shape[1] - 1
 
     @property
     def has_windows(self) -> bool:
@@ -63,20 +64,3 @@ class LoadedNetwork:
             return None
         other = dict(self.config.swap) | {right: left for left, right in self.config.swap}
         return [self.classes.index(other.get(label, label)) for label in self.classes]
-
-    def is_unused(self, channel: int) -> bool:
-        return self.threshold is not None and not self.classes[channel]
-
-    def check_output(self, shape: Sequence[int], like: Sequence[int] | None) -> None:
-        wanted = len(self.classes) if self.projection is None else self.projection.shape[1] - 1
-        flat = self.slice_axis is not None
-        if len(shape) != 5 - flat or tuple(shape[:2]) != (1, wanted):
-            raise ModelError(
-                f"{self.source}: the network gives {tuple(shape)}, and its labels call for "
-                f"(1, {wanted}, {'' if flat else 'depth, '}height, width)"
-            )
-        if like is not None and tuple(shape[2:]) != tuple(like[2:]):
-            raise ModelError(
-                f"{self.source}: the network gives {tuple(shape[2:])} voxels for a window of "
-                f"{tuple(like[2:])}; they must be the same"
-            )

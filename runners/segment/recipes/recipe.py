@@ -4,32 +4,31 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...._common.cache import file_sha256
-from ...._common.errors import ModelError, UsageError
+from ...._common.errors import ModelError, UsageError, naming
 from ...._common.progress import Monitor
 from ....configs import FileSpec, ModelConfig
 from ....configs.schema import suggestion
 from ....models.store import fetch
-from ....ops.session import ManagedSession
-from .. import steps
 from ..options import SegmentOptions
-from ..steps.align import Align
+from ..steps import After
+from ..steps.cleaning import FillHoles, LargestPart
 from ..steps.geometry import Resample
 from ..steps.intensity import ClipValues, Rescale, Standardise
-from ..steps.labels import FillHoles
-from ..steps.protocol import AfterStep, BeforeStep
-from . import nnunet
-from .config import NetworkConfig, SegmentConfig, parse_steps
+from ..steps.regions import Align
+from .config import NetworkConfig, SegmentConfig
 from .finding import find_config
-from .graphs import graph_of, load_graphs, with_external_files
+from .graphs import OpenGraph, graph_of, load_graphs, with_external_files
 from .network import LoadedNetwork
+from .nnunet.folder import load_network
 
 _AFTER_ALIGN = (ClipValues, Rescale, Standardise)
 
@@ -39,10 +38,8 @@ class Recipe:
     config: ModelConfig
     spec: SegmentConfig  # the config's [segment] table
     options: SegmentOptions
-    before_ct: Sequence[BeforeStep]
-    before: Sequence[BeforeStep]
     networks: Sequence[LoadedNetwork]  # only those that give a chosen label
-    after: Sequence[AfterStep]
+    after: Sequence[After]
     helpers: Mapping[tuple[str, str | None], Path]  # the graphs that steps run, by file and builder
     files: Mapping[str, Path]  # every file of weights
     all_names: dict[int, str]
@@ -90,17 +87,16 @@ class Recipe:
         }
 
 
-def load_recipe(
-    options: SegmentOptions, open_graph: Callable[[Path], ManagedSession], monitor: Monitor
-) -> Recipe:
+def load_recipe(options: SegmentOptions, open_graph: OpenGraph, monitor: Monitor) -> Recipe:
     """Fetch and build what the chosen labels need, and no more."""
     config = find_config(options.model)
-    spec, source = config.table("segment", SegmentConfig), str(config.path)
-    before_ct = parse_steps(spec.before_ct, steps.BEFORE, source, "before_ct")
-    before = parse_steps(spec.before, steps.BEFORE, source, "before")
-    after = parse_steps(spec.after, steps.AFTER, source, "after")
-    _check_options(config.name, spec, before, options)
-    find = functools.partial(_fetch, config, options.weights, monitor)
+    spec = config.table("segment", SegmentConfig)
+    _check_options(config.name, spec, options)
+
+    def find(name: str) -> Path:
+        """Return a model's file. One that `[files]` does not list lies beside the config."""
+        listed = replace(config, files={name: FileSpec(), **config.files})
+        return fetch(listed, [name], weights=options.weights, monitor=monitor)[name]
 
     def load(network: NetworkConfig) -> LoadedNetwork:
         paths = {name: find(name) for name in network.files}
@@ -112,42 +108,34 @@ def load_recipe(
         )
         monitor.step("loading the model", 0, None)
         if network.has_plans:
-            loaded = nnunet.load_network(paths[network.files[0]], network, options)
-        else:
-            loaded = load_graphs(network, source, paths, list(spec.labels), open_graph)
-        refine = parse_steps(network.refine, steps.REFINE, source, "network.refine")
-        clean = parse_steps(network.clean, steps.AFTER, source, "network.clean")
+            return load_network(paths[network.files[0]], network, options)
+        loaded = load_graphs(network, str(config.path), paths, list(spec.labels), open_graph)
         _check_probabilities(config.name, loaded.config, options)
-        return replace(loaded, refine=refine, clean=clean)
+        return loaded
 
     asked = _chosen(config.name, spec.labels, options) if spec.labels and options.labels else {}
-    networks = [
-        load(n) for n in spec.networks if not (asked and n.classes) or asked.keys() & n.classes
-    ]
+    needed = (n for n in spec.networks if not (asked and n.classes) or asked.keys() & n.classes)
+    helpers = [h for step in (*spec.before_ct, *spec.before) for h in getattr(step, "helpers", ())]
+    with naming(config.path, ModelError):
+        networks = list(map(load, needed))
+        graphs = {(name, builder): graph_of(find(name), builder) for name, builder in helpers}
+    files = {name: find(name) for name in config.files} if spec.pipeline else {}
+    for (name, builder), graph in graphs.items():
+        files |= {name: find(name)} if builder else with_external_files(name, graph, open_graph)
     names = {label: f"label_{label}" for network in networks for label in network.classes}
-    for named in (*(network.names for network in networks), spec.labels):
-        names |= named
-    helpers = [pair for step in (*before_ct, *before) for pair in getattr(step, "helpers", ())]
-    others = config.files if spec.pipeline else [file for file, _ in helpers]
-    files = {name: find(name) for name in others}
-    graphs = {(file, builder): graph_of(files[file], builder, source) for file, builder in helpers}
+    after = spec.after
     for network in networks:
         files |= network.files
-        after = [*network.after, *after]
-    for (name, builder), graph in graphs.items():
-        if builder is None:
-            files |= with_external_files(name, graph, open_graph)
+        names |= network.names
+        after = (*network.after, *after)
+    names |= spec.labels
     chosen = _chosen(config.name, names, options)
-    recipe = Recipe(
-        config, spec, options, before_ct, before, networks, after, graphs, files, names, chosen
-    )
+    recipe = Recipe(config, spec, options, networks, after, graphs, files, names, chosen)
     _check_steps(recipe)
     return recipe
 
 
-def _check_options(
-    name: str, spec: SegmentConfig, before: Sequence[BeforeStep], options: SegmentOptions
-) -> None:
+def _check_options(name: str, spec: SegmentConfig, options: SegmentOptions) -> None:
     """Refuse options that the model can't use, before anything is downloaded."""
     planned = [network.has_plans for network in spec.networks]
     for option in ("folds", "orientation", "postprocess"):
@@ -155,33 +143,34 @@ def _check_options(
             raise UsageError(f"{option} applies to nnU-Net models, and {name} is none")
     for network in spec.networks:
         _check_probabilities(name, network, options)
-    resamples = planned == [True] or any(isinstance(step, Resample) for step in before)
+    resamples = planned == [True] or any(isinstance(step, Resample) for step in spec.before)
     if options.grid == "model" and not resamples:
         raise UsageError(f"{name} has no voxel size of its own to put labels on")
 
 
 def _check_probabilities(name: str, network: NetworkConfig, options: SegmentOptions) -> None:
-    if options.probabilities and not network.gives_probabilities:
+    has_none = network.output in ("labels", "masks", "other") or network.back == "labels"
+    if options.probabilities and has_none:
         raise UsageError(f"{name} gives no probabilities")
 
 
 def _check_steps(recipe: Recipe) -> None:
-    source, before = recipe.config.path, recipe.before
-    aligned = [index for index, step in enumerate(before) if isinstance(step, Align)]
+    source, before = recipe.config.path, recipe.spec.before
+    from_align = list(itertools.dropwhile(lambda step: not isinstance(step, Align), before))
     windowed = [network for network in recipe.networks if network.has_windows]
-    if aligned and (
-        windowed or not all(isinstance(step, _AFTER_ALIGN) for step in before[aligned[0] + 1 :])
-    ):
+    if from_align and (windowed or not all(isinstance(s, _AFTER_ALIGN) for s in from_align[1:])):
         raise ModelError(f"{source}: after 'align', only values may change")
-    if aligned and any(network.config.back == "labels" for network in recipe.networks):
+    if from_align and any(network.config.back == "labels" for network in recipe.networks):
         raise ModelError(f"{source}: after 'align', only scores can return to the scan")
-    if any(network.refine for network in windowed):
+    if any(network.config.refine for network in windowed):
         raise ModelError(f"{source}: refine needs the whole volume, not a window")
     if recipe.options.overlap is not None and not windowed:
         raise UsageError(f"overlap applies to sliding windows, and {recipe.name} has none")
-    for step in recipe.after:
+    for step in (*recipe.after, *(step for n in recipe.networks for step in n.config.clean)):
         if isinstance(step, FillHoles) and step.label not in recipe.all_names:
             raise ModelError(f"{source}: fill_holes has the unknown label {step.label}")
+        if isinstance(step, LargestPart) and step.background not in (0, *recipe.all_names):
+            raise ModelError(f"{source}: largest_part has the unknown background {step.background}")
 
 
 def _chosen(model: str, names: dict[int, str], options: SegmentOptions) -> dict[int, str]:
@@ -190,21 +179,12 @@ def _chosen(model: str, names: dict[int, str], options: SegmentOptions) -> dict[
     if options.labels is None:
         return foreground
     known = {_plain(name): label for label, name in foreground.items()}
-    numbers = {str(label): label for label in foreground}
-    chosen = set()
-    for word in map(_plain, options.labels):
-        if word not in known and word not in numbers:
-            raise UsageError(f"{model} has no label {word!r}; {suggestion(word, known)}")
-        chosen.add(known.get(word) or numbers[word])
+    numbers = {str(label): label for label in foreground} | known
+    if unknown := [word for word in map(_plain, options.labels) if word not in numbers]:
+        raise UsageError(f"{model} has no label {unknown[0]!r}; {suggestion(unknown[0], known)}")
+    chosen = {numbers[_plain(word)] for word in options.labels}
     return {label: name for label, name in foreground.items() if label in chosen}
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
-
-
-def _fetch(config: ModelConfig, weights: str | None, monitor: Monitor, name: str) -> Path:
-    """Return a model's file. One that `[files]` does not list lies beside the config."""
-    if name not in config.files:
-        config = replace(config, files={**config.files, name: FileSpec()})
-    return fetch(config, [name], weights=weights, monitor=monitor)[name]

@@ -5,14 +5,12 @@ from __future__ import annotations
 import colorsys
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .record import Structure
-
-Colour = tuple[int, int, int]
 
 _GOLDEN = 0.6180339887
 _HUE_TURN = 0.58  # from a colour to its twin's: red to blue, and green to magenta
@@ -26,21 +24,18 @@ def default_colour(label: int) -> str:
     return "#" + bytes(round(255 * shade) for shade in shades).hex()
 
 
-def from_hex(colour: str) -> Colour:
-    red, green, blue = bytes.fromhex(colour[1:])
-    return red, green, blue
-
-
-def overlay_colours(colours: Mapping[int, Colour]) -> dict[int, Colour]:
+def overlay_colours(structures: Sequence[Structure]) -> list[list[int]]:
     """Return colours that can be told from each other, and from the scan under them.
 
     FreeSurfer's table has white for white matter, and one colour for left and right. Each grey
     or repeated colour gives way to the one farthest from all in use, in a hue unlike its twin's.
+    The regions of the cortex keep theirs, by which people know them.
     """
-    listed = list(colours.values())
+    listed = [item.rgb for item in structures]
     own = np.array(listed, int).reshape(-1, 3)
     twins = np.array([listed.index(colour) for colour in listed])
     kept = (np.ptp(own, axis=1) >= _LEAST_CHROMA) & (twins == np.arange(len(own)))
+    kept |= np.array([item.name.startswith("ctx-") for item in structures], bool)
     shades = np.array(list(itertools.product(np.arange(36) / 36, (1, 0.7), (255, 200))))
     spare = np.array([colorsys.hsv_to_rgb(*shade) for shade in shades]).round()
     distance = np.linalg.norm(spare[:, None] - own[kept], axis=2).min(axis=1, initial=255)
@@ -49,45 +44,38 @@ def overlay_colours(colours: Mapping[int, Colour]) -> dict[int, Colour]:
         unlike = (np.abs(turn - _HUE_TURN) < 0.1) | (twins[index] == index)
         own[index] = spare[np.argmax((distance + 1) * unlike)]
         distance = np.minimum(distance, np.linalg.norm(spare - own[index], axis=1))
-    return dict(zip(colours, map(tuple, own.tolist()), strict=True))
+    return own.tolist()
 
 
 def viewer_labels(structures: Sequence[Structure]) -> list[dict[str, Any]]:
     """Return the labels' numbers, names and overlay colours, as viewer.js takes them."""
-    shown = overlay_colours({item.label: from_hex(item.colour) for item in structures})
     return [
-        {"number": item.label, "name": item.name, "colour": "#" + bytes(shown[item.label]).hex()}
-        for item in structures
+        {"number": item.label, "name": item.name, "colour": "#" + bytes(rgb).hex()}
+        for item, rgb in zip(structures, overlay_colours(structures), strict=True)
     ]
 
 
-def slicer_table(names: Mapping[int, str], colours: Mapping[int, Colour]) -> str:
+def slicer_table(structures: Sequence[Structure]) -> str:
     """Return a 3D Slicer colour table, whose names can't hold spaces. FreeView reads it too."""
-    rows = (
-        "{} {} {} {} {} 255".format(label, _one_line(name).replace(" ", "_"), *colours[label])
-        for label, name in names.items()
-    )
-    return "\n".join(["# Color table file", "0 Background 0 0 0 0", *rows, ""])
+    row = "{} {} {} {} {} 255\n".format
+    rows = (row(s.label, _one_line(s.name).replace(" ", "_"), *s.rgb) for s in structures)
+    return "# Color table file\n0 Background 0 0 0 0\n" + "".join(rows)
 
 
-def itksnap_table(names: Mapping[int, str], colours: Mapping[int, Colour]) -> str:
+def itksnap_table(structures: Sequence[Structure]) -> str:
     """Return an ITK-SNAP label description file."""
-    rows = (
-        '{} {} {} {} 1 1 1 "{}"'.format(label, *colours[label], _one_line(name).replace('"', "'"))
-        for label, name in names.items()
-    )
-    return "\n".join(
-        ["# ITK-SnAP Label Description File", '0 0 0 0 0 0 0 "Clear Label"', *rows, ""]
-    )
+    row = '{} {} {} {} 1 1 1 "{}"\n'.format
+    rows = (row(s.label, *s.rgb, _one_line(s.name).replace('"', "'")) for s in structures)
+    return '# ITK-SnAP Label Description File\n0 0 0 0 0 0 0 "Clear Label"\n' + "".join(rows)
 
 
-def slicer_segments(names: Mapping[int, str], colours: Mapping[int, Colour]) -> dict[str, str]:
+def slicer_segments(structures: Sequence[Structure]) -> dict[str, str]:
     """Return the fields that make an NRRD file a 3D Slicer segmentation."""
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
-    for index, (label, name) in enumerate(names.items()):
-        colour = " ".join(f"{shade / 255:.4f}" for shade in colours[label])
-        own = {"ID": f"Segment_{label}", "Name": _one_line(name), "Color": colour}
-        own |= {"LabelValue": str(label), "Layer": "0"}
+    for index, item in enumerate(structures):
+        colour = " ".join(f"{shade / 255:.4f}" for shade in item.rgb)
+        own = {"ID": f"Segment_{item.label}", "Name": _one_line(item.name), "Color": colour}
+        own |= {"LabelValue": str(item.label), "Layer": "0"}
         fields |= {f"Segment{index}_{key}": value for key, value in own.items()}
     return fields
 

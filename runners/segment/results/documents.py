@@ -1,14 +1,14 @@
-"""Reads and writes the JSON and CSV files of results and cohorts."""
+"""Reads and writes the JSON files of results and cohorts, and makes text fit to be stored."""
 
 from __future__ import annotations
 
-import codecs
+import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -19,9 +19,6 @@ from ...._common.files import atomic_path
 T = TypeVar("T")
 
 _FOLDERS = re.compile(r"""(?<![^\s'"(])(?:/|[A-Za-z]:\\|\\\\)(?:[^/\\\s:'"]+[/\\])+""")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_NEEDS_QUOTES = re.compile(r'[",\r\n]')
-FORMULA_STARTS = tuple("=+-@\t\r")
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class JsonFormat(Generic[T]):
     name: str
     version: int
     kind: type[T]
-    migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from earlier versions to this one
+    migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict  # from an earlier version
     indent: int | None = 1  # None is several times as fast
 
     def read(self, path: Path) -> T | None:
@@ -48,24 +45,26 @@ class JsonFormat(Generic[T]):
                 f"{self.version}; upgrade voxwarp, or choose another output"
             )
         try:
-            return msgspec.convert(self.migrate(document), self.kind)
+            is_old = document["version"] < self.version
+            return msgspec.convert(self.migrate(document) if is_old else document, self.kind)
         except (msgspec.ValidationError, LookupError, TypeError, AttributeError) as error:
             raise OutputError(f"{path}: is damaged: {error}") from None
 
-    def encode(self, value: T) -> bytes:
-        heading = {"format": self.name, "version": self.version}
-        return json.dumps(heading | msgspec.to_builtins(value), indent=self.indent).encode()
-
-
-def write_bytes(path: Path, data: bytes) -> None:
-    with atomic_path(path) as draft:
-        draft.write_bytes(data)
+    def write(self, path: Path, value: T) -> None:
+        document = {"format": self.name, "version": self.version, **msgspec.to_builtins(value)}
+        write_if_changed(path, json.dumps(document, indent=self.indent).encode())
 
 
 def write_if_changed(path: Path, data: bytes) -> bool:
-    if changed := not path.is_file() or path.read_bytes() != data:
-        write_bytes(path, data)
+    if changed := not (os.access(path, os.R_OK) and path.is_file() and path.read_bytes() == data):
+        with atomic_path(path) as draft:
+            draft.write_bytes(data)
     return changed
+
+
+def short_hash(content: str | bytes | PurePath) -> str:
+    """Return 16 hex digits that stand for a text or a path. Stored files hold these."""
+    return hashlib.sha256(os.fsencode(content)).hexdigest()[:16]
 
 
 def shareable(text: str, *folders: Path) -> str:
@@ -74,30 +73,6 @@ def shareable(text: str, *folders: Path) -> str:
         if len(Path(folder).parts) > 1:
             text = text.replace(folder + os.sep, "")
     return _FOLDERS.sub("", text)
-
-
-def csv_cell(value: object) -> str:
-    """Encode one cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    text = "" if value is None else str(value)
-    if text.startswith(FORMULA_STARTS) and not _NUMBER.fullmatch(text):
-        text = f"'{text}"
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
-def csv_line(cells: Iterable[object]) -> str:
-    return ",".join(map(csv_cell, cells))
-
-
-def write_csv(path: Path, parts: Iterable[bytes], is_ascii: bool | None = None) -> None:
-    """Write UTF-8 text. Excel reads letters beyond ASCII only after a byte order mark.
-
-    If the caller knows whether all `parts` are ASCII, they are never in memory at once.
-    """
-    if is_ascii is None:
-        is_ascii = all(map(bytes.isascii, parts := list(parts)))
-    with atomic_path(path) as draft, draft.open("wb") as file:
-        file.write(b"" if is_ascii else codecs.BOM_UTF8)
-        file.writelines(parts)
 
 
 def utf8(text: str) -> bytes:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,13 @@ def load_scan(source: Source, limits: Limits, series: str | None = None) -> Load
         size=traits.size,
     )
     return LoadedScan(scan, paths, traits, record)
+
+
+def load_again(record: ScanRecord, files: Sequence[Path]) -> LoadedScan | None:
+    """Read a result's scan from `files`, if it can be read. No model is needed."""
+    with contextlib.suppress(InputError, UsageError):
+        return load_scan(list(files), Limits(record.channels), record.series) if files else None
+    return None
 
 
 def as_images(arrays: Any, affine: ArrayLike) -> list[Any]:

@@ -1,18 +1,20 @@
-"""The files that make up a result, and which of them may be replaced."""
+"""The files that make up a result, and which may be replaced: not those that someone edited."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...._common.errors import InputError, OutputError, UsageError
+from ...._common.cache import sha256_of
+from ...._common.errors import InputError, OutputError, UsageError, VoxwarpError, reading
+from ....ops.arrays import volume
 from ..files import names, source_files
 from ..options import DICOM_FORMATS
+from .loading import read_labels
 from .record import RECORD, Record
 
 ENDINGS = {
@@ -31,6 +33,9 @@ ENDINGS = {
 FOLDERS = ("masks", "meshes")
 ALWAYS = ("labels", "volumes", "slicer", "itksnap")
 """The kinds of file that every result has besides its record."""
+# What stands before the checksum in every gzip file of releases 0.1.0 and 0.2.0. Editors and
+# libraries end their compressed data in another way.
+_OUR_GZIP_ENDING = b"\0\0\xff\xff\x03\0"
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class ResultPaths:
     def __getitem__(self, kind: str) -> Path:
         if kind == "labels":
             return self.labels
-        return self.labels.with_name(_stem(self.labels) + ENDINGS[kind])
+        return self.labels.with_name(names.stem_of(self.labels) + ENDINGS[kind])
 
     def record(self) -> Record | None:
         return RECORD.read(self["record"])
@@ -81,11 +86,31 @@ class ResultPaths:
         kinds = ("labels", "masked", *DICOM_FORMATS)
         return {kind: self[kind] for kind in kinds if kind in record.files} | listed
 
-    def side_kinds(self, extras: Iterable[str]) -> list[str]:
-        """Leave out a DICOM format if the labels themselves are written in it."""
-        return [
-            kind for kind in extras if kind not in DICOM_FORMATS or not names.is_seg(self.labels)
-        ]
+    def edited(self, record: Record) -> dict[str, str]:
+        """Return the hash of each of the `images` that is not as voxwarp wrote it, nor empty."""
+        edited, written = {}, record.written_sha256
+        for key, path in self.images(record).items():
+            if not record.file_bytes and key not in record.edited_sha256:
+                continue  # The save was interrupted, so the file may be the old or the new one.
+            with reading(path, OutputError), contextlib.suppress(FileNotFoundError):
+                if key not in written and _is_as_released(path, key, record):
+                    continue
+                if path.stat().st_size and (digest := sha256_of(path)) != written.get(key):
+                    edited[key] = digest
+        return edited
+
+    def refuse_edited(self, record: Record) -> None:
+        own = self.recorded(record)
+        for key in own.edited(record):
+            raise OutputError(
+                f"{own.images(record)[key]}: was edited after voxwarp wrote it; choose another "
+                "output name, or replace it with --overwrite"
+            )
+
+    def kinds(self, extras: Iterable[str]) -> list[str]:
+        """List a result's files. A DICOM format gets none if the labels are written in it."""
+        implied = DICOM_FORMATS if names.is_seg(self.labels) else ()
+        return [*ALWAYS, *(kind for kind in extras if kind not in implied)]
 
     def all_files(self, record: Record) -> set[Path]:
         kinds = {"labels", *ENDINGS} & record.files.keys()
@@ -105,7 +130,7 @@ class ResultPaths:
         """
         if os.path.isdir(self.labels):  # noqa: PTH112 (unlike Path.is_dir, it never raises)
             raise OutputError(f"{self.labels}: is a folder")
-        record, kinds = None, (*ALWAYS, *self.side_kinds(extras), "record")
+        record, kinds = None, [*self.kinds(extras), "record"]
         with contextlib.suppress(*[OutputError] * overwrite):
             record = self.record()
         ours, own_masks = (record.files, record.mask_files) if record else ({}, [])
@@ -124,10 +149,6 @@ class ResultPaths:
         return record
 
 
-def _stem(labels: Path) -> str:
-    return labels.stem if names.is_seg(labels) else names.stem_of(labels)
-
-
 def _replaces_scan(targets: Iterable[Path], scans: Iterable[Path]) -> bool:
     existing = list(filter(os.path.exists, targets))
     with contextlib.suppress(OSError, InputError):  # reading the scan reports these
@@ -136,17 +157,38 @@ def _replaces_scan(targets: Iterable[Path], scans: Iterable[Path]) -> bool:
     return False
 
 
-def unused_paths(stem: str) -> ResultPaths:
-    """Return STEM.nii.gz, or STEM-2.nii.gz and so on if any file of that result exists."""
-    stems = itertools.chain([stem], (f"{stem}-{count}" for count in itertools.count(2)))
-    choices = (ResultPaths(Path(f"{stem}.nii.gz")) for stem in stems)
-    return next(paths for paths in choices if not paths.any_exists())
+def _is_as_released(path: Path, key: str, record: Record) -> bool:
+    """Judge a file of release 0.1.0 or 0.2.0, which recorded no hashes."""
+    size = path.stat().st_size
+    if size != record.file_bytes.get(key, size):
+        return False
+    if path.name.lower().endswith(".gz"):
+        with path.open("rb") as file:
+            file.seek(-min(size, len(_OUR_GZIP_ENDING) + 8), os.SEEK_END)
+            return file.read(len(_OUR_GZIP_ENDING)) == _OUR_GZIP_ENDING
+    if names.is_seg(path):
+        return True
+    with contextlib.suppress(InputError):
+        counts = volume.count_labels(read_labels(path)[0])
+        recorded = {item.label: item.voxels for item in record.volumes if item.voxels}
+        return recorded == {n: count for n, count in enumerate(counts.tolist()) if n and count}
+    return False
+
+
+def record_of(labels: Path) -> Record | None:
+    """Return the record of a label file that voxwarp wrote, if that record is sound."""
+    with contextlib.suppress(VoxwarpError):
+        record = ResultPaths(labels).record()
+        if record and record.files.get("labels") == labels.name:
+            return record
+    return None
 
 
 def is_result(path: Path) -> bool:
     """Whether a scan file is a result's labels, probabilities, mask or masked scan."""
     own = path.parent if path.parent.name.endswith(ENDINGS["masks"]) else path
-    for stem in {_stem(own), re.sub("_(probabilities|masks|masked|seg|rtstruct)$", "", _stem(own))}:
+    whole = names.stem_of(own)
+    for stem in {whole, re.sub("_(probabilities|masks|masked|seg|rtstruct)$", "", whole)}:
         try:
             record = RECORD.read(own.with_name(stem + ENDINGS["record"]))
         except OutputError:  # The record is damaged, or from a later voxwarp.

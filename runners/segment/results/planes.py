@@ -1,4 +1,4 @@
-"""Cuts a scan and its labels into axial, coronal and sagittal slices, for every picture of them.
+"""Cuts a scan and its labels into axial, coronal and sagittal slices.
 
 The planes are the patient's, however the scan was stored. Their levels divide the labels' extent
 evenly, and a brain is turned level first, so one level shows the same anatomy in every head.

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from ...._common.errors import InputError
+from ...._common.errors import reading
 from ...._common.files import file_state
 from ..files import source_files
-from .documents import JsonFormat, shareable
+from .documents import JsonFormat, shareable, short_hash
 
 
 class ScanRecord(Struct):
@@ -56,6 +56,11 @@ class Structure(Struct):
     sd_intensity: float | None = None
     cut_off: bool | None = None  # whether it touches the scan's edge; 0.1.0 did not record that
 
+    @property
+    def rgb(self) -> tuple[int, int, int]:
+        red, green, blue = bytes.fromhex(self.colour[1:])
+        return red, green, blue
+
 
 class Record(Struct, kw_only=True, omit_defaults=True):
     input: ScanRecord
@@ -91,12 +96,14 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     @property
     def stamp(self) -> str:
         """A short hash that changes with the scan, with any structure's size, and with an edit."""
-        content: list[object] = [
-            self.input.sha256,
-            [structure.voxels for structure in self.volumes],
-        ]
-        content += sorted(self.edited_sha256.values())
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+        sizes, edits = [item.voxels for item in self.volumes], sorted(self.edited_sha256.values())
+        return short_hash(json.dumps([self.input.sha256, sizes, *edits]))
+
+
+def blank_fields() -> dict[str, Any]:
+    """Return the JSON of a record that says nothing."""
+    texts = {"voxwarp": "", "device": ""}
+    return {**texts, "input": {}, "model": {}, "settings": {}, "warnings": [], "volumes": []}
 
 
 # Version 1 did not record a model's region. These are the built-in models of its time.
@@ -105,11 +112,8 @@ _BODY_MODELS = re.compile(r"totalseg(-fast|-mr)?")
 
 
 def _migrate(document: dict[str, Any]) -> dict[str, Any]:
-    if document["version"] > 1:
-        return document
     if "file_bytes" not in document:  # An interrupted save left only the names of its files.
-        blank: dict[str, Any] = {"input": {}, "model": {}, "settings": {}, "volumes": []}
-        document = {"voxwarp": "", "device": "", "warnings": [], **blank, **document}
+        document = blank_fields() | document
     scan, model = document["input"], document["model"]
     paths = [PureWindowsPath(file) for file in scan.get("files", ())]  # It takes both slashes.
     scan |= {"files": [path.name for path in paths], "channels": max(len(paths), 1)}
@@ -130,20 +134,16 @@ RECORD = JsonFormat("voxwarp-segment", 2, Record, _migrate)
 
 def source_stamp(paths: Sequence[Path]) -> str:
     """Return a short hash of the sizes and times of a scan's files, without reading them."""
-    try:
+    with reading():
         states = [file_state(file) for path in paths for file in source_files(path)]
-    except OSError as error:
-        raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
-    return hashlib.sha256(repr(states).encode()).hexdigest()[:16]
+    return short_hash(repr(states))
 
 
 def source_sha256(paths: Sequence[Path]) -> str:
     """Return the hash of the bytes of a scan's files, one after another."""
     digest = hashlib.sha256()
-    try:
+    with reading():
         for source in (file for path in paths for file in source_files(path)):
             with source.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
-    except OSError as error:
-        raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
     return digest.hexdigest()

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from ...._common.arguments import naming_arguments
 from ...._common.cache import sha256_of
 from ...._common.errors import UsageError
 from ...._common.files import atomic_path
@@ -24,13 +25,12 @@ from ..files import meshes, names, write
 from ..geometry.affines import Grid
 from ..options import DICOM_FORMATS, NEEDS_INPUT_GRID
 from ..pipelines.protocol import Labelled
-from . import colours, masks, planes
-from .documents import csv_line, shareable, utf8, write_bytes, write_csv
-from .edits import refuse_edited
+from . import colours, planes, structures
+from .documents import shareable, utf8
 from .loading import LoadedScan, grid_difference
-from .measures import with_intensities
-from .paths import ALWAYS, FOLDERS, ResultPaths
-from .record import RECORD, Record
+from .paths import FOLDERS, ResultPaths
+from .record import RECORD, Record, Structure
+from .spreadsheets import csv_line, write_csv
 
 if TYPE_CHECKING:
     import nibabel
@@ -71,6 +71,8 @@ class Segmentation:
         self._planes: dict[int, list[planes.SliceStack]] = {}
         same_grid = not grid_difference(labelled.grid, Grid(self._scan.shape, self._scan.affine))
         self._like = self._scan.header if same_grid else None
+        self._header = functools.partial(write.nifti_header, affine=self.affine, like=self._like)
+        self.probability_labels = tuple(record.probability_labels)
 
     @functools.cached_property
     def image(self) -> nibabel.Nifti1Image:
@@ -81,10 +83,6 @@ class Segmentation:
     def probabilities(self) -> nibabel.Nifti1Image | None:
         """A 4D float32 image with a volume for each of `probability_labels`, if asked for."""
         return None if self._probabilities is None else self._image(self._probabilities.array)
-
-    @property
-    def probability_labels(self) -> tuple[int, ...]:
-        return tuple(self._counted.probability_labels)
 
     def mask(self, label: str | int) -> nibabel.Nifti1Image:
         """Return one structure, chosen by name or number, as ones and zeros."""
@@ -103,23 +101,25 @@ class Segmentation:
     def _masked(self) -> tuple[Any, Iterator[NDArray[Any]]]:
         if self.labels.shape != self._scan.shape:
             raise UsageError(NEEDS_INPUT_GRID)
-        header = write.nifti_header(masks.masked_layout(self._scan), self.affine, self._like)
+        header = self._header(structures.masked_layout(self._scan))
         header.set_intent("none")
         is_ct = self._counted.input.hounsfield
-        return header, masks.masked_pieces(self._scan, self.labels, is_ct=is_ct)
+        return header, structures.masked_pieces(self._scan, self.labels, is_ct=is_ct)
 
     @functools.cached_property
+    def _measured(self) -> list[Structure]:
+        counted = self._counted.volumes
+        return structures.with_intensities(counted, self.labels, self.affine, self._scan)
+
+    @property
     def record(self) -> Record:
         """The input, model, settings and measures. Intensities are measured on first use."""
-        measured = with_intensities(self._counted.volumes, self.labels, self.affine, self._scan)
-        return replace(self._counted, volumes=measured, warnings=self._shareable_warnings())
-
-    def _shareable_warnings(self) -> list[str]:
-        return [shareable(text, *(path.parent for path in self._sources)) for text in self.warnings]
+        warnings = [shareable(text, *(p.parent for p in self._sources)) for text in self.warnings]
+        return replace(self._counted, volumes=self._measured, warnings=warnings)
 
     def summary(self) -> dict[str, Any]:
         """Return the record as JSON values."""
-        return msgspec.to_builtins(replace(self.record, warnings=self._shareable_warnings()))
+        return msgspec.to_builtins(self.record)
 
     def planes(self, levels: int = planes.LEVELS) -> list[planes.SliceStack]:
         """Cut the scan and the labels into axial, coronal and sagittal slices."""
@@ -128,6 +128,7 @@ class Segmentation:
             self._planes[levels] = cut
         return self._planes[levels]
 
+    @naming_arguments()
     def save(
         self, path: str | os.PathLike[str], *, preview: bool = False, overwrite: bool = False
     ) -> dict[str, Path]:
@@ -138,55 +139,44 @@ class Segmentation:
         """
         paths = ResultPaths(Path(path).expanduser())
         extras = [*["preview"] * preview, *self._extras]
-        mask_files = masks.mask_files(self.names).values() if "masks" in extras else ()
+        mask_files = structures.mask_files(self.names).values() if "masks" in extras else ()
         earlier = paths.check_free(extras, self._sources, mask_files, overwrite=overwrite)
         if earlier and not overwrite:
-            refuse_edited(paths.recorded(earlier), earlier)
+            paths.refuse_edited(earlier)
         write.check_format(paths.labels, from_dicom=self._scan.dicom is not None, extras=extras)
-        self._warn(write.format_warnings(paths.labels, self.affine, self._like))
-        saved = self.write_files(
-            paths, self.record, [*ALWAYS, *paths.side_kinds(extras)], earlier=earlier
-        )
+        self.warn(write.format_warnings(paths.labels, self.affine, self._like))
+        saved = self.write_files(paths, self.record, paths.kinds(extras), earlier)
         return {kind: paths[kind] for kind in saved.files}
 
     def write_files(
-        self,
-        paths: ResultPaths,
-        record: Record,
-        kinds: Sequence[str],
-        *,
-        earlier: Record | None,
-        kept: Sequence[str] = (),
+        self, paths: ResultPaths, record: Record, kinds: Sequence[str], earlier: Record | None
     ) -> Record:
         """Write some `kinds` of file and `record`, without any check, and return it as saved.
 
-        The `kept` kinds of an earlier result stay as they are, and its other side files go.
+        The files that `record` already lists stay as they are. The `earlier` result's others go.
         """
-        mask_files = masks.mask_files(self.names) if "masks" in kinds else {}
-        edited, mesh_files = record.edited_sha256, {}
-        if "meshes" in kinds:
-            mesh_files = {
-                label: name
-                for label, name in masks.mask_files(self.names, ".stl").items()
-                if self.volumes[self.names[label]] or f"meshes/{name}" in edited
-            }
-        record = replace(
-            record,
-            files={kind: paths[kind].name for kind in (*kept, *kinds, "record")},
-            file_bytes={},
-            mask_files=list(mask_files.values()),
-            mesh_files=list(mesh_files.values()),
-            face_hidden="preview" in kinds,
-        )
+        edited = record.edited_sha256
+        mask_files = structures.mask_files(self.names) if "masks" in kinds else {}
+        mesh_files = structures.mask_files(self.names, ".stl") if "meshes" in kinds else {}
+        mesh_files = {
+            label: name
+            for label, name in mesh_files.items()
+            if self.volumes[self.names[label]] or f"meshes/{name}" in edited
+        }
+        record.files = record.files | {kind: paths[kind].name for kind in (*kinds, "record")}
+        record.mask_files, record.mesh_files = [*mask_files.values()], [*mesh_files.values()]
+        record.file_bytes, record.face_hidden = {}, "preview" in kinds
         with contextlib.ExitStack() as stack:  # on leaving it, the drafts take their names
             single = [kind for kind in reversed(kinds) if kind not in FOLDERS]
             self._write({k: stack.enter_context(atomic_path(paths[k])) for k in single}, record)
             if mask_files:
                 ours = {n: name for n, name in mask_files.items() if f"masks/{name}" not in edited}
-                self._write_masks(stack.enter_context(masks.drafted(paths["masks"])), ours)
-            if "meshes" in kinds:
+                folder = stack.enter_context(structures.drafted(paths["masks"]))
+                header = self._header(np.broadcast_to(np.uint8(0), self.labels.shape))
+                structures.write_masks(folder, self.labels, header, ours)
+            if mesh_files:
                 ours = {n: name for n, name in mesh_files.items() if f"meshes/{name}" not in edited}
-                folder = stack.enter_context(masks.drafted(paths["meshes"]))
+                folder = stack.enter_context(structures.drafted(paths["meshes"]))
                 meshes.write_meshes(folder, self.labels, self.affine, ours)
             for file in paths.all_files(earlier) - paths.all_files(record) if earlier else ():
                 file.unlink(missing_ok=True)
@@ -194,55 +184,48 @@ class Segmentation:
                 with contextlib.suppress(OSError):
                     paths[kind].rmdir()
             # If this process dies among the renames, a rerun knows that the files are its own.
-            record.warnings = self._shareable_warnings()
-            write_bytes(paths["record"], RECORD.encode(record))
+            record.warnings = self.record.warnings
+            RECORD.write(paths["record"], record)
         hashes = {key: sha256_of(f) for key, f in paths.images(record).items() if key not in edited}
         record.written_sha256 = record.written_sha256 | hashes
         record.file_bytes = {k: paths.size(k, record) for k in record.files if k != "record"}
-        write_bytes(paths["record"], RECORD.encode(record))
+        RECORD.write(paths["record"], record)
         return record
 
     def _write(self, drafts: dict[str, Path], record: Record) -> None:
-        structures = record.volumes
-        palette = {item.label: colours.from_hex(item.colour) for item in structures}
-        present = {item.label: item.name for item in structures if item.voxels}
+        volumes, present = record.volumes, [item for item in record.volumes if item.voxels]
         dicom = {kind: drafts[kind] for kind in DICOM_FORMATS if kind in drafts}
         if "labels" in drafts and names.is_seg(drafts["labels"]):
             dicom = {"rtstruct" if "rtstruct" in self._extras else "seg": drafts["labels"]}
         elif "labels" in drafts:
-            segments = colours.slicer_segments(present, palette)
+            segments = colours.slicer_segments(present)
             write.write_labels(drafts["labels"], self.labels, self.affine, self._like, segments)
         for kind, draft in dicom.items():
             from ..files.dicom.derived import DicomContent
             from ..files.dicom.write import write_dicom
 
-            content = DicomContent(present or self.names, palette, self.model, record.voxwarp)
-            stack = self._scan.dicom
-            self._warn(write_dicom(draft, kind, self.labels, self.affine, stack, content))
-        rows = ([getattr(item, column) for column in _COLUMNS] for item in structures)
+            named = {item.label: item.name for item in present or volumes}
+            palette = {item.label: item.rgb for item in volumes}
+            content = DicomContent(named, palette, self.model, record.voxwarp)
+            self.warn(write_dicom(draft, kind, self.labels, self.affine, self._scan.dicom, content))
+        rows = ([getattr(item, column) for column in _COLUMNS] for item in volumes)
         write_csv(drafts["volumes"], [utf8(csv_line(row) + "\n") for row in (_COLUMNS, *rows)])
-        drafts["slicer"].write_bytes(colours.slicer_table(self.names, palette).encode())
-        drafts["itksnap"].write_bytes(colours.itksnap_table(self.names, palette).encode())
+        drafts["slicer"].write_bytes(colours.slicer_table(volumes).encode())
+        drafts["itksnap"].write_bytes(colours.itksnap_table(volumes).encode())
         if "preview" in drafts:
-            from .preview import preview_png
+            from .preview import preview_png  # OpenCV is slow to import.
 
-            drafts["preview"].write_bytes(preview_png(self.planes(), palette))
+            drafts["preview"].write_bytes(preview_png(self.planes(), volumes))
         if self._probabilities is not None:
-            header = write.nifti_header(self._probabilities.array, self.affine, self._like)
+            header = self._header(self._probabilities.array)
             write.write_nifti(drafts["probabilities"], header, self._probabilities.pieces())
         if "masked" in drafts:
             write.write_nifti(drafts["masked"], *self._masked())
 
-    def _write_masks(self, folder: Path, files: dict[int, str]) -> None:
-        layout = np.broadcast_to(np.uint8(0), self.labels.shape)
-        header = write.nifti_header(layout, self.affine, self._like)
-        for label, name in files.items():
-            write.write_nifti(folder / name, header, masks.mask_pieces(self.labels, label))
-
-    def _warn(self, warnings: list[str]) -> None:
+    def warn(self, warnings: Iterable[str]) -> None:
         for warning in (warning for warning in warnings if warning not in self.warnings):
             _log.warning("%s: %s", self._scan.name, warning)
             self.warnings.append(warning)
 
     def _image(self, array: NDArray[Any]) -> nibabel.Nifti1Image:
-        return write.nifti_image(array, write.nifti_header(array, self.affine, self._like))
+        return write.nifti_image(array, self._header(array))

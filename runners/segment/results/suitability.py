@@ -60,10 +60,11 @@ def _looks_like_hounsfield(values: np.typing.NDArray[np.float32]) -> bool:
     if len(dense) < 8 or np.mean((dense > -200) & (dense < 250)) < 0.5:
         return False
     air, fat = np.mean(inside < -750), np.mean((dense > -160) & (dense < -40))
-    # Without air, a narrow peak of muscle tells a crop of CT from noise around zero.
+    # With little air or none, a peak of muscle tells a crop of CT from noise around zero.
     muscle, gap = (np.mean(np.abs(dense - centre) < 25) for centre in (45, -15))
     no_background = np.mean(values == values.min()) < 0.01
-    return bool(air > 0.002 or (fat > 0.02 and muscle > max(0.2, 1.5 * gap) and no_background))
+    has_peak = muscle > max(0.2, (1.2 if air else 1.5) * gap)
+    return bool(air > 0.002 or (fat > 0.02 and has_peak and no_background))
 
 
 def refuse_blank_head(scan: Scan, traits: ScanTraits, model: Recipe) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,12 +18,13 @@ from ..options import DICOM_FORMATS
 from ..pipelines.protocol import Labelled
 from .colours import default_colour
 from .loading import LoadedScan, grid_difference, load_scan, read_labels
-from .masks import mask_files
 from .paths import ALWAYS, ResultPaths
 from .record import Record, Structure
 from .result import Segmentation
+from .structures import mask_files
 
 _NEED_THE_SCAN = ("preview", "masked", *DICOM_FORMATS)
+_NEED_ITS_GRID = ("masked", "rtstruct")
 _MODEL_ONLY = ("probabilities",)  # Labels can't give these, so they stay as the model made them.
 _log = logging.getLogger("voxwarp")
 
@@ -39,8 +41,13 @@ def update_result(
     Returns the new record, and the result if it lies on the scan. Without the scan there are no
     intensities, and the files that show the scan are removed, since they would be stale.
     """
+    if not paths.labels.exists():
+        paths.refuse_edited(record)
     labels, grid = read_labels(paths.labels, source.scan.affine if source else None)
-    notes = _lay_masks_over(labels, grid, paths, record, edited)
+    notes = []
+    for label, name in mask_files({item.label: item.name for item in record.volumes}).items():
+        if f"masks/{name}" in edited:
+            notes.append(_lay_mask_over(labels, grid, label, paths["masks"] / name))
     others = (key for key in edited if key in DICOM_FORMATS or key.startswith("meshes/"))
     for name in (paths.images(record)[key].name for key in others):
         notes.append(f"{name} was edited and is kept, but the label file is what is measured")
@@ -54,57 +61,40 @@ def update_result(
         grid = scan_grid
     elif scan_grid and not _are_parallel(grid, scan_grid):
         source = None
+    kept = [k for k in record.files if k in ("labels", *_MODEL_ONLY, *edited) and paths[k].exists()]
     about = replace(
         record,
         volumes=_with_new_labels(record.volumes, labels),
         input=replace(record.input, size=source.record.size) if source else record.input,
         written_sha256=dict.fromkeys(edited, "") | record.written_sha256,
+        files={kind: paths[kind].name for kind in kept},
         edited_sha256=edited,
         edit_notes=notes if edited else [],
     )
-    result = Segmentation(
-        source or load_scan(paths.labels, Limits()), Labelled(labels, grid), about, extras=()
-    )
+    shown = source or load_scan(paths.labels, Limits())
+    result = Segmentation(shown, Labelled(labels, grid), about, extras=())
     measured = result.record
     if source is None:
-        blank = [replace(s, mean_intensity=None, sd_intensity=None) for s in measured.volumes]
-        measured = replace(measured, volumes=blank)
-    kept = [k for k in record.files if k in ("labels", *_MODEL_ONLY, *edited) and paths[k].exists()]
-    impossible: tuple[str, ...]
-    impossible = _NEED_THE_SCAN if source is None else () if on_scan else ("masked", "rtstruct")
-    if source and source.scan.dicom is None:
-        impossible += DICOM_FORMATS
-    skipped = ("record", *kept, *_MODEL_ONLY, *impossible)
+        for item in measured.volumes:
+            item.mean_intensity = item.sd_intensity = None
+    impossible = _NEED_THE_SCAN if source is None else () if on_scan else _NEED_ITS_GRID
+    not_dicom = DICOM_FORMATS if shown.scan.dicom is None else ()
+    skipped = ("record", *kept, *_MODEL_ONLY, *impossible, *not_dicom)
     kinds = [k for k in dict.fromkeys([*ALWAYS, *record.files, *extras]) if k not in skipped]
     paths.check_free(kinds, ())
     for note in measured.edit_notes:
         _log.warning("%s: %s", paths.labels, note)
-    saved = result.write_files(paths, measured, kinds, earlier=record, kept=kept)
-    return saved, result if source else None
+    return result.write_files(paths, measured, kinds, record), result if source else None
 
 
-def _lay_masks_over(
-    labels: NDArray[np.uint16],
-    grid: Grid,
-    paths: ResultPaths,
-    record: Record,
-    edited: dict[str, str],
-) -> list[str]:
-    """Let each edited mask say where its structure lies, and return a note on each."""
-    notes = []
-    for label, name in mask_files({s.label: s.name for s in record.volumes}).items():
-        if f"masks/{name}" in edited:
-            mask, own = read_labels(path := paths["masks"] / name, grid.affine)
-            if difference := grid_difference(own, grid):
-                raise InputError(
-                    f"{path}: was edited, and is not on its labels' grid: {difference}"
-                )
-            labels[labels == label] = 0
-            labels[mask != 0] = label
-            notes.append(
-                f"the edited mask {name} is measured in place of its label in the label file"
-            )
-    return notes
+def _lay_mask_over(labels: NDArray[np.uint16], grid: Grid, label: int, path: Path) -> str:
+    """Let an edited mask say where its structure lies, and return a note on that."""
+    mask, own = read_labels(path, grid.affine)
+    if difference := grid_difference(own, grid):
+        raise InputError(f"{path}: was edited, and is not on its labels' grid: {difference}")
+    labels[labels == label] = 0
+    labels[mask != 0] = label
+    return f"the edited mask {path.name} is measured in place of its label in the label file"
 
 
 def _check_grid(paths: ResultPaths, grid: Grid, scan: Grid | None, record: Record) -> list[str]:

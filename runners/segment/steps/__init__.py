@@ -4,16 +4,16 @@ A step is a frozen dataclass whose fields are its keys in the TOML, with one met
 One that runs networks lists their files and builders as `helpers`.
 """
 
-from __future__ import annotations
+from typing import Annotated
 
-from .align import Align
+from ....configs.schema import ChosenBy
+from .cleaning import Blur, FillHoles, KeepTopology, LargestPart
 from .geometry import Crop, Orient, Pad, Resample, Resize, Transpose
 from .intensity import ClipValues, Rescale, Standardise
-from .labels import FillHoles, LargestPart
-from .locate import Locate
-from .scores import Blur, KeepTopology
+from .protocol import BeforeStep
+from .regions import Align, Locate
 
-BEFORE: dict[str, type] = {
+_BEFORE: dict[str, type] = {
     "align": Align,
     "clip": ClipValues,
     "crop": Crop,
@@ -26,5 +26,8 @@ BEFORE: dict[str, type] = {
     "standardise": Standardise,
     "transpose": Transpose,
 }
-REFINE: dict[str, type] = {"blur": Blur, "topology": KeepTopology}
-AFTER: dict[str, type] = {"fill_holes": FillHoles, "largest_part": LargestPart}
+_AFTER: dict[str, type] = {"fill_holes": FillHoles, "largest_part": LargestPart}
+
+Before = Annotated[BeforeStep, ChosenBy("step", _BEFORE)]
+Refine = Annotated[Blur | KeepTopology, ChosenBy("step", {"blur": Blur, "topology": KeepTopology})]
+After = Annotated[FillHoles | LargestPart, ChosenBy("step", _AFTER)]

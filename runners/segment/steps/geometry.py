@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry.affines import Box
+from ...._common.errors import Unsuitable
+from ....configs.schema import Must, between
+from ..geometry.affines import Box, shape_of
 from ..geometry.fields import Field, Floats, Mapped, Voxelwise
-from ..geometry.image import AxisMap, Unsuitable, WorkingImage
+from ..geometry.image import AxisMap, WorkingImage
 from ..geometry.orientation import check_axis_codes, reorientation
 from ..geometry.taps import AxisTaps, Interpolation
 from .protocol import StepContext
@@ -21,16 +23,14 @@ Alignment = Literal["edges", "corners", "origin", "start", "middle"]
 Order = Literal["nearest", "linear"]
 
 _MAX_SIDE = 1 << 14
+SIZE = Must(f"be above 0 and at most {_MAX_SIDE}", lambda size: 0 < size <= _MAX_SIDE)
+Side = Annotated[int, SIZE]  # in voxels
+Length = Annotated[float, SIZE]  # in millimetres
 
 
 def _per_axis(value: float | Sequence[float], present: Sequence[float] = ()) -> tuple[float, ...]:
     """Repeat one value for all axes. Two values leave the last axis as it is in `present`."""
     return (*value, *present[len(value) :]) if isinstance(value, Sequence) else (value,) * 3
-
-
-def check_sizes(name: str, value: float | Sequence[float] | None) -> None:
-    if value is not None and not all(0 < size <= _MAX_SIDE for size in _per_axis(value)):
-        raise ValueError(f"{name} must be above 0 and at most {_MAX_SIDE}, not {value}")
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,7 @@ class AxisChange:
     new: int
     align: Alignment = "edges"
     factor: float = 1.0  # new voxel size over old; "edges" and "corners" go by the counts
-    ties_to_even: bool = (
-        False  # A point halfway between two voxels takes the even one, not the later.
-    )
+    ties_to_even: bool = False  # Halfway between two voxels, take the even one and not the later.
 
     def __post_init__(self) -> None:
         if self.new > _MAX_SIDE:
@@ -76,18 +74,6 @@ class AxisChange:
                 f"would be {self.new} voxels long on the model's grid; are its voxel size and the "
                 "model's spacing right, and in millimetres?"
             )
-
-    @classmethod
-    def scaled(
-        cls, old: int, factor: float, align: Alignment, ties_to_even: bool = False
-    ) -> AxisChange:
-        if align == "origin":
-            new = round((old - 1) / factor + 1)
-        elif align in ("start", "middle"):
-            new = math.ceil(old / factor - 1e-9)
-        else:
-            new = round(old / factor)
-        return cls(old, max(new, 1), align, factor, ties_to_even)
 
     @property
     def step(self) -> float:
@@ -107,9 +93,8 @@ class AxisChange:
             return self._taps(position, self.old, order)
         # FreeSurfer's resampler works in float32, and leaves zero before the first voxel's centre.
         rounded = np.float32(self.offset) + np.float32(self.step) * np.arange(self.new, dtype="f4")
-        return AxisTaps.interpolating(rounded.astype("f8"), self.old, order).zeroed(
-            position < -1e-4
-        )
+        taps = AxisTaps.interpolating(rounded.astype("f8"), self.old, order)
+        return taps.zeroed(position < -1e-4)
 
     def backward(self, order: Order) -> AxisMap:
         if self.align in ("edges", "corners"):
@@ -143,13 +128,10 @@ def regrid(
 class Resize:
     """Resample to a fixed shape, whatever the voxel size. Scores return by `back`."""
 
-    shape: int | tuple[int, int, int] | tuple[int, int]
+    shape: Side | tuple[Side, Side, Side] | tuple[Side, Side]
     order: Interpolation = "linear"
     back: Order = "linear"
     align: Literal["edges", "corners"] = "edges"
-
-    def __post_init__(self) -> None:
-        check_sizes("shape", self.shape)
 
     def apply(self, image: WorkingImage, context: StepContext | None = None) -> WorkingImage:
         pairs = zip(image.shape, _per_axis(self.shape, image.shape), strict=True)
@@ -167,30 +149,22 @@ class Resample:
     `whole_numbers` cuts the new values towards zero.
     """
 
-    spacing: float | tuple[float, float, float] | tuple[float, float]
+    spacing: Length | tuple[Length, Length, Length] | tuple[Length, Length]
     order: Interpolation = "linear"
     back: Order = "linear"
     align: Alignment = "edges"
-    blur: float = 0.0
+    blur: Annotated[float, between(0, 10)] = 0.0
     tolerance: float = 1e-5
     axis_tolerance: float = 0.0
     whole_numbers: bool = False
     ties_to_even: bool = False
-
-    def __post_init__(self) -> None:
-        check_sizes("spacing", self.spacing)
-        if not 0 <= self.blur <= 10:
-            raise ValueError(f"blur must be from 0 to 10, not {self.blur}")
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
         pairs = list(zip(image.spacing, _per_axis(self.spacing, image.spacing), strict=True))
         pairs = [(old, old if abs(old - new) <= self.axis_tolerance else new) for old, new in pairs]
         if all(abs(old - new) <= self.tolerance for old, new in pairs):
             return image.resampled()
-        changes = [
-            AxisChange.scaled(size, new / old, self.align, self.ties_to_even)
-            for size, (old, new) in zip(image.shape, pairs, strict=True)
-        ]
+        changes = list(map(self._change, image.shape, (new / old for old, new in pairs)))
         taps = [self._taps(change) for change in changes]
         channels: list[Field] = [Mapped(channel, taps) for channel in image.channels]
         if self.whole_numbers:
@@ -198,6 +172,15 @@ class Resample:
         # Rounding the voxel count leaves the true spacing a little off; later steps go by this.
         moved = regrid(image, changes, channels, [self.back] * 3)
         return replace(moved, spacing=tuple(new for _, new in pairs)).resampled()
+
+    def _change(self, old: int, factor: float) -> AxisChange:
+        if self.align == "origin":
+            new = round((old - 1) / factor + 1)
+        elif self.align in ("start", "middle"):
+            new = math.ceil(old / factor - 1e-9)
+        else:
+            new = round(old / factor)
+        return AxisChange(old, max(new, 1), self.align, factor, self.ties_to_even)
 
     def _taps(self, change: AxisChange) -> AxisTaps:
         taps, sigma = change.forward(self.order), self.blur * change.factor
@@ -215,12 +198,8 @@ def _truncated(values: Floats) -> Floats:
 class Pad:
     """Centre in zeros, with each side a multiple of `multiple` and no less than `at_least`."""
 
-    multiple: int = 1
-    at_least: int = 1
-
-    def __post_init__(self) -> None:
-        check_sizes("multiple", self.multiple)
-        check_sizes("at_least", self.at_least)
+    multiple: Side = 1
+    at_least: Side = 1
 
     def sides(self, shape: Sequence[int]) -> list[int]:
         return [-(-max(size, self.at_least) // self.multiple) * self.multiple for size in shape]
@@ -234,22 +213,15 @@ class Crop(Pad):
     """Crop to the box of the voxels that are not zero, then pad or cut it about its middle."""
 
     keep: Literal["nonzero", "positive"] = "nonzero"
-    at_most: int = _MAX_SIDE
+    at_most: Side = _MAX_SIDE
     above: float = 0.0  # what a "positive" voxel exceeds
     fringe: bool = False  # Label every voxel that the box's scores reach at all, as MONAI does.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_sizes("at_most", self.at_most)
-
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
         box = self._content(image)
-        sizes = [part.stop - part.start for part in box]
-        sides = [min(side, self.at_most) for side in self.sides(sizes)]
-        start = [
-            part.start + int((size - side) / 2)
-            for part, size, side in zip(box, sizes, sides, strict=True)
-        ]
+        sides = [min(side, self.at_most) for side in self.sides(shape_of(box))]
+        spare = np.subtract(shape_of(box), sides)
+        start = [part.start + int(gap / 2) for part, gap in zip(box, spare, strict=True)]
         return image.boxed(start, sides, keep=box, reach=1e-6 if self.fringe else 0.5)
 
     def _content(self, image: WorkingImage) -> Box:

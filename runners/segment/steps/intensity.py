@@ -5,15 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from ..geometry.fields import Field, Floats, Mapped, Ramp, Ramped, Voxelwise
+from ....configs.schema import Must, between
+from ..geometry.fields import Field, Mapped, Ramp, Ramped, Voxelwise
 from ..geometry.image import WorkingImage
-from .geometry import AxisChange, check_sizes
+from .geometry import AxisChange, Side
 from .protocol import StepContext
 
 _EXACT_VOXELS = 1 << 26  # percentiles of more voxels than this come from a regular sample
+
+_RISING = Must("be [low, high] with low below high", lambda ends: ends[0] < ends[1])
+Range = Annotated[tuple[float, float], _RISING]
+Percent = Annotated[float, between(0, 100)]
 
 
 def percentiles(field: Field, ranks: Sequence[float], sample: int | None = None) -> list[float]:
@@ -46,17 +52,9 @@ def standardised(field: Field, mask: Field | None = None) -> Field:
     return scaled if mask is None else Voxelwise(np.multiply, scaled, mask)
 
 
-def _check_range(name: str, ends: tuple[float, float] | None) -> None:
-    if ends is not None and not ends[0] < ends[1]:
-        raise ValueError(f"{name} must be [low, high] with low below high, not {list(ends)}")
-
-
 @dataclass(frozen=True)
 class ClipValues:
-    range: tuple[float, float]
-
-    def __post_init__(self) -> None:
-        _check_range("range", self.range)
+    range: Range
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
         return image.with_values(lambda field: Ramped(field, Ramp(1, 0, *self.range)))
@@ -66,20 +64,15 @@ class ClipValues:
 class Rescale:
     """Map `range`, or two `percentiles` of the scan, or else its extremes, to `to`."""
 
-    range: tuple[float, float] | None = None
-    percentiles: tuple[float, float] | None = None
-    to: tuple[float, float] = (0.0, 1.0)
+    range: Range | None = None
+    percentiles: Annotated[tuple[Percent, Percent], _RISING] | None = None
+    to: Range = (0.0, 1.0)
     clip: bool = True
-    sample: int | None = None
+    sample: Side | None = None
 
     def __post_init__(self) -> None:
-        for name in ("range", "percentiles", "to"):
-            _check_range(name, getattr(self, name))
-        check_sizes("sample", self.sample)
         if self.range and self.percentiles:
             raise ValueError("give range or percentiles, not both")
-        if self.percentiles and not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
-            raise ValueError(f"percentiles must be from 0 to 100, not {list(self.percentiles)}")
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
         if self.percentiles:
@@ -108,28 +101,22 @@ class Standardise:
     """
 
     mean: float | None = None
-    deviation: float | None = None
+    deviation: Annotated[float, Must("be above 0", lambda value: value > 0)] | None = None
     nonzero: bool = False
     to: tuple[float, float] = (0.0, 1.0)
 
     def __post_init__(self) -> None:
         if (self.mean is None) != (self.deviation is None):
             raise ValueError("give both mean and deviation, or neither")
-        if self.deviation is not None and self.deviation <= 0:
-            raise ValueError(f"deviation must be above 0, not {self.deviation}")
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
         return image.with_values(self._standardised)
 
     def _standardised(self, field: Field) -> Field:
-        mask = Voxelwise(_is_nonzero, field) if self.nonzero else None
+        mask = Voxelwise(lambda x: (x != 0).astype(np.float32), field) if self.nonzero else None
         if self.mean is None or self.deviation is None:
             field = standardised(field, mask)
         else:
             field = Ramped(field, Ramp(1 / self.deviation, -self.mean / self.deviation))
         field = Ramped(field, Ramp(self.to[1], self.to[0]))
         return field if mask is None else Voxelwise(np.multiply, field, mask)
-
-
-def _is_nonzero(values: Floats) -> Floats:
-    return (values != 0).astype(np.float32)

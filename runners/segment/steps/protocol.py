@@ -1,4 +1,4 @@
-"""The interfaces of the three kinds of step, and what a step may use."""
+"""The interface of the steps that prepare a scan, and what they may use."""
 
 from __future__ import annotations
 
@@ -30,17 +30,3 @@ class StepContext:
 
 class BeforeStep(Protocol):
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage: ...
-
-
-class RefineStep(Protocol):
-    def apply(self, scores: Floats, classes: Sequence[int]) -> None:
-        """Change (classes, depth, height, width) in place. `classes` are the channels' labels."""
-
-
-class AfterStep(Protocol):
-    @property
-    def bytes_per_voxel(self) -> int:
-        """The most memory that the step takes beside the labels."""
-
-    def apply(self, labels: NDArray[Any]) -> None:
-        """Change the contiguous labels in place. Their axes may be in any order."""

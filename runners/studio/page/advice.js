@@ -12,23 +12,18 @@ const REWORDINGS = [
   [/if there is one, give its box: --face [A-Z,]+/, "try a picture in which it is larger, or seen from the front"],
   [/if there is one, give its box: --driving-face [A-Z,]+/, "try a clip in which it is larger, or seen from the front"],
   [/ \(see --face\)/, "; choose another under “Portrait”"],
+  [/--idle/g, "“Idle”"],
   [/; see --max-size/, "; choose a smaller one under “Size”"],
   [/, or pass its folder as --weights.*/, ""],
 ];
 
-const CONTROLS = {
-  "--driving-face": "Driver's face",
-  "--duration": "Length",
-  "--format": "Format",
-  "--max-size": "Size",
-  "--multiplier": "Strength",
-  "--reference": "Neutral face at",
-  "--region": "What moves",
-  "--series": "DICOM series",
-  "--start": "Start",
-};
+/** A flag's field has the same name, and is called by its label, less any unit. */
+function fieldFor(flag) {
+  const field = document.querySelector(`form [name="${flag.slice(2).replaceAll("-", "_")}"]`);
+  return field && field.type !== "checkbox" ? `“${field.labels[0].firstChild.textContent.split(",")[0].trim()}”` : flag;
+}
 
 export function inPageWords(message) {
   const reworded = REWORDINGS.reduce((text, [flags, words]) => text.replace(flags, words), message);
-  return reworded.replace(/(?<=^|[ (])--[a-z-]+/g, (flag) => (CONTROLS[flag] ? `“${CONTROLS[flag]}”` : flag));
+  return reworded.replace(/(?<=^|[ (])--[a-z-]+/g, fieldFor);
 }

@@ -1,12 +1,14 @@
-// The Animate view: a portrait, and sliders, a clip or the webcam to move it.
+// The Animate view: a portrait, and sliders, a clip, a voice, idle motion or the webcam to move it.
 
 import { byId, make } from "../review/dom.js";
 import { animationTitle, showAnimation, showTake } from "./animation.js";
-import { get, posting, request, studio } from "./api.js";
+import { fileUrl, get, posting, request, studio } from "./api.js";
+import { Background, drawChecks } from "./background.js";
+import { Devices } from "./devices.js";
 import { markFace, offerFaces } from "./faces.js";
 import { Jobs } from "./jobs.js";
 import { Sliders } from "./sliders.js";
-import { resize, Webcam } from "./webcam.js";
+import { resize } from "./webcam.js";
 import { addMessages, DropZone, memory, remember, reporting, showCommand, singleClick } from "./widgets.js";
 
 const NO_VIDEO_PREVIEW = {
@@ -19,7 +21,7 @@ const motionError = byId("motion-error");
 
 let portrait = null; // the stored file, with what is known of its faces
 let face = null; // its number, if there are several
-let clip = null;
+const drivers = { clip: null, voice: null }; // the stored file of each mode that takes one
 let restoring = true; // the state from before a reload, which must not close the result shown
 let mode = memory.get("mode") ?? "sliders";
 
@@ -29,18 +31,23 @@ const jobs = new Jobs("animate", {
   outcome: (job) => (job.kind === "take" ? showTake(job, useTake) : showAnimation(job)),
   changed(job) {
     byId("preview").hidden = byId("preview-notes").hidden = Boolean(job);
-    stopUnseenWebcam();
+    devices.stopUnseen();
   },
 });
 
-/** The body of a request, with those of the form's fields that are named and filled in. */
-function portraitRequest(fields, more = {}) {
-  const options = { ...(face && { face }), ...more };
-  for (const name of fields) {
-    const { value } = form.elements[name];
-    if (value) options[name] = Number.isNaN(Number(value)) ? value : Number(value);
-  }
-  return { source: portrait.id, engine: form.elements.engine.value, options };
+const background = new Background(refresh);
+
+/** The body of a request for the portrait as it is chosen. */
+function portraitRequest(options) {
+  const body = { source: portrait.id, engine: form.elements.engine.value, options: { ...(face && { face }), ...options } };
+  return background.addedTo(body);
+}
+
+/** The same, with those of this mode's fields that are filled in. */
+function motionRequest(more) {
+  const fields = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
+  for (const name of ["engine", "live_size", "microphone"]) delete fields[name];
+  return portraitRequest({ ...fields, ...(mode === "voice" && { voice: true }), ...more });
 }
 
 // The portrait
@@ -53,6 +60,7 @@ async function takePortrait(file, { restored, signal }) {
   byId("frame").style.setProperty("--aspect", found.width / found.height);
   byId("frame").hidden = byId("motion").disabled = false;
   byId("no-portrait").hidden = true;
+  byId("dubbing").hidden = background.offered = found.still;
   offerFaces(portrait, chooseFace);
   chooseFace(found.boxes.length > 1 ? (restored && memory.get("face")) || found.largest : null);
 }
@@ -65,22 +73,23 @@ function chooseFace(number) {
 
 const bitmapOf = async (response) => createImageBitmap(await response.blob());
 
-function paint(bitmap) {
+function paint(bitmap, { transparent = false } = {}) {
   resize(byId("picture"), bitmap.width, bitmap.height);
-  byId("picture").getContext("2d", { alpha: false }).drawImage(bitmap, 0, 0);
+  const context = byId("picture").getContext("2d", { alpha: false });
+  if (transparent) drawChecks(context);
+  context.drawImage(bitmap, 0, 0);
   if (bitmap !== portrait.picture) bitmap.close();
 }
 
 /** The warnings of the latest picture lie on it. Notes collect below. */
 function say(messages) {
   byId("preview-warnings").replaceChildren();
-  addMessages(byId("preview-warnings"), messages.filter(({ level }) => level === "warning"));
-  addMessages(byId("preview-messages"), messages.filter(({ level }) => level === "note"));
+  addMessages(messages, { warning: byId("preview-warnings"), note: byId("preview-messages") });
 }
 
 let preview = new AbortController(); // ends at each change that makes a picture on its way useless
 
-/** Starts the preview anew, for another portrait, face, mode or option. */
+/** Starts the preview anew, for another portrait, face, background, mode or option. */
 function refresh() {
   preview.abort();
   preview = new AbortController();
@@ -91,8 +100,8 @@ function refresh() {
   if (!portrait) return;
   paint(portrait.picture);
   if (!restoring) jobs.show(null);
-  if (mode === "sliders") drawPose();
-  if (webcam.running) connectWebcam();
+  if (devices.filming) devices.connect();
+  else drawPose();
 }
 
 // Sliders
@@ -100,26 +109,31 @@ function refresh() {
 let drawing = false;
 let poseIsStale = false;
 
+/** In the other modes, the portrait is drawn only to show its new background. */
+const showsPose = () => portrait.still && !devices.filming && (mode === "sliders" || background.kind);
+
 /** One picture is asked for at a time, always with the latest values. */
 async function drawPose() {
   poseIsStale = true;
   if (drawing) return;
   [drawing, byId("preview").ariaBusy] = [true, "true"];
-  while (poseIsStale && mode === "sliders" && portrait.still) {
+  while (poseIsStale && showsPose()) {
     poseIsStale = false;
-    const { signal } = preview;
-    await reporting(byId("preview-error"), async () => {
-      const response = await request("pose", { ...posting(portraitRequest([], sliders.values)), signal });
-      const bitmap = await bitmapOf(response);
-      signal.throwIfAborted();
-      const header = (name) => decodeURIComponent(response.headers.get(`Voxwarp-${name}`));
-      paint(bitmap);
-      showCommand(byId("preview-command"), header("Command"), [portrait]);
-      say(JSON.parse(header("Messages")));
-    });
+    await reporting(byId("preview-error"), () => fetchPose(preview.signal));
   }
-  if (!portrait.still) say([NO_VIDEO_PREVIEW]);
+  if (mode === "sliders" && !portrait.still) say([NO_VIDEO_PREVIEW]);
   [drawing, byId("preview").ariaBusy] = [false, "false"];
+}
+
+async function fetchPose(signal) {
+  const body = portraitRequest(mode === "sliders" ? sliders.values : {});
+  const response = await request("pose", { ...posting(body, { Accept: "image/jpeg, image/png" }), signal });
+  const bitmap = await bitmapOf(response);
+  signal.throwIfAborted();
+  const header = (name) => decodeURIComponent(response.headers.get(`Voxwarp-${name}`));
+  paint(bitmap, { transparent: response.headers.get("Content-Type") === "image/png" });
+  if (mode === "sliders") showCommand(byId("preview-command"), header("Command"), JSON.parse(header("Inputs")));
+  say(JSON.parse(header("Messages")));
 }
 
 const sliders = new Sliders(byId("sliders"), () => {
@@ -130,142 +144,93 @@ const sliders = new Sliders(byId("sliders"), () => {
 const startJob = (body) => reporting(motionError, () => jobs.start(body));
 
 byId("reset-pose").onclick = () => sliders.reset();
-byId("save-pose").onclick = singleClick(() => startJob(portraitRequest([], sliders.values)));
+byId("save-pose").onclick = singleClick(() => startJob(portraitRequest(sliders.values)));
 
-// A clip
+// A clip, a voice and idle motion
 
-function takeClip(file, { restored }) {
-  clip = file;
-  byId("render").disabled = false;
-  if (!restored && mode !== "clip") setMode("clip");
+const player = byId("voice-player");
+player.onloadedmetadata = player.onerror = ({ type }) => (player.hidden = type === "error");
+
+function takeDriver(kind, file, { restored }) {
+  drivers[kind] = file;
+  if (kind === "voice") player.src = fileUrl(file);
+  if (!restored && mode !== kind) setMode(kind);
+  showMode();
 }
 
-async function useTake(file) {
-  await clipZone.choose(file);
+async function useTake({ request, files: { take } }) {
+  await zones[request.device === "microphone" ? "voice" : "clip"].choose(take);
   jobs.show(null);
 }
 
+byId("clip-sound").onclick = () => zones.voice.choose(drivers.clip);
 byId("render").onclick = singleClick(() => {
-  const fields = ["region", "multiplier", "start", "duration", "reference", "driving_face", "max_size", "format"];
-  if (form.reportValidity()) startJob({ ...portraitRequest(fields), driving: clip.id });
+  if (form.reportValidity()) startJob({ ...motionRequest(), driving: drivers[mode]?.id });
 });
 
-// The webcam
+// The webcam and the microphone
 
-const liveStatus = byId("live-status");
-const webcam = new Webcam(byId("camera"), {
-  ready(command) {
-    byId("preview").ariaBusy = "false";
-    showCommand(byId("preview-command"), command, [portrait]);
+const devices = new Devices({
+  mode: () => mode,
+  request: motionRequest,
+  paint,
+  say,
+  refresh,
+  closeResult: () => jobs.show(null),
+  stopped() {
+    paint(portrait.picture);
+    drawPose();
   },
-  said: (messages) => messages.length && say(messages),
-  picture: paint,
-  measured({ rate, delay, faceFound }) {
-    const pace = `${rate.toFixed(rate < 5 ? 1 : 0)} frames a second · ${delay.toFixed(0)} ms`;
-    liveStatus.textContent = faceFound ? pace : `${pace} · no face in view`;
-  },
-  failed(error) {
-    stopWebcam();
-    motionError.textContent = error.message;
+  async kept({ id, request, files: { take } }, render) {
+    await jobs.reload();
+    if (render && request.device === "microphone") await zones.voice.choose(take, { restored: true });
+    if (render) await jobs.start({ ...render, driving: take.id });
+    else if (!devices.on) jobs.show(id);
   },
 });
-
-function connectWebcam() {
-  liveStatus.textContent = "Starting…";
-  byId("preview").ariaBusy = "true";
-  webcam.connect(portraitRequest(["region", "multiplier"], { max_size: Number(form.elements.live_size.value) }));
-}
-
-/** The camera is on only while its picture is in sight. A take that this ends is kept. */
-function stopUnseenWebcam() {
-  const seen = mode === "webcam" && !document.hidden && location.hash !== "#segment" && !byId("preview").hidden;
-  if (webcam.running && !seen) stopWebcam();
-}
-
-function stopWebcam() {
-  webcam.stop();
-  byId("preview").ariaBusy = drawing;
-  showWebcam();
-  if (portrait) paint(portrait.picture);
-}
-
-function showWebcam() {
-  const { running, recording } = webcam;
-  byId("camera").hidden = liveStatus.hidden = !running;
-  byId("neutral").disabled = !running || recording;
-  byId("record").disabled = !running;
-  byId("camera-toggle").textContent = running ? "Stop camera" : "Start camera";
-  byId("record").textContent = recording ? "Finish" : "Record";
-  byId("record").classList.toggle("recording", recording);
-}
-
-let opening = false; // the browser may be asking for leave to use a device
-
-async function openingDevice(work) {
-  if (opening) return;
-  opening = true;
-  await reporting(motionError, work);
-  opening = false;
-  stopUnseenWebcam();
-  showWebcam();
-}
-
-byId("camera-toggle").onclick = singleClick(() => {
-  if (webcam.running) return stopWebcam();
-  jobs.show(null);
-  openingDevice(async () => {
-    await webcam.start();
-    refresh();
-  });
-});
-
-byId("neutral").onclick = () => webcam.setNeutral();
-
-let finished = false; // whether "Finish" has ended the take, and not something else
-
-byId("record").onclick = singleClick(() => {
-  finished = webcam.recording;
-  if (finished) return stopWebcam();
-  openingDevice(async () => {
-    const take = await webcam.record(form.elements.microphone.checked);
-    if (take) reporting(motionError, () => afterTake(take));
-  });
-});
-
-async function afterTake(take) {
-  const kept = await take.kept.finally(() => webcam.isRecording(take) && stopWebcam());
-  await jobs.reload();
-  if (finished) await jobs.start({ ...portraitRequest(["region", "multiplier"]), driving: kept.files.take.id });
-  else if (!webcam.running) jobs.show(kept.id);
-}
 
 // The view
 
 function setMode(chosen) {
   memory.set("mode", (mode = chosen));
-  document.querySelector(`#modes [value=${mode}]`).checked = true;
-  for (const part of document.querySelectorAll("[data-mode]")) part.hidden = !part.dataset.mode.includes(mode);
-  stopWebcam();
+  player.pause();
+  showMode();
+  devices.stopUnseen();
   refresh();
 }
 
-const portraitZone = new DropZone(byId("portrait"), takePortrait);
-const clipZone = new DropZone(byId("clip"), takeClip, { pictured: true });
-form.elements.engine.append(...studio.engines.map((name) => make("option", {}, name)));
-remember(form);
-form.addEventListener("change", ({ target }) => mode !== "clip" && target.name !== "microphone" && refresh());
-form.addEventListener("submit", (event) => event.preventDefault());
-byId("modes").addEventListener("change", ({ target }) => setMode(target.value));
-addEventListener("hashchange", stopUnseenWebcam);
-document.addEventListener("visibilitychange", stopUnseenWebcam);
-setMode(mode);
-
-/** Outside the zones, a dropped video is the clip if there is a portrait, and a picture the portrait. */
-export function zoneFor(target, type) {
-  if (byId("portrait").contains(target) || !portrait) return portraitZone;
-  return byId("clip").contains(target) || !type.startsWith("image/") ? clipZone : portraitZone;
+function showMode() {
+  document.querySelector(`#modes [value=${mode}]`).checked = true;
+  for (const part of document.querySelectorAll("[data-mode]")) part.hidden = !part.dataset.mode.includes(mode);
+  for (const field of form.elements) field.disabled = field.labels[0].hidden;
+  byId("render").disabled = mode !== "idle" && !drivers[mode];
+  byId("clip-sound").hidden = !drivers.clip;
 }
 
-export const ready = Promise.all([jobs.restore(), portraitZone.restore(), clipZone.restore()]).then(
+const zones = {
+  portrait: new DropZone(byId("portrait"), takePortrait),
+  background: background.zone,
+  clip: new DropZone(byId("clip"), (file, how) => takeDriver("clip", file, how)),
+  voice: new DropZone(byId("voice"), (file, how) => takeDriver("voice", file, how)),
+};
+form.elements.engine.append(...studio.engines.map((name) => make("option", {}, name)));
+remember(form);
+form.addEventListener("change", ({ target }) => {
+  if (["sliders", "webcam"].includes(mode) && target.name !== "microphone") refresh();
+});
+form.addEventListener("submit", (event) => event.preventDefault());
+byId("modes").addEventListener("change", ({ target }) => setMode(target.value));
+setMode(mode);
+
+/** A sound is the voice wherever it is dropped. Outside the zones, other files go to what lacks them. */
+export function zoneFor(target, type) {
+  if (type.startsWith("audio/")) return zones.voice;
+  if (!portrait) return zones.portrait;
+  const own = Object.values(zones).find(({ element }) => element.contains(target));
+  if (type.startsWith("image/")) return own ?? (background.awaitsPicture ? zones.background : zones.portrait);
+  return own ?? (mode === "voice" ? zones.voice : zones.clip);
+}
+
+export const ready = Promise.all([jobs, ...Object.values(zones)].map((part) => part.restore())).then(
   () => (restoring = false),
 );

@@ -1,6 +1,6 @@
 // The studio's routes. A failure is an Error whose message is the line to show.
 
-export const UNREACHABLE = "The studio does not answer. Is `voxwarp studio` still running?";
+const UNREACHABLE = "The studio does not answer. Is `voxwarp studio` still running?";
 const OUTDATED = "The studio has been started anew. Open the address that it printed.";
 
 export async function request(path, settings) {
@@ -16,11 +16,22 @@ export async function request(path, settings) {
 export const get = async (path, settings) => (await request(path, settings)).json();
 
 /** The settings with which `request` and `get` post JSON. */
-export const posting = (body) => ({
+export const posting = (body, headers) => ({
   method: "POST",
-  headers: { "Content-Type": "application/json" },
+  headers: { "Content-Type": "application/json", ...headers },
   body: JSON.stringify(body),
 });
+
+/** Opens a socket. `said` gets each Blob or parsed text, and `failed` an error that ends it. */
+export function openSocket(path, said, failed) {
+  const socket = new WebSocket(`ws://${location.host}/api/${path}`);
+  socket.onclose = () => failed(new Error(UNREACHABLE));
+  socket.onmessage = ({ data }) => {
+    const message = data instanceof Blob ? data : JSON.parse(data);
+    return message.error ? failed(new Error(message.error)) : said(message);
+  };
+  return socket;
+}
 
 export const fileUrl = (file) => `/api/files/${file.id}`;
 

@@ -15,7 +15,6 @@ export class Jobs {
   #known = new Map(); // by id, the oldest first
   #buttons = new Map();
   #panel = null;
-  #timer;
   #polls = 0;
   #starting = false;
 
@@ -60,38 +59,31 @@ export class Jobs {
     this.#hooks.changed(shown);
   }
 
-  reload() {
-    return this.#poll(async () => {
-      const [jobs] = await Promise.all([get("jobs"), showStorage()]);
-      return jobs.filter((job) => this.#hooks.kinds.includes(job.kind));
-    });
-  }
-
-  /** Asks only for the jobs that are busy, since the list of all results may be long. */
-  #follow() {
-    this.#poll(async () => {
-      const known = [...this.#known.values()];
-      const gone = (error) => (error.status === 404 ? null : Promise.reject(error));
-      const jobs = await Promise.all(known.map((job) => (isBusy(job) ? get(`jobs/${job.id}`).catch(gone) : job)));
-      if (jobs.some((job, index) => job?.state !== known[index].state)) await showStorage();
-      return jobs.filter(Boolean);
-    });
-  }
-
-  async #poll(fetchJobs) {
-    clearTimeout(this.#timer);
-    const [poll, offline] = [(this.#polls += 1), byId("offline")];
+  async reload() {
+    const poll = (this.#polls += 1);
     try {
-      const jobs = await fetchJobs();
+      const [jobs] = await Promise.all([get("jobs"), showStorage()]);
       if (poll !== this.#polls) return; // a later one is on its way
-      setText(offline, "");
-      this.#known = new Map(jobs.map((job) => [job.id, job]));
-      this.show(this.#panel?.id);
-      if (jobs.some(isBusy)) this.#timer = setTimeout(() => this.#follow(), BUSY_POLL_MS);
+      setText(byId("offline"), "");
+      this.#known = new Map(jobs.filter((job) => this.#hooks.kinds.includes(job.kind)).map((job) => [job.id, job]));
+      this.#follow(poll);
     } catch (error) {
-      setText(offline, error.message);
-      if (poll === this.#polls) this.#timer = setTimeout(() => this.reload(), RETRY_MS);
+      setText(byId("offline"), error.message);
+      setTimeout(() => poll === this.#polls && this.reload(), RETRY_MS);
     }
+  }
+
+  /** Until a job ends, asks only for those that are busy, since the list of all results may be long. */
+  async #follow(poll) {
+    this.show(this.#panel?.id);
+    const busy = [...this.#known.values()].filter(isBusy);
+    if (!busy.length) return;
+    await new Promise((resolve) => setTimeout(resolve, BUSY_POLL_MS));
+    const jobs = await Promise.all(busy.map(({ id }) => get(`jobs/${id}`))).catch(() => null);
+    if (poll !== this.#polls) return;
+    if (!jobs?.every(isBusy)) return this.reload();
+    for (const job of jobs) this.#known.set(job.id, job);
+    this.#follow(poll);
   }
 
   #close() {

@@ -2,8 +2,7 @@
 
 import { make } from "../review/dom.js";
 import { inPageWords } from "./advice.js";
-import { progressText } from "./progress.js";
-import { addMessages, button, reporting, setText, showCommand } from "./widgets.js";
+import { addMessages, button, progressText, reporting, setText, showCommand } from "./widgets.js";
 
 export const isBusy = (job) => job.state === "queued" || job.state === "running";
 
@@ -37,15 +36,14 @@ export class JobPanel {
     setText(this.#title, this.#hooks.title(job));
     setText(this.#time, new Date(job.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
     setText(this.#remove, isBusy(job) ? "Cancel" : "Delete");
-    showCommand(this.#command, job.command, Object.values(job.inputs));
+    showCommand(this.#command, job.command, job.inputs);
     this.#waiting.hidden = !isBusy(job);
     const { done, total } = job.progress ?? {};
     if (total) this.#bar.value = done / total;
     else this.#bar.removeAttribute("value");
     const idle = job.state === "queued" ? "Waiting for another job…" : "Starting…";
     setText(this.#status, job.progress ? progressText(job.progress) : idle);
-    addMessages(this.#warnings, job.messages.filter(({ level }) => level === "warning"));
-    addMessages(this.#notes, job.messages.filter(({ level }) => level === "note"));
+    addMessages(job.messages, { warning: this.#warnings, note: this.#notes });
     if (this.#element.dataset.state === job.state) return;
     this.#element.dataset.state = job.state;
     this.#error.textContent = inPageWords(job.error ?? "");

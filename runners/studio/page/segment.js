@@ -6,7 +6,7 @@ import { Jobs } from "./jobs.js";
 import { showSegmentation } from "./segmentation.js";
 import { DropZone, remember, reporting, singleClick } from "./widgets.js";
 
-const AUTO = "Goes by the scan's values: brain for an MRI, totalseg-fast for a CT.";
+const AUTO = "Takes brain for a head MRI, totalseg-mr for a body MRI, and totalseg-fast for a CT.";
 
 const form = byId("segment-options");
 const { model, format, series } = form.elements;

@@ -1,6 +1,6 @@
 // A finished segmentation: three planes, what was found, and the files.
 
-import { figure, make } from "../review/dom.js";
+import { figure, make, matchesStructure } from "../review/dom.js";
 import { unpackPlanes } from "../review/slices.js";
 import { OVERLAYS, Viewer } from "../review/viewer.js";
 import { fileUrl, get, size } from "./api.js";
@@ -8,7 +8,6 @@ import { button } from "./widgets.js";
 
 const ZOOM_STEP = 1.4;
 const KEYS_HINT = "Scroll or ← → for slices, Page Up and Down for ten, V for the plane, + − to zoom, O for the overlay";
-const SHOWN_CHOICES = "tr:not([hidden]) button";
 const DOWNLOADS = {
   labels: "Labels",
   volumes: "Volumes, CSV",
@@ -31,11 +30,11 @@ export async function showSegmentation({ files, summary }) {
   screen.ariaLabel = `The scan with its labels. ${KEYS_HINT}`;
   const viewer = new Viewer(screen);
   await viewer.show(planes, labels);
-  const highlight = (label) => {
+  const highlight = (label, pointed) => {
     viewer.highlight(label);
-    if (label !== null) viewer.levels = planes.map((plane) => plane.richest(label));
+    if (label !== null && pointed) screen.scrollIntoView({ block: "nearest" });
   };
-  const columns = [volumes(summary.volumes, labels, highlight), downloads(files)];
+  const columns = [volumes(summary.volumes, slices.totals ?? [], labels, highlight), downloads(files)];
   return [findings(summary), screen, tools(viewer, screen, planes), make("div", { className: "columns" }, ...columns)];
 }
 
@@ -64,11 +63,11 @@ function choices(label, names, choose) {
 }
 
 function tools(viewer, screen, planes) {
-  const overlay = choices("Overlay", OVERLAYS, (index) => (viewer.overlay = OVERLAYS[index]));
-  const plane = choices("Plane", planes.map(({ name }) => name), (index) => (viewer.active = index));
-  screen.onpointermove = () => (plane.radios[viewer.active].checked = true);
+  const overlay = choices("Overlay", OVERLAYS, (index) => viewer.change({ overlay: OVERLAYS[index] }));
+  const plane = choices("Plane", planes.map(({ name }) => name), (active) => viewer.change({ active }));
+  screen.onpointermove = () => (plane.radios[viewer.look.active].checked = true);
   const next = ({ radios }) => () => radios[(radios.findIndex((radio) => radio.checked) + 1) % radios.length].click();
-  const zoom = (factor) => () => (viewer.zoom *= factor);
+  const zoom = (factor) => () => viewer.zoomBy(factor);
   const keys = {
     arrowright: () => viewer.step(1),
     arrowleft: () => viewer.step(-1),
@@ -92,39 +91,46 @@ function tools(viewer, screen, planes) {
   return make("div", { className: "actions tools" }, plane.element, overlay.element, zooming, hint);
 }
 
-/** A click on a structure shows it in the viewer. The list is one stop of the Tab key, and ↑ ↓ move in it. */
-function volumes(all, labels, highlight) {
-  const body = make("tbody");
-  for (const { label, name, ml, cut_off: cutOff } of all.filter((row) => row.voxels)) {
-    const swatch = make("span", { className: "swatch" });
-    swatch.style.background = labels.get(label).colour;
-    const choice = button(swatch, () => {
-      const chosen = choice.ariaPressed !== "true";
-      for (const other of body.querySelectorAll("button")) other.ariaPressed = chosen && other === choice;
-      highlight(chosen ? label : null);
-    }, { ariaPressed: false, tabIndex: body.firstChild ? -1 : 0 });
-    choice.append(name, cutOff ? make("small", { title: "It touches the scan's edge" }, "cut off") : "");
-    body.append(make("tr", {}, make("td", {}, choice), make("td", {}, ml.toFixed(2))));
-  }
-  body.onkeydown = (event) => {
-    const buttons = [...body.querySelectorAll(SHOWN_CHOICES)];
-    const other = buttons[buttons.indexOf(event.target) + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
-    if (!other) return;
-    event.preventDefault();
-    [event.target.tabIndex, other.tabIndex] = [-1, 0];
-    other.focus();
+/** Choosing a structure shows it in the viewer, and a second click shows all again. */
+function volumes(structures, totals, labels, highlight) {
+  let chosen = null;
+  const choose = (label, pointed) => {
+    highlight((chosen = label), pointed);
+    for (const radio of table.querySelectorAll("input")) radio.checked = radio.value === String(label);
   };
-  const head = make("thead", {}, make("tr", {}, make("th", {}, "Structure"), make("th", {}, "ml")));
+  const swatch = ({ label }) => {
+    const radio = make("input", { type: "radio", name: "structure", value: label, className: "swatch" });
+    radio.style.background = labels.get(label).colour;
+    radio.onclick = ({ detail }) => choose(chosen === label ? null : label, detail > 0);
+    return radio;
+  };
+  const bodies = [
+    make("tbody", {}, ...structures.filter(({ voxels }) => voxels).map((entry) => row(entry, swatch(entry)))),
+    make("tbody", { hidden: true }, ...totals.map((entry) => row(entry, ""))),
+  ];
+  const head = make("thead", {}, make("tr", {}, make("th", {}, "Name"), make("th", {}, "ml")));
+  const table = make("table", {}, head, ...bodies);
+  const count = make("p", { className: "hint", role: "status" });
   const search = make("input", { type: "search", placeholder: "Find a structure", ariaLabel: "Find a structure" });
-  search.oninput = () => showMatches(body, search.value);
-  return card("Volumes", search, make("div", { className: "volumes" }, make("table", {}, head, body)));
+  search.oninput = () => {
+    const rows = [...bodies.find(({ hidden }) => !hidden).rows];
+    for (const row of rows) row.hidden = !matchesStructure(row.dataset.name, search.value);
+    count.textContent = search.value ? `${rows.filter(({ hidden }) => !hidden).length} of ${rows.length} match` : "";
+    if (table.querySelector("tr[hidden] :checked")) choose(null); // Else the Tab key would skip the list.
+  };
+  const lists = choices("List", ["structures", "totals"], (shown) => {
+    bodies.forEach((body, index) => (body.hidden = index !== shown));
+    search.oninput();
+  });
+  const finding = make("div", { className: "actions finding" }, search, totals.length ? lists.element : "");
+  return card("Volumes", finding, make("div", { className: "volumes" }, table), count);
 }
 
-/** Leaves the rows whose names have all the words, in any order. */
-function showMatches(body, text) {
-  const words = text.toLowerCase().split(/[\s_]+/);
-  for (const row of body.rows) row.hidden = !words.every((word) => row.cells[0].textContent.toLowerCase().includes(word));
-  body.querySelectorAll(SHOWN_CHOICES).forEach((choice, index) => (choice.tabIndex = index ? -1 : 0));
+function row({ name, ml, cut_off: cutOff }, swatch) {
+  const edge = cutOff ? make("small", { title: "It touches the scan's edge" }, "cut off") : "";
+  const element = make("tr", {}, make("td", {}, make("label", {}, swatch, name, edge)), make("td", {}, figure(ml)));
+  element.dataset.name = name;
+  return element;
 }
 
 function downloads(files) {

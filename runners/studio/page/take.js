@@ -1,35 +1,35 @@
-// Records a camera. Each piece goes to the studio at once, which keeps what it has if the page goes.
+// Records a camera or a microphone. Each piece goes to the studio at once, which keeps it if the page goes.
 
-import { UNREACHABLE } from "./api.js";
+import { openSocket } from "./api.js";
 
 const PIECE_MS = 200;
-const TYPES = { webm: "video/webm;codecs=vp8,opus", mp4: "video/mp4" };
+const WEBM_CODECS = { video: "vp8", audio: "opus" };
 
-export class Take {
-  #recorder;
-  /** Resolves to the kept take, as a job. */
-  kept;
+/** Returns `stop()`, and `kept`, which resolves to the kept take as a job. */
+export function recordTake(media) {
+  const [type, device] = media.getVideoTracks().length ? ["video", "camera"] : ["audio", "microphone"];
+  const webm = `${type}/webm;codecs=${media.getTracks().map(({ kind }) => WEBM_CODECS[kind])}`;
+  const container = MediaRecorder.isTypeSupported(webm) ? "webm" : "mp4";
+  const recorder = new MediaRecorder(media, { mimeType: container === "webm" ? webm : `${type}/mp4` });
+  const kept = new Promise((resolve, reject) => {
+    const socket = openSocket(`takes?container=${container}&device=${device}`, resolve, reject);
+    const opened = new Promise((open) => (socket.onopen = open));
+    recorder.ondataavailable = ({ data }) => opened.then(() => socket.send(data));
+    recorder.onstop = () => opened.then(() => socket.send("end"));
+  });
+  recorder.start(PIECE_MS);
+  return { kept, stop: () => recorder.stop() };
+}
 
-  constructor(tracks) {
-    const container = MediaRecorder.isTypeSupported(TYPES.webm) ? "webm" : "mp4";
-    const mimeType = tracks.length > 1 ? TYPES[container] : TYPES[container].replace(",opus", "");
-    const socket = new WebSocket(`ws://${location.host}/api/takes?container=${container}`);
-    const opened = new Promise((resolve) => (socket.onopen = resolve));
-    const send = (message) => opened.then(() => socket.send(message));
-    this.#recorder = new MediaRecorder(new MediaStream(tracks), { mimeType });
-    this.#recorder.ondataavailable = ({ data }) => send(data);
-    this.#recorder.onstop = () => send("end");
-    this.#recorder.start(PIECE_MS);
-    this.kept = new Promise((resolve, reject) => {
-      socket.onclose = () => reject(new Error(UNREACHABLE));
-      socket.onmessage = ({ data }) => {
-        const answer = JSON.parse(data);
-        return answer.error ? reject(new Error(answer.error)) : resolve(answer);
-      };
-    });
-  }
-
-  stop() {
-    this.#recorder.stop();
+export async function openDevice(wanted, name) {
+  try {
+    return await navigator.mediaDevices.getUserMedia(wanted);
+  } catch (error) {
+    const cause = {
+      NotAllowedError: "this page may not use it; allow it in the browser's address bar",
+      NotFoundError: "none was found",
+      NotReadableError: "another program may be using it",
+    };
+    throw new Error(`The ${name} can't be opened: ${cause[error.name] ?? error.message}.`, { cause: error });
   }
 }

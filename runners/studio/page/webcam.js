@@ -1,7 +1,7 @@
 // A camera's frames go to the live socket, and the portrait's come back.
 
-import { UNREACHABLE } from "./api.js";
-import { Take } from "./take.js";
+import { openSocket } from "./api.js";
+import { openDevice } from "./take.js";
 
 const CAMERA = { width: { ideal: 640 }, height: { ideal: 480 }, frameRate: { ideal: 30 } };
 const LONGEST_SIDE = 640; // the tracker sees a face at a third of that
@@ -10,79 +10,59 @@ const ON_THE_WAY = 2; // one is drawn while the next travels; frames beyond thos
 const MEAN_OVER_MS = 500;
 
 export class Webcam {
+  /** The camera's stream, with the microphone's track if that was added, or null while it is off. */
+  media = null;
   #video;
   #on;
-  #media;
   #socket;
-  #take;
-  #microphone = [];
   #callback;
   #canvas = document.createElement("canvas");
   #sent = []; // when the unanswered frames were taken
   #shown = []; // since the last measure: when, and how long after they were taken
 
-  /** `on` has `ready(command)`, `said(messages)`, `picture(bitmap)`, `failed(error)` and
+  /** `on` has `ready(command, inputs)`, `said(messages)`, `picture(bitmap)`, `failed(error)` and
    * `measured({ rate, delay, faceFound })`, in frames a second and milliseconds. */
   constructor(video, on) {
     [this.#video, this.#on] = [video, on];
   }
 
-  get running() {
-    return Boolean(this.#media);
-  }
-
-  get recording() {
-    return Boolean(this.#take);
-  }
-
-  isRecording(take) {
-    return this.#take === take;
-  }
-
   async start() {
-    this.#video.srcObject = this.#media = await openDevice({ video: CAMERA }, "camera");
-    this.#media.getVideoTracks()[0].onended = () => this.#on.failed(new Error("The camera has stopped."));
+    this.#video.srcObject = this.media = await openDevice({ video: CAMERA }, "camera");
+    this.media.getVideoTracks()[0].onended = () => this.#on.failed(new Error("The camera has stopped."));
     await this.#video.play();
     this.#awaitFrame();
+  }
+
+  async addMicrophone() {
+    const [track] = (await openDevice({ audio: true }, "microphone")).getTracks();
+    if (this.media) this.media.addTrack(track);
+    else track.stop(); // The camera has stopped meanwhile.
   }
 
   /** Animates the portrait of this request from now on. */
   connect(portrait) {
     this.#disconnect();
-    const socket = (this.#socket = new WebSocket(`ws://${location.host}/api/live`));
-    let about;
-    socket.onopen = () => socket.send(JSON.stringify(portrait));
-    socket.onclose = () => this.#on.failed(new Error(UNREACHABLE));
-    socket.onmessage = ({ data }) => {
-      if (data instanceof Blob) return this.#show(socket, data, about);
-      about = JSON.parse(data);
-      if (about.error) return this.#on.failed(new Error(about.error));
-      this.#on.said(about.messages);
+    let about; // the text that comes before each picture
+    const said = (message) => {
+      if (message instanceof Blob) return this.#show(socket, message, about);
+      this.#on.said((about = message).messages);
       if (!about.command) return;
       socket.ready = true;
-      this.#on.ready(about.command);
+      this.#on.ready(about.command, about.inputs);
     };
+    const socket = (this.#socket = openSocket("live", said, this.#on.failed));
+    socket.onopen = () => socket.send(JSON.stringify(portrait));
   }
 
   stop() {
     this.#disconnect();
-    this.#take?.stop();
-    this.#take = null;
     this.#video.cancelVideoFrameCallback(this.#callback);
-    for (const track of [...(this.#media?.getTracks() ?? []), ...this.#microphone]) track.stop();
-    this.#video.srcObject = this.#media = null;
+    for (const track of this.media?.getTracks() ?? []) track.stop();
+    this.#video.srcObject = this.media = null;
   }
 
   setNeutral() {
     if (this.#socket?.ready) this.#socket.send("neutral");
-  }
-
-  /** Records until `stop`. Returns the `Take`, or nothing if the camera has stopped meanwhile. */
-  async record(withSound) {
-    this.#microphone = withSound ? (await openDevice({ audio: true }, "microphone")).getTracks() : [];
-    if (!this.running) return this.stop();
-    this.setNeutral(); // as the render of the recording will
-    return (this.#take = new Take([...this.#media.getVideoTracks(), ...this.#microphone]));
   }
 
   #disconnect() {
@@ -134,17 +114,4 @@ export class Webcam {
 /** Setting a canvas's size clears it and takes time, even if it stays the same. */
 export function resize(canvas, width, height) {
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-}
-
-async function openDevice(wanted, name) {
-  try {
-    return await navigator.mediaDevices.getUserMedia(wanted);
-  } catch (error) {
-    const cause = {
-      NotAllowedError: "this page may not use it; allow it in the browser's address bar",
-      NotFoundError: "none was found",
-      NotReadableError: "another program may be using it",
-    };
-    throw new Error(`The ${name} can't be opened: ${cause[error.name] ?? error.message}.`, { cause: error });
-  }
 }

@@ -12,6 +12,12 @@ export const memory = {
 
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+export function progressText({ stage, done, total, seconds_left: left }) {
+  const amount = total ? ` ${Math.floor((100 * done) / total)} %` : done ? ` ${done}` : "…";
+  const time = left < 90 ? `${Math.ceil(left)} s` : `${Math.round(left / 60)} min`;
+  return capitalised(stage) + amount + (left ? `, about ${time} left` : "");
+}
+
 export function button(text, onclick, properties = {}) {
   return make("button", { type: "button", onclick, ...properties }, text);
 }
@@ -26,8 +32,9 @@ export async function reporting(element, work) {
   }
 }
 
-/** Shows a command with the `files` that it names, to download. With no command, it hides. */
-export function showCommand(element, command, files = []) {
+/** Shows a command with the files that it names, which `inputs` holds by role. With no command, it hides. */
+export function showCommand(element, command, inputs = {}) {
+  const files = Object.values(inputs);
   element.hidden = !command;
   if (!element.firstChild) {
     const copy = button("Copy", async () => {
@@ -54,9 +61,10 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-export function addMessages(list, messages) {
+/** Adds each message that is new to the list for its level. */
+export function addMessages(messages, lists) {
   for (const { level, text: original } of messages) {
-    const text = inPageWords(original);
+    const [text, list] = [inPageWords(original), lists[level]];
     if ([...list.children].some((item) => item.textContent === text)) continue;
     list.append(make("li", { className: level }, text));
   }
@@ -78,43 +86,28 @@ export function remember(form) {
  * it then stays. `restored` says that it was chosen before a reload.
  */
 export class DropZone {
-  file = null;
-  #element;
+  element;
+  #file = null;
   #accept;
   #latest = new AbortController();
   #name = make("p", { className: "name", role: "status" });
   #error = make("p", { className: "error", role: "alert" });
-  #picture;
+  #picture = make("img", { alt: "", hidden: true });
 
-  constructor(element, accept, { pictured = false } = {}) {
-    [this.#element, this.#accept] = [element, accept];
+  constructor(element, accept) {
+    [this.element, this.#accept] = [element, accept];
     const input = make("input", { type: "file", hidden: true });
     const sample = () => get(`samples/${element.dataset.sample}`, { method: "POST" });
-    const actions = make(
-      "div",
-      { className: "actions" },
-      button("Choose a file", () => input.click()),
-      button("Use the sample", singleClick(() => this.#take("Fetching the sample…", sample))),
-    );
-    const zone = make("div", { className: "zone" }, this.#name, actions);
-    if (pictured) {
-      this.#picture = make("img", { alt: "", hidden: true });
-      this.#picture.onload = this.#picture.onerror = ({ type, target }) => {
-        target.hidden = type === "error";
-      };
-      zone.prepend(this.#picture);
-    }
-    element.append(zone, input, this.#error);
+    const actions = make("div", { className: "actions" }, button("Choose a file", () => input.click()));
+    const useSample = singleClick(() => this.#take("Fetching the sample…", sample));
+    if (element.dataset.sample) actions.append(button("Use the sample", useSample));
+    this.#picture.onload = this.#picture.onerror = ({ type }) => (this.#picture.hidden = type === "error");
+    element.append(make("div", { className: "zone" }, this.#picture, this.#name, actions), input, this.#error);
     input.addEventListener("change", () => {
       this.upload(input.files[0]);
       input.value = "";
     });
     this.#name.textContent = element.dataset.hint;
-  }
-
-  /** Whether a file is being dragged that would land here. */
-  set over(over) {
-    this.#element.classList.toggle("over", over);
   }
 
   /** Takes a file that the studio holds already. */
@@ -128,7 +121,7 @@ export class DropZone {
 
   /** Takes up the file from before a reload, if the studio still holds it. */
   async restore() {
-    const file = memory.get(this.#element.id);
+    const file = memory.get(this.element.id);
     const held = file && (await request(`files/${file.id}`).catch(() => null));
     if (!held) return;
     held.body.cancel();
@@ -144,16 +137,16 @@ export class DropZone {
   async #take(doing, store, how = {}) {
     this.#latest.abort();
     const { signal } = (this.#latest = new AbortController());
-    [this.#name.textContent, this.#element.ariaBusy] = [doing, "true"];
+    [this.#name.textContent, this.element.ariaBusy] = [doing, "true"];
     await reporting(this.#error, async () => {
       const file = await store(signal);
       signal.throwIfAborted();
       await this.#accept(file, { ...how, signal });
-      memory.set(this.#element.id, (this.file = file));
-      if (this.#picture) this.#picture.src = `${fileUrl(file)}/picture`;
+      memory.set(this.element.id, (this.#file = file));
+      if ("pictured" in this.element.dataset) this.#picture.src = `${fileUrl(file)}/picture`;
     });
     if (signal.aborted) return;
-    this.#name.textContent = this.#name.title = this.file?.name ?? this.#element.dataset.hint;
-    this.#element.ariaBusy = "false";
+    this.#name.textContent = this.#name.title = this.#file?.name ?? this.element.dataset.hint;
+    this.element.ariaBusy = "false";
   }
 }

@@ -53,7 +53,7 @@ def animators():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backdrop, "split", remembered(backdrop.split))
         for animator in animators.values():
-            finder = animator._loader.finder(True, Monitor())
+            finder = animator._models.finder(Monitor())
             finder.find = remembered(finder.find)
         yield animators
 

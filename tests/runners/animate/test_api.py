@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from voxwarp._common.arguments import message_with_flags, reworded
 from voxwarp._common.errors import InputError, UsageError, describe
 from voxwarp.runners import write_frames
-from voxwarp.runners.animate.arguments import reworded
 from voxwarp.runners.animate.media.frame import SYNTHETIC
 
 from . import clips
@@ -60,3 +60,32 @@ def test_wrong_frames_write_nothing(turning, tmp_path):
 def test_errors_name_arguments_and_the_command_still_names_flags(flags, arguments):
     error = reworded(reworded(UsageError(flags)))
     assert (str(error), describe(error)) == (arguments, flags)
+
+
+def test_warnings_name_arguments_and_the_command_still_names_flags(mesh, portrait, caplog):
+    caplog.set_level("INFO", "voxwarp")
+    mesh.edit(np.hstack([portrait, portrait]))
+    (record,) = (record for record in caplog.records if "2 faces" in record.message)
+    assert record.message.endswith("(see face)")
+    assert message_with_flags(record).endswith("(see --face)")
+
+
+def test_a_stream_goes_on_in_step_after_an_error(mesh, turning, monkeypatch):
+    pair = np.hstack([turning[0]] * 2)
+    stream, unharmed = (mesh.stream(pair, face="all", smoothing=0, smile=0.1) for _ in range(2))
+    stream.push(turning[0]), unharmed.push(turning[0])
+    scene = stream._source.still_scene
+    first, second = scene.portraits
+    for part, step in ((second, "aim"), (first, "edit"), (scene, "draw")):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setitem(vars(part), step, lambda *_: 1 / 0)
+            stream.push(turning[0])
+        unharmed.push(turning[0])
+        np.testing.assert_array_equal(stream.push(turning[6]), unharmed.push(turning[6]))
+
+
+def test_a_control_may_begin_in_the_middle_of_a_stream(animator, turning):
+    stream = animator.stream(turning[0])
+    stream.push(turning[0])
+    expected = animator.stream(turning[0], roll=8).push(turning[0])
+    assert clips.distance(stream.push(turning[0], roll=8), expected) < 0.5

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from voxwarp._common.errors import Cancelled, InputError, UsageError
-from voxwarp.runners.animate.driving.extractor import MotionExtractor
+from voxwarp.runners.animate.driving.footage import MotionExtractor
 from voxwarp.runners.animate.render.scenes import SceneBuilder
 
 from . import clips
@@ -55,7 +55,7 @@ def test_a_bad_input_spoils_only_its_own_pairs(mesh, turning, tmp_path, caplog):
     results = mesh.animate_many([turning[0], EMPTY, turning[1]], drivers, tmp_path)
     assert [isinstance(result, InputError) for result in results] == [1, 1, 1, 1, 1, 1, 0, 1, 0]
     assert [message.split(": ")[-1][:26] for message in caplog.messages] == [
-        *("no such file", "--driving-face LEFT,TOP,RI", "--face LEFT,TOP,RIGHT,BOTT")
+        *("no such file", "driving_face=(LEFT, TOP, R", "face=(LEFT, TOP, RIGHT, BO")
     ]
     names = {path.name for path in tmp_path.iterdir()}
     assert names == {"source--driving.mp4", "source--driving-2.mp4"}

@@ -94,7 +94,7 @@ def test_a_source_video_takes_controls_without_a_driver(animator, gaping, tmp_pa
 def test_a_puppet_is_prepared_once_and_draws_what_edit_does(animator, portrait, monkeypatch):
     expected = [animator.edit(portrait, **controls) for controls in (ALL, {"yaw": 5}, ALL)]
     puppet = animator.puppet(portrait, yaw=5)
-    monkeypatch.setattr(animator._loader.kind, "prepare", None)
+    monkeypatch.setattr(animator._models.kind, "prepare", None)
     puppet.draw()[:] = 0  # the result is the caller's
     with ThreadPoolExecutor(2) as pool:
         numpy = {name: np.float64(value) for name, value in ALL.items()}

@@ -10,13 +10,14 @@ import pytest
 from tests.conftest import ROOT
 from tests.runners.animate import clips
 from voxwarp.runners.animate.tracking import FaceFinder
-from voxwarp.runners.cli import animate_main
+from voxwarp.runners.cli import animate_main, console
 from voxwarp.runners.cli.animate import animate
 
 
 @pytest.fixture
 def run(shared, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(console, "_LOG_INTERVAL_S", np.inf)  # A busy machine would add lines.
 
     def run(line):
         words = [str(shared / "portraits" / w[1:]) if w[0] == "@" else w for w in line.split()]

@@ -86,6 +86,21 @@ def test_bids_names_and_freesurfers_folders_are_paired(tmp_path):
         assert (found["mean_dice"], len(found["scans"]), found["failed"]) == (1, 2, {})
 
 
+def test_labels_are_brought_to_freesurfers_conformed_grid(tmp_path):
+    values = np.zeros((9, 12, 7), np.uint8)
+    values[1:4, 2:9, 1:3], values[5:9, 3:5, 2:7] = 17, 53
+    ours = phantoms.saved(tmp_path / "ours.nii", phantoms.image(values, (2, 2, 2), "PSL"))
+    # The same labels, at 1 mm, inside a cube that is stored as FreeSurfer stores it.
+    finer = np.pad(np.kron(values, np.ones((2, 2, 2), np.uint8)), [(5, 9), (3, 5), (10, 8)])
+    to_ours = nib.affines.from_matvec(np.eye(3) / 2, np.multiply((5.5, 3.5, 10.5), -0.5))
+    truth = nib.Nifti1Image(finer, nib.load(ours).affine @ to_ours)
+    turn = nib.orientations.ornt_transform(*map(nib.orientations.axcodes2ornt, ("PSL", "LIA")))
+    truth = truth.as_reoriented(turn)
+    nib.MGHImage(np.asarray(truth.dataobj), truth.affine).to_filename(tmp_path / "aseg.mgz")
+    rows = compare(ours, tmp_path / "aseg.mgz")["labels"]
+    assert [(row["label"], row["dice"], row["hd95_mm"]) for row in rows] == [(17, 1, 0), (53, 1, 0)]
+
+
 def test_a_dicom_seg_is_read_with_its_label_numbers(tmp_path):
     pytest.importorskip("highdicom")
     folder = series.save(tmp_path / "dicom", series.slices())

@@ -199,3 +199,10 @@ def test_the_device_is_named_and_a_missing_gpu_is_an_error(segment, refused, ban
     assert "bands on cpu" in segment(scan, "-m", bands, "--device", "cpu").err
     if open_device("auto").name == "cpu":
         assert "cuda" in refused(scan, "-m", bands, "--device", "cuda").lower()
+
+
+def test_a_wrong_output_is_refused_before_the_model_is_loaded(refused, scan, tmp_path):
+    (tmp_path / "empty").mkdir()
+    assert "the output must end in" in refused(
+        scan, "-m", "deepbet", "--weights", "empty", "-o", "a.txt", code=2
+    )

@@ -72,7 +72,8 @@ def test_a_released_results_side_files_go_with_it(stored, segment):
 def test_a_record_is_read_with_every_entry(tmp_path, release):
     for path in releases.unpacked(release, tmp_path).rglob("*_volumes.json"):
         old = json.loads(path.read_bytes())
-        assert holds(json.loads(RECORD.encode(RECORD.read(path))), without_folders(old))
+        RECORD.write(path, RECORD.read(path))
+        assert holds(json.loads(path.read_bytes()), without_folders(old))
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,13 @@ from PIL import ImageOps
 COMMAND = [sys.executable, "-c", "import sys, voxwarp.runners.cli as c; sys.exit(c.main())"]
 PATIENCE_S = 180
 
+# The labels of the stand-in model.
+NAMES = {2: "left_cerebral_white_matter", 41: "right_cerebral_white_matter"}
+NAMES |= {number: f"structure_{number}" for number in range(100, 128)}
+for first, side in ((1000, "lh"), (2000, "rh")):
+    NAMES |= {first + n: f"ctx-{side}-caudalanteriorcingulate{n}" for n in range(1, 36)}
+    NAMES[first + 28] = f"ctx-{side}-superiorfrontal"
+
 
 class Client(requests.Session):
     def __init__(self, process, folder):
@@ -57,9 +64,9 @@ def eventually(look):
 
 
 @contextlib.contextmanager
-def running_studio(folder, flags=("--no-browser",), **environment):
+def running_studio(folder, flags=("--no-browser",), command=COMMAND, **environment):
     with subprocess.Popen(
-        [*COMMAND, "studio", "--port", "0", "--folder", folder, *flags],
+        [*command, "studio", "--port", "0", "--folder", folder, *flags],
         env=os.environ | environment,
         stdout=subprocess.PIPE,
         text=True,

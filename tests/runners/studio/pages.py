@@ -1,15 +1,17 @@
-"""Fixtures and steps for the tests of the page."""
+"""Steps for the tests of the page."""
 
 import base64
 import io
+import shlex
+from pathlib import Path
 
 import pytest
 
 from ..animate import clips
-from ..browser import chromium
-from .harness import PATIENCE_S, write_camera
+from .harness import PATIENCE_S
 
 expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=1000 * PATIENCE_S)
 
 _DROP = """(zone, [name, type, data]) => {
   const dataTransfer = new DataTransfer();
@@ -17,39 +19,19 @@ _DROP = """(zone, [name, type, data]) => {
   dataTransfer.items.add(new File([bytes], name, { type }));
   zone.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser(samples, tmp_path_factory):
-    path = tmp_path_factory.mktemp("camera") / "camera.y4m"
-    expect.set_options(timeout=1000 * PATIENCE_S)
-    with chromium(write_camera(path, samples["driving.mp4"], (352, 288), 70, 10)) as launched:
-        yield launched
-
-
-@pytest.fixture
-def open_tab(browser, studio):
-    """No tab may raise an error, break its own content policy, or ask another host."""
-    faults = []
-
-    def opened(view="animate", studio=studio):
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-        page.on(
-            "request", lambda r: r.url.startswith((studio.address, "data:")) or faults.append(r)
-        )
-        page.goto(f"{studio.link}#{view}")
-        expect(page.locator("body")).to_have_attribute("aria-busy", "false")
-        return page
-
-    for job in studio.get("api/jobs").json():
-        studio.delete(f"api/jobs/{job['id']}")
-    with browser.new_context(viewport={"width": 1100, "height": 700}) as context:
-        context.set_default_timeout(1000 * PATIENCE_S)
-        yield opened
-    assert faults == []
+WATCH_DEVICES = """() => {
+  const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+  window.tracks = [];
+  navigator.mediaDevices.getUserMedia = async (wanted) => {
+    const stream = await open(wanted);
+    window.tracks.push(...stream.getTracks());
+    return stream;
+  };
+}"""
+HIDE = """() => {
+  Object.defineProperty(document, "hidden", { value: true });
+  document.dispatchEvent(new Event("visibilitychange"));
+}"""
 
 
 def drop(page, where, name, content, media_type=""):
@@ -74,6 +56,16 @@ def download(page, text):
     with page.expect_download() as started:
         page.get_by_role("link", name=text).click()
     return started.value
+
+
+def run_as_shown(page, shell, where="#animate-job"):
+    """Save the files that a command offers, run it, and return the output that it names."""
+    for link in page.locator(f"{where} .command a").all():
+        with page.expect_download() as started:
+            link.click()
+        started.value.save_as(started.value.suggested_filename)
+    shell(command := page.locator(f"{where} code").text_content())
+    return Path(shlex.split(command)[-1])
 
 
 def fits_a_phone(page):

@@ -101,6 +101,8 @@ def test_a_request_names_no_path(studio, tmp_path):
         ("segment", {"scan": str(scan)}, 404),
         ("segment", {"scan": stored, "model": str(tmp_path)}, 400),
         ("segment", {"scan": stored, "weights": str(tmp_path)}, 422),
+        ("animate", {"source": stored, "background": str(scan)}, 404),
+        ("animate", {"source": stored, "options": {"background": str(scan)}}, 422),
         ("animate", {"source": stored, "options": {"audio": str(scan)}}, 422),
     ]:
         assert studio.post(f"api/{kind}", json=body).status_code == status
@@ -122,7 +124,7 @@ def test_a_header_that_names_a_file_is_refused(studio, tmp_path, name):
     job = studio.run("segment", scan=studio.upload(name, header.encode()))
     assert job["error"].startswith(f"{name}: keeps its voxels in another file")
     itk.WriteImage(image, whole := tmp_path / ("c.nrrd" if nrrd else "c.mha"))
-    _check_stands_alone(StoredFile("", whole.name, whole, whole.stat().st_size))
+    _check_stands_alone(StoredFile.at(whole))
 
 
 def test_a_playlist_is_not_followed(studio, samples, tmp_path):

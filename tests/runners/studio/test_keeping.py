@@ -10,24 +10,9 @@ import pytest
 
 from ..animate import clips
 from .harness import PATIENCE_S, eventually, running_studio
-from .pages import browser, download, expect, open_tab, press, take_sample  # noqa: F401
-
-# ruff: noqa: F811
+from .pages import HIDE, WATCH_DEVICES, download, expect, press, take_sample
 
 STORED = Path(__file__).with_name("stored")
-_WATCH_DEVICES = """() => {
-  const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
-  window.tracks = [];
-  navigator.mediaDevices.getUserMedia = async (wanted) => {
-    const stream = await open(wanted);
-    window.tracks.push(...stream.getTracks());
-    return stream;
-  };
-}"""
-_HIDE = """() => {
-  Object.defineProperty(document, "hidden", { value: true });
-  document.dispatchEvent(new Event("visibilitychange"));
-}"""
 
 
 def posed(studio, samples):
@@ -110,7 +95,7 @@ def test_a_result_can_be_closed_and_its_deletion_undone(open_tab, studio, sample
 def recording(open_tab, studio):
     """A page that has recorded some frames with camera and microphone, and goes on recording."""
     page = open_tab()
-    page.evaluate(_WATCH_DEVICES)
+    page.evaluate(WATCH_DEVICES)
     page.get_by_label("Webcam").check()
     take_sample(page, "#portrait")
     page.get_by_label("Record the microphone").check()
@@ -129,7 +114,7 @@ def test_a_take_is_kept_and_the_camera_goes_off(open_tab, studio, leaving):
     elif leaving == "view":
         page.get_by_role("link", name="Segment").click()
     elif leaving == "tab":
-        page.evaluate(_HIDE)
+        page.evaluate(HIDE)
     else:
         page.route("**/api/animate", lambda route: route.abort())
         press(page, "Finish")
@@ -149,3 +134,6 @@ def test_a_take_is_kept_and_the_camera_goes_off(open_tab, studio, leaving):
     page.get_by_label("Length, seconds").fill("0.3")
     page.locator("#render").click()
     expect(page.locator("#animate-job")).to_have_attribute("data-state", "done")
+    named = ["portrait.png", take["files"]["take"]["name"]]  # The user never had either file.
+    expect(page.locator("#animate-job code")).to_contain_text(f"animate {' '.join(named)} ")
+    assert [download(page, name).suggested_filename for name in named] == named

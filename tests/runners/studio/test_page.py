@@ -11,19 +11,7 @@ import numpy as np
 import pytest
 
 from ..animate import clips
-from .pages import (  # noqa: F401
-    browser,
-    download,
-    drop,
-    expect,
-    fits_a_phone,
-    open_tab,
-    picture,
-    press,
-    take_sample,
-)
-
-# ruff: noqa: F811
+from .pages import download, drop, expect, fits_a_phone, picture, press, take_sample
 
 ODD = "<img src=x onerror=alert(1)>.png"
 
@@ -186,7 +174,9 @@ def test_a_scan_is_labelled_and_shown(open_tab):
     expect(page.locator("[name=model]")).to_contain_text("auto, which chose brain")
     table = download(page, "Volumes, CSV").path().read_text()
     rows = [[r["name"], f"{float(r['ml']):.2f}"] for r in csv.DictReader(io.StringIO(table))]
-    assert page.locator("tbody td").all_text_contents() == [cell for row in rows for cell in row]
+    assert page.locator("tbody:visible td").all_text_contents() == [
+        cell for row in rows for cell in row
+    ]
     record = json.loads(download(page, "Record, JSON").path().read_bytes())
     findings = page.locator(".findings").inner_text()
     for key in record.keys() & {"contrast", "quality", "intracranial_absent"}:
@@ -205,10 +195,10 @@ def test_a_scan_is_labelled_and_shown(open_tab):
         page.locator(".viewer").press(key)
     expect(page.locator(".viewer figcaption:visible")).to_have_text(re.compile("coronal 41/61"))
     assert page.locator(".viewer").bounding_box()["height"] < 400
-    page.locator("tbody button").first.press("ArrowDown")
-    expect(page.locator("tbody button").nth(1)).to_be_focused()
+    page.locator("tbody input").first.press("ArrowDown")
+    expect(page.locator("tbody input").nth(1)).to_be_checked()
     page.get_by_label("Find a structure").fill("Hippo left")
-    expect(page.locator("tbody button:visible")).to_have_text(["left_hippocampus"])
+    expect(page.locator("tbody label:visible")).to_have_text(["left_hippocampus"])
 
     page.locator("[name=model]").select_option("deepbet")
     page.route("**/api/segment", lambda route: route.abort())

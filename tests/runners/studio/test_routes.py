@@ -7,7 +7,6 @@ import struct
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
-import nibabel
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,6 +14,7 @@ from PIL import Image
 from voxwarp.runners import Animator
 
 from ..animate import clips
+from ..segment import phantoms
 from .harness import PATIENCE_S, eventually
 
 connect = pytest.importorskip("websockets.sync.client").connect
@@ -69,9 +69,9 @@ def test_a_pose_moves_the_chosen_face_even_when_shrunk(studio, portrait, pair):
 
 
 def test_previews_that_come_together_prepare_the_portrait_once(pair, tmp_path, monkeypatch):
-    from voxwarp.runners.studio import activity, animation, files, schemas
+    from voxwarp.runners.studio import animation, files, reports, schemas
 
-    store, watch, prepared = files.FileStore(tmp_path), activity.Activity(), []
+    store, watch, prepared = files.FileStore(tmp_path), reports.Activity(), []
     service, prepare = animation.AnimationService(store, watch), Animator.puppet
 
     def counted(*arguments, **options):
@@ -81,7 +81,7 @@ def test_previews_that_come_together_prepare_the_portrait_once(pair, tmp_path, m
     monkeypatch.setattr(Animator, "puppet", counted)
     request = schemas.PortraitRequest(source=store.add(files.StoredFile.at(pair)).id, engine="mesh")
     with ThreadPoolExecutor(6) as pool:
-        assert len(set(pool.map(service.pose, [request] * 6))) == 1
+        assert len({drawn.tobytes() for drawn, *_ in pool.map(service.pose, [request] * 6)}) == 1
     assert prepared == [["preparing the portrait"]] and watch.current() == []
 
 
@@ -117,35 +117,40 @@ def test_a_wrong_call_is_refused_at_once(studio, portrait):
         ({"options": {"grin": 1}}, 422, "body.options.grin: "),
         ({"engine": "steam"}, 400, "--engine is 'steam'"),
         ({"engine": "\ud800"}, 422, "body.engine: "),
+        ({"background": portrait, "options": {"background": "none"}}, 400, "the background may"),
         ({"driving": "0"}, 404, "the studio does not hold that file"),
     ]:
         response = studio.post("api/animate", json={"source": portrait} | body)
         assert response.status_code == status and response.json()["error"].startswith(line)
 
 
-def test_a_zipped_series_is_labelled_as_by_the_command(studio, samples, shell, tmp_path):
+def test_a_zipped_series_is_labelled_as_by_the_command(stand_in, shell, tmp_path, monkeypatch):
     dcmread = pytest.importorskip("pydicom").dcmread
     from ..segment.files import series
 
-    values = np.asarray(nibabel.load(samples["scan.nii.gz"]).dataobj)[::-3, ::-3, ::3]
+    monkeypatch.setattr("voxwarp.configs.model._FOLDER", stand_in.folder.parent)
+    values = np.ceil(3 * phantoms.blobs((20, 18, 16)))
     place = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [3, 3]}
     series.save(tmp_path / "disc/a", series.slices(values.astype(np.int16), (0, 0, 3), **place))
     series.save(tmp_path / "disc/b", series.slices(series=2))
     shutil.make_archive(tmp_path / "disc", "zip", tmp_path / "disc")
-    scan = studio.upload("disc.zip", (tmp_path / "disc.zip").read_bytes())
-    assert studio.run("segment", scan=scan)["error"].startswith("disc.zip: holds 2 series")
+    scan = stand_in.upload("disc.zip", (tmp_path / "disc.zip").read_bytes())
+    asked = {"scan": scan, "model": "stand-in"}
+    assert stand_in.run("segment", **asked)["error"].startswith("disc.zip: holds 2 series")
 
-    job = studio.run("segment", scan=scan, series="1", masks=True, rtstruct=True, format="nii")
-    assert job["summary"]["model"]["name"] == "brain"
+    job = stand_in.run("segment", **asked, series="1", masks=True, rtstruct=True, format="nii")
+    assert job["summary"]["model"]["name"] == "stand-in"
     shell(job["command"])
     for kind in ("labels", "volumes", "preview", "slicer", "itksnap"):
         file = job["files"][kind]
-        assert studio.download(file) == (tmp_path / file["name"]).read_bytes(), kind
+        assert stand_in.download(file) == (tmp_path / file["name"]).read_bytes(), kind
     contours = job["files"]["rtstruct"]
-    ours, theirs = map(dcmread, [io.BytesIO(studio.download(contours)), contours["name"]])
+    ours, theirs = map(dcmread, [io.BytesIO(stand_in.download(contours)), contours["name"]])
     assert ours.Modality == "RTSTRUCT" and ours.ROIContourSequence == theirs.ROIContourSequence
-    masks = zipfile.ZipFile(io.BytesIO(studio.download(job["files"]["masks"]))).namelist()
-    assert sorted(masks) == sorted(path.name for path in (tmp_path / "disc_brain_masks").iterdir())
+    masks = zipfile.ZipFile(io.BytesIO(stand_in.download(job["files"]["masks"]))).namelist()
+    assert sorted(masks) == sorted(
+        path.name for path in (tmp_path / "disc_stand-in_masks").iterdir()
+    )
 
 
 def message(time, image):

@@ -23,13 +23,15 @@ _FILE_WINDOW, _LIVE_WINDOW = (400, 50), (100, 8)
 """In steps of 20 ms: how much sound the network hears at once, and how much of it lies ahead."""
 _PAST = 50
 """It hears at least so many steps before the first one that is used."""
-_GAINS = np.array([[1.25, 0, 0.2, 0], [0, 0.3, 0, 0.9]], np.float32)
-"""Opening and rounding, from the head's first four tracks. Film is the better teacher of the first.
-
-Both sum to more than 1, because the filmed speaker moves his lips less than most people do.
-"""
-_BREATH_OPENING, _BREATH_STEPS = 0.11, 11
-"""People part their lips by this much, and so many steps before they begin to speak."""
+_UNSURE_STEPS = 3
+"""At the end of what it hears, the head can't tell a noise from the start of a word."""
+_HEDGED_OPENING = 0.025
+"""The head hedges between shut and open where it is unsure, so this much is taken off."""
+_BREATH_OPENING, _BREATH_STEPS = 0.16, 20
+"""People breathe in before they speak, so lips part this far, so many steps before any speech."""
+_BRIEFEST_REST = 8
+"""Lips don't shut for fewer steps than these between two sentences."""
+_EASING = np.array([1, 2, 3, 2, 1], np.float32) / 9
 _SILENCE_DB = -90
 
 
@@ -80,18 +82,20 @@ class LipReader:
 
     def _read(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
         tracks = self._network.run({"samples": samples[None, None]})["tracks"][0]
-        opening, rounding = _GAINS @ tracks[:4]
-        closure, speech = (1 + np.tanh(tracks[4:] / 2)) / 2
+        opening, rounding = tracks[:2]
+        closure, speech = (1 + np.tanh(tracks[2:] / 2)) / 2
         speaking = np.clip(2.5 * speech - 0.8, 0, 1)
-        opening = np.maximum(opening * speaking, _BREATH_OPENING * _about_to_speak(speaking))
+        speaking[-_UNSURE_STEPS:] = 0
+        parted = _parted(speaking)
+        opening = np.maximum(opening - _HEDGED_OPENING, _BREATH_OPENING * (1 - speaking) * parted)
         opening *= np.clip(1.2 - 2 * closure, 0, 1)
         power = np.square(samples).reshape(-1, STEP).mean(axis=1)
         loudness = 10 * np.log10(power + 10 ** (_SILENCE_DB / 10))
-        return np.column_stack([opening, rounding.clip(-1, 1) * speaking, speech, loudness])
+        return np.column_stack([opening, rounding.clip(-1, 1) * parted, speech, loudness])
 
 
-def _about_to_speak(speaking: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return a track that eases up to 1 where speech is soon to begin, or has only just begun."""
-    runs = sliding_window_view(np.pad(speaking, _BREATH_STEPS, "edge"), _BREATH_STEPS + 1)
-    starting = runs[_BREATH_STEPS:].max(axis=1) * (1 - runs[:-_BREATH_STEPS, 0])
-    return np.convolve(starting, np.array([1, 2, 3, 2, 1], np.float32) / 9, "same")
+def _parted(speaking: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return a track that eases up to 1 a breath before speech, and stays there in short pauses."""
+    padded = np.pad(speaking, (_BRIEFEST_REST, _BREATH_STEPS + _BRIEFEST_REST))
+    soon = sliding_window_view(padded, _BREATH_STEPS + _BRIEFEST_REST + 1).max(axis=1)
+    return np.convolve(sliding_window_view(soon, _BRIEFEST_REST + 1).min(axis=1), _EASING, "same")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from ....._common.progress import Monitor
 from .....ops.arrays.placement import has_own_memory
 from ...options import Controls, Options
 from ...tracking import FaceFinder
-from ..protocol import EngineSettings, Motion, Portrait, View
+from ..protocol import Engine, EngineSettings, Motion, Portrait, View
 from .controls import EXPRESSIONS
 from .keypoints import LAYOUT, POSE
 from .networks import DRAWING, LANDMARKS, Networks
@@ -27,13 +26,11 @@ _HUMANS_ONLY = (
 )
 
 
-class LivePortraitEngine:
+class LivePortraitEngine(Engine):
     name = "liveportrait"
     merit = "looks better, but takes seconds a frame without a GPU"
     uses_gpu = draws_animals = reads_crop = True
-    needs_face = False
-    reach = 1.0
-    layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]] = LAYOUT
+    layout = LAYOUT
     read_foreign = staticmethod(read_template)
 
     def __init__(self, settings: EngineSettings, finder: FaceFinder | None = None) -> None:
@@ -48,22 +45,16 @@ class LivePortraitEngine:
         """Get the networks that these options need, and no others."""
         eyes = options.retarget_eyes or options.steady_eyes or controls.eyes is not None
         lips = options.retarget_lips or options.normalize_lips or controls.lips is not None
-        optional = {
-            "stitching": options.stitching,
-            "eyes": eyes,
-            "lips": lips,
-            LANDMARKS: eyes or lips,
-        }
-        self._networks.load([*(name for name, used in optional.items() if used), *DRAWING], monitor)
+        used = {"stitching": options.stitching, "eyes": eyes, "lips": lips, LANDMARKS: eyes or lips}
+        self._networks.load([*filter(used.get, used), *DRAWING], monitor)
 
     def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:
         if not self._animal:
             return
         if not still_by_video:
             raise UsageError("--animal needs a still as the source and a video as the driver")
-        for chosen in (options, controls):
-            if refused := [name for name in chosen.changed() if name in _HUMANS_ONLY]:
-                raise UsageError(f"{chosen.flag(refused[0])} does not go with --animal")
+        options.refuse(_HUMANS_ONLY, "does not go with --animal")
+        controls.refuse(_HUMANS_ONLY, "does not go with --animal")
         if options.crop and isinstance(options.face, int | str):
             raise UsageError("--animal needs the face's box, as --face LEFT,TOP,RIGHT,BOTTOM")
 

@@ -22,6 +22,7 @@ from .keypoints import Floats, from_heads, openness
 LANDMARKS = "landmarks"
 DRAWING = ("motion", "appearance", "warping_source", "warping_frame", "generator_folded")
 
+_NOT_FINITE = "LivePortrait's {} network gave values that are not finite; check the weights"
 _SMALL = ("stitching", "eyes", "lips")
 _INPUT_PIXELS, _LANDMARK_PIXELS = 256, 224
 _LANDMARK_FRAMING = Framing(1.5, 0.0, -0.1)
@@ -32,8 +33,7 @@ class Networks:
     """The networks of one model on one device. Threads may share them."""
 
     def __init__(self, settings: EngineSettings) -> None:
-        self._weights, self._device = settings.weights, settings.device
-        self._precision, self._animal = settings.precision, settings.animal
+        self._settings, self._device = settings, settings.device
         self.on_gpu = placement.has_own_memory(settings.device)
         self._paths: dict[str, Path] = {}
         self._sessions: dict[str, ManagedSession] = {}
@@ -41,25 +41,22 @@ class Networks:
 
     def load(self, names: Iterable[str], monitor: Monitor) -> None:
         """Fetch and convert the weights. A network's session starts when it is first run."""
+        weights, animal = self._settings.weights, self._settings.animal
         with self._lock:
             wanted = [name for name in names if name not in self._paths]
             if LANDMARKS in wanted:
-                self._paths[LANDMARKS] = liveportrait.landmark_graph(self._weights, monitor)
+                self._paths[LANDMARKS] = liveportrait.landmark_graph(weights, monitor)
             built = [name for name in wanted if name != LANDMARKS]
-            self._paths |= liveportrait.graphs(
-                built, self._weights, animal=self._animal, monitor=monitor
-            )
+            self._paths |= liveportrait.graphs(built, weights, animal=animal, monitor=monitor)
 
     def motion(self, view: View) -> Motion:
-        heads = self._run("motion", image=_planes(network_input(view)))
+        heads = self._run("motion", image=placement.to_planes(network_input(view), "cpu"))
         return from_heads({name: _finite(value, "motion") for name, value in heads.items()})
 
     def source(self, view: View, keypoints: Floats) -> dict[str, Any]:
         """Compute the warping network's inputs that do not depend on the driver."""
-        known = {
-            **self._run("appearance", image=placement.to_planes(network_input(view), self._device)),
-            "source": _row(keypoints),
-        }
+        image = placement.to_planes(network_input(view), self._device)
+        known = self._run("appearance", image=image) | {"source": _row(keypoints)}
         return known | self._run("warping_source", **known)
 
     def frame(self, source: dict[str, Any], keypoints: Floats) -> Image:
@@ -76,7 +73,7 @@ class Networks:
             if not (features.wait() and planes.wait()):  # that network goes on in float32
                 return self.frame(source, keypoints)
             if not finite:
-                raise _not_finite("generator")
+                raise ModelError(_NOT_FINITE.format("generator"))
             return pixels.value
 
         return finish
@@ -104,7 +101,7 @@ class Networks:
 
     def _landmarks(self, image: Image, square: Square) -> Floats:
         session, matrix = self._session(LANDMARKS), square.matrix(_LANDMARK_PIXELS)
-        crop = _planes(cut(image, matrix, _LANDMARK_PIXELS))
+        crop = placement.to_planes(cut(image, matrix, _LANDMARK_PIXELS), "cpu")
         results = session.run({session.inputs[0].name: crop})
         if len(session.outputs) < 3 or results[session.outputs[2].name].size != 2 * 203:
             raise ModelError("landmark.onnx: its third output is not 203 points")
@@ -131,7 +128,7 @@ class Networks:
         # Keypoints are worth their digits, and their networks are cheap.
         if name in ("motion", LANDMARKS):
             return ManagedSession(path, self._device, tf32=False)
-        return ManagedSession(path, self._device, precision=self._precision)
+        return ManagedSession(path, self._device, precision=self._settings.precision)
 
 
 def network_input(view: View) -> Image:
@@ -140,21 +137,11 @@ def network_input(view: View) -> Image:
     return resize(crop, _INPUT_PIXELS, _INPUT_PIXELS)
 
 
-def _planes(image: Image) -> Any:
-    return placement.to_planes(image, "cpu")
-
-
 def _row(values: Floats) -> Floats:
     return np.asarray(values, np.float32)[None]
 
 
 def _finite(values: Floats, network: str) -> Floats:
     if not np.isfinite(values).all():
-        raise _not_finite(network)
+        raise ModelError(_NOT_FINITE.format(network))
     return values
-
-
-def _not_finite(network: str) -> ModelError:
-    return ModelError(
-        f"LivePortrait's {network} network gave values that are not finite; check the weights"
-    )

@@ -1,33 +1,35 @@
-"""One source face, as LivePortrait moves it."""
+"""One source face, as LivePortrait moves it and lays it back into its picture."""
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 
 from ....._common.errors import InputError
-from ...geometry import rotation_angles
+from ...geometry import CROP, Matrix, bounds, rotation_angles, uncut
 from ...images import Image
 from ...options import Controls, Options
-from ..protocol import UNSMOOTHED, Motion, Target, View
+from ..protocol import UNSMOOTHED, Motion, Portrait, Target, View
 from . import keypoints
 from .controls import expression
 from .keypoints import Floats
 from .networks import Networks
-from .paste import Paster
 
 log = logging.getLogger("voxwarp")
 
 # Gaps over widths.
 _LIPS_APART = 0.03
 _EYES_NEARLY_SHUT, _EYES_OPEN = 0.18, 0.39
+_FEATHER = 16
 
 
-class NeuralPortrait:
+class NeuralPortrait(Portrait):
     """A source face. Whatever is constant for it is computed once, when it is first needed.
 
     `first` is the same face in a source video's first frame.
@@ -74,9 +76,6 @@ class NeuralPortrait:
         if driven is not None:
             x = x + self.keypoints(driven) - self._stitched(self.rest)
         return {"keypoints": x}
-
-    def shortfalls(self, controls: Controls) -> list[str]:
-        return []
 
     def begin(self, target: Target) -> bool:
         if self._networks.on_gpu:
@@ -177,3 +176,27 @@ class AnimalPortrait(NeuralPortrait):
 
     def _posed(self, motion: Motion) -> Floats:
         return keypoints.place(self._own["kp"], keypoints.absolute_pose(self._own, motion))
+
+
+@functools.cache
+def feather() -> Image:
+    """Return the crop's opacity, which falls to zero over its outermost pixels."""
+    places = np.arange(CROP)
+    outside = np.maximum(0, np.maximum(_FEATHER - places, places - (CROP - _FEATHER)))
+    opacity = 1 - np.hypot(outside, outside[:, None]) / _FEATHER
+    return (255 * np.maximum(opacity, 0)).astype(np.uint8)
+
+
+class Paster:
+    """Pastes crops at one place of a picture, and changes no pixel where they are transparent."""
+
+    def __init__(self, matrix: Matrix, shape: tuple[int, ...]) -> None:
+        self._matrix, self.area = matrix, bounds(matrix, shape)
+        self.alpha = uncut(feather(), matrix, self.area) / np.float32(255)
+        self._rest = 1 - self.alpha
+
+    def paste(self, crop: Image, canvas: Image) -> None:
+        behind = canvas[self.area][..., :3]
+        # A black border would show as a faint dark box.
+        face = uncut(crop, self._matrix, self.area, cv2.BORDER_REPLICATE)
+        behind[:] = cv2.blendLinear(face, np.ascontiguousarray(behind), self.alpha, self._rest)

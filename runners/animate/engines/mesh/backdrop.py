@@ -7,18 +7,15 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from .....ops.arrays.raster import diffuse
 from ...images import Image
 from ...tracking import Face
 from .bounds import Foreground
-from .curves import Floats, ramp
+from .curves import Area, Floats, Mask, distance_to, ramp
 from .filling import quilt
 from .head import Head
-from .neighbours import distance_to, face_mask, part_of_others
-
-Area = tuple[slice, slice]
+from .neighbours import face_mask, part_of_others
 
 # In face sizes.
 _SURROUNDINGS = 1.7
@@ -157,14 +154,14 @@ def _opacity(
     return opacity * np.maximum(unlike, plain)
 
 
-def _contrast(picture: Image, background: NDArray[np.bool_]) -> Floats:
+def _contrast(picture: Image, background: Mask) -> Floats:
     """Return how far each pixel differs from a smooth continuation of the `background`."""
     guess = cv2.convertScaleAbs(diffuse(picture, background))
     red, green, blue = cv2.split(cv2.absdiff(cv2.blur(picture, (3, 3)), guess))
     return np.maximum(np.maximum(red, green), blue).astype(np.float32)
 
 
-def _stray_hair(lines: NDArray[np.bool_], distance: Floats, size: float) -> NDArray[np.bool_]:
+def _stray_hair(lines: Mask, distance: Floats, size: float) -> Mask:
     """Find the thin `lines` that are hairs, which the network misses."""
     around = (distance > _WIDE_MARGIN) & (distance < _LONGEST_STRAY)
     if not around.any() or lines[around].mean() > _MOST_LINES:
@@ -193,7 +190,7 @@ def _plainness(grey: Floats, distance: Floats, size: float) -> Floats:
     return cv2.blur(plain, (int(_TEXTURE_WINDOW * size) + 1,) * 2)
 
 
-def _is_trusted(matte: Floats, face: NDArray[np.bool_], near: NDArray[np.bool_]) -> bool:
+def _is_trusted(matte: Floats, face: Mask, near: Mask) -> bool:
     """Check that the matte covers the face, and shows background and little doubt around it."""
     return bool(
         face.any()

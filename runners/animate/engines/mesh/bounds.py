@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .....ops.arrays.faces import limit_flow
-from .curves import Floats
+from .curves import Floats, Mask, distance_to
 
 # How far a pixel may move, as a share of its distance from each thing.
 _FROM_FIXED = 0.7  # from what must stay put
@@ -22,12 +22,12 @@ class Foreground(NamedTuple):
     """The part of an area that moves: the person, or else all of it."""
 
     opacity: NDArray[np.uint8]
-    solid: NDArray[np.bool_]
+    solid: Mask
     """The person without the margin of background that they take along."""
-    pinned: NDArray[np.bool_] | None = None
+    pinned: Mask | None = None
     """The pixels that must stay, because they are or touch another person."""
 
-    def pinned_cells(self, size: tuple[int, ...]) -> NDArray[np.bool_]:
+    def pinned_cells(self, size: tuple[int, ...]) -> Mask:
         if self.pinned is None:
             return np.zeros(size[::-1], bool)
         return cv2.resize(self.pinned.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0
@@ -39,9 +39,7 @@ class Bounds:
     Each row (a, b, c) of `edges` makes a·x + b·y + c the distance inside one edge of the crop.
     """
 
-    def __init__(
-        self, pixels: Floats, edges: Floats, foreground: Foreground, head: NDArray[np.bool_]
-    ) -> None:
+    def __init__(self, pixels: Floats, edges: Floats, foreground: Foreground, head: Mask) -> None:
         cell = float(pixels[1, 1].max())
         insides = (pixels @ edges[:, :2].T + edges[:, 2] - _CROP_MARGIN * cell).astype(np.float32)
         within = insides.min(axis=2) > 0
@@ -51,8 +49,9 @@ class Bounds:
         # What crosses the crop's edge is fixed there. Empty space need not be.
         fixed = (cv2.dilate(shown.astype(np.uint8), np.ones((5, 5))) > 0) & ~within
         fixed |= foreground.pinned_cells(size)
-        distances = cv2.distanceTransform((~fixed).astype(np.uint8), cv2.DIST_L2, 5)
-        self._longest = np.minimum(distances, 1e6) * np.float32(_FROM_FIXED * cell) * within
+        self._longest = (
+            np.minimum(distance_to(fixed), 1e6) * np.float32(_FROM_FIXED * cell) * within
+        )
 
         limits: list[tuple[Floats, Floats]] = []
         # A head that would leave the crop is pressed against its edge.
@@ -64,7 +63,7 @@ class Bounds:
             for sign, index in ((-1, 0), (1, -1)):
                 if (cut := foreground.solid[index] if axis else foreground.solid[:, index]).any():
                     depth = np.abs(pixels[..., axis] - pixels[index, index, axis])
-                    aside = _distances(cut, pixels[..., 1 - axis])
+                    aside = distance_to(cut[None])[0].take(pixels[..., 1 - axis].astype(int))
                     limit = _FROM_PICTURE_EDGE * depth + _FROM_CUT * aside
                     limits.append((sign * np.eye(2)[axis], limit))
         self._directions = np.array([direction for direction, _ in limits], np.float32)
@@ -72,9 +71,3 @@ class Bounds:
 
     def limit(self, flow: Floats) -> None:
         limit_flow(flow, self._directions, self._limits, self._longest)
-
-
-def _distances(marked: NDArray[np.bool_], places: Floats) -> Floats:
-    """Return how far `places` on a line are from its nearest marked pixel."""
-    distances = cv2.distanceTransform((~marked).astype(np.uint8)[None], cv2.DIST_L1, 3)[0]
-    return distances[np.minimum(places.astype(int), len(marked) - 1)]

@@ -8,12 +8,12 @@ from ...options import Controls
 from ..protocol import Target
 from . import anatomy
 from .curves import clamp, ramp
-from .head import FAINT_SMILE, lip_gap
+from .head import lip_gap
 from .rest import WIDEST_GRIN, RestingMouth
 from .retarget import lids_for
 
 # What a control does at 1, in face sizes.
-_SMILE_LIFT, _SAD_DROP, _WINK_LIFT = 0.042, 0.028, 0.012
+_SMILE_LIFT, _SAD_DROP, _WINK_LIFT = 0.046, 0.028, 0.012
 _GRIN_GAP = 0.06
 _WINKING_SIDE = -0.05, 0.1  # from the middle of the face
 # The same, as shares of the eyes' opening.
@@ -24,7 +24,7 @@ _GAZE = np.array([0.25, -0.1])
 # In units of the controls.
 _GRIN_FROM = 0.4  # a larger smile parts the lips
 _OWN_SMILE_COUNTS = 0.7
-_OWN_GRIN = 0.35  # the share of the lips' gap that a portrait's own smile opens as a grin
+_LEAST_GRIN = 0.3  # the share of their gap by which lips bare the teeth, even without a smile
 _WINK_FROWN = 0.4
 _PRESSED_LIPS = 0.5  # the strength of a negative pout
 
@@ -46,8 +46,7 @@ def apply_controls(controls: Controls, rest: RestingMouth, driven: Target) -> Ta
         parting = controls.lips * rest.head.mouth_width - lip_gap(skin)
     else:
         parting = max(_GRIN_GAP * ramp(smile, _GRIN_FROM, 1) - rest.gap * (1 - at_rest[0]), 0)
-    grinning = max(ramp(smile, 0, _GRIN_FROM), _OWN_GRIN * ramp(own_smile, 0, FAINT_SMILE))
-    grin = clamp(parting, 0, WIDEST_GRIN) * grinning
+    grin = clamp(parting, 0, WIDEST_GRIN) * max(ramp(smile, 0, _GRIN_FROM), _LEAST_GRIN)
     skin += grin * shapes.grin + (parting - grin) * shapes.jaw_open
 
     if controls.eyes is not None:

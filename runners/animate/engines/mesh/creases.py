@@ -35,6 +35,9 @@ _FADE_AT_OUTLINE, _LEFT_TO_RIGHT = (0.03, 0.11), (-0.08, 0.08)
 # As shares of a full expression.
 _FAINTEST, _WIDEST_SMILE, _SNARL_UNLESS_SMILE = 0.01, 1.25, (0.9, 0.2)
 _ALREADY_CREASED = 0.7  # what a smiling source shows of its folds, and does not get again
+# Deep folds would age flawless skin. A turned face shows only one of them, which makes a sneer.
+_LOST_ON_SMOOTH_SKIN, _SMOOTH_SKIN = 0.4, (0.0055, 0.002)  # the standard deviation of its grain
+_LOST_IF_TURNED, _TURNED = 0.4, (12, 35)  # degrees of yaw
 # Light that scatters in skin keeps its shadows saturated: each channel has its own power.
 _BLOOD_FROM_SKIN, _BLOOD_FROM_LIP = 0.6, 0.4
 _CHANNEL_RATIOS, _SATURATION = (0.84, 1.12), 1.3
@@ -59,7 +62,7 @@ _STROKES = {
     "smile": [
         _Stroke(*_FOLD, [0, -0.2, -0.26, -0.27, -0.22, -0.13, -0.05, 0], 0.007, 0.02),
         _Stroke([98, 165, 92, 186], [327, 391, 322, 410], [-0.03, -0.06, -0.08, -0.07], 0.02),
-        _Stroke([61, 57], [291, 287], [-0.26, -0.08], 0.011),
+        _Stroke([61, 57], [291, 287], [-0.38, -0.1], 0.011),
         _Stroke([36, 205, 50], [266, 425, 280], [0.04, 0.075, 0.05], 0.034),
         _Stroke([147, 187, 207, 214], [376, 411, 427, 434], [0, -0.04, -0.06, 0], 0.022),
         _Stroke([31, 228, 229, 230, 231, 232], [261, 448, 449, 450, 451, 452],
@@ -120,6 +123,8 @@ class Creases:
         x = np.arange(_SIDE, dtype=np.float32) - float(self._points[anatomy.NOSE[0], 0])
         self._right_side = ramp(x / _FACE, *_LEFT_TO_RIGHT)
         self._strength = 1 - _ALREADY_CREASED * ramp(head.apparent_smile, *CLEAR_SMILE)
+        self._strength *= 1 - _LOST_ON_SMOOTH_SKIN * ramp(palette.grain.std(), *_SMOOTH_SKIN)
+        self._strength *= 1 - _LOST_IF_TURNED * ramp(abs(head.angles[1]), *_TURNED)
 
         blood = _BLOOD_FROM_SKIN * palette.skin + _BLOOD_FROM_LIP * palette.lip + 1
         powers = np.zeros(4)  # alpha stays

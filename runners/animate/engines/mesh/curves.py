@@ -1,14 +1,17 @@
-"""Smooth ramps, limits and means."""
+"""Smooth ramps, limits and means, and distances and boxes in a picture."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[Any]  # of single or double precision
+Mask = NDArray[np.bool_]
+Area = tuple[slice, slice]
 
 
 def ramp(x: Any, start: Any, end: Any) -> Any:
@@ -44,6 +47,16 @@ def shorten(vector: Floats, limit: float, knee: float = 0.7) -> Floats:
 def mix(below: Any, above: Any, share: Any) -> Any:
     """Lay colours `above` over colours `below`; `share` has no axis of channels."""
     return below + (above - below) * share[..., None]
+
+
+def distance_to(mask: Mask, precision: int = 5) -> Floats:
+    return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, precision)
+
+
+def box_around(points: Floats, margin: int = 0) -> Area:
+    left, top, width, height = cv2.boundingRect(points.astype(np.float32))
+    rows = slice(max(top - margin, 0), max(top + height + margin, 0))
+    return rows, slice(max(left - margin, 0), max(left + width + margin, 0))
 
 
 class RunningMean:

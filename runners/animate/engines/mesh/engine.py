@@ -10,11 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ....._common.progress import Monitor
-from ...media.file import InputFile
-from ...options import Controls, Options
+from ...options import Options
 from ...tracking import Face, FaceFinder
-from ..protocol import EngineSettings, Portrait, View
+from ..protocol import Engine, EngineSettings, Portrait, View
 from .blendshapes import Blendshapes
 from .head import Head
 from .portrait import MeshPortrait, VideoState
@@ -22,11 +20,10 @@ from .reader import SteadyReader
 from .topology import MeshTopology
 
 
-class MeshEngine:
+class MeshEngine(Engine):
     name = "mesh"
     title = "the mesh engine"
     merit = "is quicker but plainer"
-    uses_gpu = draws_animals = reads_crop = False
     needs_face = True
     reach = 1.35  # hair and hats must fit in what is moved, and the neck needs room to bend
     layout: ClassVar[Mapping[str, tuple[str, tuple[int, ...]]]] = {"points": ("float32", (478, 3))}
@@ -35,29 +32,12 @@ class MeshEngine:
         assert finder is not None
         self._finder = finder
 
-    @staticmethod
-    def suits(settings: EngineSettings) -> bool:
-        return True
-
-    @staticmethod
-    def read_foreign(file: InputFile) -> None:
-        """Recognise no file: no other program stores these landmarks."""
-
     @cached_property
     def _shapes(self) -> Blendshapes:
         return Blendshapes(MeshTopology(self._finder.triangles))
 
-    def check(self, options: Options, controls: Controls, *, still_by_video: bool) -> None:
-        """Refuse nothing beyond what the engine's abilities rule out."""
-
-    def load(self, options: Options, controls: Controls, monitor: Monitor) -> None:
-        """Load nothing: the tracker's weights are all that this engine needs."""
-
     def is_possible(self, name: str, value: NDArray[Any]) -> bool:
         return bool((np.abs(value) < 1e5).all() and np.ptp(value, axis=0).min() > 1e-2)
-
-    def required(self, options: Options) -> list[str]:
-        return ["points"]
 
     def reader(self, options: Options) -> SteadyReader:
         return SteadyReader(self._finder.triangles)

@@ -69,13 +69,20 @@ class Eyeball:
 
         # Under the lids, the iris goes on in rings of the colours that it shows.
         rings = np.minimum(distance * _RINGS, _RINGS - 1).astype(int)
-        colours = np.array([np.median(patch[iris > 0], axis=0)] * _RINGS)
-        for ring in range(_RINGS):
-            if (members := (rings == ring) & (distance < 1) & (seen > 0.5)).any():
-                colours[ring] = np.median(patch[members], axis=0)
+        colours = np.tile(_median_colour(patch[iris > 0]), (_RINGS, 1))
+        shown = (distance < 1) & (seen > 0.5)
+        shown_rings, shown_colours = rings[shown], patch[shown]
+        for ring in np.unique(shown_rings):
+            colours[ring] = _median_colour(shown_colours[shown_rings == ring])
         hidden = cv2.GaussianBlur(colours[rings], (0, 0), radius * _RING_BLUR)
         alpha = ramp(distance - (1 + _RIM * seen), blur, -blur)
         self.iris = _layer(mix(hidden, patch, seen), alpha)
+
+
+def _median_colour(colours: Floats) -> Floats:
+    """Take each channel's median. On so few pixels, `np.median` takes five times as long."""
+    ranked = np.sort(colours, axis=0)
+    return (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
 
 
 def _layer(colours: Floats, alpha: Floats) -> Image:

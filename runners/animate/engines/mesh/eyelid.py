@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from .....ops.arrays.raster import diffuse
-from .curves import Floats, ramp
+from .curves import Floats, clamp, ramp
 from .palette import LUMA, Palette
 
 # In eye widths.
-_LASHES, _NEAR = 0.06, 0.55
+_LASHES, _NEAR, _LINE_SIGMA = 0.06, 0.55, 0.04
 _UNDER_EYE, _UNDER_EYE_BAND, _SKIN_SIGMA = 0.2, 0.08, 0.08  # where the lid's colour is taken
 _CREASE_HEIGHT, _CREASE_WIDTH, _DOME_WIDTH, _LOWEST_DOME = 0.07, 0.03, 0.3, 0.1
 _INNER_LASHES, _LONGER_OUTSIDE, _LASHES_GROW = 0.035, 0.05, (0.1, 0.7)
@@ -20,7 +20,7 @@ _OUTER_SAG, _OUTER_CORNER, _INNER_SAG, _INNER_CORNER = 0.075, (0.55, 1), 0.025, 
 _SAG_ASIDE, _SAG_ABOVE, _USUAL_GAP = (0.74, 0.52), (0.42, 0.08), 0.33
 _UPRIGHT_LASH = 0.3  # the others fan out from this one
 # As shares of the skin's brightness.
-_LID_LIGHT, _DOME_LIGHT, _CREASE_SHADE, _LINES_SHADE = 0.9, 0.17, 0.09, 0.025
+_LID_LIGHT, _DOME_LIGHT, _CREASE_SHADE, _LINES_SHADE = 0.9, 0.17, 0.09, (0.025, 0.22)
 # Other shares.
 _DOME_MIDDLE, _DOME_HEIGHT = 0.2, 0.45  # of the lids' gap
 _LASH_LIGHT, _LASH_FAN, _LASH_RAGGEDNESS, _MOST_SAG, _GRAIN_POWER = 0.85, 0.7, 0.3, 1.2, 1.7
@@ -55,7 +55,11 @@ def paint_shut_lid(eye: EyeGrid, side: int, palette: Palette) -> tuple[Floats, l
     skin = (above > _LASHES) & (above < _LASHES + eye.lid_skin)
     skin = near & (skin | (np.abs(below - _UNDER_EYE) < _UNDER_EYE_BAND))
     colour: Floats = eye.patch
+    depth = _LINES_SHADE[0]
     if skin.any():
+        # The lid is as deeply lined as the skin around the eye.
+        smooth = cv2.GaussianBlur(light, (0, 0), _LINE_SIGMA * eye.width)
+        depth = clamp(np.median((np.abs(light - smooth) / (smooth + 10))[skin]), *_LINES_SHADE)
         skin &= light >= np.percentile(light[skin], _DARKEST_SKIN)
         colour = cv2.GaussianBlur(diffuse(eye.patch, skin), (0, 0), _SKIN_SIGMA * eye.width)
 
@@ -66,7 +70,7 @@ def paint_shut_lid(eye: EyeGrid, side: int, palette: Palette) -> tuple[Floats, l
     # The waves' frequencies here and below are arbitrary. They only have to look irregular.
     wave = above * 70 + 1.5 * np.sin(7 * across + 25 * above)
     lines = np.sin(wave) * np.sin(0.37 * wave + 5 * across) * ramp(eye.width, *_LINES_SHOW)
-    shade = _LID_LIGHT + _DOME_LIGHT * dome - _CREASE_SHADE * crease + _LINES_SHADE * lines
+    shade = _LID_LIGHT + _DOME_LIGHT * dome - _CREASE_SHADE * crease + depth * lines
     colour = colour * (shade * palette.grain_for(*shade.shape) ** _GRAIN_POWER)[..., None]
 
     rim = near & (np.abs(above) < _LASHES)

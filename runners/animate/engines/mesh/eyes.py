@@ -17,13 +17,14 @@ from .palette import Palette
 
 # In eye widths.
 _PATCH = np.array([(x, y) for x in (-0.25, 1.25) for y in (-0.68, 0.52)])
+_STARING = 0.41  # eyes that are nearly this wide open already widen less
 _SOFTEST_EDGE, _LID_SKIN = 0.025, (0.12, 0.24)
 _CLEAR_OF_CORNERS, _CLEAR_OF_LIDS = (0.02, 0.2), 0.005
 _FARTHEST_GAZE, _FARTHEST_GAZE_UP, _LONGEST_GAZE, _LEAST_GAZE = 0.27, 0.1, 0.33, 0.03
 _EYEBALL_REPLACED = 0, 0.03  # as the gaze moves
 _LID_SEARCH, _LID_SEARCH_STEP, _LID_SEARCH_PENALTY = 0.13, 0.02, 4
 # As shares of the eye's opening.
-MOST_WIDENING = 0.4
+MOST_WIDENING, _LEAST_WIDENING = 0.4, 0.12
 _LOWER_LID_SHARE = 0.2
 _SQUINT = 0.2  # a full smile's cheeks close the eye this far before the upper lid moves
 _LASHES_TURN, _LID_UNFOLDS = (0.25, 1), 0.05
@@ -62,6 +63,8 @@ class Eye:
         across, down = cv2.split(local(np.dstack([x, y]) + low).astype(np.float32))
         lid = _lid_curve(local(upper), across)
         gap = np.maximum(_lid_curve(local(lower), across) - lid, 0)
+        room = _STARING / max(float(gap.max()), 1e-3) - 1
+        self._most_widening = clamp(room, _LEAST_WIDENING, MOST_WIDENING)
         to_brow = (local(upper[4]) - local(points[anatomy.BROWS[side]]).mean(axis=0))[1]
         soft, lid_skin = max(1 / width, _SOFTEST_EDGE), clamp(to_brow / 2, *_LID_SKIN)
         self._grid = EyeGrid(patch, across, down, down - lid, gap, width, soft, lid_skin)
@@ -111,7 +114,9 @@ class Eye:
         """Draw the eye with its opening changed by a share, and its gaze by eye widths."""
         if not self._visible or (abs(change) < 1e-3 and np.abs(gaze).max() < 1e-3):
             return
-        closing = min(-float(soft_limit(change, MOST_WIDENING, 0.5) if change > 0 else change), 1)
+        if change > 0:
+            change = soft_limit(change, self._most_widening, 0.5)
+        closing = min(-float(change), 1)
         squint = min(max(closing, 0), _SQUINT * smile)
         lower_part = squint + _LOWER_LID_SHARE * (closing - squint)
         shadow = _BLINK_SHADOW * min(abs(closing - squint) * 3, 1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .....ops.arrays.raster import diffuse, match_patch
 from ...images import Image
-from .curves import Floats
+from .curves import Area, Floats, Mask, distance_to
 
 # In pixels of the small copy on which patches are matched.
 _WORKING_PATCH, _TINT_SIGMA, _TINT_DEPTH = 20, 1.5, 6
@@ -24,9 +24,7 @@ _MISFIT_OVER_VARIANCE = 1.5
 _Patch = tuple[NDArray[np.int64], NDArray[np.int64] | None, Floats]
 
 
-def quilt(
-    image: Image, hidden: NDArray[np.bool_], wanted: NDArray[np.bool_], patch: float
-) -> Image:
+def quilt(image: Image, hidden: Mask, wanted: Mask, patch: float) -> Image:
     """Fill `hidden`: smoothly, and where `wanted` with patches of `patch` pixels from nearby.
 
     Patches are laid from the rim inwards, each the best match for what is already there, so
@@ -70,18 +68,16 @@ def quilt(
     return result[:height, :width]
 
 
-def _square(corner: NDArray[np.int64], side: int) -> tuple[slice, slice]:
+def _square(corner: NDArray[np.int64], side: int) -> Area:
     return slice(corner[0], corner[0] + side), slice(corner[1], corner[1] + side)
 
 
-def _match_patches(
-    image: Floats, known: NDArray[np.bool_], todo: NDArray[np.bool_]
-) -> list[_Patch]:
+def _match_patches(image: Floats, known: Mask, todo: Mask) -> list[_Patch]:
     side, reach = _WORKING_PATCH, 2 * _WORKING_PATCH
     last = np.array(known.shape) - side
     eroded = cv2.erode(known.astype(np.uint8), np.ones((side, side), np.uint8), anchor=(0, 0))
     whole = eroded[: last[0] + 1, : last[1] + 1] > 0
-    depth = cv2.distanceTransform((~known).astype(np.uint8), cv2.DIST_L2, 3)
+    depth = distance_to(known, 3)
     filled, known, todo = image.copy(), known.copy(), todo.copy()
     patches: list[_Patch] = []
     cells = np.flatnonzero(todo)

@@ -87,7 +87,7 @@ class Head:
         upper, lower = self.shape[_LIDS[..., 3:6], 1].sum(axis=2) / 3
         return np.maximum(lower - upper, 0) / self.eye_widths
 
-    @property
+    @cached_property
     def gaze(self) -> Floats:
         """How far right and down the irises lie, in eye widths. The wider eye counts for more."""
         offsets = (self.shape[_IRISES] - self.shape[_EYE_CORNERS].sum(axis=1) / 2)[:, :2]
@@ -98,7 +98,7 @@ class Head:
     def lip_gap(self) -> float:
         return lip_gap(self.shape)
 
-    @property
+    @cached_property
     def mouth_width(self) -> float:
         left, right = self.shape[anatomy.UPPER_LIP[0]], self.shape[anatomy.UPPER_LIP[-1]]
         return max(math.dist(left.tolist(), right.tolist()), 1e-3)

@@ -18,20 +18,21 @@ from .own_teeth import OwnTeeth
 from .palette import LUMA, Palette
 
 # In face sizes.
-_GRID_X, _GRID_Y = (-0.3, 0.3), (-0.12, 0.36)
-_BITE, _OVERBITE = 0.02, 0.014  # the upper teeth end this far down, and overlap the lower ones
-_BITES = 0.008, 0.04  # the range of the first, if a little of the real teeth shows
+_GRID_X, _GRID_Y = (-0.3, 0.3), (-0.16, 0.36)
+_BITE, _OVERBITE = 0.017, 0.011  # the upper teeth end this far down, and overlap the lower ones
+_BEHIND_MOUSTACHE = 0.012
+_BITES = 0.013, 0.04  # the range of the first, if a little of the real teeth shows
 _TEETH_DEPTH, _ARCH_DEPTH = 0.02, 3.0  # behind the lips, and more by the square of x
 # Where light is lost, in face sizes, and the share that is lost there.
 _UNDER_TEETH, _UNDER_TEETH_SHADE = 0.011, 0.5
-_TONGUE_HIDDEN, _TONGUE_SHADE = (0.2, 0.02), 0.6  # by the lips' gap
+_TONGUE_HIDDEN, _TONGUE_SHADE = (0.24, 0.05), 0.72  # by the lips' gap
 # Other shares.
-_SIZES = 0.92, 1.1  # of the teeth, which follow the width of the mouth
-_TONGUE_LIGHT = 0.85
+_SIZES = 0.86, 1.1  # of the teeth, which follow the width of the mouth
+_TONGUE_LIGHT = 0.95
 _OWN_COLOUR = 0.5  # in painted teeth, if a little of the real ones shows
-_SHADOW_POWERS = 0.75, 1.25  # of each channel: shadows take the colour of the skin
-_ENAMEL_WARMTH = 1.3  # and so does enamel, where it is half lit
-_LOWER_WARMTH = 0.26  # the lower teeth are in shade throughout
+_SHADOW_POWERS = 0.72, 1.2  # of each channel: shadows take the colour of skin and flesh
+_ENAMEL_WARMTH = 0.7  # and so does enamel, where it is half lit
+_LOWER_WARMTH = 0.18  # the lower teeth are in shade throughout
 _PIXEL_SIGMA, _BLUR_SIGMA = 0.35, 0.7  # of a pixel, and of the picture's blur
 # In pixels to a face size. A larger face's mouth is enlarged.
 _COARSEST, _FINEST = 32, 560
@@ -65,7 +66,8 @@ class Jaws:
         self.palette, self._grid, self._backward = palette, grid, backward
         self._scale = clamp(resting.mouth_width / USUAL_MOUTH, *_SIZES)
         self._sigma = max(_PIXEL_SIGMA * grid.pixel, _BLUR_SIGMA * palette.blur / resting.size)
-        powers = np.clip((palette.skin + 1) @ LUMA / (palette.skin + 1), *_SHADOW_POWERS)
+        around = (palette.skin + palette.flesh) / 2 + 1
+        powers = np.clip(around @ LUMA / around, *_SHADOW_POWERS)
         self.shadows = (np.linspace(0, 1, 256)[:, None, None] ** powers).astype(np.float32)
         """The gain of each channel at each of 256 levels of light."""
 
@@ -75,10 +77,12 @@ class Jaws:
             colours = own.layer[..., :3] - covered[..., None] * palette.cavity
         else:
             if own:
-                enamel, bite = (
-                    enamel + _OWN_COLOUR * (own.colour - enamel),
-                    clamp(own.bite, *_BITES),
-                )
+                # Teeth that hardly show are in the lips' shade, so they tell their hue only.
+                unshaded = own.colour * max(enamel @ LUMA / (own.colour @ LUMA), 1)
+                enamel = enamel + _OWN_COLOUR * (unshaded - enamel)
+                bite = clamp(own.bite, *_BITES)
+            else:
+                bite -= _BEHIND_MOUSTACHE * palette.moustache
             painting = self._place(teeth.upper_jaw(), bite)
             lit, covered = painting[..., :1], painting[..., 2]
             materials = np.array([enamel, palette.flesh]) - palette.cavity

@@ -20,17 +20,20 @@ from .palette import Palette, colours_at
 # In face sizes.
 _MARGIN = 0.012
 _SOFTEST_EDGE = 0.0022
-_MOVED, _OUTGROWN, _SEAM_OPENS = (0, 0.005), (0.012, 0.028), (0.004, 0.03)
+_MOVED, _OUTGROWN, _SEAM_OPENS = (0, 0.005), (0.012, 0.028), (0.012, 0.06)
+_ROUNDED = 0.02, 0.1  # how far the lips have parted and their corners drawn in
 _SEAM_WIDTH, _SEAM_FADES, _SEAM_ENDS = 0.002, (0.014, 0.002), (-0.01, 0.012)
 # Where light is lost, in face sizes, and the share that is lost there.
 _UNDER_LIP, _UNDER_LIP_SHADE = (0.011, -0.003), 0.55
+_UNDER_HAIR, _UNDER_HAIR_SHADE = (0.075, 0), 0.48
 _OVER_LIP, _OVER_LIP_SHADE = (0.006, -0.002), 0.3
 _IN_CORNER, _CORNER_SHADE = (0.055, 0.005), 0.9
-_IN_SLIT, _SLIT_SHADE = (0.04, 0.002), 0.8
-_PURSED, _PURSED_SHADE = (0.88, 0.62), 0.5  # here, as shares of the mouth's resting width
+_IN_SLIT, _SLIT_SHADE = (0.047, 0.005), 0.75
+_PURSED, _PURSED_SHADE = (0.85, 0.6), 0.5  # here, as shares of the mouth's resting width
 _SEAM_SHADE = 0.62
 # Other shares.
-_JAW_OVER_CHIN = 1.15
+_JAW_OVER_CHIN = 1.42  # the chin also swings back, so it drops less than the teeth
+_JAW_OVER_LIP = 0.91  # but they never drop further than this, or a gape would show none
 _MOST_UNSHADED = 0.7  # of a portrait's own teeth
 _PIXEL_EDGE, _BLUR_EDGE = 0.8, 1.2  # of a pixel, and of the picture's blur
 
@@ -93,7 +96,9 @@ class Mouth:
         share = replaced if self._parted else ramp(self._parting(moves), *_SEAM_OPENS)
         self._retouched |= share > 0  # from then on, `out` may hold an earlier frame's lips
         if self._retouched:
-            self._bare_lips.draw(share, out)
+            left, right = moves[_LIPS[0, [0, -1]]] @ self._to_grid[:, 0]
+            rounded = ramp(self._parting(moves) + (left - right), *_ROUNDED)
+            self._bare_lips.draw(share, rounded, out)
 
     def draw(self, moves: Floats, replaced: float, out: Image) -> None:
         """Fill the mouth of `out`, in which the landmarks have moved."""
@@ -105,7 +110,8 @@ class Mouth:
         if len(lips.x) < 2 or len(lips.y) < 2 or (gaps.max() < 1e-3 and not self._parted):
             return
         chin = (points[anatomy.CHIN].mean(axis=0) - self._resting_chin) @ self._to_grid
-        inside = self._inside(lips, _JAW_OVER_CHIN * max(float(chin[1]), 0))
+        drop = min(_JAW_OVER_CHIN * float(chin[1]), _JAW_OVER_LIP * float(lips.lower.max()))
+        inside = self._inside(lips, max(drop, 0))
 
         # A steep edge needs a longer blend down its column to look as soft as a level one.
         blur = self._palette.blur / self._head.size
@@ -140,11 +146,10 @@ class Mouth:
         jaws, gap = (self._first or self)._jaws, float((lips.lower - lips.upper).max())
         light = _light(2 * lips.from_corner.max() / self._resting_width, _PURSED, _PURSED_SHADE)
         light *= _light(gap, _IN_SLIT, _SLIT_SHADE)
-        light = np.sqrt(
-            light * jaws.shadows[round(255 * float(light)), 0]
-        )  # half as warm as the rest
+        warmed = jaws.shadows[round(255 * float(light)), 0]
+        light = np.sqrt(light * warmed)  # half as warm as the rest
         gain = (light * (self._palette.white + 1) / (jaws.palette.white + 1)).astype(np.float32)
-        levels = cv2.convertScaleAbs(_lips_light(lips), alpha=255)
+        levels = cv2.convertScaleAbs(_lips_light(lips, self._palette.moustache), alpha=255)
         gains = cv2.LUT(cv2.merge([levels] * 3), jaws.shadows * gain)
         return jaws.colours(lips.window, drop, gap) * gains + self._palette.cavity
 
@@ -197,8 +202,10 @@ def _light(distance: Floats | float, ends: tuple[float, float], shade: float) ->
     return 1 - shade * ramp(distance, *ends)
 
 
-def _lips_light(lips: _Opening) -> Floats:
+def _lips_light(lips: _Opening, moustache: float = 0) -> Floats:
     """Return the share of the light that the lips let through to each pixel."""
     columns = _light(lips.from_corner, _IN_CORNER, _CORNER_SHADE)
     light = _light(lips.y - lips.upper, _UNDER_LIP, _UNDER_LIP_SHADE)
+    if moustache:
+        light *= _light(lips.y - lips.upper, _UNDER_HAIR, _UNDER_HAIR_SHADE * moustache)
     return light * _light(lips.lower - lips.y, _OVER_LIP, _OVER_LIP_SHADE) * columns

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from ...geometry import Square
 from ...images import Image
 from ...tracking import Face, FaceFinder
 from ...tracking.finder import same_face
 from . import anatomy
-
-Mask = NDArray[np.bool_]
+from .curves import Area, Mask, distance_to
 
 _SEARCH = 3  # in sides of the face's window
 _WORKING_FACE = 40  # in pixels
@@ -27,7 +26,7 @@ def find_neighbours(image: Image, face: Face, finder: FaceFinder) -> list[Face]:
     return [other for other in others if other and not same_face(other.window, own)]
 
 
-def nearer_to_others(face: Face, others: Sequence[Face], area: tuple[slice, slice]) -> Mask:
+def nearer_to_others(face: Face, others: Sequence[Face], area: Area) -> Mask:
     """Mark the pixels of `area` that are nearer to another face, counted in each face's size."""
     y, x = (axis.astype(np.float32) for axis in np.ogrid[area])
     own, *theirs = (
@@ -45,29 +44,22 @@ def face_mask(faces: Sequence[Face], shape: Sequence[int]) -> Mask:
     return mask > 0
 
 
-def distance_to(mask: Mask, precision: int = 5) -> NDArray[np.float32]:
-    distances = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, precision)
-    return np.asarray(distances, np.float32)
-
-
 def part_of_others(people: Mask, own_face: Mask, other_faces: Mask, size: float) -> Mask:
     """Return the part of `people` that the other faces reach first, by paths within that mask."""
-    small = np.ceil(np.multiply(people.shape[::-1], min(_WORKING_FACE / size, 1)))
-    small = small.astype(int).tolist()
+    scale = min(_WORKING_FACE / size, 1)
+    small = [math.ceil(length * scale) for length in people.shape[::-1]]
     free, own, theirs = (
-        (cv2.resize(mask.astype(np.float32), small, interpolation=cv2.INTER_AREA) > 0.5).astype(
-            np.uint8
-        )
+        cv2.resize(mask.astype(np.float32), small, interpolation=cv2.INTER_AREA) > 0.5
         for mask in (people & ~own_face & ~other_faces, own_face, other_faces)
     )
     left = None
     while left != (left := np.count_nonzero(free)):
         for claimed in (own, theirs):
-            reached = np.minimum(cv2.dilate(claimed, np.ones((3, 3), np.uint8)), free)
+            reached = free & (cv2.dilate(claimed.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0)
             claimed |= reached
             free ^= reached
     to_own, to_theirs = (
-        cv2.resize(distance_to(claimed > 0).clip(0, 1e4), people.shape[::-1])
+        cv2.resize(distance_to(claimed).clip(0, 1e4), people.shape[::-1])
         for claimed in (own, theirs)
     )
     return people & (to_theirs < to_own) & ~own_face

@@ -23,6 +23,7 @@ _CLEAR_OF_LIP, _COLUMN_SIGMA = 0.007, 0.004
 _TILTS, _ARCS = np.linspace(-0.12, 0.12, 9), np.linspace(0, 2.4, 9)
 # Ratios of green, in which teeth differ most from lips.
 _LEAST_OF_WHITE, _LEAST_OVER_LIP = 0.45, 1.1
+_LIT = 0.75  # dimmer teeth lie in the lips' shade, and would make an open mouth look toothless
 _IN_COLUMN, _IN_ROW = (0.45, 0.8), (0.12, 0.3)
 _GUM_LIGHT = 0.85
 _FRONT_PERCENTILE = 80
@@ -34,7 +35,7 @@ class OwnTeeth(NamedTuple):
     """The height at which the front teeth end."""
     colour: Floats
     layer: Floats | None
-    """RGB and coverage on the mouth's grid, or None if too little of the teeth shows."""
+    """RGB and coverage on the mouth's grid, or None if the teeth show too little or too dimly."""
 
 
 def find_own_teeth(
@@ -60,7 +61,10 @@ def find_own_teeth(
     columns = cv2.GaussianBlur((green * crowns).max(axis=0)[None], (0, 0), _COLUMN_SIGMA / pixel)[0]
     heights = (crowns & (green > _IN_COLUMN[0])).sum(axis=0) * pixel
     bite = float(edge[front].mean())
-    if heights[front].mean() < _WHOLE_HEIGHT or np.count_nonzero(heights) * pixel < _WHOLE_WIDTH:
+    small = (
+        heights[front].mean() < _WHOLE_HEIGHT or np.count_nonzero(heights) * pixel < _WHOLE_WIDTH
+    )
+    if small or colour[1] < _LIT * palette.white[1]:
         return OwnTeeth(bite, colour, None)
 
     # The outline of the tips follows their brightness. What the upper lip hid goes on as below it.

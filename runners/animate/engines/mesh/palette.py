@@ -18,23 +18,26 @@ BRIGHTEST = 250
 _LAMP = 228  # what is brighter is likely to be a lamp or a window, and tells no more of the light
 _RELIGHT_FLOOR, _GRAIN_FLOOR = 4, 10
 # The brightness of teeth, over that of the whites of the eyes, the highlights and the skin.
-_OVER_EYES, _OVER_HIGHLIGHTS, _LEAST_OVER_SKIN = 1.32, 0.92, 1.06
+_OVER_EYES, _OVER_HIGHLIGHTS, _LEAST_OVER_SKIN = 1.26, 0.87, 1.04
 _MOST_OVER_FACE, _LESS_IF_EYES_SHOW = 2.2, 0.6
 # Percentiles of brightness.
 _LIT_SKIN, _EYE_WHITES, _HIGHLIGHTS, _SHADOWS, _EDGES = (50, 90), (86, 97), (97, 99.7), (0, 2), 99
+_LIT_HAIR = 65, 85
 # Tints: each channel over the grey, less 1.
 _IVORY = np.array([0.028, -0.003, -0.042])
 _COLOURFUL_LIPS, _COLOURFUL_SKIN = (0.03, 0.25), (0.02, 0.15)
 # Shares in mixtures.
-_EYES_WEIGHT, _OWN_CAST, _SHARED_CAST = 0.45, 0.35, 0.45
+_EYES_WEIGHT, _OWN_CAST, _SHARED_CAST = 0.45, 0.55, 0.3
 _TONGUE, _TONGUE_WEIGHT = np.array([0.74, 0.38, 0.39]), 0.6  # its colour, over that of the teeth
 _CAVITY_OF_SHADOW, _CAVITY_OF_FLESH, _LIGHTEST_CAVITY = 0.45, 0.1, 0.3
 _GRAIN_KEPT = 0.6
+_DARK_HAIR = 0.6, 0.38  # a moustache's brightness over that of skin and lip
 _RED_WITH_YELLOW = 0.7  # the most of the first in a cast, over the second
 # The lids' gap over the eye's width, and the shares of that gap at which whites are sampled.
 _WHITES_SHOW, _ACROSS_WHITES = (0.1, 0.18), (0.35, 0.5, 0.65, 0.8)
 # In face sizes.
 _EYES_PATCH, _TRIAL_BLUR, _CHEEK_PATCH, _GRAIN_SIGMA = (0.6, 0.14), 0.006, 0.13, 0.004
+_OVER_MOUTH = 0.005, 0.055
 _LEAST_FLATTENING = 0.3  # of edges, by the trial blur
 
 
@@ -51,6 +54,8 @@ class Palette:
     cavity: Floats
     blur: float
     """How wide the picture's sharpest edges are: a Gaussian's sigma in pixels."""
+    moustache: float
+    """From 0 to 1: how thickly dark hair hangs over the upper lip."""
     grain: Floats
     """A tile of the cheek's finest texture, as factors around 1."""
 
@@ -66,7 +71,8 @@ class Palette:
         darkest = _ranked(everywhere, *_SHADOWS)
         cavity = _CAVITY_OF_SHADOW * darkest + _CAVITY_OF_FLESH * flesh
         cavity = np.minimum(cavity, _LIGHTEST_CAVITY * flesh)
-        return cls(skin, lip, white, flesh, cavity, _blur(image, head), _grain(image, head))
+        blur, moustache = _blur(image, head), _moustache(image, head, skin, lip)
+        return cls(skin, lip, white, flesh, cavity, blur, moustache, _grain(image, head))
 
     def relit(self, skin: Floats) -> Palette:
         """Follow the skin's light in a video. Measured anew, teeth would darken with each blink."""
@@ -120,6 +126,14 @@ def _white(image: Image, head: Head, skin: Floats) -> Floats:
     tint = tint + _IVORY * ramp(np.abs(_tint(skin)).max(), *_COLOURFUL_SKIN)
     white = level * (1 + tint) / (1 + tint @ LUMA)
     return white * min(BRIGHTEST / max(white.max(), 1), 1)
+
+
+def _moustache(image: Image, head: Head, skin: Floats, lip: Floats) -> float:
+    """Look for a band above the mouth that is far darker than both the skin and the lower lip."""
+    steps = np.linspace(*_OVER_MOUTH, 8)[:, None] * head.size * head.rotation[:2, 1]
+    band = colours_at(image, head.points[anatomy.UPPER_LIP[2:-2], None, :2] - steps)
+    light = _ranked(band, *_LIT_HAIR) @ LUMA
+    return float(ramp(light / (np.sqrt((skin @ LUMA) * (lip @ LUMA)) + 1), *_DARK_HAIR))
 
 
 def _ranked(colours: Floats, low: float, high: float) -> Floats:

@@ -14,13 +14,13 @@ from ...geometry import CROP, Matrix
 from ...images import Image
 from ...options import Controls, Options
 from ...tracking import Face, FaceFinder
-from ..protocol import Motion, Target, View
+from ..protocol import Motion, Portrait, Target, View
 from . import backdrop
 from .blendshapes import Blendshapes
 from .bounds import Foreground
 from .controls import apply_controls
 from .creases import Creases, expressions
-from .curves import Floats, RunningMean
+from .curves import Area, Floats, RunningMean, box_around
 from .eyes import MOST_WIDENING, Eye
 from .head import Head
 from .lips import snap_lips
@@ -39,7 +39,7 @@ _TRIAL_TURNS = [(pitch, 0, 0) for pitch in (-10, 10)]
 _TRIAL_TURNS += [(0, yaw, 0) for yaw in (-16, -12, -8, 8, 12, 16)]
 _NOTICED_SHORTFALL = 2
 # The tracked turn over the relief's, for pitch and yaw, and the limits of the correcting gain.
-_USUAL_RESPONSE, _GAINS = np.array([0.9, 0.96]), (0.85, 1.32)
+_USUAL_RESPONSE, _GAINS = np.array([0.915, 0.96]), (0.85, 1.29)
 _NOD_CORRECTED = 0.4  # the share of the pitch seen in trial yaws that also shows in real motion
 # In face sizes.
 _SOFT_EDGES = 0.02
@@ -72,15 +72,17 @@ class _Scratch:
 
     eyes: Image
     face: Image
-    dirty: backdrop.Area
+    dirty: Area
 
 
-class MeshPortrait:
+class MeshPortrait(Portrait):
     """Draws at the picture's own resolution, on the upright rectangle around the crop.
 
     A frame of a video has a `video_state`. Its background gives way around the head: filled in
     anew for every frame, it would shimmer.
     """
+
+    area: tuple[slice, slice]
 
     def __init__(
         self,
@@ -128,7 +130,7 @@ class MeshPortrait:
         self._retargeter = Retargeter(
             rest, options, video_state.first_eyes if video_state else None
         )
-        self._skin = Skin(head, shapes)
+        self._skin = Skin(head, rest.head, shapes)
         self._eyes = [Eye(self._layer, head.points[:, :2], side, palette) for side in (0, 1)]
         self._mouth = Mouth(self._layer, head, rest.head, palette, not video_state, shot.mouth)
         shot.mouth = shot.mouth or self._mouth
@@ -223,22 +225,13 @@ class MeshPortrait:
             return
         moves = self._skin.move(target["skin"], rest)
         points = self._head.points[: len(moves), :2] + moves
-        scratch.dirty = _box_around(np.concatenate([points, self._skin.border]), self._head.size)
+        soft_edges = 4 + int(_SOFT_EDGES * self._head.size)
+        scratch.dirty = box_around(np.concatenate([points, self._skin.border]), soft_edges)
         replaced = self._mouth.replaced(moves, target["rest"].item())
         self._mouth.draw_lips(moves, replaced, eyes)
         self._skin.draw(moves, eyes, face)
         self._creases.draw(amounts, points, face)
         self._mouth.draw(moves, replaced, face)
-
-
-def _box_around(points: Floats, size: float) -> backdrop.Area:
-    """Return the points' box, with room for the soft edges of what is drawn between them."""
-    left, top, width, height = cv2.boundingRect(points.astype(np.float32))
-    margin = 4 + int(_SOFT_EDGES * size)
-    return (
-        slice(max(top - margin, 0), max(top + height + margin, 0)),
-        slice(max(left - margin, 0), max(left + width + margin, 0)),
-    )
 
 
 def _with_alpha(picture: Image) -> Image:
@@ -247,7 +240,7 @@ def _with_alpha(picture: Image) -> Image:
     return np.asarray(cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA), np.uint8)
 
 
-def _area(crop: Matrix, image: Image) -> backdrop.Area:
+def _area(crop: Matrix, image: Image) -> Area:
     square = np.array([[0, 0, 1], [CROP, 0, 1], [0, CROP, 1], [CROP, CROP, 1]]) - (0.5, 0.5, 0)
     corners = square @ cv2.invertAffineTransform(crop).T
     left, top = np.clip(np.ceil(corners.min(axis=0)), 0, image.shape[1::-1]).astype(int).tolist()

@@ -14,7 +14,7 @@ from .....ops.arrays.raster import diffuse, rasterize
 from ...geometry import rotation_matrix
 from . import anatomy
 from .bounds import Bounds, Foreground
-from .curves import Floats, clamp, ramp, shorten, soft_limit
+from .curves import Floats, clamp, distance_to, ramp, shorten, soft_limit
 from .head import Head
 from .topology import strip
 
@@ -22,20 +22,19 @@ from .topology import strip
 _CELLS, _SLICES, _LEAST_BLUR, _WIDEST_BLUR = 104, 8, 0.3, 30
 # The relief's shape.
 _DEEPENING = 1.2  # shading does not change with the pose, so a turn needs more depth to look right
-_STEEPEST = 1.9  # a steeper slope would fold over on one side and smear on the other
-_EASED_OUTWARD = 0.85  # the share of a slope's easing on ears and hair, where it shows least
-_FLATTER_CHIN = 0.28  # the share of its depth that is taken off
+_STEEPEST = 2.4  # a steeper slope would fold over on one side and smear on the other
+_FLATTER_NOSE = 0.25  # deepened in full, it would bend sideways in a turn and droop in a nod
+_FLATTER_CHIN = 0.15  # the share of its depth that is taken off
 _SKIRT_WIDTH = 0.2  # as a share of the face's radius
-_KEPT_WIDTH = 0.7  # the power of foreshortening: a round head narrows less than a flat relief
 _FALLOFF_POWER = 1.5
 _LEANING_HEIGHT = 0.25  # as a share of the nose's
 # In degrees.
-_MOST_TURN = np.array([15.0, 20.0, 20.0])  # pitch, yaw and roll: approached, and never reached
+_MOST_TURN = np.array([14.0, 17.5, 20.0])  # pitch, yaw and roll: approached, and never reached
 _MOST_PITCH_CORRECTION = 3.5
-_TURNED_SOURCE = 10, 40
+_TURNED_SOURCE, _BOWED_SOURCE = (10, 40), (0, 10)
 # As shares of those limits.
 _LOST_TURNING_BACK, _LOST_TURNING_ON = 0.6, 0.5  # by a source that is turned already
-_LOST_IF_TOUCHING = 0.55
+_LOST_IF_TOUCHING, _LOST_IF_BOWED = 0.55, 0.25
 _ALL_AXES, _ALL_AXES_KNEE = 1.2, 0.8
 _WITH_BACKGROUND = 0.6  # of roll and shift, if the background has to give way
 # In face sizes.
@@ -44,11 +43,13 @@ _TOUCHING = 0.4, 0.05  # from the face to where another person holds the picture
 _FRONT = np.array([0, 0, -0.36])
 _THROAT = np.array([0, 0.55, -0.2])  # stitching limits its shift, like the pivot's
 _GROUND, _FALLOFF, _RELIEF_SIGMA = 0.002, 0.4, 0.016
-_DOWN_TO_CHIN, _FALLOFF_AT_CHIN = (0.1, 0.7), 0.27
+_NOSE_RADIUS, _NARROWEST_FALLOFF, _UNDER_SKULL = 0.12, 0.15, (0, 0.25)
+_DOWN_TO_CHIN, _FALLOFF_AT_CHIN = (0.1, 0.7), 0.33
 _HAIR, _HAIR_WITH_BACKGROUND = 0.6, 0.4  # how far from the face all moves with the head
 _HAIR_ABOVE, _WIDE_FADE_ABOVE = (0.5, -0.2), (0.55, 0)  # heights under the ears
 _NECK_FADE, _WIDER_FADE = 0.36, 0.45
 _LONG_HAIR_SIGMA, _LONG_HAIR_ASIDE, _LONG_HAIR_BELOW = 0.3, (0, 0.4), (-0.7, 0)
+_JAW_TUCK, _JAW_SIGMA = 0.0021, 0.27  # the first for each degree of yaw
 _HEAD_WEIGHT = 0.8  # cells that follow the head by more than this share count as the head
 
 _DEPTHS = np.linspace(-1, 1, _SLICES)
@@ -80,8 +81,8 @@ class Relief:
         cell = float(self._extent.max()) / (_CELLS - 1)
         columns, rows = np.maximum(np.rint(self._extent / cell).astype(int) + 1, 2)
         cells = self._extent / (columns - 1, rows - 1)
-        indices = np.dstack(np.meshgrid(range(columns), range(rows)))
-        self._pixels = (indices * cells).astype(np.float32)
+        places = np.meshgrid(np.arange(columns) * cells[0], np.arange(rows) * cells[1])
+        self._pixels = np.dstack(places).astype(np.float32)
 
         points = head.points[: anatomy.SKIN_POINTS]
         height = np.full((rows, columns), -np.inf, np.float32)
@@ -99,7 +100,9 @@ class Relief:
         roll = np.radians(head.angles[2])
         offsets = (self._pixels - head.pivot[:2].astype(np.float32)) / head.size
         down = offsets[..., 1] * np.cos(roll) - offsets[..., 0] * np.sin(roll)
-        height = _round_off(height, from_face, down, cell, head.size)
+        person = cv2.resize(foreground.solid.astype(np.uint8), (columns, rows)) > 0
+        to_edge = distance_to(~person).clip(0, 1e4) * (cell / head.size)
+        height = _round_off(height, from_face, to_edge, down, cell, head.size)
 
         # The slices run from just before the tip of the nose to just behind the ears.
         self._heights = np.linspace(height.max() + 1, -1, _SLICES, dtype=np.float32)
@@ -107,7 +110,16 @@ class Relief:
         raised = self._pixels[height >= min(_GROUND * head.size, height.max())]
         self._raised_box = raised.min(axis=0), raised.max(axis=0)
         self._weight = self._head_weight(from_face, down).astype(np.float32)
+        self._jaws = [
+            _JAW_TUCK * head.size * self._bell(corner, _JAW_SIGMA * head.size)
+            for corner in points[anatomy.JAW_CORNERS]
+        ]
         self._bounds = Bounds(self._pixels, crop_edges, foreground, self._weight > _HEAD_WEIGHT)
+
+    def _bell(self, centre: Floats, sigma: float) -> Floats:
+        """Return a Gaussian over the cells, which is 1 at `centre`."""
+        x, y = self._pixels[0, :, 0] - centre[0], self._pixels[:, 0, 1] - centre[1]
+        return np.outer(np.exp(-((y / sigma) ** 2) / 2), np.exp(-((x / sigma) ** 2) / 2))
 
     def _head_weight(self, from_face: Floats, down: Floats) -> Floats:
         """Return how far each cell follows the head: 1 on face and hair, 0 far down and aside."""
@@ -129,6 +141,8 @@ class Relief:
         limits = self._freedom * _MOST_TURN * (1, 1, 1 if self._cut_out else _WITH_BACKGROUND)
         lost = np.where(angles * turn[:2] < 0, _LOST_TURNING_BACK, _LOST_TURNING_ON)
         limits[:2] *= 1 - ramp(np.abs(angles), *_TURNED_SOURCE) * lost
+        if turn[0] > 0:  # a face that looks down already would lose its chin
+            limits[0] *= 1 - _LOST_IF_BOWED * ramp(angles[0], *_BOWED_SOURCE)
         # The axes share one allowance. Pitch, which has the least, takes its part first.
         shares = soft_limit(turn, limits) / limits
         shares[1:] = shorten(shares[1:], math.sqrt(_ALL_AXES**2 - shares[0] ** 2), _ALL_AXES_KNEE)
@@ -151,11 +165,12 @@ class Relief:
             slide, zoom = self._keep_on_neck(slide, zoom, rotation)
 
         # A cell's line of sight crosses the slice at `height` at `ground + height * slant`.
-        widths, left, right = cv2.SVDecomp(rotation[:2, :2])
-        inverse = right.T / widths.T**_KEPT_WIDTH @ left.T
+        inverse = cv2.invert(rotation[:2, :2])[1]
         pivot, linear = head.pivot[:2], inverse * np.exp(-zoom)
         offset = pivot - linear @ (pivot + slide * head.size)
         ground = cv2.transform(self._pixels, np.column_stack([linear, offset]))
+        # The nearer corner of the jaw follows the chin, or its cheek would stretch like rubber.
+        ground[..., 0] += turn[1] * self._jaws[int(turn[1] > 0)]
         slant = (inverse @ rotation[:2, 2]).astype(np.float32)
         rows, columns = near = self._near_head(ground, slant)
         above, corner = self._clearances(ground[near], slant), (rows.start, columns.start)
@@ -193,20 +208,27 @@ class Relief:
         return grid_sample(self._volume, grid, padding_mode="border", align_corners=True)[0, 0]
 
 
-def _round_off(height: Floats, from_face: Floats, down: Floats, cell: float, size: float) -> Floats:
-    """Close the mesh's holes, and let the head fall away to ear depth around the face."""
+def _round_off(
+    height: Floats, from_face: Floats, to_edge: Floats, down: Floats, cell: float, size: float
+) -> Floats:
+    """Close the mesh's holes, and let the head fall away to ear depth around the face.
+
+    `from_face` and `to_edge` are each cell's distances from the face and to the person's outline.
+    """
     known = np.isfinite(height)
     height = diffuse(np.where(known, _DEEPENING * np.maximum(height, 0), 0), known)
+    side = 2 * round(min(_NOSE_RADIUS * size / cell, _WIDEST_BLUR)) + 1
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
+    height -= _FLATTER_NOSE * cv2.morphologyEx(height, cv2.MORPH_TOPHAT, disc)
     # A chin at full depth would drag the neck along, and stretch the jaw like rubber.
     chin = ramp(down, *_DOWN_TO_CHIN)
-    falloff = _FALLOFF + (_FALLOFF_AT_CHIN - _FALLOFF) * chin
-    height *= np.maximum(1 - (from_face / falloff) ** _FALLOFF_POWER, 0) * (
-        1 - _FLATTER_CHIN * chin
-    )
+    # A round skull's outline stays put as it turns, so the hair's edge lies at ear depth.
+    skull = np.clip(from_face + to_edge, _NARROWEST_FALLOFF, _FALLOFF)
+    skull += (_FALLOFF - skull) * ramp(down, *_UNDER_SKULL)
+    falloff = skull + (_FALLOFF_AT_CHIN - skull) * chin
+    dome = np.maximum(1 - (from_face / falloff) ** _FALLOFF_POWER, 0)
+    height *= dome * (1 - _FLATTER_CHIN * chin)
     neighbours = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
-    high = low = height
-    for _ in range(12):
-        high = np.maximum(high, cv2.dilate(high, neighbours) - _STEEPEST * cell)
-        low = np.minimum(low, cv2.erode(low, neighbours) + _STEEPEST * cell)
-    height = low + _EASED_OUTWARD * (high - low)
+    for _ in range(9):  # Steep slopes spread outwards, over ears and hair, where it shows least.
+        height = np.maximum(height, cv2.dilate(height, neighbours) - _STEEPEST * cell)
     return cv2.GaussianBlur(height, (0, 0), max(_RELIEF_SIGMA * size / cell, _LEAST_BLUR))

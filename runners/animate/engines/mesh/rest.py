@@ -13,7 +13,7 @@ _PARTED = 0.003, 0.008  # the tracker leaves a small gap between lips that touch
 _GRINNING, _TOOTHY = (0, 0.02), (0.01, 0.04)  # a smile's rise, and its gap
 # Shares.
 _BARED_WITHOUT_SMILE = 0.4  # of the gap; the jaw opens the rest
-_CHIN_RISES_FURTHER = 0.18  # of that opening, or the lower lip would be drawn out
+_CHIN_RISES_FURTHER = 0.3  # of that opening, or the lower lip would be drawn out
 _RELAXED = 0.45  # of a smile, as its lips close
 
 
@@ -36,7 +36,8 @@ class RestingMouth:
         self.source, self.shapes = source, shapes
         self.gap = lips_apart(source)
         smile = source.apparent_smile
-        self._relaxed = _RELAXED * max(smile - FAINT_SMILE, 0) * ramp(self.gap, *_TOOTHY)
+        self.toothy: float = ramp(self.gap, *_TOOTHY)
+        self._relaxed = _RELAXED * max(smile - FAINT_SMILE, 0) * self.toothy
         bared = _BARED_WITHOUT_SMILE + (1 - _BARED_WITHOUT_SMILE) * ramp(smile, *_GRINNING)
         dropped = self.gap - bared * min(self.gap, WIDEST_GRIN)
         self.closing = -dropped * shapes.jaw_open - self._relaxed * shapes.smile
@@ -46,9 +47,11 @@ class RestingMouth:
         self.closing[:, 1] += shapes.lips_meet @ gaps * ramp(source.lip_gap, *_PARTED)
         self.change = self.closing
         if usual:
-            handles = source.shape[MOUTH_HANDLES] + self.closing[MOUTH_HANDLES]
+            handles = source.shape[MOUTH_HANDLES, :2] + self.closing[MOUTH_HANDLES]
             self.change = self.closing + shapes.mouth_handles @ (usual.add(handles, time) - handles)
-        self.head = source.with_shape(source.shape[: anatomy.SKIN_POINTS] + self.change)
+        shape = source.shape[: anatomy.SKIN_POINTS].copy()
+        shape[:, :2] += self.change
+        self.head = source.with_shape(shape)
 
     def smile_left(self, share: float) -> float:
         """Return how far the mouth's corners are still raised after this share of `change`."""

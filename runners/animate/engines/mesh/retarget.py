@@ -4,7 +4,7 @@ A target holds changes from the source, so that zeros draw the source itself:
 
 - `turn`: pitch, yaw and roll in degrees
 - `shift`: right and down in face sizes, and the logarithm of the zoom
-- `skin`: (468, 3), along the head's own axes and in face sizes
+- `skin`: (468, 2), right and down along the head's own axes and in face sizes
 - `rest`: the share of `RestingMouth.change` that is added to `skin`; 1 shuts the source's lips
 - `lids`: each eye's change of opening as a share of the source's; -1 is shut
 - `gaze`: right and down in eye widths
@@ -27,43 +27,45 @@ _OPEN_EYE, _NARROWEST_OPEN_EYE = 0.3, 0.2
 _SHUT_EYE = 0.085  # the tracker leaves up to this gap between lids that touch
 # As shares of an eye's opening.
 _BLINKING, _NARROWEST_USUAL = 0.75, 0.8
-_WINK = 0.15, 0.55  # between the two eyes
+_WINK = 0.4, 0.7  # between the two eyes; one often leads the other into a blink
 _STILL_WIDENS, _SMILE_SQUINT = 0.1, 0.18
 _EXTRA_CLOSING = 0.9
+_LIDS_BY_BROWS = 3.5  # for each face size that they drop
 # Gaze, in eye widths.
 _LEVEL_GAZE = np.array([0, -0.1])
 # In degrees. In profile the tracker guesses half of the face.
 _FACE_SEEN = 65, 35
 _MOST_FALSE_PITCH = 2.8
 # In degrees for each face size of a move down.
-_PITCH_BY_GAP, _PITCH_BY_BROWS, _PITCH_BY_NOSE = -20, 23, 92
+_PITCH_BY_CHIN, _PITCH_BY_BROWS, _PITCH_BY_NOSE = -29, 23, 92
 # Gains on what the tracker reports, which falls short of the real moves.
-_GAZE_GAIN, _BROW_GAIN, _SMILE_BOOST, _CHEEK_BOOST = 1.7, 1.2, 0.12, 0.5
+_GAZE_GAIN, _BROW_GAIN, _SMILE_BOOST, _CHEEK_BOOST = 1.3, 1.1, 0.12, 0.5
 # Gains on what it overstates.
 _NOSE_GAIN, _VERTICAL_GAZE_GAIN = 0.8, 0.3
-_JAW_SWING_GAIN = 0.25  # on a turned head, the jaw only seems to move sideways
 # Other shares.
-_CHIN_FOLLOWS_LIP = 0.84
-_MOST_LIP_GROWTH = 0.35
+_CHIN_FOLLOWS_LIP, _LIFT_BY_CORNERS = 0.65, 0.9
+_MOST_LIP_GROWTH, _WIDENING_LOST = 0.28, 0.5
 _MOST_SMILE_SHOWN, _SHOWN_SMILE_GAIN = 0.8, 1.2
-_GLUM_BOOST = 0.8
+_GLUM_BOOST, _LOPSIDED_LOST = 0.8, 0.45
+_BARED_ALREADY = 0.7  # a toothy source's gums are unknown, and painted ones look sore
 _LIP_KNEE, _BROW_KNEE = 0.35, 0.5  # of their limits, up to which moves are followed in full
 # The rise of the mouth's corners, in face sizes.
 _GLUM_BELOW, _MOST_GLUM, _FAINT_BOOST = 0.004, 0.015, 0.004
 _BOOSTED_SMILE, _UNBOOSTED_SMILE = (0.004, 0.022), (0.045, 0.02)
 _GRINNING_STILL, _SQUINTING = (0.003, 0.02), (0, 0.03)
-_STILL_SMILES = -0.03, 0.05
+_STILL_SMILES, _SMILING = (-0.03, 0.05), (0.002, 0.02)
 # Other lengths, in face sizes.
-_THINNEST_LIP, _FARTHEST_BROW = 0.01, 0.055
-_HIGHEST_LIP, _LOWEST_LIP = 0.04, 0.016  # the upper one's: it would squash the nose, or look long
-_FARTHEST_ASIDE, _MOST_TILT = 0.036, 0.022  # of the whole mouth, and of each corner
-_LIP_DROP_ALONE, _MORE_IN_A_GRIN = (0.002, 0.014), 0.026  # the least and most without the chin
+_THINNEST_LIP, _FARTHEST_BROW = 0.01, 0.042
+_LIP_REACH, _BARED_GUMS = 0.016, 0.024  # the upper one's, and how much further a smile lifts it
+_FARTHEST_ASIDE, _MOST_TILT = 0.024, 0.018  # of the whole mouth, and of each corner
+_LIP_DROP_ALONE, _MORE_IN_A_GRIN = 0.006, 0.04  # without the chin
 _ROUNDED, _GAPING = (0.005, 0.05), (0.06, 0.16)  # the narrowing and the gap that end any smile
+_JAW_SHUT = 0.08, 0.045  # the lower lip's drop, up to which a smile keeps the teeth together
 _FACE_DEPTH = 0.3  # before the pivot
 _PLAUSIBLE_MOVE = 0.8, 0.5
 
 _LIP_EDGES = np.reshape(anatomy.OUTER_LIPS + anatomy.INNER_LIPS, (2, 2, -1))
-_LIPS, _JAW = _LIP_EDGES.ravel(), np.array(anatomy.OUTLINE + anatomy.CHIN)
+_LIPS = _LIP_EDGES.ravel()
 _ACROSS_LIPS = np.tile(np.linspace(-1, 1, len(anatomy.UPPER_LIP)), 4)
 _BROWS = np.ravel(anatomy.BROW_EDGES)
 
@@ -76,7 +78,7 @@ _REGIONS = {
 
 
 def at_rest() -> Target:
-    sizes = {"turn": [3], "shift": [3], "skin": [anatomy.SKIN_POINTS, 3], "lids": [2], "gaze": [2]}
+    sizes = {"turn": [3], "shift": [3], "skin": [anatomy.SKIN_POINTS, 2], "lids": [2], "gaze": [2]}
     return {name: np.zeros(size) for name, size in (sizes | {"rest": [1]}).items()}
 
 
@@ -101,7 +103,7 @@ class Retargeter:
             neutral = self._neutral(reference["points"])
             driver = neutral.moved_to(motion["points"])
             start = neutral if origin is None else neutral.moved_to(origin["points"])
-            target = self._relative_expression(driver, neutral)
+            target = self._relative_expression(driver, neutral, start)
             target["turn"] = _turn(start.angles, driver.angles)
             nod = -_false_pitch(target["skin"])
             target["turn"][0] += nod
@@ -131,14 +133,16 @@ class Retargeter:
             known = self._reference = points.copy(), Head.of(points)
         return known[1]
 
-    def _relative_expression(self, driver: Head, neutral: Head) -> Target:
-        # If the reference frame caught a blink or a wink, count from open eyes.
-        wider = neutral.eyes.max()
-        usual = np.where(neutral.eyes < _BLINKING * wider, wider, neutral.eyes)
-        usual, rest_gaze = np.maximum(usual, _NARROWEST_USUAL * _NARROWEST_OPEN_EYE), neutral.gaze
+    def _relative_expression(self, driver: Head, neutral: Head, first: Head) -> Target:
+        # A reference that was chosen for its shut lips may look down, or catch a blink or a wink.
+        alert = max(neutral, first, key=lambda head: head.eyes.sum())
+        wider = alert.eyes.max()
+        usual = np.where(alert.eyes < _BLINKING * wider, wider, alert.eyes)
+        usual = np.maximum(usual, _NARROWEST_USUAL * _NARROWEST_OPEN_EYE)
+        rest_gaze = np.array([min(neutral.gaze[0], first.gaze[0], key=abs), alert.gaze[1]])
         if wider < _BLINKING * _NARROWEST_OPEN_EYE:
             usual, rest_gaze = np.full(2, _OPEN_EYE), _LEVEL_GAZE
-        change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS]
+        change = (driver.shape - neutral.shape)[: anatomy.SKIN_POINTS, :2]
         change[_BROWS] = soft_limit(_BROW_GAIN * change[_BROWS], _FARTHEST_BROW, _BROW_KNEE)
         change[anatomy.OUTER_LIPS, 1] = self._outer_lips(driver, neutral)
         trust = ramp(np.abs(driver.angles[:2]).max(), *_FACE_SEEN)
@@ -148,35 +152,45 @@ class Retargeter:
         rest = self._rest.closed_share(start)
         if self._first_eyes is not None:  # a video's own speech gives way to the driver's
             rest, change = 1, change + start * self._shapes.jaw_open
+        smiling = ramp(driver.apparent_smile - neutral.apparent_smile, *_SMILING)
+        # The tracked lids move with the brows, which will widen or narrow the drawn eyes again.
+        openness = _eye_openness(driver) / usual * (1 + _LIDS_BY_BROWS * change[_BROWS, 1].mean())
         return {
             "rest": np.full(1, float(rest)),
-            "skin": trust * self._complete_smile(self._clean(change), rest),
-            "lids": trust * _pair_eyes(_close_further(_eye_openness(driver) / usual) - 1),
+            "skin": trust * self._complete_smile(self._clean(change, smiling), rest),
+            "lids": trust * (_pair_eyes(_close_further(openness)) - 1),
             "gaze": trust * _GAZE_GAIN * (driver.gaze - rest_gaze) * _gaze_trust(driver),
         }
 
-    def _clean(self, change: Floats) -> Floats:
-        """Take the tracker's usual errors out of a change of shape, and smooth it."""
+    def _clean(self, change: Floats, smiling: float) -> Floats:
+        """Take the tracker's usual errors out of a change of shape, and smooth it.
+
+        A speaker's lips only shut when pressed together. Counted from there, plain speech would
+        look like a grimace, so lips widen and rise in full only as far as the driver is `smiling`.
+        """
         aside, down, topology = change[:, 0], change[:, 1], self._shapes.topology
-        lift = _mean(down, anatomy.UPPER_LIP[4:7])
-        down[_LIPS] += soft_limit(lift, _HIGHEST_LIP if lift < 0 else _LOWEST_LIP, _LIP_KNEE) - lift
+        wider = max(aside[anatomy.UPPER_LIP[-1]] - aside[anatomy.UPPER_LIP[0]], 0)
+        aside[_LIPS] -= (1 - smiling) * _WIDENING_LOST * wider / 2 * _ACROSS_LIPS
+        # An upper lip that rises without its corners is a sneer.
+        lift, corners = _mean(down, anatomy.UPPER_LIP[4:7]), _mean(down, anatomy.UPPER_LIP[::10])
+        bared = _BARED_GUMS * smiling * (1 - _BARED_ALREADY * self._rest.toothy)
+        highest = _LIP_REACH + clamp(-_LIFT_BY_CORNERS * corners, 0, bared)
+        down[_LIPS] += soft_limit(lift, highest if lift < 0 else _LIP_REACH, _LIP_KNEE) - lift
+        # A stranger's lopsided speech, and the tracker's errors in a turn, would bend the face.
+        lips = change[_LIP_EDGES]
+        change[_LIP_EDGES] += _LOPSIDED_LOST * (lips[:, :, ::-1] * (-1, 1) - lips) / 2
         shift = _mean(aside, anatomy.INNER_LIPS)
         aside[_LIPS] += soft_limit(shift, _FARTHEST_ASIDE, _LIP_KNEE) - shift
         tilt = (down[anatomy.UPPER_LIP[-1]] - down[anatomy.UPPER_LIP[0]]) / 2
         down[_LIPS] += (soft_limit(tilt, _MOST_TILT, _LIP_KNEE) - tilt) * _ACROSS_LIPS
         change[topology.nose] *= _NOSE_GAIN
-        aside[_JAW] *= _JAW_SWING_GAIN
-        change = topology.smooth(change)
-
-        # The tracker is unsure of the chin, which carries the lower teeth. The lips bound it.
-        drop, chin = max(change[anatomy.LOWER_LIP[5], 1], 0), _mean(change[:, 1], anatomy.CHIN)
-        grin = _MORE_IN_A_GRIN * min(sum(expressions(change)["smile"]) / 2, 1)
-        most, least = (
-            max(_CHIN_FOLLOWS_LIP * drop - soft_limit(drop, lag + grin, _LIP_KNEE), 0)
-            for lag in _LIP_DROP_ALONE
-        )
-        change[:, 1] += (clamp(chin, least, most) - chin) * self._shapes.chin
-        return change
+        # The tracker's jaw lags and narrows to a point, so the lower lip moves the jaw instead.
+        change[anatomy.JAW] = 0
+        drop, smile = max(down[anatomy.LOWER_LIP[5]], 0), sum(expressions(change)["smile"]) / 2
+        grin = min(max(smile, smiling * ramp(drop, *_JAW_SHUT)), 1)
+        alone = soft_limit(drop, _LIP_DROP_ALONE + _MORE_IN_A_GRIN * grin, _LIP_KNEE)
+        down[anatomy.JAW] = _CHIN_FOLLOWS_LIP * (drop - alone) * self._shapes.chin[anatomy.JAW]
+        return topology.smooth(change)
 
     def _complete_smile(self, change: Floats, rest: float) -> Floats:
         """Strengthen a tracked smile, and leave out as much of it as the source shows already."""
@@ -269,7 +283,8 @@ def _turn(start: Floats, end: Floats) -> Floats:
 def _false_pitch(skin: Floats) -> float:
     """Return the nod that an expression only seems to bring, as when a gape seems to look up."""
     brows, nose = _mean(skin[:, 1], anatomy.BROWS[0] + anatomy.BROWS[1]), skin[anatomy.NOSE[1], 1]
-    pitch = _PITCH_BY_GAP * lip_gap(skin) + _PITCH_BY_BROWS * brows + _PITCH_BY_NOSE * nose
+    chin = skin[anatomy.CHIN[2], 1]
+    pitch = _PITCH_BY_CHIN * chin + _PITCH_BY_BROWS * brows + _PITCH_BY_NOSE * nose
     return float(soft_limit(pitch, _MOST_FALSE_PITCH))
 
 
@@ -287,8 +302,8 @@ def _close_further(openness: Floats) -> Floats:
     return openness - _EXTRA_CLOSING * openness**2 * np.maximum(1 - openness, 0)
 
 
-def _pair_eyes(lids: Floats) -> Floats:
-    """Make both eyes alike, unless one clearly winks."""
-    left, right = lids.tolist()
-    both = (left + right) / 2
-    return both + (lids - both) * ramp(abs(left - right), *_WINK)
+def _pair_eyes(openness: Floats) -> Floats:
+    """Open both eyes alike, unless one clearly winks."""
+    left, right = openness.tolist()
+    both = (left * right) ** 0.5
+    return both + (openness - both) * ramp(abs(left - right), *_WINK)

@@ -16,7 +16,7 @@ import numpy as np
 from .curves import Floats, ramp
 
 PIXELS = 640  # to a face size
-HALF_WIDTH, HALF_HEIGHT = 0.175, 0.15
+HALF_WIDTH, HALF_HEIGHT = 0.175, 0.17
 
 
 class _Row(NamedTuple):
@@ -33,22 +33,22 @@ _UPPER = _Row(
     [
         (0.046, 0.0000, 0.0050, 1.00),
         (0.078, 0.0035, 0.0070, 0.98),
-        (0.104, -0.0020, 0.0120, 0.94),
-        (0.122, -0.0005, 0.0110, 0.82),
-        (0.136, -0.0010, 0.0090, 0.60),
-        (0.148, -0.0020, 0.0070, 0.33),
-        (0.157, -0.0020, 0.0060, 0.12),
+        (0.104, -0.0020, 0.0120, 0.91),
+        (0.122, -0.0005, 0.0110, 0.72),
+        (0.136, -0.0010, 0.0090, 0.48),
+        (0.148, -0.0020, 0.0070, 0.24),
+        (0.157, -0.0020, 0.0060, 0.08),
     ],
     crown=0.06,
     arc=1.15,
 )
 _LOWER = _Row(
     [
-        (0.026, 0.0000, 0.0028, 0.88),
-        (0.053, 0.0008, 0.0035, 0.85),
-        (0.079, -0.0015, 0.0075, 0.76),
-        (0.099, 0.0010, 0.0075, 0.58),
-        (0.115, 0.0010, 0.0060, 0.36),
+        (0.026, 0.0000, 0.0028, 0.84),
+        (0.053, 0.0008, 0.0035, 0.81),
+        (0.079, -0.0015, 0.0075, 0.68),
+        (0.099, 0.0010, 0.0075, 0.48),
+        (0.115, 0.0010, 0.0060, 0.26),
         (0.129, 0.0010, 0.0050, 0.15),
         (0.140, 0.0010, 0.0050, 0.06),
     ],
@@ -60,7 +60,8 @@ _EDGE, _GUM_EDGE, _PAPILLA, _CRACK = 0.0014, 0.0025, 0.017, 0.0017
 _UNEVEN_LENGTH = 0.0011
 _THIN_ENAMEL, _NECK = 0.011, 0.03  # how far the tip looks greyer, and the root warmer
 _GLINT_HEIGHT, _GLINT_LENGTH = 0.026, 0.009
-_TONGUE_WIDTH, _TONGUE_LENGTH, _TONGUE_ARC, _TONGUE_GROOVE = (0.125, 0.05), 0.125, 2.6, 0.012
+_TONGUE_RADII, _TONGUE_MIDDLE, _TONGUE_GROOVE = (0.115, 0.108), 0.04, 0.012
+_TONGUE_ROOT, _WALLS_ASIDE, _WALLS_HEIGHT = (0.01, 0.13), (-0.08, 0.12), (0.16, 0.05)
 _TONGUE_TIP, _TONGUE_BUMPS, _TONGUE_SHEEN = (-0.006, 0.014), 0.003, (0.035, 0.035, 0.014)
 # As shares of a tooth's light.
 _UNEVEN_LIGHT = 0.025
@@ -68,9 +69,11 @@ _CRACK_SHADE, _CRACK_SHADE_AT_ENDS, _CRACK_SHADE_ASIDE = 0.2, 0.3, 1.7
 _ROUNDNESS, _ROUNDNESS_ASIDE = 0.033, 0.87  # the second ones grow with the distance from the middle
 _TIP_SHADE, _NECK_SHADE, _GLINT = 0.06, 0.08, 0.12
 _WARM_SHADOW, _GUM_LIGHT = 0.3, 0.95  # what shades a tooth is lip and cheek, so shadows are warm
-_GROOVE_SHADE, _BUMPS_SHADE, _SHEEN = 0.14, 0.035, 0.18
+_GROOVE_SHADE, _BUMPS_SHADE, _SHEEN = 0.1, 0.035, 0.18
+_DOME_SHADE, _ROOT_SHADE, _WALLS_LIGHT = 0.42, 0.52, 0.17
 # Other shares.
 _UNEVEN_SIDES = 0.018  # of the row's width
+_TONGUE_EDGE, _TONGUE_DIP = (1.12, 0.8), 0.07  # of its radii
 _PAPILLA_POWER = 2.5
 _CROWN_SHRINKS = 2.0  # for each face size from the middle
 _GLINT_PLACE, _GLINT_WIDTH = -0.25, 0.3  # of half a tooth's width
@@ -128,14 +131,19 @@ def lower_jaw() -> Floats:
     """Return the amounts of enamel, gum and tongue."""
     x, y = _grid()
     painting = _paint_row(_LOWER, x, y, seed=1)
+    # The tongue is a dome behind the teeth, in a cavity whose walls catch a little light.
     back = _LOWER.arc * x * x - y
-    tongue = ramp(back, *_TONGUE_TIP) * ramp(_TONGUE_ARC * x * x - y, _TONGUE_LENGTH, 0)
-    tongue *= ramp(np.abs(x), *_TONGUE_WIDTH)
-    tongue *= 1 - _GROOVE_SHADE * np.exp(-((x / _TONGUE_GROOVE) ** 2)) * ramp(back, 0, _NECK)
+    (across, length), middle = _TONGUE_RADII, _TONGUE_MIDDLE
+    radius = np.hypot(x / across, (y + middle) / length)
+    dip = _TONGUE_DIP * np.exp(-((x / (2 * _TONGUE_GROOVE)) ** 2))
+    tongue = ramp(radius + dip, *_TONGUE_EDGE) * (1 - _DOME_SHADE * radius.clip(0, 1) ** 2)
+    tongue *= ramp(back, *_TONGUE_TIP) * (1 - _ROOT_SHADE * ramp(back, *_TONGUE_ROOT))
+    tongue *= 1 - _GROOVE_SHADE * np.exp(-((x / _TONGUE_GROOVE) ** 2)) * ramp(back, 0, 2 * _NECK)
     bumps = np.random.RandomState(0).normal(size=tongue.shape)
     bumps = cv2.GaussianBlur(bumps, (0, 0), _TONGUE_BUMPS * PIXELS)
     middle, width, length = _TONGUE_SHEEN
     sheen = np.exp(-(((np.abs(x) - middle) / width) ** 2) - ((back - middle) / length) ** 2)
     tongue *= 1 + _BUMPS_SHADE * bumps / bumps.std() + _SHEEN * sheen
-    painting[..., 2] = tongue * (1 - painting[..., 2])
+    walls = _WALLS_LIGHT * ramp(np.abs(x), *_WALLS_ASIDE) * ramp(-y, *_WALLS_HEIGHT)
+    painting[..., 2] = np.maximum(tongue, walls) * (1 - painting[..., 2])
     return painting

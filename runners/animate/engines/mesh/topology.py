@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import anatomy
-from .curves import Floats
+from .curves import Floats, Mask
 
 _COUNT = anatomy.SKIN_POINTS
 # How firmly a landmark keeps its given move, against the pull of 1 from each neighbour.
-_PINNED, _LIP_TRUST, _SKIN_TRUST, _JAW_TRUST = 1e4, 100, 12.0, 3
-_OUTLINE_TRUST = 0.5  # the outline slides over the cheeks as a head turns, which is no expression
+_PINNED, _MOUTH_TRUST, _SKIN_TRUST = 1e4, 100, 12.0
 
 
 class MeshTopology:
@@ -26,20 +25,21 @@ class MeshTopology:
         self._laplacian = np.diag(linked.sum(axis=1)) - linked
 
         self.pinned = np.isin(range(_COUNT), [anatomy.UPPER_LIDS, anatomy.LOWER_LIDS])
-        sockets = self.pinned.copy()
-        for _ in range(2):
-            sockets |= linked[sockets].any(axis=0)
+        sockets = _grown(self.pinned, linked, 2)
+        self.lips = _grown(np.isin(range(_COUNT), anatomy.INNER_LIPS), linked, 3)
         self.pinned[anatomy.SCALP] = True
         self.nose = linked[anatomy.NOSE].sum(axis=0) > 0
         self.nose &= linked[anatomy.OUTER_LIPS].sum(axis=0) == 0
         self.nose[anatomy.NOSE] = True
 
-        lips = anatomy.INNER_LIPS + anatomy.OUTER_LIPS
+        mouth = anatomy.INNER_LIPS + anatomy.OUTER_LIPS + anatomy.JAW
         trust = np.full(_COUNT, _SKIN_TRUST)
-        trust[anatomy.OUTLINE] = _OUTLINE_TRUST
-        trust[anatomy.CHIN], trust[anatomy.JAW] = _SKIN_TRUST, _JAW_TRUST
-        trust[linked[lips].any(axis=0)] = 0
-        trust[lips] = _LIP_TRUST
+        trust[anatomy.OUTLINE] = 0  # it slides over the cheeks as a head turns
+        trust[linked[mouth].any(axis=0)] = 0
+        # The tracked skin under the lower lip lags behind a gape, and would fold over the lip.
+        under_lip = np.isin(range(_COUNT), anatomy.OUTER_LOWER_LIP[1:-1] + anatomy.CHIN)
+        trust[_grown(under_lip, linked, 2)] = 0
+        trust[mouth] = _MOUTH_TRUST
         trust[sockets | self.pinned] = 0
         stiffness = self._laplacian + np.diag(trust + _PINNED * self.pinned)
         self._trusted = np.flatnonzero(trust)
@@ -47,7 +47,7 @@ class MeshTopology:
         self._smoother = np.ascontiguousarray(smoother, np.float32)
 
     def smooth(self, change: Floats) -> Floats:
-        """Smooth a tracked (468, 3) change of shape, most where the tracker is least reliable."""
+        """Smooth a tracked (468, 2) change of shape, most where the tracker is least reliable."""
         columns = np.ascontiguousarray(change.take(self._trusted, axis=0).T, np.float32)
         # einsum stays on this thread, where a matrix product would wake BLAS's spinning pool.
         return np.einsum("ij,kj->ik", self._smoother, columns)
@@ -57,6 +57,12 @@ class MeshTopology:
         known[self.pinned] = 0
         firm = _PINNED * np.isfinite(known[:, :1])
         return np.linalg.solve(self._laplacian + np.diag(firm[:, 0]), firm * np.nan_to_num(known))
+
+
+def _grown(landmarks: Mask, linked: Floats, steps: int) -> Mask:
+    for _ in range(steps):
+        landmarks = landmarks | linked[landmarks].any(axis=0)
+    return landmarks
 
 
 def strip(first: list[int], second: list[int]) -> NDArray[np.int64]:

@@ -1,27 +1,26 @@
 // The review page: a list of scans, and the chosen one's slices, measures and rating.
 
-import { byId, figure, make, matches, readable } from "./dom.js";
-import { List } from "./list.js";
-import { measuresOf, Standing } from "./measures.js";
-import { Ratings } from "./ratings.js";
+import { byId, figure, make, matches, matchesStructure, readable } from "./dom.js";
+import { measureRow, measuresOf } from "./measures.js";
+import { BrowserRatings, FolderRatings } from "./ratings.js";
 import { loadPlanes } from "./slices.js";
 import { OVERLAYS, Viewer } from "./viewer.js";
+
+const ROW_PX = 28; // as in page.css
 
 const cohort = JSON.parse(byId("cohort").textContent);
 const { scans, groups } = cohort; // the scans come with the most urgent first
 const measures = measuresOf(cohort);
-const standing = new Standing(scans);
 const viewer = new Viewer(byId("viewer"));
-const ratings = new Ratings(cohort, (isFirst) => {
+const ratings = new (cohort.served ? FolderRatings : BrowserRatings)(cohort, (isFirst) => {
   if (isFirst) relist(); // The list may be filtered by rating.
   showRating();
 });
-const list = new List(byId("list"), listRow);
+const list = byId("list");
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 let listed = scans;
 let current;
-let planes = [];
 let structure; // the measure whose label is highlighted
 
 // The list
@@ -40,6 +39,21 @@ function listRow(scan) {
   );
   row.addEventListener("pointerdown", () => choose(scan));
   return row;
+}
+
+/** Makes elements only for the rows in view, so that the list's length costs nothing. */
+function drawList() {
+  const rows = list.firstChild;
+  rows.style.height = `${listed.length * ROW_PX}px`;
+  const first = Math.floor(list.scrollTop / ROW_PX);
+  rows.style.paddingTop = `${first * ROW_PX}px`;
+  rows.replaceChildren(...listed.slice(first, first + list.clientHeight / ROW_PX + 2).map(listRow));
+}
+
+function scrollToCurrent() {
+  const top = Math.max(listed.indexOf(current), 0) * ROW_PX;
+  list.scrollTop = Math.min(Math.max(list.scrollTop, top + ROW_PX - list.clientHeight), top);
+  drawList();
 }
 
 function passesFilters(scan) {
@@ -65,22 +79,18 @@ function relist() {
     const key = (scan) => sign * (measure?.of(scan) ?? sign * Number.MAX_VALUE);
     listed.sort((a, b) => key(a) - key(b));
   }
-  list.items = listed;
+  drawList();
   remember();
   byId("count").textContent = `${listed.length} of ${scans.length} listed`;
   if (listed.length && !listed.includes(current)) choose(listed[0]);
-  else list.reveal(current);
+  else scrollToCurrent();
 }
 
-function move(by) {
-  const next = listed[listed.indexOf(current) + by];
-  if (next) choose(next);
-}
+const move = (by) => choose(listed[listed.indexOf(current) + by]);
 
 function goToUnrated() {
   const at = listed.indexOf(current);
-  const next = [...listed.slice(at + 1), ...listed.slice(0, at)].find((scan) => !ratings.get(scan).rating);
-  if (next) choose(next);
+  choose([...listed.slice(at + 1), ...listed.slice(0, at)].find((scan) => !ratings.get(scan).rating));
 }
 
 /** The page restores its filters itself: a browser would do so after the list is drawn. */
@@ -89,16 +99,10 @@ function remember() {
   history.replaceState(filters, "", `#${current.id}`);
 }
 
-function restoreFilters() {
-  for (const control of byId("filters").elements) {
-    control.value = history.state?.[control.id] ?? control.value;
-    if (control.selectedIndex === -1) control.selectedIndex = 0;
-  }
-}
-
 // The chosen scan
 
 function choose(scan) {
+  if (!scan) return;
   current = scan;
   remember();
   const group = groups[scan.group];
@@ -112,7 +116,7 @@ function choose(scan) {
   byId("notes").className = scan.status;
   byId("notes").replaceChildren(...scan.notes.map((note) => make("li", {}, note)));
   byId("peers").textContent = group?.judged ?? "";
-  list.reveal(scan);
+  scrollToCurrent();
   showRating();
   showMeasures();
   showSlices(scan);
@@ -120,9 +124,9 @@ function choose(scan) {
 
 function showMeasures() {
   const rows = measures
-    .filter((measure) => measure.of(current) !== undefined && matches(measure.name, byId("structure").value))
+    .filter((measure) => measure.of(current) !== undefined && matchesStructure(measure.name, byId("structure").value))
     .map((measure) => {
-      const row = standing.row(current, measure);
+      const row = measureRow(current, measure);
       row.ariaSelected = String(measure === structure);
       if (measure.label) row.addEventListener("click", () => pickStructure(measure));
       return row;
@@ -135,11 +139,9 @@ function showMeasures() {
 async function showSlices(scan) {
   const main = byId("scan");
   main.ariaBusy = "true";
-  planes = [];
   viewer.show([]); // never one scan's slices under another's name
-  const loaded = scan.links.slices ? await loadPlanes(scan.links.slices).catch(() => []) : [];
+  const planes = scan.links.slices ? await loadPlanes(scan.links.slices).catch(() => []) : [];
   if (scan !== current) return;
-  planes = loaded;
   byId("viewer").hidden = byId("tools").hidden = !planes.length;
   byId("instead").hidden = planes.length > 0 || scan.status === "failed";
   const preview = !planes.length && scan.links.preview;
@@ -159,19 +161,21 @@ function pickStructure(measure) {
   structure = measure === structure ? undefined : measure;
   showMeasures();
   goToStructure();
+  if (structure) byId("viewer").scrollIntoView({ block: "nearest" }); // on a phone, it is far above
 }
 
-function goToStructure() {
-  const number = structure?.label(current)?.number ?? null;
-  viewer.highlight(number);
-  if (number !== null) viewer.levels = planes.map((plane) => plane.richest(number));
+const goToStructure = () => viewer.highlight(structure?.label(current)?.number ?? null);
+
+/** Of the buttons that have `data-KIND`, shows the one with this value as pressed. */
+function press(kind, value) {
+  for (const button of document.querySelectorAll(`[data-${kind}]`)) {
+    button.ariaPressed = String(button.dataset[kind] === value);
+  }
 }
 
 function setOverlay(overlay) {
-  viewer.overlay = overlay;
-  for (const button of document.querySelectorAll("[data-overlay]")) {
-    button.ariaPressed = String(button.dataset.overlay === overlay);
-  }
+  viewer.change({ overlay });
+  press("overlay", overlay);
 }
 
 // Ratings
@@ -185,14 +189,12 @@ function showRating() {
   if (!current) return;
   const { rating, note, outdated } = ratings.get(current);
   if (byId("note").value !== note) byId("note").value = note;
-  for (const button of document.querySelectorAll("[data-rating]")) {
-    button.ariaPressed = String(button.dataset.rating === rating);
-  }
+  press("rating", rating);
   const redone = outdated ? `Rated ${outdated} before these labels were made or edited.` : "";
   byId("caution").textContent = ratings.trouble || redone;
   const rated = scans.filter((scan) => ratings.get(scan).rating).length;
   byId("rated").textContent = `${rated} of ${scans.length} rated`;
-  list.draw();
+  drawList();
 }
 
 function exportRatings() {
@@ -210,12 +212,12 @@ const KEYS = {
   k: () => move(-1),
   arrowright: () => viewer.step(1),
   arrowleft: () => viewer.step(-1),
-  v: () => viewer.nextPlane(),
-  o: () => setOverlay(OVERLAYS[(OVERLAYS.indexOf(viewer.overlay) + 1) % OVERLAYS.length]),
-  "+": () => (viewer.zoom *= 1.4),
-  "=": () => (viewer.zoom *= 1.4),
-  "-": () => (viewer.zoom /= 1.4),
-  0: () => (viewer.zoom = 1),
+  v: () => viewer.change({ active: (viewer.look.active + 1) % 3 }),
+  o: () => setOverlay(OVERLAYS[(OVERLAYS.indexOf(viewer.look.overlay) + 1) % OVERLAYS.length]),
+  "+": () => viewer.zoomBy(1.4),
+  "=": () => viewer.zoomBy(1.4),
+  "-": () => viewer.zoomBy(1 / 1.4),
+  0: () => viewer.change({ zoom: 1 }),
   p: () => rate("pass"),
   f: () => rate("fail"),
   u: () => rate("unsure"),
@@ -246,6 +248,8 @@ document.addEventListener("click", (event) => {
   if (key) KEYS[key]();
 });
 
+list.addEventListener("scroll", drawList);
+new ResizeObserver(drawList).observe(list);
 byId("filters").addEventListener("input", relist);
 byId("filters").addEventListener("change", ({ target }) => {
   if (target.matches("select:hover")) target.blur(); // so that the keys rate again
@@ -264,8 +268,11 @@ byId("group").parentElement.hidden = groups.length < 2;
 byId("keeping").textContent = cohort.served
   ? "Saved into the folder as you go"
   : "Kept in this browser: export them into the folder, or use voxwarp review";
-restoreFilters();
-setOverlay(viewer.overlay);
+for (const control of byId("filters").elements) {
+  control.value = history.state?.[control.id] ?? control.value;
+  if (control.selectedIndex === -1) control.selectedIndex = 0;
+}
+setOverlay(viewer.look.overlay);
 if (scans.length) {
   choose(scans.find((scan) => `#${scan.id}` === location.hash) ?? scans[0]);
   relist();

@@ -4,7 +4,7 @@ import { figure, make, readable } from "./dom.js";
 
 const MOST_DOTS = 150; // for each measure; more would only cover each other
 
-/** Every measure that some scan has: { name, unit, decimals, label(scan), of(scan) }. */
+/** Every measure that some scan has: { name, unit, decimals, label(scan), of(scan), sorted(group) }. */
 export function measuresOf({ scans, groups }) {
   const overall = [
     { name: "Quality score", unit: "", decimals: 2, of: (scan) => scan.quality },
@@ -20,48 +20,32 @@ export function measuresOf({ scans, groups }) {
   }));
   const largest = scans.reduce((most, scan) => Math.max(most, ...(scan.ml ?? [])), 0);
   const decimals = largest && largest < 1 ? 5 : 2; // a mouse's structures measure microlitres
-  return [...overall, ...structures].map((measure) => ({ decimals, ...measure }));
+  return [...overall, ...structures].map((measure) => {
+    const known = [];
+    const values = (group) => scans.filter((scan) => scan.group === group).map(measure.of);
+    const sorted = (group) => (known[group] ??= values(group).filter(Number.isFinite).sort((a, b) => a - b));
+    return { decimals, sorted, ...measure };
+  });
 }
 
-/** A table of one scan's measures, each with a strip of the like scans' values. */
-export class Standing {
-  #scans;
-  #sorted = new Map();
-
-  constructor(scans) {
-    this.#scans = scans;
-  }
-
-  row(scan, measure) {
-    const [value, all] = [measure.of(scan), this.#values(scan.group, measure)];
-    const label = measure.label?.(scan);
-    const swatch = make("i", { className: "swatch" });
-    swatch.style.background = label?.colour ?? "none";
-    const cut = label && scan.cut.includes(label.name) ? " (cut off by the scan's edge)" : "";
-    const rank = all.filter((other) => other < value).length + 1;
-    return make(
-      "tr",
-      { className: label && scan.unusual.includes(label.name) ? "unusual" : "" },
-      make("td", {}, swatch, measure.name, make("small", {}, cut)),
-      make("td", {}, figure(value, measure.decimals), make("small", { className: "unit" }, measure.unit)),
-      make("td", {}, figure(median(all), measure.decimals)),
-      make("td", {}, `${rank} of ${all.length}`),
-      make("td", {}, strip(all, value)),
-    );
-  }
-
-  #values(group, measure) {
-    const groups = this.#sorted.get(measure) ?? this.#sorted.set(measure, []).get(measure);
-    return (groups[group] ??= this.#scans
-      .filter((scan) => scan.group === group)
-      .map(measure.of)
-      .filter((value) => value !== undefined)
-      .sort((a, b) => a - b));
-  }
-}
-
-function median(sorted) {
-  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
+/** Makes a table's row for one of a scan's measures, with a strip of the like scans' values. */
+export function measureRow(scan, measure) {
+  const [value, all] = [measure.of(scan), measure.sorted(scan.group)];
+  const label = measure.label?.(scan);
+  const swatch = make("i", { className: "swatch" });
+  swatch.style.background = label?.colour ?? "none";
+  const cut = label && scan.cut.includes(label.name) ? " (cut off by the scan's edge)" : "";
+  const rank = all.filter((other) => other < value).length + 1;
+  const median = (all[Math.floor((all.length - 1) / 2)] + all[Math.floor(all.length / 2)]) / 2;
+  return make(
+    "tr",
+    { className: label && scan.unusual.includes(label.name) ? "unusual" : "" },
+    make("td", {}, swatch, measure.name, make("small", {}, cut)),
+    make("td", {}, figure(value, measure.decimals), make("small", { className: "unit" }, measure.unit)),
+    make("td", {}, figure(median, measure.decimals)),
+    make("td", {}, `${rank} of ${all.length}`),
+    make("td", {}, strip(all, value)),
+  );
 }
 
 function strip(sorted, own) {

@@ -20,11 +20,15 @@ import msgspec
 from ...results.colours import viewer_labels
 from ...results.documents import utf8
 from ..outliers import LEAST_SCANS, allows_for_head_size
-from ..rows import ScanRow, by_urgency
+from ..rows import ScanRow
 from . import slices
 
-MODULES = ("app", "dom", "list", "measures", "ratings", "slices", "stores", "viewer")
+MODULES = ("app", "dom", "measures", "ratings", "slices", "viewer")
 _LINKED = ("labels", "record", "preview")
+_LINKED_PARTS = {  # The server allows no script or style inside the page.
+    "style": '<link rel="stylesheet" href="page/page.css">',
+    "scripts": '<script type="module" src="page/app.js"></script>',
+}
 
 
 def page(
@@ -41,7 +45,7 @@ def page(
         "id": cohort_id,
         "served": served,
         "groups": list(map(_group, groups)),
-        "scans": [_scan(row, group_of.get(row), served) for row in by_urgency(rows)],
+        "scans": [_scan(r, group_of.get(r), served) for r in sorted(rows, key=ScanRow.urgency)],
     }
     statuses = Counter(row.status for row in rows)
     text = string.Template(_source("page.html")).substitute(
@@ -49,28 +53,20 @@ def page(
         summary="{failed} failed, {check} to check, {edited} edited".format_map(statuses),
         files="files/" * served,
         cohort=msgspec.json.encode(cohort).decode().replace("<", "\\u003c"),
-        **(_linked_parts() if served else _embedded_parts()),
+        **(_LINKED_PARTS if served else _embedded_parts()),
     )
     return utf8(text)
 
 
 def linked_files(row: ScanRow) -> dict[str, str]:
     """Return the paths below the folder of the files that the page links to, by kind."""
-    files, parent = row.about.files if row.about else {}, posixpath.dirname(row.labels)
+    files, parent = row.about.files, posixpath.dirname(row.labels)
     paths = {k: posixpath.join(parent, posixpath.basename(files[k])) for k in _LINKED if k in files}
     return paths and paths | {"labels": row.labels}
 
 
 def _source(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text("utf-8")
-
-
-def _linked_parts() -> dict[str, str]:
-    """The server allows no script or style inside the page."""
-    return {
-        "style": '<link rel="stylesheet" href="page/page.css">',
-        "scripts": '<script type="module" src="page/app.js"></script>',
-    }
 
 
 def _embedded_parts() -> dict[str, str]:
@@ -100,18 +96,16 @@ def _scan(row: ScanRow, group: int | None, served: bool) -> dict[str, Any]:
         "review": row.rating,
         "links": links,
     }
-    if summary := row.summary:
-        if summary.has_slices:
-            links["slices"] = (
-                f"api/slices/{entry['id']}" if served else slices.slices_name(row.labels)
-            )
+    if row.has_slices:
+        links["slices"] = f"api/slices/{entry['id']}" if served else slices.slices_name(row.labels)
+    if not row.failed:
         entry |= {
             "group": group,
-            "ml": msgspec.Raw(b"[%b]" % summary.cells),
+            "ml": msgspec.Raw(b"[%b]" % row.cells),
             "unusual": list(row.unusual),
-            "cut": [summary.structures[at].name for at in summary.cut],
-            "quality": row.quality,
-            "intracranial": row.intracranial_ml,
+            "cut": [row.structures[at].name for at in row.cut],
+            "quality": row.about.quality,
+            "intracranial": row.about.intracranial_ml,
         }
     return {key: value for key, value in entry.items() if value is not None}
 
@@ -127,5 +121,4 @@ def _group(rows: list[ScanRow]) -> dict[str, Any]:
         judged += f": too few to call any volume unusual, which takes {LEAST_SCANS}"
     elif allows_for_head_size(rows):
         judged += ". Unusual volumes are those that the head's size, where known, doesn't explain"
-    structures = rows[0].summary.structures if rows[0].summary else []
-    return {"title": title, "judged": judged, "labels": viewer_labels(structures)}
+    return {"title": title, "judged": judged, "labels": viewer_labels(rows[0].structures)}

@@ -35,15 +35,13 @@ function loadScript(url) {
   });
 }
 
-async function unpack({ name, sides, width, height, greys, labels }) {
+async function unpack({ greys, labels, ...plane }) {
   const stream = blob(labels).stream().pipeThrough(new DecompressionStream("deflate"));
   const numbers = new Uint16Array(await new Response(stream).arrayBuffer());
-  const at = (level) => numbers.subarray(level * width * height, (level + 1) * width * height);
+  const size = plane.width * plane.height;
+  const at = (level) => numbers.subarray(level * size, (level + 1) * size);
   return {
-    name,
-    sides,
-    width,
-    height,
+    ...plane,
     count: greys.length,
     load: async (level) => ({
       grey: await createImageBitmap(blob(greys[level], "image/jpeg")),

@@ -3,58 +3,46 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import json
-import os
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...results.documents import write_bytes
+from ...results.documents import short_hash, write_if_changed
 from ...results.planes import SliceStack
 from ...results.record import Record
+from ...results.result import Segmentation
 
 FOLDER = "review"
 _VERSION = 1
 _JPEG_QUALITY = 85
-
-
-def result_id(labels: str) -> str:
-    """Return a short name for a result, from its path below the cohort's folder."""
-    return hashlib.sha256(os.fsencode(labels)).hexdigest()[:16]
+result_id = short_hash  # A result's short name is made from its path below the cohort's folder.
 
 
 def slices_name(labels: str) -> str:
     return f"{FOLDER}/{result_id(labels)}.js"
 
 
-def slices_path(folder: Path, labels: str) -> Path:
-    return folder / slices_name(labels)
-
-
 def _first_line(record: Record) -> bytes:
     return f"// voxwarp slices {_VERSION} {record.stamp}\n".encode()
 
 
-def are_current(path: Path, record: Record) -> bool:
+def are_current(folder: Path, labels: str, record: Record) -> bool:
     try:
-        with path.open("rb") as file:
+        with (folder / slices_name(labels)).open("rb") as file:
             return file.readline(99) == _first_line(record)
     except OSError:
         return False
 
 
-def write_slices(path: Path, planes: Sequence[SliceStack], record: Record) -> None:
-    call = f"voxwarpSlices({json.dumps(packed(planes))});\n"
-    write_bytes(path, _first_line(record) + call.encode())
-
-
-def remove_orphans(folder: Path, results: Iterable[str]) -> None:
-    """Delete the slices of those `results` whose labels someone has deleted."""
-    for labels in results:
-        if not os.path.lexists(folder / labels):
-            slices_path(folder, labels).unlink(missing_ok=True)
+def write_slices(folder: Path, labels: str, record: Record, result: Segmentation | None) -> None:
+    """Store a result's slices. Without the result on its scan, remove the stale ones."""
+    if result is None:
+        (folder / slices_name(labels)).unlink(missing_ok=True)
+    else:
+        call = f"voxwarpSlices({json.dumps(packed(result.planes()))});\n"
+        write_if_changed(folder / slices_name(labels), _first_line(record) + call.encode())
 
 
 def read_packed(path: Path) -> bytes:

@@ -6,16 +6,19 @@
 // `planes` is a list of
 //   { name, count, width, height,  // of its slices, in square pixels
 //     sides,                       // the letters at left, right, top and bottom, such as "RLAP"
-//     load(level) }                // gives { grey, labels }, or a promise of that
+//     load(level),                 // gives { grey, labels }, or a promise of that
+//     richest(label) }             // gives the level that has most of a label, if any
 // where `grey` is anything that a canvas can draw, and `labels` has a number for each pixel.
 // `labels` of `show` maps those numbers to { name, colour }, with colours as "#rrggbb".
 //
-// The levels, zoom, overlay and highlighted label last from one `show` to the next.
+// The levels and the `look` last from one `show` to the next. A page can style each plane as
+// `::part(plane)`, and the active one as `::part(active)`.
 
 export const OVERLAYS = ["fill", "outline", "none"];
 
 const MOST_ZOOM = 8;
 const FILL_ALPHA = 0.35;
+const HIGHLIGHT_ALPHA = 0.6;
 const FAINT_ALPHA = 0.25; // of the other labels, while one is highlighted
 const WHEEL_STEP = 40; // touch pads send many small moves
 
@@ -23,7 +26,7 @@ const STYLE = `
   :host { display: flex; gap: 4px; min-height: 0; color: #e4e6ea; font: 12px system-ui, sans-serif }
   figure { flex: 1; min-width: 0; margin: 0; display: flex; flex-direction: column;
     background: #000; border: 1px solid #333a45 }
-  figure.active { border-color: #8ab8ff }
+  figure[part~="active"] { border-color: #8ab8ff }
   div { position: relative; flex: 1; min-height: 0 }
   canvas { position: absolute; width: 100%; height: 100%; cursor: crosshair }
   b { position: absolute; padding: 2px 5px; color: #ffe650; background: #000a; font-size: 14px;
@@ -40,137 +43,93 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export class Viewer {
   #root;
   #panes = [];
-  #active = 0;
-  #look = { labels: new Map(), overlay: OVERLAYS[0], zoom: 1, highlight: null };
+  look = {
+    labels: new Map(),
+    overlay: OVERLAYS[0],
+    zoom: 1, // at which the whole slice fits
+    active: 0, // the plane last pointed at
+    highlight: null,
+  };
 
   constructor(element) {
     this.#root = element.attachShadow({ mode: "open" });
     this.#root.adoptedStyleSheets = [new CSSStyleSheet()]; // a page may forbid <style>
     this.#root.adoptedStyleSheets[0].replaceSync(STYLE);
-    new ResizeObserver(() => this.#draw()).observe(element);
+    new ResizeObserver(() => this.change({})).observe(element);
   }
 
   /** Resolves once every plane is drawn. With no planes, the viewer goes blank. */
   show(planes, labels = new Map()) {
-    this.#look.labels = labels;
-    while (this.#panes.length < planes.length) this.#addPane();
-    this.#setActive(this.#active);
-    return Promise.all(this.#panes.map((pane, index) => pane.show(planes[index])));
+    while (this.#panes.length < planes.length) {
+      this.#panes.push(new Pane(this, this.#panes.length));
+      this.#root.append(this.#panes.at(-1).element);
+    }
+    const shown = this.#panes.map((pane, index) => pane.show(planes[index]));
+    this.change({ labels });
+    return Promise.all(shown);
   }
 
-  /** The slice that each plane shows, from 0. */
-  get levels() {
-    return this.#panes.map((pane) => pane.level);
-  }
-
-  set levels(levels) {
-    this.#panes.forEach((pane, index) => pane.moveTo(levels[index] ?? pane.level));
-  }
-
-  /** One of OVERLAYS. */
-  get overlay() {
-    return this.#look.overlay;
-  }
-
-  set overlay(overlay) {
-    this.#look.overlay = overlay;
-    this.#draw();
-  }
-
-  /** At 1, the whole slice fits. */
-  get zoom() {
-    return this.#look.zoom;
-  }
-
-  set zoom(zoom) {
-    this.#look.zoom = clamp(zoom, 1, MOST_ZOOM);
-    this.#draw();
-  }
-
-  /** Makes one label stand out, and the zoom close in on it; null for none. */
-  highlight(label) {
-    this.#look.highlight = label;
-    for (const pane of this.#panes) pane.centreOnHighlight();
-    this.#draw();
-  }
-
-  /** Moves the active plane, which is the one last pointed at, by some slices. */
-  step(slices) {
-    const pane = this.#panes[this.#active];
-    pane?.moveTo(pane.level + slices);
-  }
-
-  /** The number of the active plane. A page can style that one as `::part(active)`, and each as `::part(plane)`. */
-  get active() {
-    return this.#active;
-  }
-
-  set active(active) {
-    this.#setActive(active);
-    this.#draw();
-  }
-
-  /** Makes the next plane the active one. */
-  nextPlane() {
-    this.#setActive((this.#active + 1) % (this.#panes.length || 1));
-  }
-
-  #addPane() {
-    const index = this.#panes.length;
-    const pane = new Pane(this.#look, (factor) => (this.zoom *= factor));
-    pane.element.addEventListener("pointermove", () => this.#setActive(index));
-    this.#root.append(pane.element);
-    this.#panes.push(pane);
-  }
-
-  #setActive(active) {
-    this.#active = active;
-    this.#panes.forEach(({ element }, index) => {
-      element.classList.toggle("active", index === active);
-      element.part = index === active ? "plane active" : "plane";
-    });
-  }
-
-  #draw() {
+  /** Sets some entries of `look`. */
+  change(changes) {
+    Object.assign(this.look, changes);
+    this.look.zoom = clamp(this.look.zoom, 1, MOST_ZOOM);
     for (const pane of this.#panes) pane.draw();
+  }
+
+  zoomBy(factor) {
+    this.change({ zoom: this.look.zoom * factor });
+  }
+
+  /** Makes one label stand out, goes to its slices, and centres the zoom on it; null for none. */
+  highlight(label) {
+    this.change({ highlight: label });
+    if (label !== null) for (const pane of this.#panes) pane.moveTo(pane.plane?.richest(label) ?? pane.level);
+  }
+
+  /** Moves the active plane by some slices. */
+  step(slices) {
+    const pane = this.#panes[this.look.active];
+    pane?.moveTo(pane.level + slices);
   }
 }
 
 class Pane {
   element = document.createElement("figure");
   level = null;
+  plane;
   #look;
-  #plane;
+  #index;
   #slice;
   #centre = [0.5, 0.5]; // what is in the middle of the canvas, as shares of the slice
   #loads = 0;
   #wheel = 0;
 
-  constructor(look, zoomBy) {
-    this.#look = look;
+  constructor(viewer, index) {
+    [this.#look, this.#index] = [viewer.look, index];
     this.element.innerHTML = `<div><canvas></canvas><b></b><b></b><b></b><b></b><output></output></div>
       <figcaption><span></span><input type="range" min="0" tabindex="-1"></figcaption>`;
     const [canvas, slider] = [this.#part("canvas"), this.#part("input")];
+    this.element.addEventListener("pointermove", () => index !== viewer.look.active && viewer.change({ active: index }));
     slider.addEventListener("input", () => this.moveTo(Number(slider.value)));
     slider.addEventListener("change", () => slider.blur());
-    canvas.addEventListener("wheel", (event) => this.#onWheel(event, zoomBy), { passive: false });
+    canvas.addEventListener("wheel", (event) => this.#onWheel(event, viewer), { passive: false });
     canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
     canvas.addEventListener("pointermove", (event) => this.#onPointer(event));
     canvas.addEventListener("pointerleave", () => (this.#part("output").textContent = ""));
   }
 
   async show(plane) {
-    [this.#plane, this.#slice] = [plane, undefined];
+    [this.plane, this.#slice] = [plane, undefined];
     this.#part("output").textContent = "";
     this.#loads += 1;
-    if (!plane) return this.draw();
+    if (!plane) return;
     this.element.querySelectorAll("b").forEach((b, side) => (b.textContent = plane.sides[side]));
     Object.assign(this.#part("input"), { max: plane.count - 1, ariaLabel: `${plane.name} slice` });
     await this.moveTo(this.level ?? Math.floor(plane.count / 2));
   }
 
   async moveTo(level) {
-    const plane = this.#plane;
+    const plane = this.plane;
     this.level = plane ? clamp(level, 0, plane.count - 1) : level;
     if (!plane) return;
     const load = (this.#loads += 1);
@@ -179,13 +138,13 @@ class Pane {
     this.#slice = slice;
     this.#part("input").value = this.level;
     this.#part("span").textContent = `${plane.name} ${this.level + 1}/${plane.count}`;
-    this.centreOnHighlight();
+    this.#centreOnHighlight();
     this.draw();
   }
 
-  centreOnHighlight() {
-    if (!this.#slice || this.#look.highlight === null) return;
-    const { width, height } = this.#plane;
+  #centreOnHighlight() {
+    if (this.#look.highlight === null) return;
+    const { width, height } = this.plane;
     let [count, x, y] = [0, 0, 0];
     this.#slice.labels.forEach((label, at) => {
       if (label !== this.#look.highlight) return;
@@ -196,6 +155,7 @@ class Pane {
 
   draw() {
     const canvas = this.#part("canvas");
+    this.element.part = this.#index === this.#look.active ? "plane active" : "plane";
     canvas.style.touchAction = this.#look.zoom > 1 ? "none" : "pan-y"; // else a finger scrolls
     canvas.width = canvas.clientWidth * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
@@ -204,13 +164,14 @@ class Pane {
     const { scale, left, top } = this.#placement();
     const pixel = scale * devicePixelRatio;
     context.setTransform(pixel, 0, 0, pixel, left * devicePixelRatio, top * devicePixelRatio);
-    context.drawImage(this.#slice.grey, 0, 0, this.#plane.width, this.#plane.height);
+    context.drawImage(this.#slice.grey, 0, 0, this.plane.width, this.plane.height);
     if (this.#look.overlay === "none") return;
     const filled = this.#look.overlay === "fill";
     const line = Math.min(0.5, 1.4 / scale);
-    for (const [label, path] of trace(this.#slice.labels, this.#plane, filled ? 0 : line)) {
-      const others = this.#look.highlight !== null && label !== this.#look.highlight;
-      context.globalAlpha = (filled ? FILL_ALPHA : 1) * (others ? FAINT_ALPHA : 1);
+    for (const [label, path] of trace(this.#slice.labels, this.plane, filled ? 0 : line)) {
+      const chosen = label === this.#look.highlight;
+      const fill = chosen ? HIGHLIGHT_ALPHA : FILL_ALPHA;
+      context.globalAlpha = (filled ? fill : 1) * (chosen || this.#look.highlight === null ? 1 : FAINT_ALPHA);
       context.fillStyle = this.#look.labels.get(label)?.colour ?? "#f0f";
       context.fill(path);
     }
@@ -219,7 +180,7 @@ class Pane {
   /** CSS pixels for each of the slice's, and where its corner is. It can't leave the canvas. */
   #placement() {
     const { clientWidth, clientHeight } = this.#part("canvas");
-    const { width, height } = this.#plane;
+    const { width, height } = this.plane;
     const scale = Math.min(clientWidth / width, clientHeight / height) * this.#look.zoom;
     const [left, top] = [
       [clientWidth, width * scale],
@@ -232,9 +193,9 @@ class Pane {
     return { scale, left, top };
   }
 
-  #onWheel(event, zoomBy) {
+  #onWheel(event, viewer) {
     event.preventDefault();
-    if (event.ctrlKey) return zoomBy(Math.exp(-clamp(event.deltaY, -25, 25) / 100));
+    if (event.ctrlKey) return viewer.zoomBy(Math.exp(-clamp(event.deltaY, -25, 25) / 100));
     this.#wheel += event.deltaMode ? Math.sign(event.deltaY) * WHEEL_STEP : event.deltaY;
     if (Math.abs(this.#wheel) < WHEEL_STEP) return;
     this.moveTo(this.level - Math.sign(this.#wheel));
@@ -243,7 +204,7 @@ class Pane {
 
   #onPointer(event) {
     if (!this.#slice) return;
-    const { width, height } = this.#plane;
+    const { width, height } = this.plane;
     const { scale, left, top } = this.#placement();
     if (event.buttons) {
       const { clientWidth, clientHeight } = this.#part("canvas");

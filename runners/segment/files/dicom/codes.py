@@ -9,6 +9,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from pydicom.sr.codedict import codes
+
+from .tags import item_of
+
 # From a name without its side to pydicom's keyword, and after a space that of the region around it.
 # A name that is a keyword of the segmentation tables, such as "urinary bladder", needs no line.
 _KEYWORDS = {
@@ -90,19 +94,16 @@ def coding_of(name: str) -> Coding:
 
 def _code(keyword: str, tables: tuple[int, ...] = ()) -> Any:
     """Look a keyword up in the context groups `tables`, or without any in SNOMED's and DICOM's."""
-    from pydicom.sr.codedict import codes
-
     for collection in [f"cid{number}" for number in tables] or ("SCT", "DCM"):
         if keyword in getattr(codes, collection).dir():
             return getattr(getattr(codes, collection), keyword)
     return None
 
 
-def code_item(code: Any) -> Any:
-    """Return a `Code` as the item of a code sequence."""
-    from pydicom import Dataset
-
-    item = Dataset()
-    item.CodeValue, item.CodingSchemeDesignator = code.value, code.scheme_designator
+def code_sequence(code: Any, side: Any = None) -> list[Any]:
+    """Return a `Code` as the value of a code sequence, modified by `side` if that is given."""
+    item = item_of(CodeValue=code.value, CodingSchemeDesignator=code.scheme_designator)
     item.CodeMeaning = code.meaning
-    return item
+    if side:
+        item.SegmentedPropertyTypeModifierCodeSequence = code_sequence(side)
+    return [item]

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pydicom import uid
+
 from ....._common.errors import OutputError
 from .sources import File, Reader
 from .stack import Stack
@@ -18,6 +20,7 @@ PATIENT_AND_STUDY = (
     "StudyDate", "StudyTime", "ReferringPhysicianName",
 )  # fmt: skip
 _SHARED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
+_OWN_FRAME = "get a frame of reference of their own"
 _IMAGE_CLASSES = {"CT": "CT", "MR": "MR", "PT": "PositronEmissionTomography"}
 
 
@@ -31,48 +34,35 @@ class DicomContent:
     version: str  # voxwarp's
 
 
-@dataclass(frozen=True)
 class SourceImages:
-    """The headers of a scan's files, mended where an anonymiser left values that DICOM forbids."""
+    """The headers of a scan's files, mended where an anonymiser left values that DICOM forbids.
 
-    headers: dict[File, Any]
-    can_refer: bool  # They have the UIDs by which another file can refer to them.
-    warnings: list[str]
+    With `can_refer`, they have the UIDs by which another file can refer to them.
+    """
 
-    @property
-    def first(self) -> Any:
-        return next(iter(self.headers.values()))
-
-    @property
-    def series_number(self) -> int:
-        """A number for the new series, which sorts after the scanner's own."""
+    def __init__(self, reader: Reader, stack: Stack) -> None:
+        files = dict.fromkeys(item.file for item in stack.slices)
+        self.stack, self.headers = stack, {file: _header(reader, file) for file in files}
+        headers = list(self.headers.values())
+        self.first = headers[0]
+        missing = [key for key in _SHARED_UIDS if not self.first.get(key)]
+        made = {key: self.first.get(key) or uid.generate_uid() for key in _SHARED_UIDS}
+        if len({header.SOPInstanceUID for header in headers} - {None}) < len(headers):
+            missing.append("SOPInstanceUID of its own for each file")
+        self.can_refer = set(missing) <= {"FrameOfReferenceUID"}
+        for header in headers:
+            header.update(made)
+            if not self.can_refer:  # highdicom needs them all the same. They are never written.
+                header.SOPInstanceUID = uid.generate_uid()
+        effect = _OWN_FRAME if self.can_refer else "can't refer to its slices"
+        lack = f"has no {' or '.join(missing)}; the labels {effect}, so viewers may not match them"
+        self.warnings = [lack] if missing else []
+        # The new series gets a number that sorts after the scanner's own.
         number = str(self.first.get("SeriesNumber") or "")
-        return 1000 + (int(number) % 1_000_000 if number.isdecimal() else 0)
-
-
-def read_sources(reader: Reader, stack: Stack) -> SourceImages:
-    from pydicom.uid import generate_uid
-
-    headers = {file: _header(reader, file) for file in dict.fromkeys(s.file for s in stack.slices)}
-    first, uids = next(iter(headers.values())), {h.SOPInstanceUID for h in headers.values()}
-    missing = [key for key in _SHARED_UIDS if not first.get(key)]
-    made = {key: first.get(key) or generate_uid() for key in _SHARED_UIDS}
-    if None in uids or len(uids) < len(headers):
-        missing.append("SOPInstanceUID of its own for each file")
-    for header in headers.values():
-        header.update(made)
-    can_refer = set(missing) <= {"FrameOfReferenceUID"}
-    if not can_refer:  # highdicom needs them all the same. They are never written.
-        for header in headers.values():
-            header.SOPInstanceUID = generate_uid()
-    effect = "get a frame of reference of their own" if can_refer else "can't refer to its slices"
-    warning = f"has no {' or '.join(missing)}; the labels {effect}, so viewers may not match them"
-    return SourceImages(headers, can_refer, [warning] if missing else [])
+        self.series_number = 1000 + (int(number) % 1_000_000 if number.isdecimal() else 0)
 
 
 def _header(reader: Reader, file: File) -> Any:
-    from pydicom import uid
-
     try:
         header = reader.dataset(file, stop_before_pixels=True)
     except OSError as error:
@@ -86,9 +76,8 @@ def _header(reader: Reader, file: File) -> Any:
     sex = str(header.PatientSex or "").strip().upper()
     header.PatientSex = sex[0] if sex in ("M", "F", "O", "MALE", "FEMALE", "OTHER") else None
     meta = header.file_meta
-    header.SOPInstanceUID = (
-        header.get("SOPInstanceUID") or meta.get("MediaStorageSOPInstanceUID") or None
-    )
+    own = header.get("SOPInstanceUID")
+    header.SOPInstanceUID = own or meta.get("MediaStorageSOPInstanceUID") or None
     kind = _IMAGE_CLASSES.get(header.get("Modality"), "SecondaryCapture")
     if "PerFrameFunctionalGroupsSequence" in header:
         kind = f"Enhanced{kind if kind in ('CT', 'MR') else 'PET'}"

@@ -14,6 +14,7 @@ from ....._common.errors import InputError, UsageError
 from ...geometry.affines import Grid, Matrix, moved, placed
 from ...geometry.image import MAX_VOXELS
 from ..itk import LPS
+from ..scan import library
 
 _OUR_NUMBER = re.compile(r"label (\d{1,5})\b")  # in a segment's description
 _ON_GRID = 0.1  # of a voxel
@@ -53,10 +54,8 @@ def grid_around(segs: list[SegFrames]) -> Grid:
     """Return the smallest grid that holds the frames of some SEGs of one scan."""
     affine = placed(segs[0].steps, segs[0].corners[0])
     firsts = [moved(np.linalg.inv(affine), seg.corners) for seg in segs]
-    lasts = [
-        np.add(at, (*np.subtract(s.frames.shape[:0:-1], 1), 0))
-        for at, s in zip(firsts, segs, strict=True)
-    ]
+    sizes = [(seg.frames.shape[2] - 1, seg.frames.shape[1] - 1, 0) for seg in segs]
+    lasts = list(map(np.add, firsts, sizes))
     low, high = np.rint(np.vstack(firsts).min(0)), np.rint(np.vstack(lasts).max(0))
     if np.prod(high - low + 1) > MAX_VOXELS:
         raise InputError(f"{segs[0].path}: its frames lie too far apart to be of one scan")
@@ -65,19 +64,14 @@ def grid_around(segs: list[SegFrames]) -> Grid:
 
 def read_seg(path: Path) -> SegFrames:
     """A segment has the number that voxwarp noted in its description, or else its own."""
-    try:
-        import pydicom
-    except ImportError:
-        raise UsageError(f"{path}: DICOM needs voxwarp's 'formats' extra") from None
+    pydicom = library("pydicom", f"{path}: DICOM", UsageError)
     try:
         dataset = pydicom.dcmread(path, force=True)
-        if dataset.get("Modality") != "SEG":
-            raise InputError(f"{path}: is not a DICOM SEG")
-        return _frames(path, dataset)
-    except InputError:
-        raise
+        if dataset.get("Modality") == "SEG":
+            return _frames(path, dataset)
     except Exception as error:  # pydicom raises many kinds
         raise InputError(f"{path}: can't be read as a DICOM SEG: {error}") from error
+    raise InputError(f"{path}: is not a DICOM SEG")
 
 
 def _frames(path: Path, dataset: Any) -> SegFrames:
@@ -101,9 +95,8 @@ def _frames(path: Path, dataset: Any) -> SegFrames:
     corners = moved(LPS, np.array(places, float))
     measures = group(each[0], "PixelMeasuresSequence")
     directions = np.array(group(each[0], "PlaneOrientationSequence").ImageOrientationPatient, float)
-    across, down = (
-        directions.reshape(2, 3) @ LPS[:3, :3] * np.array(measures.PixelSpacing, float)[::-1, None]
-    )
+    spacing = np.array(measures.PixelSpacing, float)[::-1, None]
+    across, down = directions.reshape(2, 3) @ LPS[:3, :3] * spacing
     normal = np.cross(across, down) / np.linalg.norm(np.cross(across, down))
     depths = corners @ normal
     gaps = np.diff(np.unique(depths.round(3)))
@@ -112,6 +105,5 @@ def _frames(path: Path, dataset: Any) -> SegFrames:
     step = normal * gap
     if count := round(np.ptp(depths) / gap):  # A tilted gantry shifts each slice sideways.
         step = (corners[depths.argmax()] - corners[depths.argmin()]) / count
-    return SegFrames(
-        path, frames, labels, np.column_stack([across, down, step]), corners, numbers, names
-    )
+    steps = np.column_stack([across, down, step])
+    return SegFrames(path, frames, labels, steps, corners, numbers, names)

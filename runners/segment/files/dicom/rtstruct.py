@@ -18,20 +18,19 @@ from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid
 from scipy import ndimage
 
-from .codes import code_item, coding_of
+from .codes import code_sequence, coding_of
 from .derived import PATIENT_AND_STUDY, DicomContent, SourceImages, short_text
-from .stack import Stack
-from .tags import Slice
+from .tags import Slice, item_of
 
 _DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"  # the class by which planning systems refer to a study
 _COPIED = (*PATIENT_AND_STUDY, "StudyInstanceUID", "StudyDescription", "FrameOfReferenceUID")
 
 
 def write_rtstruct(
-    path: Path, labels: NDArray[Any], stack: Stack, sources: SourceImages, content: DicomContent
+    path: Path, labels: NDArray[Any], sources: SourceImages, content: DicomContent
 ) -> None:
     """`labels` lie on the stack's grid. Each becomes the region of interest of its own number."""
-    made = _header(stack, sources, content)
+    made, stack = _header(sources, content), sources.stack
     contours: dict[int, list[Dataset]] = {label: [] for label in content.names}
     to_grid = np.linalg.inv(stack.affine)
     for item in stack.slices:  # Uneven slices take the nearest plane of the even grid.
@@ -41,26 +40,22 @@ def write_rtstruct(
             for corners in outlines(plane[box] == label) if box and label in contours else ():
                 places = corners + np.array([box[1].start, box[0].start]) - 0.5
                 contours[label].append(_contour(item.position + places @ item.axes, item, sources))
-    made.StructureSetROISequence, made.ROIContourSequence, made.RTROIObservationsSequence = (
-        [],
-        [],
-        [],
-    )
-    for label, name in content.names.items():
-        made.StructureSetROISequence.append(
-            _item(
-                ROINumber=label,
-                ReferencedFrameOfReferenceUID=made.FrameOfReferenceUID,
-                ROIName=short_text(name),
-                ROIGenerationAlgorithm="AUTOMATIC",
-            )
+    made.StructureSetROISequence = [
+        item_of(
+            ROINumber=label,
+            ReferencedFrameOfReferenceUID=made.FrameOfReferenceUID,
+            ROIName=short_text(name),
+            ROIGenerationAlgorithm="AUTOMATIC",
         )
-        drawn = {"ContourSequence": contours[label]} if contours[label] else {}
-        colour = list(content.colours[label])
-        made.ROIContourSequence.append(
-            _item(ReferencedROINumber=label, ROIDisplayColor=colour, **drawn)
-        )
-        made.RTROIObservationsSequence.append(_observation(label, name))
+        for label, name in content.names.items()
+    ]
+    made.ROIContourSequence = []
+    for label, own in contours.items():
+        drawn = item_of(ReferencedROINumber=label, ROIDisplayColor=list(content.colours[label]))
+        if own:
+            drawn.ContourSequence = own
+        made.ROIContourSequence.append(drawn)
+    made.RTROIObservationsSequence = [_observation(*pair) for pair in content.names.items()]
     made.save_as(path, enforce_file_format=True)
 
 
@@ -82,24 +77,17 @@ def outlines(mask: NDArray[np.bool_]) -> Iterator[NDArray[np.intp]]:
         yield corners[(steps != np.roll(steps, -1, 0)).any(1)]
 
 
-def _item(**tags: Any) -> Dataset:
-    item: Any = Dataset()
-    item.update(tags)
-    return item
-
-
 def _reference(item: Slice, sources: SourceImages) -> Dataset:
     header = sources.headers[item.file]
-    frame = {"ReferencedFrameNumber": item.frame + 1} if "NumberOfFrames" in header else {}
-    return _item(
-        ReferencedSOPClassUID=header.SOPClassUID,
-        ReferencedSOPInstanceUID=header.SOPInstanceUID,
-        **frame,
-    )
+    reference = item_of(ReferencedSOPClassUID=header.SOPClassUID)
+    reference.ReferencedSOPInstanceUID = header.SOPInstanceUID
+    if "NumberOfFrames" in header:
+        reference.ReferencedFrameNumber = item.frame + 1
+    return reference
 
 
 def _contour(points: NDArray[np.float64], item: Slice, sources: SourceImages) -> Dataset:
-    contour = _item(ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points))
+    contour = item_of(ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points))
     if sources.can_refer:
         contour.ContourImageSequence = [_reference(item, sources)]
     # The file states no value types, so the text can go in as bytes. pydicom would make an object
@@ -111,35 +99,27 @@ def _contour(points: NDArray[np.float64], item: Slice, sources: SourceImages) ->
 
 def _observation(label: int, name: str) -> Dataset:
     coding = coding_of(name)
-    kind = code_item(coding.kind)
-    if coding.side:
-        kind.SegmentedPropertyTypeModifierCodeSequence = [code_item(coding.side)]
-    return _item(
+    return item_of(
         ObservationNumber=label,
         ReferencedROINumber=label,
         RTROIInterpretedType="ORGAN" if coding.category.meaning == "Anatomical Structure" else None,
         ROIInterpreter=None,
-        SegmentedPropertyCategoryCodeSequence=[code_item(coding.category)],
-        RTROIIdentificationCodeSequence=[kind],
+        SegmentedPropertyCategoryCodeSequence=code_sequence(coding.category),
+        RTROIIdentificationCodeSequence=code_sequence(coding.kind, coding.side),
     )
 
 
-def _header(stack: Stack, sources: SourceImages, content: DicomContent) -> Dataset:
+def _header(sources: SourceImages, content: DicomContent) -> Dataset:
     first, now = sources.first, datetime.datetime.now()
-    frame = _item(FrameOfReferenceUID=first.FrameOfReferenceUID)
+    frame = item_of(FrameOfReferenceUID=first.FrameOfReferenceUID)
     if sources.can_refer:
-        images = {(item.file, item.frame): _reference(item, sources) for item in stack.slices}
-        series = _item(
-            SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=[*images.values()]
-        )
-        frame.RTReferencedStudySequence = [
-            _item(
-                ReferencedSOPClassUID=_DETACHED_STUDY,
-                ReferencedSOPInstanceUID=first.StudyInstanceUID,
-                RTReferencedSeriesSequence=[series],
-            )
-        ]
-    made = _item(
+        images = {(s.file, s.frame): _reference(s, sources) for s in sources.stack.slices}
+        series = item_of(SeriesInstanceUID=first.SeriesInstanceUID)
+        series.ContourImageSequence = list(images.values())
+        study = item_of(ReferencedSOPClassUID=_DETACHED_STUDY, RTReferencedSeriesSequence=[series])
+        study.ReferencedSOPInstanceUID = first.StudyInstanceUID
+        frame.RTReferencedStudySequence = [study]
+    made = item_of(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=uid.RTStructureSetStorage,
         SOPInstanceUID=uid.generate_uid(),

@@ -5,54 +5,40 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import highdicom as hd
 import numpy as np
 from numpy.typing import NDArray
 
-from ....._common.errors import OutputError, UsageError
+from ....._common.errors import OutputError
 from ..itk import LPS
-from .codes import code_item, coding_of
+from .codes import code_sequence, coding_of
 from .derived import DicomContent, SourceImages, short_text
 from .stack import Stack
-from .tags import Vector
-
-
-def require_highdicom(path: Path | str) -> Any:
-    try:
-        import highdicom
-    except ImportError:
-        raise UsageError(f"{path}: DICOM SEG needs highdicom: pip install highdicom") from None
-    return highdicom
+from .tags import Vector, item_of
 
 
 def write_seg(
-    path: Path,
-    labels: NDArray[Any],
-    affine: Vector,
-    stack: Stack,
-    sources: SourceImages,
-    content: DicomContent,
+    path: Path, labels: NDArray[Any], affine: Vector, sources: SourceImages, content: DicomContent
 ) -> None:
     """Write a binary segment for each label. They are numbered from 1, as DICOM demands."""
-    hd, images = require_highdicom(path), list(map(_with_shared_groups, sources.headers.values()))
+    stack, images = sources.stack, list(map(_with_shared_groups, sources.headers.values()))
     numbers = np.zeros(max(content.names) + 1, np.uint8 if len(content.names) < 256 else np.uint16)
     numbers[list(content.names)] = np.arange(1, len(content.names) + 1)
     planes = numbers[labels.T]
-    placement = _placement(hd, LPS @ affine, len(planes), stack)
+    placement = _placement(LPS @ affine, len(planes), stack)
     # highdicom links each plane to the image that it lies on, where it can place the images.
     linked = sources.can_refer and all(_has_plain_places(image, len(images)) for image in images)
     linked &= not any(item.assumed or item.tile for item in stack.slices)
     if not linked:
-        images = [_placed_elsewhere(hd, image) for image in images]
+        images = [_placed_elsewhere(image) for image in images]
     try:
+        segments = [_segment(n, label, content) for n, label in enumerate(content.names, 1)]
         segmentation = hd.seg.Segmentation(
             source_images=images if linked else images[:1],
             further_source_images=None if linked else images[1:],
             pixel_array=planes,
             segmentation_type="BINARY",
-            segment_descriptions=[
-                _segment(hd, number, label, content)
-                for number, label in enumerate(content.names, 1)
-            ],
+            segment_descriptions=segments,
             series_instance_uid=hd.UID(),
             series_number=sources.series_number,
             series_description=short_text(f"voxwarp {content.model}"),
@@ -92,14 +78,12 @@ def _has_plain_places(source: Any, files: int) -> bool:
     return int(source.get("NumberOfFrames") or 1) == 1 and bool(source.get("SliceThickness"))
 
 
-def _placed_elsewhere(hd: Any, source: Any) -> Any:
+def _placed_elsewhere(source: Any) -> Any:
     """Give an image the place that highdicom needs, which is never written.
 
     It lies far from any plane, so that the file refers to the image as a whole.
     """
-    from pydicom import Dataset
-
-    groups = Dataset()
+    groups = item_of()
     groups.PlanePositionSequence = hd.PlanePositionSequence("PATIENT", [1e5, 2e5, 4e5])
     groups.PlaneOrientationSequence = hd.PlaneOrientationSequence("PATIENT", [1, 0, 0, 0, 1, 0])
     groups.PixelMeasuresSequence = hd.PixelMeasuresSequence([1, 1], 1)
@@ -110,7 +94,7 @@ def _placed_elsewhere(hd: Any, source: Any) -> Any:
     return source
 
 
-def _placement(hd: Any, affine: Vector, count: int, stack: Stack) -> dict[str, Any]:
+def _placement(affine: Vector, count: int, stack: Stack) -> dict[str, Any]:
     spacing = np.linalg.norm(affine[:3, :2], axis=0)
     directions = affine[:3, :2].T / spacing[:, None]
     distance = float(affine[:3, 2] @ np.cross(*directions))
@@ -124,7 +108,7 @@ def _placement(hd: Any, affine: Vector, count: int, stack: Stack) -> dict[str, A
     }
 
 
-def _segment(hd: Any, number: int, label: int, content: DicomContent) -> Any:
+def _segment(number: int, label: int, content: DicomContent) -> Any:
     coding = coding_of(content.names[label])
     segment = hd.seg.SegmentDescription(
         segment_number=number,
@@ -142,6 +126,6 @@ def _segment(hd: Any, number: int, label: int, content: DicomContent) -> Any:
     )
     if coding.side:
         kind = segment.SegmentedPropertyTypeCodeSequence[0]
-        kind.SegmentedPropertyTypeModifierCodeSequence = [code_item(coding.side)]
+        kind.SegmentedPropertyTypeModifierCodeSequence = code_sequence(coding.side)
     segment.SegmentDescription = f"label {label}"
     return segment

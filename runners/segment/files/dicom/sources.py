@@ -17,6 +17,7 @@ from typing import IO, Any
 
 from ....._common.errors import InputError
 from .. import names
+from ..scan import library
 
 MAX_ZIP_FILES = 100_000
 MAX_ZIP_BYTES = 32_000_000_000
@@ -41,14 +42,7 @@ class Reader(contextlib.ExitStack):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        try:
-            import pydicom
-        except ImportError:
-            raise InputError(
-                f"{path}: DICOM needs pydicom: pip install pydicom SimpleITK "
-                "(or voxwarp's 'formats' extra)"
-            ) from None
-        self._pydicom, self._path = pydicom, path
+        self._pydicom, self._path = library("pydicom", f"{path}: DICOM"), path
         self._zip = self.enter_context(_open_zip(path)) if names.is_zip(path) else None
         self.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"(pydicom|highdicom)\b")
@@ -57,13 +51,13 @@ class Reader(contextlib.ExitStack):
     def files(self) -> list[File]:
         if self._zip is not None:
             return [File(self._path, member) for member in _dicom_members(self._path, self._zip)]
-        if names.is_dicomdir(self._path):
-            standard = self._path.name.upper() == "DICOMDIR"
-            found = self._listed(self._path) if standard else _in_folder(self._path.parent)
-            return list(map(File, found))
-        if not self._path.is_dir():
-            return [File(self._path)]
-        return list(map(File, _in_folder(self._path)))
+        if not names.is_dicomdir(self._path):
+            found = _in_folder(self._path) if self._path.is_dir() else [self._path]
+        elif self._path.name.upper() == "DICOMDIR":
+            found = self._listed(self._path)
+        else:
+            found = _in_folder(self._path.parent)
+        return list(map(File, found))
 
     def dataset(self, file: File, **options: Any) -> Any:
         with self._open(file) as stream:
@@ -91,7 +85,7 @@ class Reader(contextlib.ExitStack):
             raise
         except Exception as error:
             raise InputError(f"{index}: is not a DICOMDIR, or is damaged ({error})") from None
-        entries = functools.cache(_entries)
+        entries = functools.cache(lambda at: {p.name.casefold(): p.name for p in at.glob("*")})
         files = []
         for element in named:
             path = index.parent
@@ -102,10 +96,6 @@ class Reader(contextlib.ExitStack):
             # Philips lists an index for each study, and not the images.
             files += _in_folder(path.parent) if names.is_dicomdir(path) else [path]
         return list(dict.fromkeys(files))
-
-
-def _entries(folder: Path) -> dict[str, str]:
-    return {path.name.casefold(): path.name for path in folder.glob("*")}
 
 
 def _in_folder(folder: Path) -> list[Path]:

@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ....._common.errors import InputError
+from ....._common.errors import Unsuitable
+from ...geometry.affines import placed
 from .tags import Slice, Vector
 
 SAME_PLACE_MM = 0.002
@@ -51,38 +52,37 @@ def is_even(heights: Vector) -> bool:
     return len(heights) < 3 or bool(np.abs(heights - grid).max() <= allowed)
 
 
-def stack(name: str, slices: Sequence[Slice]) -> Stack:
+def stack(slices: Sequence[Slice]) -> Stack:
     if slices[0].unusable:
-        raise InputError(f"{name}: {slices[0].unusable}")
+        raise Unsuitable(f"{slices[0].unusable}")
     if len(slices) == 1:
-        raise InputError(f"{name}: is a single DICOM slice; give the folder of its series")
+        raise Unsuitable("is a single DICOM slice; give the folder of its series")
     ordered = [slices[index] for index in np.argsort(heights_of(slices), kind="stable")]
     heights = heights_of(ordered)
     gaps = np.diff(heights)
     if gaps.min() <= SAME_PLACE_MM:
         one, other = ordered[gaps.argmin() : gaps.argmin() + 2]
-        raise InputError(
-            f"{name}: has several images at one position, such as {one.name} and {other.name}, "
+        raise Unsuitable(
+            f"has several images at one position, such as {one.name} and {other.name}, "
             "so it is not one 3D volume"
         )
-    direction = _direction(name, ordered, heights)
+    direction = _direction(ordered, heights)
     start, step, samples = heights[0], gaps.mean(), None
     if not is_even(heights):
         if (hole := _hole(ordered, gaps)) is not None:
             apart = gaps * np.linalg.norm(direction)
-            raise InputError(
-                f"{name}: its slices are {apart.min():.3g} to {apart.max():.3g} mm apart; "
+            raise Unsuitable(
+                f"its slices are {apart.min():.3g} to {apart.max():.3g} mm apart; "
                 f"is one missing after {ordered[hole].name}?"
             )
         planes, step = _even_planes(heights, gaps)
         start, samples = planes[0], np.interp(planes, heights, np.arange(len(heights)))
-    affine = np.eye(4)
-    affine[:3, :2], affine[:3, 2] = ordered[0].axes.T, direction * step
-    affine[:3, 3] = ordered[0].position + direction * (start - heights[0])
+    corner = ordered[0].position + direction * (start - heights[0])
+    affine = placed(np.column_stack([*ordered[0].axes, direction * step]), corner)
     return Stack(ordered, affine, samples)
 
 
-def _direction(name: str, slices: list[Slice], heights: Vector) -> Vector:
+def _direction(slices: list[Slice], heights: Vector) -> Vector:
     """Return how far the slices' corner moves for each millimetre along their normal."""
     first = slices[0]
     moves = np.array([item.position - first.position for item in slices])
@@ -93,8 +93,8 @@ def _direction(name: str, slices: list[Slice], heights: Vector) -> Vector:
         astray = np.linalg.norm(moves - np.outer(rises, direction), axis=1)
         if astray.max() <= max(allowed, 2 * _ROUNDING_MM):
             return direction
-    raise InputError(
-        f"{name}: its slices are not in line: {slices[astray.argmax()].name} lies "
+    raise Unsuitable(
+        f"its slices are not in line: {slices[astray.argmax()].name} lies "
         f"{astray.max():.3g} mm to one side"
     )
 

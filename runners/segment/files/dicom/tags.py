@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.datadict import keyword_dict
 
 from ...geometry.image import MAX_VOXELS
 from .sources import File
 
+T = TypeVar("T")
 Vector = NDArray[np.float64]
 
-_MOST_FRAMES = 200_000
+_MOST_FRAMES, _MOST_TILES = 200_000, 4096
 # The functional groups in which an enhanced file keeps what a classic one has at its top level.
 _GROUPS = (
     "PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence",
@@ -84,6 +88,20 @@ class Slice:
         return f"frame {self.frame + 1} of {self.file.name}" if self.frame else self.file.name
 
 
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def item_of(**tags: Any) -> Any:
+    """Make a data set, such as an item of a sequence."""
+    item: Any = Dataset()
+    item.update(tags)
+    return item
+
+
 class _Tags:
     """Looks a tag up in several data sets, of which the first that has it counts."""
 
@@ -91,8 +109,6 @@ class _Tags:
         self.datasets = datasets
 
     def get(self, *keywords: str) -> Any:
-        from pydicom.datadict import keyword_dict
-
         for tag in map(keyword_dict.__getitem__, keywords):
             for dataset in self.datasets:
                 if tag in dataset.keys() and not dataset[tag].is_empty:  # noqa: SIM118 (quicker)
@@ -179,10 +195,7 @@ def _slice(file: File, frame: int, tags: _Tags, dataset: Any) -> Slice:
     position = tags.numbers("ImagePositionPatient", 3)
     auxiliary = position is None or "LOCALIZER" in tags.text("FrameType", "ImageType").split()
     if position is None:
-        if multi_frame:
-            height, guess = 0.0, "its frames have no position; the first is put at the origin"
-        else:
-            height, guess = _guess_height(tags, instance)
+        height, guess = _guess_height(tags, instance, multi_frame)
         position = np.cross(*directions) * height
         assumed.append(guess)
     if "ModalityLUTSequence" in dataset:
@@ -215,7 +228,9 @@ def _slice(file: File, frame: int, tags: _Tags, dataset: Any) -> Slice:
     )
 
 
-def _guess_height(tags: _Tags, instance: float | None) -> tuple[float, str]:
+def _guess_height(tags: _Tags, instance: float | None, multi_frame: bool) -> tuple[float, str]:
+    if multi_frame:
+        return 0.0, "its frames have no position; the first is put at the origin"
     start = "its slices have no position; they are stacked by"
     if (location := tags.number("SliceLocation")) is not None:
         return location, f"{start} SliceLocation, so the scan may be mirrored"
@@ -247,12 +262,9 @@ def _traits(tags: _Tags, wanted: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
 def _ge_part(dataset: Any) -> str:
     if _GE_PART not in dataset or not str(dataset.get("Manufacturer")).startswith("GE"):
         return ""
-    return _GE_PARTS.get(_private_number(dataset, _GE_PART), "")
-
-
-def _private_number(dataset: Any, tag: int) -> int:
-    value = dataset[tag].value if tag in dataset else None
-    return int.from_bytes(value, "little") if isinstance(value, bytes) else int(value or 0)
+    value = dataset[_GE_PART].value or 0
+    number = int.from_bytes(value, "little") if isinstance(value, bytes) else int(value)
+    return _GE_PARTS.get(number, "")
 
 
 def _spread(slices: list[Slice], tags: _Tags) -> list[Slice]:
@@ -275,7 +287,12 @@ def _spread(slices: list[Slice], tags: _Tags) -> list[Slice]:
 
 def _tiles(whole: Slice, dataset: Any) -> Iterator[Slice]:
     """Cut up a Siemens mosaic, which holds its slices side by side as one wide slice."""
-    count, direction = _mosaic_layout(dataset)
+    from nibabel.nicom import csareader
+
+    count, direction = 0, None
+    if (header := csareader.get_csa_header(dataset)) is not None:
+        count = min(csareader.get_n_mosaic(header) or 0, _MOST_TILES)
+        direction = csareader.get_slice_normal(header)
     side = math.ceil(math.sqrt(count))
     step, stated = _slice_distance(_Tags(dataset))
     if not count or direction is None or not stated or np.remainder(whole.shape, side).any():
@@ -286,19 +303,6 @@ def _tiles(whole: Slice, dataset: Any) -> Iterator[Slice]:
     corner = whole.position + np.subtract(whole.shape, (columns, rows)) / 2 @ whole.axes
     normal = whole.normal * np.sign(whole.normal @ direction)
     for index in range(count):
-        yield replace(
-            whole,
-            tile=(index // side * rows, index % side * columns),
-            shape=(columns, rows),
-            position=corner + index * step * normal,
-            number=index + 1,
-        )
-
-
-def _mosaic_layout(dataset: Any) -> tuple[int, Vector | None]:
-    """Read the number of slices and their direction from Siemens' CSA header."""
-    from nibabel.nicom import csareader
-
-    if (header := csareader.get_csa_header(dataset)) is None:
-        return 0, None
-    return min(csareader.get_n_mosaic(header) or 0, 4096), csareader.get_slice_normal(header)
+        tile = index // side * rows, index % side * columns
+        position = corner + index * step * normal
+        yield replace(whole, tile=tile, shape=(columns, rows), position=position, number=index + 1)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ....._common.errors import InputError
+from ....._common.errors import Unsuitable
 from .stack import SAME_PLACE_MM, heights_of, is_even
-from .tags import Series, Slice
+from .tags import Series, Slice, grouped
 
 _MOST_SCOUTS = 3  # planes of one direction that are taken for scouts beside a longer stack
 _MOST_LISTED = 8  # volumes of one series
@@ -33,12 +33,12 @@ class Volume:
         return all(item.auxiliary for item in self.slices) or len(_places(self.slices)) == 1
 
 
-def choose(name: str, slices: Slices, wanted: str | None) -> tuple[Slices, list[str]]:
+def choose(slices: Slices, wanted: str | None) -> tuple[Slices, list[str]]:
     """Return the slices of one volume, and warnings of what was left out.
 
     `wanted` is a series' number, description or UID, with ":N" after it for its Nth volume.
     """
-    volumes = [v for group in _grouped(slices, lambda s: s.series.uid) for v in _volumes(group)]
+    volumes = [v for group in grouped(slices, lambda s: s.series.uid) for v in _volumes(group)]
     chosen = [v for v in volumes if wanted is None or wanted in _names(v)]
     chosen = [v for v in chosen if not v.auxiliary] or chosen
     if len(chosen) != 1:
@@ -46,7 +46,7 @@ def choose(name: str, slices: Slices, wanted: str | None) -> tuple[Slices, list[
         problem = f"holds {count} series" if count > 1 else f"holds {len(chosen)} volumes"
         problem = problem if chosen else f"has no series {wanted!r}"
         listing = _listing(chosen or volumes, volumes)
-        raise InputError(f"{name}: {problem}; choose one with --series: {listing}")
+        raise Unsuitable(f"{problem}; choose one with --series: {listing}")
     (volume,) = chosen
     used = {item for v in volumes if v is volume or v.index for item in v.slices}
     rivals = (s for s in slices if wanted is None or s.series.uid == volume.series.uid)
@@ -81,13 +81,6 @@ def _listing(shown: list[Volume], everything: list[Volume]) -> str:
     return "; ".join(lines)
 
 
-def _grouped(slices: Iterable[Slice], key: Callable[[Slice], Hashable]) -> list[Slices]:
-    groups = defaultdict(list)
-    for item in slices:
-        groups[key(item)].append(item)
-    return list(groups.values())
-
-
 def _volumes(series: Slices) -> list[Volume]:
     """Split one series into its volumes, leaving out its scouts."""
     stacks = _parallel_stacks(sorted(series, key=lambda item: item.order))
@@ -107,20 +100,16 @@ def _parallel_stacks(slices: Slices) -> list[Slices]:
     """Group slices by size and direction. Tags are rounded, so directions need only be close."""
     stacks: list[Slices] = []
     for item in slices:
-        for stack in reversed(stacks):
-            first = stack[0]
-            if _kind(item) != _kind(first):
-                continue
-            if np.abs(item.axes - first.axes).max() < 1e-3 * np.abs(first.axes).max():
-                stack.append(item)
-                break
+        if stack := next((s for s in reversed(stacks) if _are_parallel(s[0], item)), None):
+            stack.append(item)
         else:
             stacks.append([item])
     return stacks
 
 
-def _kind(item: Slice) -> Hashable:
-    return item.shape, item.auxiliary, item.unusable
+def _are_parallel(a: Slice, b: Slice) -> bool:
+    alike = (a.shape, a.auxiliary, a.unusable) == (b.shape, b.auxiliary, b.unusable)
+    return alike and np.abs(a.axes - b.axes).max() < 1e-3 * np.abs(a.axes).max()
 
 
 def _places(slices: Slices) -> list[Slices]:
@@ -136,11 +125,11 @@ def _split(stack: Slices) -> list[Slices]:
     places = _places(stack)
     if len(places) == 1 or (len(places) == len(stack) and is_even(np.sort(heights_of(stack)))):
         return [stack]
-    contrasts = _grouped(stack, lambda item: item.contrast)
+    contrasts = grouped(stack, lambda item: item.contrast)
     if _overlap(contrasts):
         return [part for contrast in contrasts for part in _split(contrast)]
     by_trait = [
-        _grouped(stack, lambda item: item.repeat[trait])  # noqa: B023 (it is called at once)
+        grouped(stack, lambda item: item.repeat[trait])  # noqa: B023 (it is called at once)
         for trait in range(len(stack[0].repeat))
     ]
     by_trait = [parts for parts in by_trait if _overlap(parts)]
@@ -161,10 +150,8 @@ def _overlap(parts: Sequence[Slices]) -> bool:
     if len(parts) < 2 or min(len(_places(part)) for part in parts) < 2:
         return False
     spans = sorted((min(heights), max(heights)) for heights in map(heights_of, parts))
-    ends = np.maximum.accumulate([end for _, end in spans])
-    return any(
-        start < end + SAME_PLACE_MM for (start, _), end in zip(spans[1:], ends, strict=False)
-    )
+    starts, ends = np.transpose(spans)
+    return bool((starts[1:] < np.maximum.accumulate(ends)[:-1] + SAME_PLACE_MM).any())
 
 
 def _labels(parts: list[Slices]) -> list[str]:

@@ -7,29 +7,27 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .derived import DicomContent, read_sources
+from ....._common.errors import UsageError
+from ..scan import library
+from .derived import DicomContent, SourceImages
 from .sources import Reader
 from .stack import Stack
 from .tags import Vector
 
 
 def write_dicom(
-    path: Path,
-    format: str,
-    labels: NDArray[Any],
-    affine: Vector,
-    stack: Stack,
-    content: DicomContent,
+    path: Path, kind: str, labels: NDArray[Any], affine: Vector, stack: Stack, content: DicomContent
 ) -> list[str]:
     """Write a "seg" or an "rtstruct", and return warnings of what the scan's tags lack."""
     with Reader(stack.slices[0].file.path) as reader:
-        sources = read_sources(reader, stack)
-        if format == "rtstruct":
+        sources = SourceImages(reader, stack)
+        if kind == "rtstruct":
             from .rtstruct import write_rtstruct
 
-            write_rtstruct(path, labels, stack, sources, content)
+            write_rtstruct(path, labels, sources, content)
         else:
+            library("highdicom", f"{path.name}: a DICOM SEG", UsageError)
             from .seg import write_seg
 
-            write_seg(path, labels, affine, stack, sources, content)
+            write_seg(path, labels, affine, sources, content)
     return sources.warnings

@@ -17,6 +17,11 @@ _DARK_FLUID, _BRIGHT_FLUID = 0.6, 2.0  # of white matter
 _T2_FLUID = 1.3  # of the cortex's brightness; proton density has less
 
 
+def labeller_name(family: str) -> str:
+    """Return the name of a family's labeller in the file of weights."""
+    return "labeller" if family == "t1" else f"labeller_{family}"
+
+
 def likely_families(image: Floats, to_atlas: Matrix) -> tuple[str, ...]:
     """The families that a scan may belong to, in the order to try them.
 

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ...geometry.affines import moved
 from ...geometry.fields import Floats
 from ...inference.context import RunContext
-from . import quality
+from . import nuclei, quality
 from .box import BrainBox
-from .cells import ATLAS_UNIT_MM, Classifier, from_cells, network_input
+from .cells import Classifier, from_cells
 from .contrast import centred
-from .labels import NUMBERS, decide
+from .labels import NUMBERS, STRUCTURES, decide, mean_of_views
 
 _NEAR_CELLS = 9  # the side of the cube around each cell of the locator's brain that is labelled
 _MIDLINE_MM = 12  # further from the atlas's midline, the side is not in doubt
@@ -32,7 +33,7 @@ class Labelling:
     lead: Floats  # of the best logit over the next
     signs: quality.Signs
     cells: NDArray[np.intp]  # flat indices of the cells that were labelled
-    shares: NDArray[np.float16] | None  # (classes + 1, 8, cells); the last is that of "right"
+    shares: NDArray[np.float16] | None  # (structures + 2, 8, cells): background first, "right" last
 
     def probabilities(self) -> Iterator[tuple[int, Floats]]:
         """Yield each label with its probabilities in the box."""
@@ -52,19 +53,19 @@ def label(
 ) -> Labelling:
     """Label the cells near the brain with a family's labeller. The others are background."""
     near = ndimage.maximum_filter(box.inside, _NEAR_CELLS)
-    kept = probabilities * 2 * 2 * 8 * (NUMBERS.shape[1] + 1) * int(near.sum())
-    context.memory.require(box.image.nbytes + kept, network=labeller.bytes_for(near, context))
+    kept = probabilities * 2 * 2 * 8 * (STRUCTURES + 2) * int(near.sum())
+    arrays = box.image.nbytes + kept + nuclei.BYTES
+    context.memory.require(arrays, network=labeller.bytes_for(near, context))
     brain = box.image[::2, ::2, ::2][box.inside]
-    cells = network_input(centred(box.image, brain, family), box.cell_to_atlas)
+    values = centred(box.image, brain, family)
+    second_look = nuclei.look_again(labeller, values, box.cell_to_atlas, context)
     best, second = np.zeros((2, 8, near.size), np.uint8)
     lead = np.full((8, near.size), _CERTAIN, np.float32)
     chunks, shares, opinions = [], [], []
-    for chunk, logits, mirrored in labeller.logits(cells, near, context):
+    for chunk, logits, mirrored in labeller.logits(values, box.cell_to_atlas, near, context):
         opinions.append([view[:-1, 0, ::3].argmax(0) for view in (logits, mirrored)])
-        mirrored[-1] *= -1
-        logits += mirrored
-        logits /= 2
-        across = cells[8].take(chunk) * ATLAS_UNIT_MM
+        second_look.mix_into(mean_of_views(logits, mirrored), chunk)
+        across = moved(box.cell_to_atlas, np.transpose(np.unravel_index(chunk, near.shape)))[:, 0]
         logits[-1] = np.where(np.abs(across) > _MIDLINE_MM, across, logits[-1])
         best[:, chunk], second[:, chunk], lead[:, chunk] = decide(logits)
         chunks.append(chunk)
@@ -81,5 +82,9 @@ def label(
 
 
 def _shares(logits: Floats) -> NDArray[np.float16]:
+    """Turn logits into probabilities. Cavities and masses count as background."""
     odds = np.exp(logits[:-1] - logits[:-1].max(0))
-    return np.concatenate([odds / odds.sum(0), 0.5 + 0.5 * np.tanh(logits[-1:] / 2)], dtype="f2")
+    odds /= odds.sum(0)
+    odds[0] += odds[STRUCTURES + 1 :].sum(0)
+    right = 0.5 + 0.5 * np.tanh(logits[-1:] / 2)
+    return np.concatenate([odds[: STRUCTURES + 1], right], dtype="f2")

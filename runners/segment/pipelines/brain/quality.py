@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...geometry.fields import Floats
-from .labels import NUMBERS
+from .labels import NUMBERS, STRUCTURES
 
 LOW = 0.65
 """A lower score is a warning."""
@@ -34,7 +34,7 @@ class Signs:
 
 
 def confidence(best: NDArray[np.uint8], runner_up: NDArray[np.uint8], lead: Floats) -> float:
-    """Takes each voxel to be its best label or its next best, with the odds of the lead."""
+    """Return the Dice to expect if each voxel's lead gives the odds of its two best labels."""
     first, second = (_CLASS_OF[x[::2, ::2, ::2].ravel()] for x in (best, runner_up))
     doubt = 1 / (1 + np.exp(np.minimum(lead[::2, ::2, ::2].ravel(), 30)))
     hits = np.bincount(first, 1 - doubt, _CLASSES)
@@ -43,10 +43,10 @@ def confidence(best: NDArray[np.uint8], runner_up: NDArray[np.uint8], lead: Floa
 
 
 def agreement(a: NDArray[np.intp], b: NDArray[np.intp]) -> float:
-    """Of two arrays of classes."""
+    """Return the mean Dice of two arrays of classes."""
     hits, *sizes = (np.bincount(x, minlength=_CLASSES) for x in (a[a == b], a, b))
     return _mean_dice(hits, sizes[0] + sizes[1])
 
 
 def _mean_dice(hits: NDArray[Any], both_sizes: NDArray[Any]) -> float:
-    return float(np.mean(2 * hits[1:] / np.maximum(both_sizes[1:], 1)))
+    return float(np.mean((2 * hits / np.maximum(both_sizes, 1))[1 : STRUCTURES + 1]))

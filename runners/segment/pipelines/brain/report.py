@@ -8,9 +8,9 @@ from typing import Any
 
 from . import coverage, quality
 from .box import BrainBox
-from .cavities import Cavity, ventricle_ratio
 from .contrast import contrast_seen
 from .labeller import Labelling
+from .lesions import Lesion, ventricle_ratio
 from .plausibility import doubts
 from .pose import Pose
 
@@ -31,7 +31,7 @@ class Assessment:
     stripped: bool = False
     intracranial_ml: float = 0
     turn_degrees: float = 0  # of the brain, from the axes that the header names
-    cavities: Sequence[Cavity] = ()
+    lesions: Sequence[Lesion] = ()
     ventricle_ratio: float = 1
 
     @property
@@ -80,15 +80,15 @@ class Assessment:
                 "its header, which is likely wrong; it was labelled as it lies, but left and "
                 "right may be swapped"
             )
-        if self.ventricle_ratio > _MOST_VENTRICLE_RATIO:
+        if self.ventricle_ratio > _MOST_VENTRICLE_RATIO and not self.lesions:
             yield (
                 f"one lateral ventricle is {self.ventricle_ratio:.0f} times the size of the other, "
-                "as when a mass presses on it; this model labels a mass as brain tissue"
+                "as when a mass presses on it; none was found, so it may be labelled as tissue"
             )
-        for cavity in self.cavities:
+        for lesion in self.lesions:
             yield (
-                f"there seems to be a cavity of about {cavity.ml:.0f} ml on the {cavity.side}, "
-                "such as a resection leaves; it is left out of the ventricle and all other labels"
+                f"there seems to be a {lesion.kind} of about {lesion.ml:.0f} ml or more on the "
+                f"{lesion.side}; that much is left out of the structures, so check the labels there"
             )
 
 
@@ -96,11 +96,11 @@ NO_BRAIN = Assessment(["no brain was found"])
 
 
 def examine(
-    found: Labelling, cavities: Sequence[Cavity], box: BrainBox, pose: Pose, edge_mm2: float
+    found: Labelling, lesions: Sequence[Lesion], box: BrainBox, pose: Pose, edge_mm2: float
 ) -> Assessment:
     """Assess a labelling of the box. `edge_mm2` of its brain lie at the scan's edge."""
     brain = pose.brain
-    reasons = doubts(found.best, box.image, box.voxel_ml, brain.misfit_mm)
+    reasons = doubts(found.best, box.image, box.voxel_ml, brain.misfit_mm, lesions)
     contrast = contrast_seen(found.best, box.image, found.family)
     if contrast is None:
         reasons.append("its contrast is none that the model knows")
@@ -110,5 +110,5 @@ def examine(
     stripped = coverage.is_stripped(brain.mask, brain.brightness)
     return Assessment(
         reasons, found.signs, contrast, cut_mm2, stripped, brain.intracranial_ml,
-        pose.turn_degrees, cavities, ventricle_ratio(found.best),
+        pose.turn_degrees, lesions, ventricle_ratio(found.best),
     )  # fmt: skip

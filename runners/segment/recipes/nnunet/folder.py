@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,6 +50,10 @@ def _load_stage(
 ) -> LoadedNetwork:
     """Load one configuration. `later` are the folders of a cascade's stages that wait for it."""
     checkpoints, config = _checkpoints(path, given), given
+    if missing := [file for file in checkpoints if not file.is_file()]:
+        raise ModelError(
+            f"{missing[0]}: is missing; to use another checkpoint, give its file as the model"
+        )
     folder, facts = checkpoints[0].parent.parent, fold_facts(checkpoints[0])
     try:
         plans = Plans(folder, facts.configuration)
@@ -101,7 +104,6 @@ def _load_stage(
         files,
         channels=len(plans.channels),
         classes=classes,
-        outputs=head.shape[1] - 1 if headless else len(classes),
         before=steps,
         projection=head if headless else None,
         names=names,
@@ -127,7 +129,7 @@ def _checkpoints(path: Path, config: NetworkConfig) -> list[Path]:
     if path.is_file():
         return [path.absolute()]
     if path.resolve().name.startswith("fold_") and not _candidates(path):
-        return _existing([path.resolve() / _FINAL])
+        return [path.resolve() / _FINAL]
     found = _candidates(path)
     found = [folder for folder in found if folder.name == config.folder] or found
     if len(found) != 1:
@@ -139,15 +141,4 @@ def _checkpoints(path: Path, config: NetworkConfig) -> list[Path]:
     folds = config.folds or [f for f in finished if f != "all"] or finished or present[:1]
     if missing := [str(fold) for fold in folds or ["0"] if str(fold) not in present]:
         raise ModelError(f"{found[0]}: has no fold_{missing[0]}; its folds: {present or 'none'}")
-    return _existing(
-        [found[0] / f"fold_{fold}" / _FINAL for fold in dict.fromkeys(map(str, folds))]
-    )
-
-
-def _existing(files: Sequence[Path]) -> list[Path]:
-    for file in files:
-        if not file.is_file():
-            raise ModelError(
-                f"{file}: is missing; to use another checkpoint, give its file as the model"
-            )
-    return list(files)
+    return [found[0] / f"fold_{fold}" / _FINAL for fold in dict.fromkeys(map(str, folds))]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
 from ....._common.errors import ModelError
+from ....._common.files import read_table
 from .....models.unets.nnunet_layout import Architecture
 from ...geometry.fields import Ramp
-from ...steps.geometry import Crop, Orient, Transpose, check_sizes
+from ...steps.geometry import SIZE, Crop, Orient, Transpose
 from ...steps.protocol import BeforeStep
-from .steps import CascadeInput, Method, Normalise, PlannedResample
+from .steps import Method, Preprocess
 
 _READERS = {
     "SimpleITKIO": None,
@@ -35,7 +35,7 @@ class Plans:
 
     def __init__(self, folder: Path, configuration: str) -> None:
         self._source = folder / "plans.json"
-        self._plans, self._dataset = _read_json(self._source), _read_json(folder / "dataset.json")
+        self._plans, self._dataset = read_table(self._source), read_table(folder / "dataset.json")
         self._chosen = self._inherited(configuration, ())
         self.window = tuple(map(int, self._chosen["patch_size"]))
         self._require(len(self.window) in (2, 3), f"the patch size {list(self.window)}")
@@ -101,27 +101,20 @@ class Plans:
     def steps(self, orientation: str | None) -> list[BeforeStep]:
         z, y, x = (2 - int(axis) for axis in self._plans["transpose_forward"])
         steps: list[BeforeStep] = [Orient(orientation)] if orientation else []
-        steps += [Transpose((z, y, x)), Crop()]
-        normalise = Normalise(tuple(map(self._normalisation, range(len(self.channels)))))
-        resample = self._resample()
-        if self.previous_stage:
-            method = self._method("seg") if resample else None
-            self._require(not method or method.coarse_order == "nearest", "labels with order_z 1")
-            return [*steps, CascadeInput(normalise, resample, method, self._foreground())]
-        return [*steps, normalise, *([resample] if resample else [])]
+        spacing, methods = tuple(map(float, self._chosen["spacing"])), {}
+        if self._chosen["resampling_fn_data"] != "no_resampling_hack":
+            kinds = ["data", "probabilities", *["seg"] * bool(self.previous_stage)]
+            methods = {kind: self._method(kind) for kind in kinds}
+            usable = len(spacing) in (len(self.window), 3) and all(map(SIZE.holds, spacing))
+            self._require(usable, f"the spacing {list(spacing)}")
+        schemes = tuple(map(self._normalisation, range(len(self.channels))))
+        preprocess = Preprocess(schemes, spacing, methods, self._earlier_labels())
+        return [*steps, Transpose((z, y, x)), Crop(), preprocess]
 
-    def _resample(self) -> PlannedResample | None:
-        if self._chosen["resampling_fn_data"] == "no_resampling_hack":
-            return None
-        forward, backward = self._method("data"), self._method("probabilities")
-        self._require(backward.order != "cubic", "cubic resampling of probabilities")
-        spacing = tuple(map(float, self._chosen["spacing"]))
-        self._require(len(spacing) in (len(self.window), 3), f"the spacing {list(spacing)}")
-        check_sizes("spacing", spacing)
-        return PlannedResample(spacing, forward, backward)
-
-    def _foreground(self) -> tuple[int, ...]:
-        return tuple(sorted(set().union(*self._members().values()) - {0}))
+    def _earlier_labels(self) -> tuple[int, ...]:
+        """Return the labels that a cascade's previous stage gives this one as channels."""
+        members = self._members().values() if self.previous_stage else ()
+        return tuple(sorted(set[int]().union(*members) - {0}))
 
     def _normalisation(self, channel: int) -> Ramp | str:
         scheme = self._chosen["normalization_schemes"][channel]
@@ -151,7 +144,9 @@ class Plans:
             return Method("linear", "nearest", given.get("force_separate_z"))
         self._require(function == "resample_data_or_seg_to_shape", f"the resampler {function!r}")
         order, coarse = given.get("order", 3), given.get("order_z", 0)
-        self._require(usual and order in _ORDERS and coarse in (0, 1), f"resampling by {given}")
+        usual &= order in _ORDERS and coarse in ((0,) if what == "seg" else (0, 1))
+        usual &= order != 3 or what != "probabilities"
+        self._require(usual, f"resampling of {what} by {given}")
         return Method(_ORDERS[order], _ORDERS[coarse], given.get("force_separate_z", False))
 
     def architecture(self, classes: int) -> Architecture:
@@ -179,7 +174,7 @@ class Plans:
         strides = [[s] * len(self.window) if isinstance(s, int) else s for s in given["strides"]]
         return Architecture(
             residual=kind == "ResidualEncoderUNet",
-            channels=len(self.channels) + len(self._foreground() if self.previous_stage else ()),
+            channels=len(self.channels) + len(self._earlier_labels()),
             classes=classes,
             window=self.window,
             strides=tuple(tuple(map(int, stride)) for stride in strides),
@@ -188,15 +183,3 @@ class Plans:
             slope=float(slope) if activation == "LeakyReLU" else 0.0,
             activation_first=bool(given.get("nonlin_first")),
         )
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ModelError(f"{path}: can't be read: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path}: is not valid JSON: {error}") from error
-    if not isinstance(document, dict):
-        raise ModelError(f"{path}: is not a JSON object")
-    return document

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ....._common.errors import ModelError
-from ...steps.labels import LargestPart
+from ...steps.cleaning import LargestPart
 
 _NAME = "postprocessing.pkl"
 _FUNCTION = "remove_all_but_largest_component_from_segmentation"

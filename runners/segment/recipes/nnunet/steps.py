@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,37 +24,6 @@ _TIE = 4e-6  # shares this close are equal but for float32's rounding
 
 
 @dataclass(frozen=True)
-class Normalise:
-    """Scales each channel by a `Ramp`, or as "standardise", "standardise inside" or "0 to 1"."""
-
-    schemes: tuple[Ramp | str, ...]
-
-    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
-        masked = "standardise inside" in self.schemes
-        return self.within(image, _filled_nonzero(image, context) if masked else None)
-
-    def within(self, image: WorkingImage, inside: Field | None) -> WorkingImage:
-        channels: list[Field] = []
-        for field, scheme in zip(image.channels, self.schemes, strict=True):
-            if isinstance(scheme, Ramp):
-                channels.append(Ramped(field, scheme))
-            elif scheme == "0 to 1":
-                channels.append(Rescale().rescaled(field))
-            else:
-                channels.append(standardised(field, inside if scheme.endswith("inside") else None))
-        return replace(image, channels=tuple(channels))
-
-
-def _filled_nonzero(image: WorkingImage, context: StepContext) -> Field:
-    mask = context.memory.zeros(image.shape, np.uint8)
-    for channel in image.channels:
-        for planes, values in channel.chunks():
-            mask[planes] |= values != 0
-    volume.fill_holes(mask)
-    return Stored(mask)
-
-
-@dataclass(frozen=True)
 class Method:
     """How nnU-Net interpolates. Along a much coarser axis it uses `coarse_order`."""
 
@@ -71,76 +40,93 @@ class Method:
                 return longest[0] if len(longest) == 1 else None
         return None
 
+    def resampled(self, field: Field, changes: list[AxisChange], coarse: int | None) -> Field:
+        taps = [
+            AxisTaps.identity(change.old) if axis == coarse else change.forward(self.order)
+            for axis, change in enumerate(changes)
+        ]
+        result: Field = Mapped(field, taps)
+        if self.order == "cubic":
+            result = _within_range(result, field, coarse)
+        if coarse is None:
+            return result
+        taps = [AxisTaps.identity(change.new) for change in changes]
+        taps[coarse] = changes[coarse].forward(self.coarse_order)
+        return Mapped(result, taps)
+
 
 @dataclass(frozen=True)
-class PlannedResample:
-    spacing: tuple[float, ...]  # a 2D configuration has two, and leaves the slices where they are
-    forward: Method
-    backward: Method
+class Preprocess:
+    """Scales each channel, and resamples the scan to the planned spacing.
 
-    def target(self, image: WorkingImage) -> tuple[float, ...]:
-        return (*image.spacing[: 3 - len(self.spacing)], *self.spacing)
+    A channel's scheme is a `Ramp`, "standardise", "standardise inside" or "0 to 1". In a cascade
+    the last channel holds the previous stage's labels, and becomes a mask for each of `earlier`.
+    """
+
+    schemes: tuple[Ramp | str, ...]
+    spacing: tuple[float, ...]  # A 2D configuration has two, and leaves the slices where they are.
+    methods: Mapping[str, Method]  # for "data", "probabilities" and "seg"; none if nothing moves
+    earlier: tuple[int, ...]
 
     def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
-        spacing = self.target(image)
+        scan = replace(image, channels=image.channels[: len(self.schemes)])
+        masked = self.earlier or "standardise inside" in self.schemes
+        inside = _filled_nonzero(scan, context) if masked else None
+        if inside and self.earlier:
+            # nnU-Net gives the background around the body a label of its own, -1.
+            labels: Field = Voxelwise(_mark_outside, image.channels[-1], inside)
+            inside = Ramped(labels, Ramp(1, 1, 0, 1))
+        scaled = (_scaled(*pair, inside) for pair in zip(scan.channels, self.schemes, strict=True))
+        result = replace(scan, channels=tuple(scaled))
+        spacing = (*scan.spacing[: 3 - len(self.spacing)], *self.spacing)
+        if self.methods:
+            result = self._regridded(result, spacing).resampled()
+        if method := self.methods.get("seg"):
+            voted = context.memory.zeros(result.shape, np.int16)
+            _vote(labels, voted, method.order, method.coarse_axis(scan.spacing, spacing))
+            labels = Stored(voted)
+        masks = (Voxelwise(functools.partial(_is_label, n), labels) for n in self.earlier)
+        return replace(result, channels=(*result.channels, *masks))
+
+    def _regridded(self, image: WorkingImage, spacing: Sequence[float]) -> WorkingImage:
         changes = [
             AxisChange(size, max(round(old / new * size), 1))
             for size, old, new in zip(image.shape, image.spacing, spacing, strict=True)
         ]
         if all(change.old == change.new for change in changes):
-            return image.resampled()
-        coarse = self.forward.coarse_axis(image.spacing, spacing)
-        channels = [self._resampled(channel, changes, coarse) for channel in image.channels]
-        coarse = self.backward.coarse_axis(spacing, image.spacing)
-        fine: Order = "nearest" if self.backward.order == "nearest" else "linear"
-        back = [self.backward.coarse_order if axis == coarse else fine for axis in range(3)]
-        return regrid(image, changes, channels, back).resampled()
-
-    def _resampled(self, field: Field, changes: list[AxisChange], coarse: int | None) -> Field:
-        taps = [
-            AxisTaps.identity(change.old) if axis == coarse else change.forward(self.forward.order)
-            for axis, change in enumerate(changes)
-        ]
-        result: Field = Mapped(field, taps)
-        if self.forward.order == "cubic":
-            result = _within_range(result, field, coarse)
-        if coarse is None:
-            return result
-        taps = [AxisTaps.identity(change.new) for change in changes]
-        taps[coarse] = changes[coarse].forward(self.forward.coarse_order)
-        return Mapped(result, taps)
+            return image
+        forward, backward = self.methods["data"], self.methods["probabilities"]
+        coarse = forward.coarse_axis(image.spacing, spacing)
+        channels = [forward.resampled(channel, changes, coarse) for channel in image.channels]
+        coarse = backward.coarse_axis(spacing, image.spacing)
+        fine: Order = "nearest" if backward.order == "nearest" else "linear"
+        back = [backward.coarse_order if axis == coarse else fine for axis in range(3)]
+        return regrid(image, changes, channels, back)
 
 
-@dataclass(frozen=True)
-class CascadeInput:
-    """Turns the last channel, which holds the previous stage's labels, into a mask for each."""
-
-    normalise: Normalise
-    resample: PlannedResample | None
-    method: Method | None  # for the labels
-    labels: tuple[int, ...]
-
-    def apply(self, image: WorkingImage, context: StepContext) -> WorkingImage:
-        scan = replace(image, channels=image.channels[:-1])
-        # nnU-Net gives the background around the body a label of its own, -1.
-        labels: Field = Voxelwise(_mark_outside, image.channels[-1], _filled_nonzero(scan, context))
-        result = self.normalise.within(scan, Ramped(labels, Ramp(1, 1, 0, 1)))
-        if self.resample and self.method:
-            result = self.resample.apply(result, context)
-            coarse = self.method.coarse_axis(scan.spacing, self.resample.target(scan))
-            voted = context.memory.zeros(result.shape, np.int16)
-            _vote(labels, voted, self.method.order, coarse)
-            labels = Stored(voted)
-        masks = (Voxelwise(functools.partial(_is_label, n), labels) for n in self.labels)
-        return replace(result, channels=(*result.channels, *masks))
+def _scaled(field: Field, scheme: Ramp | str, inside: Field | None) -> Field:
+    if isinstance(scheme, Ramp):
+        return Ramped(field, scheme)
+    if scheme == "0 to 1":
+        return Rescale().rescaled(field)
+    return standardised(field, inside if scheme.endswith("inside") else None)
 
 
-def _is_label(label: float, values: Floats) -> Floats:
-    return (values == label).astype(np.float32)
+def _filled_nonzero(image: WorkingImage, context: StepContext) -> Field:
+    mask = context.memory.zeros(image.shape, np.uint8)
+    for channel in image.channels:
+        for planes, values in channel.chunks():
+            mask[planes] |= values != 0
+    volume.fill_holes(mask)
+    return Stored(mask)
 
 
 def _mark_outside(labels: Floats, inside: Floats) -> Floats:
     return labels - ((labels == 0) & (inside == 0))
+
+
+def _is_label(label: float, values: Floats) -> Floats:
+    return (values == label).astype(np.float32)
 
 
 def _vote(labels: Field, result: NDArray[Any], order: Interpolation, coarse: int | None) -> None:
@@ -171,8 +157,4 @@ def _within_range(result: Field, source: Field, axis: int | None) -> Field:
     moments = source.transposed(np.roll([0, 1, 2], -axis).tolist()).plane_moments()
     shape = [-1 if a == axis else 1 for a in range(3)]
     ends = (Stored(np.broadcast_to(moments[:, i].reshape(shape), result.shape)) for i in (2, 3))
-    return Voxelwise(_clipped, result, *ends)
-
-
-def _clipped(values: Floats, low: Floats, high: Floats) -> Floats:
-    return np.clip(values, low, high, out=values)
+    return Voxelwise(lambda x, low, high: np.clip(x, low, high, out=x), result, *ends)

@@ -124,7 +124,7 @@ def test_a_damaged_motion_file_plays_or_is_refused_in_one_line(
 ):
     # Preparing the portrait for each of some eighty files would take most of the time.
     small, refused = portrait[::2, ::2], 0
-    scene = animator.puppet(small)._scene
+    scene = animator.puppet(small)._source.still_scene
     monkeypatch.setattr(
         "voxwarp.runners.animate.render.scenes.SceneBuilder.build", lambda *_: scene
     )
@@ -161,7 +161,7 @@ def dump(path, value):
 )
 def test_the_originals_example_templates(shared, name, frames, rate, ratios):
     recording = opened(shared / f"portraits/{name}.pkl")
-    driving_frames = list(recording.read(None))
+    driving_frames = list(recording.read())
     assert (len(driving_frames), recording.rate, "eyes" in recording.arrays) == (
         frames,
         rate,

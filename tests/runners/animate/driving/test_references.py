@@ -8,10 +8,10 @@ import pytest
 
 from voxwarp._common.errors import InputError
 from voxwarp.runners.animate.driving.driver import DrivingFace, DrivingFrame
-from voxwarp.runners.animate.driving.neutral import FaceMeasures
 from voxwarp.runners.animate.driving.references import References
 from voxwarp.runners.animate.options import Options
 from voxwarp.runners.animate.tracking import FaceFinder, FaceTracker
+from voxwarp.runners.animate.tracking.face import FaceMeasures
 
 from .. import clips
 
@@ -39,6 +39,7 @@ def chosen(looks, *, live=False, source=None, cut=99, **options):
         ([CALM, OPEN, CALM], {}, (0, 0)),
         ([OPEN, None, PRESSED, OPEN, CALM, CALM], {}, (4, 0)),
         ([OPEN] * 80 + [CALM], {}, (80, 0)),
+        ([OPEN, CALM._replace(pitch=20, eyes=0.22), *[OPEN] * 50, CALM], {}, (52, 0)),
         ([OPEN] * 120 + [CALM], {"cut": 999}, (0, 0)),
         ([BLINK, CALM, CALM], {}, (1, 0)),
         ([BLINK] * 3, {}, (0, 0)),
@@ -97,7 +98,7 @@ def test_a_reference_can_be_chosen(animator, portrait, gaping, caplog, tmp_path)
     assert (default[0] != rest).any()
     np.testing.assert_array_equal(list(animator.frames(portrait, tmp_path / "m")), default)
     list(animator.frames(portrait, driver[:2]))
-    assert "motion counts from that frame; pick a neutral one with --reference" in caplog.text
+    assert "motion counts from that frame; pick a neutral one with reference=" in caplog.text
 
 
 def test_speech_that_starts_with_parted_lips_is_not_mute(mesh, portrait, shared):

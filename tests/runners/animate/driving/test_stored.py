@@ -11,10 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from voxwarp._common.progress import Monitor
 from voxwarp.runners.animate.driving.motion_file import MotionFile
 from voxwarp.runners.animate.media.file import as_file
-from voxwarp.runners.animate.options import Options
 
 from .. import clips
 
@@ -28,9 +26,7 @@ def stored(animator):
 
 
 def test_every_value_is_read(animator, stored):
-    frames = list(
-        MotionFile(as_file(stored, "")).read(animator._loader.engine(Options(), Monitor()))
-    )
+    frames = list(MotionFile(as_file(stored, "")).read())
     faces = [frame.faces[0] for frame in frames]
     assert [frame.time for frame in frames] == TIMES
     assert [face and (face.restarted, face.shot) for face in faces] == [
@@ -53,8 +49,7 @@ def test_it_drives_a_portrait(animator, stored, portrait, tmp_path):
 
 def test_the_measures_that_0_2_0_added_are_read_and_used(mesh, portrait, caplog):
     stored = Path(__file__).with_name("stored") / "format1_measures_mesh.motion"
-    engine = mesh._loader.engine(Options(), Monitor())
-    faces = [frame.faces[0] for frame in MotionFile(as_file(stored, "")).read(engine)]
+    faces = [frame.faces[0] for frame in MotionFile(as_file(stored, "")).read()]
     with np.load(stored) as arrays:
         np.testing.assert_array_equal([f.measures for f in faces], arrays["000000/looks"][:, 0])
         points = [face.motion["points"] for face in faces]

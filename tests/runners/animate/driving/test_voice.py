@@ -11,10 +11,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from training.voice.examples import stretched
 from voxwarp._common.errors import InputError, UsageError
 from voxwarp._common.progress import Monitor
 from voxwarp.runners.animate.driving.voice.lips import LipReader, load_network
 from voxwarp.runners.animate.driving.voice.liveliness import Liveliness
+from voxwarp.runners.animate.media.frame import Timeline, TimeSpan
+from voxwarp.runners.animate.media.inputs import open_footage
+from voxwarp.runners.animate.pipeline import dubbing
 from voxwarp.runners.animate.tracking import FaceFinder, FaceTracker
 from voxwarp.runners.cli import animate_main
 
@@ -71,15 +75,25 @@ def test_the_drawn_lips_follow_the_speakers_own(mesh, gaping, sentence, spoken):
     assert drawn.max() > 0.1 and drawn[-5:].max() < 0.02
 
 
-@pytest.mark.parametrize("gain", [1, 0.02])
-def test_lips_meet_on_b_and_round_on_u(network, sentence, spoken, gain):
-    found = lips(network, gain * samples_of(sentence) / 32768)
+@pytest.mark.parametrize(("gain", "pace"), [(1, 1), (0.02, 1), (1, 1.4)])
+def test_lips_meet_on_b_and_round_on_u(network, sentence, spoken, gain, pace):
+    samples = gain * samples_of(sentence) / 32768
+    found = lips(network, samples if pace == 1 else stretched(samples, pace))
+    found = found[np.rint(np.arange(100) / pace).astype(int)]
     # Within the sentence, the speaker's own lips meet for "blue" and for "by".
     inner = np.flatnonzero(spoken[15:30] < 0.015) + 15
     for closure in np.split(inner, np.flatnonzero(np.diff(inner) > 1) + 1):
         assert found[2 * closure[0] - 1 : 2 * closure[-1] + 2, 0].min() < 0.01
     assert found[2 * inner[0] : 2 * inner[-1], 0].max() > 0.05
     assert found[2 * inner[0] : 2 * inner[-1], 1].max() > 0.25
+
+
+@pytest.mark.parametrize(("pause", "parted"), [(0.3, True), (1.2, False)])
+def test_lips_stay_apart_for_a_breath_but_shut_in_a_pause(network, sentence, pause, parted):
+    words = samples_of(sentence)[19_200:27_200] / 32768
+    found = lips(network, np.concatenate([words, np.zeros(int(pause * 16_000)), words]))
+    middle = found[round(50 * (0.5 + pause / 2)), 0]
+    assert middle > 0.1 if parted else middle < 0.01
 
 
 @pytest.mark.parametrize(
@@ -95,6 +109,12 @@ def test_lips_meet_on_b_and_round_on_u(network, sentence, spoken, gain):
 )
 def test_lips_rest_where_nobody_speaks(network, sound):
     assert np.abs(lips(network, sound)[:, :2]).max() < 0.01
+
+
+def test_live_lips_do_not_twitch_in_the_room_noise_after_a_sentence(network, sentence):
+    reader, samples = LipReader(network, live=True), np.float32(samples_of(sentence) / 32768)
+    found = np.vstack([reader.push(run) for run in np.split(samples, range(32_000, 47_000, 1280))])
+    assert found[:100, 0].max() > 0.2 and found[110:, 0].max() < 0.01
 
 
 def test_memory_does_not_grow_with_the_sounds_length(network):
@@ -144,7 +164,7 @@ def test_region_controls_and_batches_work_with_a_voice(mesh, gaping, sentence, t
 
 def test_dubbing_replaces_the_lips_and_keeps_all_else(mesh, sentence, tmp_path):
     clip = clips.read(sentence).images[12:36:2]
-    silence = write_wave(tmp_path / "s.wav", np.zeros(16_000, np.int16))
+    silence = write_wave(tmp_path / "s.wav", np.zeros(6400, np.int16))
     dubbed = list(mesh.frames(clip, silence, fps=30))
     assert openings(clip).max() > 0.08 and openings(dubbed).max() < 0.04
     for face, before, after in zip(tracked(clip), clip, dubbed, strict=True):
@@ -221,3 +241,52 @@ def test_wrong_uses(mesh, gaping, voice_files, tmp_path, driver, options, error,
     }
     with pytest.raises(error, match=message):
         list(mesh.frames(gaping[0], files.get(driver), **options))
+
+
+def test_a_clip_that_outlasts_the_speech_goes_on_with_resting_lips(mesh, sentence, tmp_path):
+    clip, sound = clips.read(sentence).images[12:36:3], samples_of(sentence)[8000:12_800]
+    speech = write_wave(tmp_path / "s.wav", sound)
+    played = clips.read(mesh.animate(clip, speech, tmp_path / "out.mp4", fps=10).output)
+    assert (played.end, played.sound_end) == (Fraction(8, 10), pytest.approx(0.3, abs=0.03))
+    assert openings(clip[4:]).max() > 0.08 and openings(played.images[4:]).max() < 0.04
+
+
+def numbered(count):
+    return [np.full((32, 32, 3), 8 * number, np.uint8) for number in range(count)]
+
+
+def test_speech_that_outlasts_the_clip_is_not_cut_off(mesh, gaping, voice_files, tmp_path, caplog):
+    caplog.set_level("INFO", "voxwarp")
+    frames = [frame.copy() for frame in gaping[:1] * 3]
+    for frame, mark in zip(frames, numbered(3), strict=True):
+        frame[:16, :16] = 4 * mark[:16, :16]
+    clips.write_sound(tmp_path / "s.wav", 0.8, beep_at=0.7)
+    clip = clips.write(tmp_path / "clip.mp4", frames, 10)
+    played = clips.read(mesh.animate(clip, tmp_path / "s.wav", tmp_path / "out.mp4").output)
+    assert [round(image[4, 4, 0] / 32) for image in played.images] == [0, 1, 2, 1, 0, 1, 2, 1]
+    assert played.times == [Fraction(n, 10) for n in range(8)]
+    assert played.beep_at == pytest.approx(0.7, abs=0.01)
+    assert "clip.mp4 is shorter than the speech, so it plays backwards and forwards" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["a.mp4", "a.ts", "a.gif", "list", "iterator"])
+@pytest.mark.parametrize(("start", "duration"), [(0, None), (1.2, 4)])
+def test_a_clip_is_reversed_in_small_pieces(tmp_path, monkeypatch, kind, start, duration):
+    frames = numbered(30)
+    monkeypatch.setattr(dubbing, "_REVERSED_BYTES", 4 * frames[0].nbytes)
+    given = {"list": frames, "iterator": iter(frames)}.get(kind, tmp_path / kind)
+    if kind == "a.gif":
+        first, *rest = map(Image.fromarray, frames)
+        first.save(given, append_images=rest, duration=100)
+    elif "." in kind:
+        clips.write(given, frames, 10)
+    clip, sizes = open_footage(given, "clip", Fraction(10), exact=True), []
+    monkeypatch.setattr(dubbing, "reversed", lambda x: sizes.append(len(x)) or x[::-1], False)
+    speech = Timeline("speech", Fraction(10), 100)
+    played = list(dubbing.lengthened(clip, TimeSpan.of(start, duration), speech))
+    forward = list(range(round(10 * start), 30))
+    expected = forward + [29] * 99 if kind == "iterator" else (forward + forward[-2:0:-1]) * 2
+    count = 10 * (duration or 10)
+    assert [round(frame.image.mean() / 8) for frame in played] == expected[:count]
+    assert [10 * frame.time - forward[0] for frame in played] == list(range(count))
+    assert max(sizes, default=0) <= 4

@@ -11,27 +11,19 @@ from tests.conftest import ROOT
 from voxwarp._common.errors import UsageError
 from voxwarp.runners import Animator
 from voxwarp.runners.animate.engines import registry
+from voxwarp.runners.animate.engines.protocol import Engine, Portrait
 
 
-class Tint:
+class Tint(Engine, Portrait):
     """Engine, reader and portrait in one: the picture takes on the driver's change of light."""
 
     name, title, merit = "tint", "the tint engine", "only tints"
-    uses_gpu = draws_animals = needs_face = reads_crop = False
-    reach, layout = 1.0, types.MappingProxyType({"light": ("float32", (1,))})
-
-    def __init__(self, settings, finder): ...
-
-    def _nothing(*_, **__): ...
+    layout = types.MappingProxyType({"light": ("float32", (1,))})
 
     def _itself(self, *_, **__):
         return self
 
-    read_foreign = check = load = _nothing
     reader = prepare = _itself
-
-    def required(self, options):
-        return ["light"]
 
     def is_possible(self, name, value):
         return True

@@ -3,6 +3,7 @@
 import itertools
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -165,7 +166,10 @@ def test_a_still_that_is_tagged_as_video_is_gives_the_same_colours(tmp_path, cod
 
 def test_an_hdr_avif_gives_the_same_colours(tmp_path, monkeypatch):
     monkeypatch.setenv("SVT_LOG", "1")
-    path = write_video(tmp_path / "s.avif", "yuv420p10le", False, BT2020, PQ, BT2020, "libsvtav1")
+    how = ("yuv420p10le", False, BT2020, PQ, BT2020, "libsvtav1")
+    # Under root, this encoder gives its caller's thread real-time priority for good.
+    with ThreadPoolExecutor() as thread:
+        path = thread.submit(write_video, tmp_path / "s.avif", *how).result()
     assert error(path) <= 4
 
 

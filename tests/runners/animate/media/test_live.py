@@ -15,6 +15,7 @@ from PIL import Image
 
 from voxwarp._common.errors import InputError, UsageError
 from voxwarp.runners.animate.media import live
+from voxwarp.runners.cli import animate
 
 from .. import clips
 
@@ -216,6 +217,21 @@ def test_two_quick_presses_of_ctrl_c_keep_a_recording(portrait, turning, tmp_pat
             time.sleep(0.01)
         assert process.stderr.read() == b""
     assert clips.read(folder / "a.mp4").images
+
+
+def test_the_second_quick_press_is_ignored_though_the_recording_has_ended(monkeypatch):
+    aborts = []
+    before = signal.signal(signal.SIGINT, lambda number, _: aborts.append(number))
+    try:
+        with animate._interrupt_ends_recording("-") as stop:
+            signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        assert stop.is_set() and not aborts
+        monkeypatch.setattr(animate, "_DOUBLE_PRESS_SECONDS", -1)
+        signal.raise_signal(signal.SIGINT)
+        assert aborts == [signal.SIGINT]
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_on_macos_loading_the_video_libraries_prints_nothing(tmp_path):

@@ -181,7 +181,7 @@ def test_what_the_animal_model_refuses(toys, portrait, turning):
 
 
 def test_ready_crops_need_no_face_and_no_tracker(toys, monkeypatch):
-    monkeypatch.setattr("voxwarp.runners.animate.engines.loader.FaceFinder", None)
+    monkeypatch.setattr("voxwarp.runners.animate.call.FaceFinder", None)
     frames = list(
         Animator("liveportrait", device="cpu").frames(EMPTY[:100], [EMPTY] * 2, crop=False)
     )
@@ -198,8 +198,10 @@ def test_ratios_are_left_out_for_a_ready_crop_without_a_face(toys, turning, capl
 
 
 def test_the_landmark_model_sees_its_own_crop_of_the_face(toys, portrait, monkeypatch):
-    seen, real = [], networks._planes
-    monkeypatch.setattr(networks, "_planes", lambda image: seen.append(image) or real(image))
+    seen, real = [], networks.placement.to_planes
+    monkeypatch.setattr(
+        networks.placement, "to_planes", lambda image, on: seen.append(image) or real(image, on)
+    )
     Animator("liveportrait", device="cpu").edit(portrait, lips=0.3)
     (face,) = FaceFinder().find(next(image for image in seen if len(image) == 224))
     assert face.points[152, 1] - face.points[[105, 334], 1].min() == pytest.approx(

@@ -181,3 +181,10 @@ def test_a_wrong_sound_file_is_named_before_any_frame_is_read(mesh, turning, tmp
     ):
         with pytest.raises(VoxwarpError, match=cause):
             mesh.animate(turning[0], map(pytest.fail, ["read"]), tmp_path / name, audio=audio)
+
+
+def test_a_frame_rate_that_nothing_takes_is_mentioned(mesh, turning, tmp_path, caplog):
+    list(mesh.frames(turning[0], turning[:1], fps=12))
+    assert "fps" not in caplog.text
+    list(mesh.frames(turning[0], driver := clips.write(tmp_path / "d.mp4", turning[:2]), fps=12))
+    assert f"fps was not used: the result has the frame times of {driver}" in caplog.text

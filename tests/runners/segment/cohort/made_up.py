@@ -1,15 +1,15 @@
 """Rows of a cohort that no model had to label."""
 
 import numpy as np
+from msgspec.structs import replace
 
-from voxwarp.runners.segment.cohort.rows import ScanRow
 from voxwarp.runners.segment.cohort.summaries import summarise
 from voxwarp.runners.segment.results.record import ModelRecord, Record, ScanRecord, Structure
 
 
-def record(ml, model="brain", cut=(), **findings):
+def record(ml, model="brain", cut=(), names=(), **findings):
     volumes = [
-        Structure(n, f"part {n}", "#f5f5f5", 1, v, cut_off=n in cut)
+        Structure(n, names[n - 1] if names else f"part {n}", "#f5f5f5", 1, v, cut_off=n in cut)
         for n, v in enumerate(map(float, ml), 1)
     ]
     about = {"voxwarp": "1", "settings": {}, "device": "cpu", "warnings": []}
@@ -18,7 +18,9 @@ def record(ml, model="brain", cut=(), **findings):
 
 def row(name, ml, **about):
     made = record(ml, **about)
-    return ScanRow(name, f"{name}.nii.gz", made.model.name, summarise(made), key=name)
+    return replace(
+        summarise(made), name=name, labels=f"{name}.nii", model=made.model.name, key=name
+    )
 
 
 def people(count, seed=0, structures=32, **findings):

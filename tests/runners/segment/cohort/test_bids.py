@@ -2,11 +2,12 @@ import csv
 import json
 import shutil
 import subprocess
+import threading
 
 import numpy as np
 import pytest
 
-from voxwarp.runners import Segmenter
+from voxwarp.runners import Cancelled, Segmenter
 
 from .. import phantoms, toys
 from .test_cohort import table_rows
@@ -142,3 +143,19 @@ def test_the_validator_finds_no_error(dataset, tmp_path, bands):
     report = json.loads(done.stdout)
     assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
     assert sorted(report["summary"]["subjects"]) == ["01", "02"]
+
+
+def test_an_interrupted_first_run_leaves_a_derivative(dataset, bands):
+    out, cancel = dataset / "derivatives/voxwarp", threading.Event()
+
+    def stop_after_one(stage, done, _):
+        if (stage, done) == ("scans", 1):
+            cancel.set()
+
+    with pytest.raises(Cancelled):
+        Segmenter(bands).segment_many(
+            dataset, out, bids=True, progress=stop_after_one, cancel=cancel
+        )
+    description = json.loads((out / "dataset_description.json").read_bytes())
+    assert results(out) and description["DatasetLinks"] == {"raw": "../.."}
+    assert "/cohort.json" in (out / ".bidsignore").read_text()

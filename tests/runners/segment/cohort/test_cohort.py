@@ -55,12 +55,24 @@ def test_a_bad_scan_is_reported_and_the_rest_go_on(tmp_path, segment, bands):
     write_series(tmp_path / "in/sub-02/dicom")
     done = segment("in", "gone.nii", "-m", bands, "-o", "out/")
     assert done.code == 1 and done.err.count("error: ") == 2 and "4 labelled" in done.err
+    assert done.err.index("gone.nii: does not exist") < done.err.index("bands on ")
     rows = check_results(tmp_path / "out", {f"in/{name}": values for name, values in scans.items()})
     assert (
         rows["in/sub-01/cut"]["status"] == "failed"
         and "truncated" in rows["in/sub-01/cut"]["notes"]
     )
     assert rows["in/sub-02/dicom"]["model"] == "bands"
+
+
+def test_a_forgotten_output_flag_is_refused(tmp_path, segment, refused, bands):
+    make_cohort(tmp_path / "in", 1)
+    assert "results: does not exist; if it is the output" in refused("in", "results/", code=2)
+    (tmp_path / "results").mkdir()
+    assert "put -o before it" in refused("in", "results/", code=2)
+    assert segment("in", "-m", bands, "-o", "results/").code == 0
+    assert "put -o before it" in refused("in", "results/", code=2)
+    default = (tmp_path / "results").rename(f"{tmp_path.name}_segmented")
+    assert segment("in", default, "-m", bands).code == 0  # as `segment *` gives on its second run
 
 
 def test_the_model_loads_once_and_reading_computing_and_writing_overlap(

@@ -265,6 +265,27 @@ def test_a_served_page_saves_into_the_folder_and_its_tabs_agree(page, tmp_path, 
     assert table_rows(out)[0]["rating"] == "unsure" or sys.platform == "win32"  # which kills it
 
 
+def test_a_region_is_found_and_shown_on_a_phone(page, tmp_path):
+    rows = people(1, structures=97, names=[*map(str, range(96)), "ctx-lh-precentral"])
+    page_file = tmp_path / "index.html"
+    page_file.write_bytes(page_bytes("results", "id", rows, outliers.like_scans(rows)))
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(page_file.as_uri())
+    page.fill("#structure", "left precentral")
+    expect(page.locator("#measures td:first-child")).to_have_text(["ctx-lh-precentral"])
+    assert page.locator("#details").evaluate("table => table.scrollWidth <= table.clientWidth")
+
+
+def test_a_phone_shows_one_plane_and_the_chosen_structure(page, cohort):
+    page.set_viewport_size({"width": 360, "height": 400})
+    page.goto(cohort.page.as_uri())
+    choose(page, "s0")
+    page.get_by_role("button", name="Next plane").click()
+    expect(page.locator("figcaption:visible")).to_have_text(["coronal 10/19"])
+    page.locator("#measures tr").last.evaluate("row => (row.scrollIntoView(), row.click())")
+    expect(page.locator("#viewer")).to_be_in_viewport(ratio=0.9)
+
+
 def test_two_thousand_scans_make_no_larger_a_document(page, tmp_path):
     rows = people(2000)
     (tmp_path / "index.html").write_bytes(
@@ -272,8 +293,14 @@ def test_two_thousand_scans_make_no_larger_a_document(page, tmp_path):
     )
     page.goto((tmp_path / "index.html").as_uri())
     page.select_option("#order", "falling")
-    page.locator("#list").evaluate("list => list.scrollTop = 0")
-    expect(page.locator(".row .name").first).to_have_text(max(rows, key=lambda r: r.quality).name)
+    # A page that is still loading may scroll back to its current scan, so scroll at every look.
+    page.wait_for_function(
+        """name => {
+            document.getElementById("list").scrollTop = 0;
+            return document.querySelector(".row .name")?.textContent === name;
+        }""",
+        arg=max(rows, key=lambda r: r.about.quality).name,
+    )
     assert page.locator("*").count() < 1000
     colours = page.locator(".swatch").evaluate_all("all => all.map(i => i.style.backgroundColor)")
     white, twin = (np.array(colour[4:-1].split(","), int) for colour in colours[3:5])

@@ -7,7 +7,7 @@ import pytest
 
 from voxwarp.runners import Segmenter, VoxwarpError
 from voxwarp.runners.segment import rebuild_tables
-from voxwarp.runners.segment.cohort import rows as rows_module
+from voxwarp.runners.segment.cohort import summaries
 from voxwarp.runners.segment.cohort.table import write_tables
 from voxwarp.runners.segment.results.record import Structure
 
@@ -83,6 +83,8 @@ def test_ratings_from_a_spreadsheet_are_taken_in_once(derivative, caplog):
     assert ratings() == ratings() == [("unsure", "trüb"), ("fail", "")]
     path.write_text(f"scan,rating,rated_at\n{two},pass,2001-01-01T00:00:00Z\n")
     assert ratings()[1] == ("fail", "")
+    path.write_text("scan,rating\nsub-01,fail\nsub-02_T1w,unsure\nanat,pass\n")
+    assert [rating for rating, _ in ratings()] == ["fail", "unsure"] and "'anat'" in caplog.text
     (derivative / "ratings.json").write_text("{")
     with pytest.raises(VoxwarpError, match=r"ratings\.json: is damaged"):
         rebuild_tables(derivative)
@@ -98,7 +100,7 @@ def test_totals_shares_and_asymmetry(tmp_path, cortex):
         Structure(n, names.get(n, f"part {n}"), "#000000", 1, float(v), cut_off=n == 16)
         for n, v in ml.items()
     ]
-    write_tables(tmp_path, [rows_module.ScanRow("a", "a.nii", "m", made_up.summarise(record))], {})
+    write_tables(tmp_path, [summaries.summarise(record)], {})
     rows = {row["structure"]: row for row in table_rows(tmp_path, "measures.csv")}
     totals = ("grey_matter", "white_matter", "ventricles", "brain", "left_cerebral_cortex")
     assert [float(rows[name]["ml"]) for name in totals] == [508, 400, 10, 928, 200]
@@ -110,9 +112,9 @@ def test_totals_shares_and_asymmetry(tmp_path, cortex):
 
 def test_a_job_reads_only_the_results_that_have_changed(tmp_path, bands, monkeypatch):
     make_cohort(tmp_path / "in", 3, (8, 8, 8))
-    out, read, summarise = tmp_path / "out", [], rows_module.summarise
+    out, read, summarise = tmp_path / "out", [], summaries.summarise
     Segmenter(bands).segment_many(tmp_path / "in", out, exclude="sub-02")
-    monkeypatch.setattr(rows_module, "summarise", lambda r: read.append(r) or summarise(r))
+    monkeypatch.setattr(summaries, "summarise", lambda r: read.append(r) or summarise(r))
     Segmenter(bands).segment_many(tmp_path / "in/sub-02", out)
     assert len(read) == 1
     cached = {

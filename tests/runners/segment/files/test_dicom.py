@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from voxwarp._common.errors import InputError
 from voxwarp.runners import Segmenter
 from voxwarp.runners.segment.files import read_scan
 
 from .. import phantoms, toys
+from . import series
 
 VALUES = np.asarray(phantoms.mri((14, 12, 8)).dataobj)
 ROW, COLUMN = np.array([0, 0.6, 0.8]), np.array([0, 0.8, -0.6])
@@ -81,3 +83,19 @@ def test_broken_series_are_refused(tmp_path, refused, bands):
     assert "give the folder" in refused(file, "-m", bands)
     file.write_bytes(file.read_bytes()[:-200])
     assert "1-4.dcm" in refused("cut", "-m", bands)
+
+
+@pytest.mark.parametrize("name", ["a.dcm", "a.IMA"])
+def test_a_result_is_named_without_the_files_suffix(tmp_path, segment, bands, name):
+    series.save(tmp_path / name, series.enhanced(series.slices()))
+    assert segment(name, "-m", bands, "--json").json["output"] == "a_bands.nii.gz"
+    assert segment(name, "-m", bands, "-o", "out/").code == 0
+    assert (tmp_path / "out/a_bands.nii.gz").exists()
+
+
+def test_python_is_told_of_arguments_and_the_command_of_flags(tmp_path, refused, bands):
+    for number in (1, 2):
+        folder = write_series(tmp_path / "two", number)
+    with pytest.raises(InputError, match="choose one with series: "):
+        Segmenter(bands).segment(folder)
+    assert "choose one with --series: " in refused(folder, "-m", bands)

@@ -189,7 +189,7 @@ def test_every_built_in_structure_has_a_code_and_its_side(model):
         assert coding.kind.meaning != "Tissue", name
         meanings = f"{coding.kind.meaning} {coding.side and coding.side.meaning}".lower()
         for side in ("left", "right"):
-            assert (side in name.split("_")) == (side in meanings), name
+            assert (side in name.split("_") or f"-{side[0]}h-" in name) == (side in meanings), name
 
 
 @pytest.mark.parametrize(

@@ -33,3 +33,16 @@ def test_voting_equals_interpolating_two_classes_logits(seed, monkeypatch):
     found = oblique.resample_labels(labels, np.abs(logit), np.eye(4), out)
     expected = ndimage.affine_transform(logit, out.affine, output_shape=out.shape, order=1)
     np.testing.assert_array_equal(found, np.where(expected > 0, 17, 3))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_grid_on_the_same_voxels_gets_their_values_whatever_its_axes(seed):
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(1, 200, (9, 11, 7), np.uint8)
+    steps = np.eye(3)[rng.permutation(3)] * rng.choice([-2, -1, -1, 1, 1, 2], 3)
+    grid = Grid((8, 6, 10), placed(steps, rng.integers(-3, 12, 3)))
+    expected = ndimage.affine_transform(labels, grid.affine, 0, grid.shape, order=0)
+    values = oblique.PlacedField(Stored(labels), np.eye(4)).sampled(grid, -1)
+    np.testing.assert_array_equal(values, np.where(expected > 0, expected, np.float32(-1)))
+    resampled = oblique.resample_labels(labels, np.ones(labels.shape, "f"), np.eye(4), grid)
+    np.testing.assert_array_equal(resampled, expected)

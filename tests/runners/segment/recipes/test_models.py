@@ -15,9 +15,8 @@ from scipy import ndimage
 from voxwarp.configs import config_names, load_config
 from voxwarp.models.graph import GraphBuilder
 from voxwarp.runners import Segmenter
-from voxwarp.runners.segment import steps
-from voxwarp.runners.segment.recipes.config import SegmentConfig, parse_steps
-from voxwarp.runners.segment.steps.labels import LargestPart
+from voxwarp.runners.segment.recipes.config import SegmentConfig
+from voxwarp.runners.segment.steps.cleaning import LargestPart
 
 from .. import phantoms, toys
 from ..parity import seeded
@@ -29,7 +28,7 @@ TINY = {"widths": (4, 4), "window": (16, 16, 16), "spacing": (2, 2, 2)}
 def test_built_in_configs_are_valid(name):
     config = load_config(name)
     spec = config.table("segment", SegmentConfig)
-    assert len(parse_steps(spec.before, steps.BEFORE, name, "before")) == len(spec.before)
+    assert len(spec.before) == len(config.tables["segment"].get("before", ()))
     assert {file for network in spec.networks for file in network.files} <= set(config.files)
     assert spec.labels and set(spec.colours) <= set(spec.labels)
 
@@ -70,6 +69,9 @@ def test_channels_as_files_or_as_one_4d_file(tmp_path, segment, refused):
         ({"segment": 'before = [{ step = "resample", spacing = 0.001 }]'}, "voxel size"),
         ({"segment": 'before = [{ step = "orient", axes = "RAR" }]'}, "such as RAS"),
         ({"segment": 'before = [{ step = "clip", range = [5, 1] }]'}, "low below high"),
+        ({"segment": 'before = [{ step = "resample" }]'}, "a number; or a list of 3"),
+        ({"segment": 'after = [{ step = "largest_part", background = 300 }]'}, "background 300"),
+        ({"network": 'back = "labels"\nclean = [{ step = "fill_holes", label = 9 }]'}, "label 9"),
         ({"network": "window = [8, 8]"}, "a list of 3"),
         ({"network": "window = [8, 8, 8]\noverlap = 50"}, "overlap must be"),
         ({"network": "windows = [8, 8, 8]"}, "did you mean 'window'"),

@@ -19,6 +19,7 @@ def test_real_scans_are_told_apart(shared):
     for name in ("ct.nii.gz", "ct_small.nii.gz", "ct_dicom"):
         assert is_ct(volumes / "body" / name)
     assert is_ct(nib.load(volumes / "body/ct.nii.gz").slicer[35:85, 30:65])  # no air in view
+    assert is_ct(nib.load(volumes / "body/ct_small.nii.gz").slicer[40:80, 30:70, :20])  # some gas
     for name in ("body/mr_small", "spine/t2", "brain/colin27_t1", "brain/seeg_t1_stripped"):
         values = nib.load(volumes / f"{name}.nii.gz").get_fdata()[::2, ::2, ::2]
         standard = (values - values.mean()) / values.std()

@@ -10,9 +10,9 @@ from voxwarp.runners.segment.geometry.fields import Stored
 from voxwarp.runners.segment.geometry.image import WorkingImage
 from voxwarp.runners.segment.inference.context import RunContext
 from voxwarp.runners.segment.inference.sessions import Sessions
+from voxwarp.runners.segment.steps.cleaning import LargestPart
 from voxwarp.runners.segment.steps.geometry import Crop, Orient, Pad, Resample, Resize, Transpose
 from voxwarp.runners.segment.steps.intensity import ClipValues, Rescale, Standardise
-from voxwarp.runners.segment.steps.labels import LargestPart
 
 from .. import phantoms
 

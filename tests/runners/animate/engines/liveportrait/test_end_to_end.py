@@ -125,10 +125,10 @@ def test_first_use_fetches_only_the_files_needed_and_only_once(
 
 
 def test_the_landmark_model_is_loaded_only_for_ratios(toys):
-    loader = Animator("liveportrait", device="cpu")._loader
-    loader.engine(Options(), Monitor()).load(Options(), Controls(), Monitor())
+    engine = Animator("liveportrait", device="cpu")._models.engine(Monitor())
+    engine.load(Options(), Controls(), Monitor())
     assert not {"landmarks", "eyes", "lips"} & set(toys)
-    loader.load(Options(retarget_lips=True), Controls(), Monitor())
+    engine.load(Options(retarget_lips=True), Controls(), Monitor())
     assert {"landmarks", "eyes", "lips"} & set(toys) == {"landmarks", "lips"}
 
 

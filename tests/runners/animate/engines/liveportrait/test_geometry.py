@@ -7,7 +7,7 @@ import pytest
 from tests.liveportrait import REFERENCE, assert_matches, errors
 from tests.liveportrait.seeded import seeded_image
 from voxwarp.runners.animate.engines.liveportrait.networks import network_input
-from voxwarp.runners.animate.engines.liveportrait.paste import Paster, feather
+from voxwarp.runners.animate.engines.liveportrait.portrait import Paster, feather
 from voxwarp.runners.animate.engines.protocol import View
 from voxwarp.runners.animate.geometry import Framing, MeanSquare, Square, cut, limited_size
 from voxwarp.runners.animate.tracking import FaceFinder

@@ -16,7 +16,7 @@ from voxwarp.runners.animate.geometry import whole
 from voxwarp.runners.animate.media.frame import TimedFrame
 from voxwarp.runners.animate.options import Controls, Options
 from voxwarp.runners.animate.pipeline.job import TWO_VIDEOS_SMOOTHING
-from voxwarp.runners.animate.render.renderer import FramePair, Renderer
+from voxwarp.runners.animate.render.renderer import Renderer
 from voxwarp.runners.animate.render.scenes import Scene
 from voxwarp.runners.animate.render.smoothing import Smoother, lag_for
 
@@ -92,7 +92,7 @@ def test_each_recorded_case(name, networks):
     networks.landmarks, networks.drawn = case["source_landmarks"], []
     engine = engine_on(networks, animal=case["mode"] == "animal")
     smoothing = options.smoothing or TWO_VIDEOS_SMOOTHING * (source_moves and driver_moves)
-    renderer = Renderer(options, Controls(), smoothing, lag_for(smoothing))
+    renderer = Renderer(options, Controls(), smoothing, lag_for(smoothing), overlap=False)
 
     portrait, first = None, recorded("driving", 0)
     for n in range(6 if source_moves or driver_moves else 1):
@@ -103,11 +103,7 @@ def test_each_recorded_case(name, networks):
         )
         frame = TimedFrame(BLANK, Fraction(n), Fraction(1))
         scene = Scene(frame, [portrait], [whole(BLANK.shape)], [False])
-        list(
-            renderer.push(
-                FramePair(frame.time, frame.duration, DrivingFrame(n, 1, [driving_face]), scene)
-            )
-        )
+        renderer.push(DrivingFrame(n, 1, [driving_face]), scene)
     list(renderer.flush())
     assert_matches(f"motion/case/{name}", networks.drawn, 1e-5)
 

@@ -46,3 +46,16 @@ def test_heads_close_together_have_no_ghosts(mesh, shared, video):
         change = cv2.absdiff(picture, pair)
         assert change[150:250, 130:220].mean() > 5 and change[150:250, 345:435].mean() > 5
         assert grey_area(picture) < grey_area(pair) + 20
+
+
+def test_the_outline_of_a_turning_skull_stays_put(puppet, shared):
+    man = puppet(london(shared, "137"))
+
+    def middles(yaw):
+        """The middle of the head, in a row above the forehead and in a row through the ears."""
+        picture = man.draw(man.portrait.edit(Controls(yaw=yaw)))
+        rows = np.int32(man.face.points[10, 1] - man.face.size * np.array([0.12, -0.4]))
+        return [np.flatnonzero(picture[row, :, 1] < 150)[[0, -1]].mean() for row in rows]
+
+    crown, ears = np.subtract(middles(-12), middles(12)) / man.face.size
+    assert abs(crown - ears) < 0.03

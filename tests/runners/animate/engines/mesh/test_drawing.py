@@ -165,3 +165,9 @@ def test_a_face_close_by_is_left_as_it_is(puppet, finder, astronaut):
         for x, y in (face.center.astype(int) for face in finder.find(pair.image))
     )
     assert own.mean() > 10 and not other.any()
+
+
+def test_eyes_that_are_wide_open_do_not_widen_to_a_stare(puppet, shared):
+    boy = puppet(clips.picture(shared / "portraits/s7.jpg")[::2, ::2].copy(), video=True)
+    wider, widest = (boy.draw(at_rest() | {"lids": np.full(2, x)}) for x in (0.2, 1))
+    assert cv2.absdiff(wider, widest).sum() < 0.1 * cv2.absdiff(wider, boy.image).sum()

@@ -108,6 +108,40 @@ def test_a_reference_that_winks_does_not_leave_an_eye_staring(aim):
     assert np.abs(aim("calm", "winking")["lids"]).max() < 0.6
 
 
+def test_a_gape_drops_a_round_jaw_by_less_than_the_lip(aim):
+    skin = aim("gaping", "shut")["skin"]
+    assert 0.45 < skin[152, 1] / skin[14, 1] < 0.7
+    assert skin[[136, 365], 1].min() > 0.55 * skin[152, 1]
+    assert np.abs(skin[anatomy.JAW_LINE, 0]).max() < 0.005
+
+
+def with_eyes(motion, *shares):
+    points = motion["points"].copy()
+    for upper, lower, share in zip(anatomy.UPPER_LIDS, anatomy.LOWER_LIDS, shares, strict=True):
+        points[upper] = points[lower] + share * (points[upper] - points[lower])
+    return {"points": points}
+
+
+@pytest.mark.parametrize(("other", "stays_open"), [(0.55, False), (0.95, True)])
+def test_an_eye_that_leads_into_a_blink_is_no_wink(lady, motions, other, stays_open):
+    lids = lady.portrait.aim(with_eyes(motions["calm"], 0.1, other), motions["calm"])["lids"]
+    assert lids[0] < -0.95 and (lids[1] > -0.2 if stays_open else lids[1] < -0.9)
+
+
+def test_a_reference_that_looks_down_does_not_make_the_eyes_stare(lady, motions):
+    first = motions["calm"]
+    target = lady.portrait.aim(first, with_eyes(first, 0.55, 0.55), first)
+    assert np.abs(target["lids"]).max() < 0.01
+
+
+def test_lips_that_only_stop_being_pursed_do_not_smile(engine, lady, motions):
+    head = Head.of(motions["calm"]["points"])
+    pursed = head.shape.copy()
+    pursed[:468, :2] += 0.5 * engine._shapes.pout
+    skin = lady.portrait.aim(motions["calm"], {"points": head.with_shape(pursed).points})["skin"]
+    assert 0 < skin[308, 0] - skin[78, 0] < 0.7 * (head.shape - pursed)[[308, 78], 0] @ (1, -1)
+
+
 def test_a_still_driver_with_sensor_noise_gives_a_still_result(engine, finder, lady, turning):
     rng, tracker, reader = np.random.default_rng(0), FaceTracker(finder), engine.reader(Options())
     motions = []

@@ -7,6 +7,7 @@ import pytest
 from voxwarp.runners.animate.engines.mesh import anatomy
 from voxwarp.runners.animate.engines.mesh.head import Head
 from voxwarp.runners.animate.engines.mesh.retarget import at_rest
+from voxwarp.runners.animate.engines.mesh.skin import Skin
 from voxwarp.runners.animate.options import Controls
 
 from ... import clips
@@ -64,8 +65,15 @@ def test_lower_teeth_drop_with_the_chin_and_keep_their_shape(people, engine):
     less, more = (posed(person, engine._shapes, grin=0.06, jaw_open=jaw) for jaw in (0.06, 0.12))
     teeth = window(person, 0.06, 0.082)
     match = cv2.matchTemplate(more[teeth[0].start :, teeth[1]], less[teeth], cv2.TM_CCOEFF_NORMED)
-    chin = 0.06 * engine._shapes.jaw_open[anatomy.CHIN, 1].mean() * size
-    assert match.max() > 0.95 and match.argmax() == pytest.approx(chin, rel=0.25)
+    drops = 0.06 * size * engine._shapes.jaw_open[:, 1]
+    assert match.max() > 0.95 and drops[anatomy.CHIN].mean() < match.argmax() < 1.1 * drops[14]
+
+
+def test_a_turned_faces_smile_stays_inside_its_outline(puppet, shared):
+    girl = puppet(clips.picture(shared / "portraits/s10.jpg")[::2, ::2].copy(), video=True)
+    skin = girl.portrait.edit(Controls(smile=1))["skin"]
+    far, near = girl.portrait._skin.move(skin, 0 * skin)[[61, 291]] @ girl.face.rotation[:2, :2]
+    assert abs(far[0]) < 0.3 * near[0] and near[1] < far[1] < 0
 
 
 @pytest.mark.parametrize("way", ["clip", "hand"])
@@ -104,3 +112,47 @@ def test_a_video_that_is_only_made_to_smile_keeps_its_own_tongue(puppet, shared)
     frame[y - 4 : y + 4, x - 4 : x + 4] = 0, 200, 0
     man = puppet(frame, video=True)
     assert man.draw(man.portrait.edit(Controls(smile=0.3)))[y, x].tolist() == [0, 200, 0]
+
+
+def moved_landmarks(person, target):
+    """Where the mesh draws them, along the head's own axes and in face sizes."""
+    portrait, head = person.portrait, person.portrait._head
+    moves = portrait._skin.move(target["skin"], target["rest"] * portrait._rest.change)
+    return head.shape[:468, :2] + moves @ np.linalg.inv(head.rotation[:2, :2].T) / head.size
+
+
+def test_a_gape_is_round_and_no_skin_folds_over_its_lip(people, lady, motions):
+    for person in (people["025_neutral"], lady):
+        points = moved_landmarks(person, person.portrait.aim(motions["gaping"], motions["shut"]))
+        ring = points[anatomy.UPPER_LIP + anatomy.LOWER_LIP[-2:0:-1]].astype(np.float32)
+        # A hexagon fills 0.75 of its box, and an ellipse 0.785.
+        assert cv2.contourArea(ring) > 0.785 * np.ptp(ring, axis=0).prod()
+        heights = np.diff(points[[14, 17, 18, 200, 152], 1])
+        assert (
+            heights > 0.3 * np.diff(person.portrait._head.shape[[14, 17, 18, 200, 152], 1])
+        ).all()
+
+
+def test_a_crooked_mouth_smiles_level(engine, lady):
+    head = Head.of(lady.face.points)
+    shape, lips = head.shape.copy(), anatomy.INNER_LIPS + anatomy.OUTER_LIPS
+    shape[lips, 1] += 0.1 * head.shape[lips, 0]
+    smile = lady.portrait.edit(Controls(smile=1))["skin"]
+    crooked = Head(head.pivot, head.size, np.eye(3), shape)
+    moves = Skin(crooked, crooked, engine._shapes).move(smile, 0 * smile)
+    heights = shape[:468, 1] + moves[:, 1] / head.size
+    assert abs(shape[308, 1] - shape[78, 1]) > 0.015 and abs(heights[308] - heights[78]) < 0.008
+
+
+def test_a_moustache_hides_and_shades_the_upper_teeth(puppet, people, engine, shared):
+    man = puppet(clips.picture(shared / "portraits/s12.jpg"), video=True)
+    for person, least, most in ((man, 0, 0.65), (people["025_neutral"], 0.8, 1.1)):
+        teeth = posed(person, engine._shapes, jaw_open=0.08)[window(person, -0.005, 0.012)]
+        assert least < teeth.max() / person.portrait._mouth._palette.white[1] < most
+
+
+def test_teeth_that_the_portrait_shows_in_shade_are_lit_when_it_opens(puppet, engine, shared):
+    woman = puppet(clips.picture(shared / "portraits/s42.jpg"))
+    teeth = window(woman, 0.01, 0.025)
+    opened = posed(woman, engine._shapes, jaw_open=0.08, grin=0.03)
+    assert np.median(opened[teeth]) > 1.25 * np.median(woman.image[teeth][..., 1])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import nibabel as nib
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from training import references
-from training.scoring import LARGER, compare, dice
+from training.scoring import LARGER, PARCELS, Model, compare, compare_regions, dice
 from voxwarp.configs import load_config
 from voxwarp.models.store import fetch
 from voxwarp.runners.cli import main
@@ -24,6 +25,8 @@ from voxwarp.runners.segment.pipelines.brain import pipeline
 from voxwarp.runners.segment.pipelines.brain.pipeline import BrainModel
 from voxwarp.runners.segment.pipelines.brain.plausibility import doubts
 from voxwarp.runners.segment.pipelines.brain.quality import LOW
+from voxwarp.runners.segment.results.colours import viewer_labels
+from voxwarp.runners.segment.results.record import RECORD
 
 STRUCTURES = [2, 3, 4, 5, 7, 8, 10, 11, 12, 13, 14, 15, 16, 17, 18, 26, 28]
 STRUCTURES += [41, 42, 43, 44, 46, 47, 49, 50, 51, 52, 53, 54, 58, 60]
@@ -135,6 +138,43 @@ def test_a_cavity_that_opens_into_a_ventricle_is_left_out_and_named(model, head)
     assert (labels[cavity & (plain != 43)] > 0).mean() < 0.1
     (warning,) = report.warnings()
     assert "a cavity of about" in warning and "on the right" in warning
+
+
+def test_a_tumour_is_left_out_and_named(model, head):
+    """Its core is dark and its rim bright, as in a glioblastoma with a contrast agent."""
+    scan, affine, plain, _ = head
+    white = np.median(scan[plain == 2])
+    centre = np.argwhere(plain == 11).mean(0) + np.array((18, -28, 10))  # The axes are LIA.
+    offsets = np.ix_(*(np.arange(256) - along for along in centre))
+    radius = np.sqrt(sum(offset**2 for offset in offsets))
+    tumour = white * np.where(radius < 14, 0.45, 1.4) + np.random.default_rng(0).normal(0, 3, 256)
+    labels, report = model(np.where(radius < 19, tumour, scan).astype(np.float32), affine)
+    assert (labels[radius < 18] > 0).mean() < 0.1
+    (warning,) = report.warnings()
+    assert "a mass of about" in warning and "on the left" in warning
+
+
+def test_the_regions_match_freesurfers_and_add_up_to_the_cortex(model, shared, tmp_path, capsys):
+    path = shared / "volumes/people/visualqc_t1.mgz"
+    out = tmp_path / "parcels.nii.gz"
+    arguments = ["--model", "brain-parcels", "--precision", "fp32", "--device", "cpu"]
+    assert main(["segment", str(path), "-o", str(out), *arguments]) == 0
+    scan, labels = references.Volume.load(path), np.asarray(nib.load(out).dataobj)
+    plain = model(scan.data, scan.affine)[0]
+    np.testing.assert_array_equal(references.from_freesurfer(labels), plain)
+    assert np.unique(labels[labels > 255]).tolist() == PARCELS
+    truth = references.Volume.load(path.with_name("visualqc_aparc+aseg.mgz")).data.astype(int)
+    assert compare_regions(labels, truth).mean() > 0.65
+
+    record = RECORD.read(tmp_path / "parcels_volumes.json")
+    shown = {label["name"]: label["colour"] for label in viewer_labels(record.volumes)}
+    assert shown["ctx-lh-precentral"] == shown["ctx-rh-precentral"] == "#3c14dc"
+
+    ml = dict(re.findall(r"(left_\w+_cortex) +([\d.]+)", capsys.readouterr().out))
+    lobes = ("frontal", "parietal", "temporal", "occipital", "cingulate", "insular")
+    left = [float(ml[f"left_{lobe}_cortex"]) for lobe in lobes]
+    assert sum(left) == pytest.approx((plain == 3).sum() / 1000, abs=0.05)
+    assert left[0] > left[1] > left[3] > left[4] > left[5]
 
 
 def test_a_stripped_and_z_scored_brain_is_labelled_as_before(model, shared):
@@ -275,29 +315,36 @@ def test_a_wrong_first_guess_at_the_contrast_is_put_right(model, load, monkeypat
     np.testing.assert_array_equal(labels, expected)
 
 
-def test_no_layer_is_dead_or_near_float16s_limit(load, model, monkeypatch):
+def test_no_layer_is_dead_or_ignored_or_near_float16s_limit(load, monkeypatch):
     inputs, start = {}, Sessions.start
 
     def record(sessions, graph, x):
+        if x.ndim == 2:  # A head is given the brain piece by piece.
+            inputs[graph] = np.hstack([inputs.get(graph, x[:, :0]), x[:, ::16]])
         inputs.setdefault(graph, np.array(x))
         return start(sessions, graph, x)
 
     monkeypatch.setattr(Sessions, "start", record)
+    model = Model(fetch(load_config("brain"))["brain.npz"], regions=True)
     for name in ("nichart_04_t1", "nichart_04_flair", "niivue_pd"):
-        model(*load(f"people/{name}"))
-    assert len(inputs) == 7
+        model(references.Volume(*load(f"people/{name}")))
+    assert len(inputs) == 9
     for graph, x in inputs.items():
         network = onnx.load(graph)
         layers = [node.output[0] for node in network.graph.node if node.op_type == "Relu"]
-        network.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, layers))
+        joins = [node.input for node in network.graph.node if node.op_type == "Add" and x.ndim == 5]
+        names = list({*layers, *(name for join in joins for name in join)})
+        network.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
         session = onnxruntime.InferenceSession(
             network.SerializeToString(), providers=["CPUExecutionProvider"]
         )
-        middle = x[:, :, 8:40, 24:72, 16:64] if x.ndim == 5 and x.shape[1] == 12 else x
-        for layer, values in zip(layers, session.run(layers, {"x": middle}), strict=True):
-            peaks = values.max((0, 2, 3, 4)) if values.ndim == 5 else values.max(1)
-            assert (peaks > 0).mean() > (0.9 if "labeller" in graph.name else 0.25), (
-                graph.name,
-                layer,
-            )
+        middle = x[:, :, 8:40, 24:72, 16:64] if x.ndim == 5 and x.shape[2] >= 80 else x
+        values = dict(zip(names, session.run(names, {"x": middle}), strict=True))
+        for layer in layers:
+            peaks = values[layer].max((0, 2, 3, 4) if x.ndim == 5 else 1)
+            assert (peaks > 0).mean() > 0.9, (graph.name, layer)
             assert peaks.max() < 1000, (graph.name, layer)
+        assert joins or x.ndim == 2
+        for join in joins:  # A coarse level may be live and yet too faint to change any answer.
+            fine, coarse = (values[name].std((0, 2, 3, 4)).mean() for name in join)
+            assert coarse > 0.3 * fine, graph.name
