@@ -1,4 +1,4 @@
-"""Draws segment.png: the brain model's labels on a synthetic scan of a held-out head.
+"""Draws segment.png: the labels of `brain-parcels` on a synthetic scan.
 
 Run `python -m docs.media.segment MAPS`, where MAPS is the folder of SynthSeg's label maps.
 """
@@ -16,12 +16,12 @@ from training.synthesis import draw_scan
 from voxwarp.configs import load_config
 from voxwarp.runners import Segmenter
 
-config = load_config("brain")
+config = load_config("brain-parcels")
 head = prepare(read_map(Path(sys.argv[1]), HELD_OUT[1]))
 scan = draw_scan(head, "t1", (1, 1, 1), np.random.default_rng([HELD_OUT[1], 0])).numpy()
-labels = Segmenter("brain").segment(nibabel.Nifti1Image(scan, np.eye(4))).labels
+labels = Segmenter("brain-parcels").segment(nibabel.Nifti1Image(scan, np.eye(4))).labels
 
-colours = np.zeros((256, 3))
+colours = np.zeros((labels.max() + 1, 3))
 for number, colour in config.tables["segment"]["colours"].items():
     colours[int(number)] = list(bytes.fromhex(colour[1:]))[::-1]
 _, y, z = np.argwhere(labels == 13).mean(0).astype(int)

@@ -27,6 +27,7 @@ with (
     page = browser.new_page(viewport={"width": LAPTOP, "height": HEIGHT})
     page.set_default_timeout(1000 * PATIENCE_S)
     page.goto(f"{studio.link}#segment")
+    page.select_option("[name=model]", "brain-parcels")
     page.locator("#scan").get_by_text("Use the sample").click()
     page.get_by_text("Volumes, CSV").wait_for()
     laptop = screenshot(page)
@@ -40,6 +41,8 @@ with (
         page.get_by_role("slider", name=control).fill(value)
     page.get_by_text("--smile").wait_for()
     page.evaluate("document.activeElement.blur(), scrollTo(0, 0)")
+    page.wait_for_function("() => !document.querySelector('[aria-busy=true]')")
+    page.wait_for_timeout(1000)  # for the notice of that work to go
     phone = screenshot(page)
 
 sheet = Image.new("RGBA", (LAPTOP + GAP + PHONE, HEIGHT))
