@@ -149,11 +149,10 @@ byId("save-pose").onclick = singleClick(() => startJob(portraitRequest(sliders.v
 // A clip, a voice and idle motion
 
 const player = byId("voice-player");
-player.onloadedmetadata = player.onerror = ({ type }) => (player.hidden = type === "error");
 
 function takeDriver(kind, file, { restored }) {
   drivers[kind] = file;
-  if (kind === "voice") player.src = fileUrl(file);
+  if (kind === "voice") Object.assign(player, { src: fileUrl(file), hidden: false });
   if (!restored && mode !== kind) setMode(kind);
   showMode();
 }

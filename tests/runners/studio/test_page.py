@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from ..animate import clips
+from .harness import eventually
 from .pages import download, drop, expect, fits_a_phone, picture, press, take_sample
 
 ODD = "<img src=x onerror=alert(1)>.png"
@@ -107,6 +108,29 @@ def test_files_are_dropped_anywhere_and_a_double_click_starts_one_job(open_tab, 
     expect(page.locator("#animate-job .error")).to_contain_text("within “Start” and “Length”")
     assert len(studio.get("api/jobs").json()) == 1
     assert download(page, "you.mp4").path().read_bytes() == samples["driving.mp4"].read_bytes()
+
+
+def test_a_preview_that_arrives_during_a_click_leaves_the_button_under_the_pointer(
+    open_tab, samples, tmp_path
+):
+    page, held = open_tab(), []
+    take_sample(page, "#portrait")
+    clips.write_sound(sound := tmp_path / "sound.wav", 0.2, 0.1)
+    page.route("**/api/files/**", lambda route: held.append(route))
+    for file, media_type, zone, preview in [
+        (samples["driving.mp4"], "video/mp4", "#clip", "#clip img"),
+        (sound, "audio/wav", "#voice", "#voice-player"),
+    ]:
+        drop(page, "footer", file.name, file.read_bytes(), media_type)
+        expect(page.locator(f"{zone} .name")).to_have_text(file.name)
+        before = page.locator("#render").bounding_box()
+        eventually(lambda: page.wait_for_timeout(1) or held)  # Routes are heard only in a call.
+        held.pop().continue_()
+        page.wait_for_function(
+            "(e) => !e.hidden && (e.naturalWidth || e.duration)",
+            arg=page.locator(preview).element_handle(),
+        )
+        assert page.locator("#render").bounding_box() == before
 
 
 def test_a_clip_is_rendered_and_outlasts_a_reload_and_another_tab(open_tab):
