@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "conv/output.h"
+#include "conv/rounding.h"
 #include "conv/window_tiles.h"
 #include "core/memory.h"
 
@@ -47,14 +48,9 @@ class Direct : public Kernel {
         weights_(a.borrowed_reals("weights")),
         products_(static_cast<Products>(a.integer("products"))) {
     if (products_ != Products::kFloats) {
-      const int channels = sources_.channels();
-      std::vector<Rounder::Piece> pieces;
-      for (int c = 0; c < channels; c += kChunk) {
-        pieces.push_back({c, c / 2, std::min(channels - c, kChunk), c});
-      }
-      if (a.has("balance")) balance_ = a.reals("balance"), balance_.resize(channels + kChunk);
-      rounder_.emplace(std::move(pieces), balance_.empty() ? nullptr : balance_.data());
-      input_length_ = a.real("input_length");
+      rounder_.emplace(sources_.channels(),
+                       a.has("balance") ? a.reals("balance") : std::vector<float>{},
+                       a.real("input_length"));
     }
     for (i64 tap : a.integers("taps")) taps_.push_back(tap);
     for (const Arguments& each : a.children("slices")) {
@@ -119,28 +115,25 @@ class Direct : public Kernel {
   // Stages a box as pairs, and finds the units of its positions. `floats` is for the whole box.
   void stage_pairs(const Blocks::Box& box, float* floats, float* pairs, float* units) const {
     const i64 channels = sources_.channels();
-    const auto rows = [&](const float* from, i64 pixel, i64 count) {
-      return Rounder::Rows{from, channels, pairs + pixel * pitch_, pitch_, count};
-    };
     if (volume(span_) * volume(input_step_) == 1) {
       return each_row(box, [&](const Row& row, i64 pixel) {
         sources_.read(row, floats, channels);
-        rounder_->measure(rows(floats, pixel, row.count), input_length_, units);
-        rounder_->round(rows(floats, pixel, row.count), units);
-        to_units(units, row.count, units), units += row.count;
+        rounder_->measure(floats, row.count, units);
+        rounder_->round(floats, row.count, units, pairs + pixel * pitch_, pitch_);
+        to_units(units, row.count), units += row.count;
       });
     }
     float least = __builtin_inff();
     each_row(box, [&](const Row& row, i64 pixel) {
       sources_.read(row, floats + pixel * channels, channels);
-      rounder_->measure(rows(floats + pixel * channels, pixel, row.count), input_length_, units);
+      rounder_->measure(floats + pixel * channels, row.count, units);
       for (i64 i = 0; i < row.count; ++i) {
         if (units[i] < least || units[i] != units[i]) least = units[i];
       }
     });
     std::fill_n(units, staged_[2], least);
     each_row(box, [&](const Row& row, i64 pixel) {
-      rounder_->round(rows(floats + pixel * channels, pixel, row.count), units);
+      rounder_->round(floats + pixel * channels, row.count, units, pairs + pixel * pitch_, pitch_);
     });
     std::fill_n(units, volume(box.size), 1 / least);
   }
@@ -244,9 +237,7 @@ class Direct : public Kernel {
   bool in_place_, writes_tensor_;  // Whether the copy into the cache, and the one out, are spared.
   const float* weights_;
   Products products_;
-  std::vector<float> balance_;
   std::optional<Rounder> rounder_;
-  float input_length_ = 0;
   std::vector<int> taps_, whole_table_;
   std::vector<Slice> slices_;
 };

@@ -5,8 +5,6 @@
 // unit is what the integer 1 stands for. Pairs are moved about as floats, which keeps their bits.
 #pragma once
 
-#include <vector>
-
 #include "conv/register_tile.h"
 
 #if defined(__aarch64__)
@@ -92,52 +90,6 @@ template <class Body>
 VOXWARP_INLINE auto with_arithmetic(Products products, Body body) {
   if (products == Products::kFloats) return body(FloatProducts{});
   return products == Products::kPairs ? body(PairProducts{}) : body(FusedPairProducts{});
-}
-
-// Rounds rows of floats to rows of pairs.
-class Rounder {
- public:
-  // Up to kChunk channels of each row: where they lie, and where their pairs go. A piece may
-  // overwrite kChunk / 2 pairs. `first` counts the layer's channels before it.
-  struct Piece {
-    int from, to, channels, first;
-  };
-
-  struct Rows {
-    const float* from;
-    i64 from_stride;
-    float* to;
-    i64 to_stride, count;
-  };
-
-  // `balance` has a factor for each of the layer's channels and a chunk to spare, or is null.
-  explicit Rounder(std::vector<Piece> pieces = {}, const float* balance = nullptr)
-      : pieces_(std::move(pieces)), balance_(balance) {}
-
-  // Finds for each row a factor that takes it to just under `length`, or NaN if it is not finite.
-  // Whole vectors of factors are written.
-  void measure(const Rows& rows, float length, float* factors) const;
-  void round(const Rows& rows, const float* factors) const;
-
-  const std::vector<Piece>& pieces() const { return pieces_; }
-
- private:
-  template <bool Balanced, bool Whole>
-  Vec squared_lengths(const float* from, i64 stride, i64 count) const;
-  template <bool Balanced>
-  void round(const Rows& rows, const float* factors) const;
-
-  std::vector<Piece> pieces_;
-  const float* balance_;
-};
-
-// Finds what `Rounder::measure` would, given a vector of partial sums of each row's squares, for
-// whole groups of kLanes rows. Returns false if a row is too large for that, or not finite.
-bool find_factors(const float* squares, i64 count, float* factors);
-
-// Turns factors into units, a whole vector at a time.
-inline void to_units(const float* factors, i64 count, float* units) {
-  for (i64 i = 0; i < count; i += kLanes) store(units + i, 1 / load(factors + i));
 }
 
 }  // namespace voxwarp

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "conv/integers.h"
-
 namespace voxwarp {
 namespace {
 
@@ -272,44 +270,6 @@ void unrolled_begun(const Sweep& sweep, const ShortBeginning& beginning) {
 }
 
 template <class Code>
-void unrolled_squared(const Sweep& sweep, const Squares& squares) {
-  i64 from_at[Code::kIn];
-  for (int i = 0; i < Code::kIn; ++i) from_at[i] = sweep.from_at[i];
-  const i64 to_stride = sweep.to_stride, stride = squares.stride,
-            chunk_stride = squares.chunk_stride;
-  const std::uint64_t floats = sweep.floats;
-  const bool accumulate = squares.accumulate;
-  const Sweep::Loop runs = sweep.inner;
-  const float *const first_from = static_cast<const float*>(sweep.from), *balance = squares.balance;
-  float *const first_to = sweep.to, *sums = squares.sums;
-  for (i64 run = 0; run < runs.count; ++run, sums += kLanes) {
-    Vec sum[Code::kOut] = {};
-    const float* source = first_from + run * runs.from_step;
-    float* target = first_to + run * runs.to_step;
-    for (std::uint64_t at = 0; at < floats; at += kLanes) {
-      const float* from = opaque(source + at);
-      float* to = opaque(target + at / kChunk * chunk_stride + at % kChunk);
-      Vec in[Code::kIn], out[Code::kOut];
-      VOXWARP_UNROLL
-      for (int i = 0; i < Code::kIn; ++i) in[i] = load(from + from_at[i]);
-      if (balance) {
-        VOXWARP_UNROLL
-        for (int i = 0; i < Code::kIn; ++i) in[i] *= load(balance + at);
-      }
-      Code::apply(in, out);
-      VOXWARP_UNROLL
-      for (int j = 0; j < Code::kOut; ++j, to = opaque(to + to_stride)) {
-        store(to, out[j]), sum[j] += out[j] * out[j];
-      }
-    }
-    VOXWARP_UNROLL
-    for (int j = 0; j < Code::kOut; ++j) {
-      store(sums + j * stride, accumulate ? sum[j] + load(sums + j * stride) : sum[j]);
-    }
-  }
-}
-
-template <class Code>
 bool computes(const std::vector<float>& matrix, int outputs) {
   if (outputs != Code::kOut || matrix.size() != Code::kIn * Code::kOut) return false;
   for (int i = 0; i < Code::kIn; ++i) {
@@ -331,9 +291,8 @@ auto find_unrolled(const std::vector<float>& matrix, int outputs) {
     using Each = decltype(code);
     if (!computes<Each>(matrix, outputs)) return;
     found.plain = unrolled<Each>;
-    if constexpr (Each::kIn == Each::kOut) {
-      found.begun = unrolled_begun<Each>, found.squared = unrolled_squared<Each>;
-    }
+    if constexpr (Each::kIn == Each::kOut) found.begun = unrolled_begun<Each>;
+    if constexpr (Each::kIn <= Each::kOut) found.rounded = unrolled_rounded<Each>;
   };
   (offer(Code{}), ...);
   return found;

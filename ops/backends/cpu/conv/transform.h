@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "conv/pointwise.h"
+#include "conv/rounded_sweep.h"
 
 namespace voxwarp {
 
@@ -31,16 +32,6 @@ struct Sweep {
   Loop inner = {1, 0, 0}, outer = {1, 0, 0};
 };
 
-// A transform can prepare its outputs to be rounded to integers. The sweep then has no outer loop,
-// and each run is a tile's channels, which are stored in chunks. The squares of output j in run i
-// are summed to a vector at `sums` + j * stride + i * kLanes.
-struct Squares {
-  float* sums;
-  i64 stride, chunk_stride;
-  bool accumulate;
-  const float* balance;  // Or null. It has a factor for each channel.
-};
-
 class Transform {
  public:
   // `matrix` is (outputs, inputs). The usual ones of winograd_matrices.py have unrolled code.
@@ -58,15 +49,13 @@ class Transform {
     beginning.scale ? unrolled_.begun(sweep, beginning) : unrolled_.plain(sweep);
   }
 
-  bool can_square() const { return unrolled_.squared; }
-  void operator()(const Sweep& sweep, const Squares& squares) const {
-    unrolled_.squared(sweep, squares);
-  }
+  bool can_round() const { return unrolled_.rounded; }
+  void operator()(const RoundedSweep& sweep) const { unrolled_.rounded(sweep); }
 
   struct Unrolled {
     void (*plain)(const Sweep&) = nullptr;
     void (*begun)(const Sweep&, const ShortBeginning&) = nullptr;
-    void (*squared)(const Sweep&, const Squares&) = nullptr;
+    void (*rounded)(const RoundedSweep&) = nullptr;
   };
 
  private:

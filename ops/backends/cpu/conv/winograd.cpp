@@ -2,8 +2,7 @@
 //
 //   plane a   (part, tile z, y, x, channel)        transformed along z
 //   line b    (part, tile z, tile y, x, channel)   of one plane, transformed along y too
-//   input     (c, chunk, tile, channel)            of one line, transformed along x too
-//   pairs     (c, chunk, tile, pair of channels)   the same rounded, for integer products
+//   input     (c, chunk, tile, channel or pair)    of one line, transformed along x too
 //   products  (c, tile, column)                    for one slice of the output channels
 //   line b    (slice, tile, x, column)             back along x
 //   plane a   (y, slice, tile, x, column)          back along y; `write` goes back along z
@@ -15,11 +14,11 @@
 #include "conv/winograd.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <stdexcept>
 
 namespace voxwarp {
 
-constexpr i64 kGroupFloats = 3072;
+constexpr i64 kUnroundedFloats = 1536;  // Of the tiles that are rounded at a time.
 
 Winograd::Axis::Axis(const Arguments& a)
     : input(a.reals("input"), a.integer("points")),
@@ -81,40 +80,32 @@ Winograd::Winograd(const Arguments& a)
       products_(static_cast<Products>(a.integer("products"))) {
   for (const Arguments& axis : a.children("axes")) axes_.emplace_back(axis);
   const Triple& block = blocks_.block;
-  i64 chunks = 0;
   for (const Arguments& source : a.children("sources")) {
     Part& part = parts_.emplace_back(source, blocks_, x_dilation_);
-    part.first_channel = input_channels_, part.first_chunk = chunks;
+    part.first_channel = input_channels_, part.first_chunk = chunks_;
     part.in_plane = plane_inputs_, part.in_line = line_inputs_;
     input_channels_ += part.channels;
-    chunks += ceil_div(part.channels, kChunk);
+    chunks_ += ceil_div(part.channels, is_integer() ? 2 * kChunk : kChunk);
     plane_inputs_ += block[0] * part.extent(1, block[1]) * part.row_stride;
     line_inputs_ += block[0] * block[1] * part.row_stride;
     row_stride_ = std::max(row_stride_, part.row_stride);
   }
   const i64 tiles = volume(block) * x_dilation_, columns = slice_vectors(0) * kLanes;
   chunk_stride_ = spread(tiles * kChunk);
-  input_stride_ = spread(chunks * chunk_stride_);
+  input_stride_ = spread(chunks_ * chunk_stride_ + is_integer() * tiles);
   product_stride_ = spread(tiles * columns);
   product_at_ = evenly(product_stride_);
   const i64 pixels = tiles * axes_[2].tile();
   line_sums_ = round_up(pixels * output_.columns(slice_channels(0)) + kLanes, kChunk);
   row_stride_ = std::max(row_stride_, spread(pixels / (block[0] * block[1]) * columns));
   by_slice_ = is_flat() && slices_ > 1 && output_.columns(output_.channels()) > 2 * input_channels_;
-  if (a.has("balance")) balance_ = a.reals("balance"), balance_.resize(input_channels_ + kChunk);
-  const i64 points = axes_[2].points();
-  const i64 groups =
-      ceil_div(tiles, round_up(ceil_div(kGroupFloats, points * input_channels_), kLanes));
-  if (is_integer()) group_ = round_up(ceil_div(tiles, groups), kLanes);
-  sums_squares_ = is_integer() && axes_[2].input.can_square();
-  for (const Part& part : parts_) sums_squares_ &= part.channels % kLanes == 0;
-  list_frequencies();
-  for (const auto& [live, inputs] : inputs_) {
-    const auto& quads = inputs.order.quads;
-    const i64 used = quads.empty() ? 0 : quads.back().at / chunk_stride_ + 1;
-    units_offset_ = std::max(units_offset_, used * chunk_stride_);
+  if (a.has("balance")) balance_ = a.reals("balance"), balance_.resize(input_channels_ + kLanes);
+  if (is_integer() && !axes_[2].input.can_round()) {
+    throw std::invalid_argument("these tiles can't be rounded");
   }
-  factor_stride_ = is_integer() ? spread(units_offset_ + tiles + kLanes) : input_stride_;
+  together_ = std::clamp<i64>(kUnroundedFloats / (axes_[2].points() * input_channels_), 1,
+                              RoundedSweep::kMostTiles);
+  list_frequencies();
   plain_weights_ = a.borrowed_reals("weights");
 }
 
@@ -138,23 +129,32 @@ void Winograd::run_block(i64 block, i64 first_slice, i64 last_slice) {
   const i64 rows_of_tiles = box.size[0] * box.size[1], group_width = x.tile() * x_dilation_;
   const i64 pitch = box.size[2] * group_width;
   const i64 width = std::min(pitch, output_.size()[2] - box.origin[2] * group_width);
-  const i64 factors = (by_slice_ ? y.points() : 1) * x.points() * factor_stride_;
   const i64 sums = (by_slice_ ? 1 : last_slice - first_slice) * line_sums_;
   const i64 plane_stride = is_flat() ? 0 : spread(std::max(plane_inputs_, y.tile() * sums));
-  const i64 line_stride = spread(std::max(line_inputs_, sums));
-  const auto [planes, lines, rows, phases, input, squares, pairs, products, writer_scratch] =
+  const i64 line_stride = spread(std::max(line_inputs_, sums)), tiles = rows_of_tiles * across;
+  const auto [planes, lines, rows, phases, input, unrounded, products, table, writer_scratch] =
       scratch(z.points() * plane_stride, y.points() * line_stride,
               axes_[is_flat()].points() * row_stride_, row_stride_,
-              is_integer() ? x.points() * input_stride_ : factors,
-              x.points() * group_ * (kLanes + 1), is_integer() ? factors : 0,
-              x.points() * product_stride_, output_.scratch_size(blocks_.block[2] * group_width));
-  const Task task{block, box,    first_slice,  last_slice,  across, rows_of_tiles * across,
-                  pitch, width,  plane_stride, line_stride, planes, lines,
-                  rows,  phases, input,        squares,     pairs,  products};
+              (by_slice_ ? y.points() : 1) * x.points() * input_stride_,
+              is_integer() * together_ * x.points() * chunks_ * 2 * kChunk,
+              x.points() * product_stride_, parts_.size() * tiles,
+              output_.scratch_size(blocks_.block[2] * group_width));
+  int* tile_at = reinterpret_cast<int*>(table);
+  const Task task{block, box,    first_slice,  last_slice,  across,   tiles,
+                  pitch, width,  plane_stride, line_stride, planes,   lines,
+                  rows,  phases, input,        unrounded,   products, tile_at};
 
-  for (const Part& part : parts_) read(part, task);
+  for (const Part& part : parts_) {
+    each_run(task, [&](i64 row, i64 group, i64, i64 run) {
+      const i64 first = group * x_dilation_ * part.step[2],
+                step = x_dilation_ > 1 ? 1 : part.step[2];
+      for (i64 i = 0; i < run; ++i)
+        *tile_at++ = row * part.row_stride + (first + i * step) * part.channels;
+    });
+    read(part, task);
+  }
   if (by_slice_) {
-    for (i64 b = 0; b < y.points(); ++b) to_factors(task, 0, b);
+    for (i64 b = 0; b < y.points(); ++b) to_input(task, 0, b);
     for (Task one = task; one.first < task.last; ++one.first) {
       one.last = one.first + 1;
       Lookahead lookahead;
@@ -249,44 +249,32 @@ void Winograd::to_lines(const Task& task, i64 a) const {
   }
 }
 
-// Calls visit(tile row, group, lattice, tiles before, tiles) for `count` tiles from `first` on, in
-// runs that lie evenly apart: along a row, or through the lattices of a group.
+// Calls visit(tile row, group, tiles before, tiles) for runs of tiles that lie evenly apart: along
+// a row, or through the lattices of a group.
 template <class Visit>
-void Winograd::each_run(const Task& task, i64 first, i64 count, Visit visit) const {
-  const auto [first_row, first_x] = std::div(int(first), int(task.across));
-  const auto [first_group, first_lattice] = std::div(first_x, int(x_dilation_));
-  i64 row = first_row, x = first_x, group = first_group, lattice = first_lattice;
-  for (i64 done = 0, run; done < count; done += run, lattice = 0) {
-    run =
-        std::min({count - done, task.across - x, x_dilation_ > 1 ? x_dilation_ - lattice : count});
-    visit(row, group++, lattice, done, run);
-    if ((x += run) == task.across) ++row, x = group = 0;
+void Winograd::each_run(const Task& task, Visit visit) const {
+  const i64 longest = x_dilation_ > 1 ? x_dilation_ : task.across;
+  for (i64 row = 0, done = 0; done < task.tiles; ++row, done += task.across) {
+    for (i64 x = 0, group = 0; x < task.across; x += longest, ++group) {
+      visit(row, group, done + x, std::min(longest, task.across - x));
+    }
   }
 }
 
-// Transforms `count` of line b's tiles along x, from the tile `first` on. It sums their squares
-// too, unless `squares` is null.
-void Winograd::to_input(const Task& task, i64 a, i64 b, i64 first, i64 count, float* input,
-                        float* squares) const {
+// Transforms line b's tiles along x.
+void Winograd::to_input(const Task& task, i64 a, i64 b) const {
+  if (is_integer()) return to_pairs(task, a, b);
   const Transform& transform = axes_[2].input;
-  bool accumulate = false;
+  const int* tile_at = task.tile_at;
   for (const Part& part : parts_) {
-    if (!part.live[0][a] || !part.live[1][b]) continue;
     const i64 whole = part.channels / kChunk, rest = part.channels % kChunk;
-    const i64 step = part.step[2] * part.channels;
+    const i64 step = (x_dilation_ > 1 ? 1 : part.step[2]) * part.channels;
     const Sweep::Loop chunks{whole, kChunk, chunk_stride_};
     const float* line = task.lines + b * task.line_stride + part.in_line;
-    each_run(task, first, count, [&](i64 row, i64 group, i64 lattice, i64 done, i64 run) {
-      const Sweep::Loop tiles{run, x_dilation_ > 1 ? part.channels : step, kChunk};
-      const float* from =
-          line + row * part.row_stride + group * x_dilation_ * step + lattice * part.channels;
-      float* to = input + part.first_chunk * chunk_stride_ + done * kChunk;
-      if (squares) {
-        const float* balance = balance_.empty() ? nullptr : &balance_[part.first_channel];
-        return transform(
-            {from, part.at[2], to, input_stride_, part.channels, tiles},
-            Squares{squares + done * kLanes, group_ * kLanes, chunk_stride_, accumulate, balance});
-      }
+    const auto transform_run = [&](i64, i64, i64 done, i64 run) {
+      const Sweep::Loop tiles{run, step, kChunk};
+      const float* from = line + tile_at[done];
+      float* to = input_of(task, b) + part.first_chunk * chunk_stride_ + done * kChunk;
       if (whole) {
         transform({from, part.at[2], to, input_stride_, kChunk, whole > 2 ? chunks : tiles,
                    whole > 2 ? tiles : chunks});
@@ -295,35 +283,28 @@ void Winograd::to_input(const Task& task, i64 a, i64 b, i64 first, i64 count, fl
         transform({from + whole * kChunk, part.at[2], to + whole * chunk_stride_, input_stride_,
                    rest, tiles});
       }
-    });
-    accumulate = true;
-  }
-  for (i64 c = 0, done = accumulate ? count : 0; squares && done < group_ && c < axes_[2].points();
-       ++c) {
-    std::fill(squares + (c * group_ + done) * kLanes, squares + (c + 1) * group_ * kLanes, 0.0f);
+    };
+    if (part.live[0][a] && part.live[1][b]) each_run(task, transform_run);
+    tile_at += task.tiles;
   }
 }
 
-void Winograd::to_factors(const Task& task, i64 a, i64 b) const {
-  const i64 tiles = task.tiles, points = axes_[2].points();
-  float* const factors = factors_of(task, b);
-  if (!is_integer()) return to_input(task, a, b, 0, tiles, factors, nullptr);
-  // A few tiles at a time, so that their floats never leave the first cache.
-  const Frequency* frequencies = &frequencies_[(a * axes_[1].points() + b) * points];
-  float* const scales = task.squares + points * group_ * kLanes;
-  for (i64 first = 0; first < tiles; first += group_) {
-    const i64 count = std::min(group_, tiles - first);
-    to_input(task, a, b, first, count, task.input, sums_squares_ ? task.squares : nullptr);
-    const bool found = sums_squares_ && find_factors(task.squares, points * group_, scales);
-    for (i64 c = 0; c < points; ++c) {
-      float *pairs = factors + c * factor_stride_, *scale = scales + c * group_;
-      const Rounder::Rows rows{task.input + c * input_stride_, kChunk, pairs + first * kChunk,
-                               kChunk, count};
-      if (!found) frequencies[c].inputs->rounder.measure(rows, kInputLength, scale);
-      frequencies[c].inputs->rounder.round(rows, scale);
-      to_units(scale, count, pairs + units_offset_ + first);
+void Winograd::to_pairs(const Task& task, i64 a, i64 b) const {
+  thread_local std::vector<RoundedSweep::Part> live;
+  live.clear();
+  float* const pairs = input_of(task, b);
+  const int* tile_at = task.tile_at;
+  for (const Part& part : parts_) {
+    if (part.live[0][a] && part.live[1][b]) {
+      live.push_back({task.lines + b * task.line_stride + part.in_line, tile_at, part.at[2].data(),
+                      part.channels, balance_.empty() ? nullptr : &balance_[part.first_channel],
+                      pairs + part.first_chunk * chunk_stride_});
     }
+    tile_at += task.tiles;
   }
+  axes_[2].input(RoundedSweep{live.data(), live.data() + live.size(), task.tiles, together_,
+                              pairs + chunks_ * chunk_stride_, input_stride_, chunk_stride_,
+                              task.unrounded});
 }
 
 // Prefetches one of `shares` equal shares of the next block's input. The pool hands out
@@ -365,8 +346,8 @@ void Winograd::multiply_plane(const Task& task, i64 a, Lookahead& lookahead) con
   Product product{};
   for (i64 b = 0; b < y.points(); ++b, frequencies += x.points()) {
     float* line = task.lines + b * task.line_stride;
-    if (!by_slice_) to_factors(task, a, b);
-    const float* input = factors_of(task, b);
+    if (!by_slice_) to_input(task, a, b);
+    const float* input = input_of(task, b);
     for (i64 slice = task.first; slice < task.last; ++slice) {
       const int vectors = slice_vectors(slice);
       const float* weights =
@@ -374,9 +355,9 @@ void Winograd::multiply_plane(const Task& task, i64 a, Lookahead& lookahead) con
       product.output_stride = vectors * kLanes;
       for (i64 c = 0; c < x.points(); ++c) {
         const Frequency& frequency = frequencies[c];
-        product.input = input + c * factor_stride_, product.channels = &frequency.inputs->order;
+        product.input = input + c * input_stride_, product.channels = &frequency.inputs->order;
         product.weight_rows = frequency.inputs->rows;
-        product.units = product.input + units_offset_;
+        product.units = product.input + chunks_ * chunk_stride_;
         product.weights = weights + frequency.rows_before * vectors * kLanes;
         for (int done = 0, panel; done < vectors; done += panel) {
           panel = panel_vectors(vectors - done);
@@ -405,7 +386,7 @@ void Winograd::to_sums(const Task& task, i64 slice, float* line) const {
   if (x_dilation_ == 1) {
     return transform(task.products, line, {task.tiles, stride, x.tile() * columns});
   }
-  each_run(task, 0, task.tiles, [&](i64 row, i64 group, i64, i64 done, i64 run) {
+  each_run(task, [&](i64 row, i64 group, i64 done, i64 run) {
     transform(task.products + done * stride,
               line + row * task.pitch * columns + group * x.tile() * apart, {run, stride, columns});
   });

@@ -63,7 +63,7 @@ class Winograd : public Kernel {
   // The input of those frequencies at which the same parts are live.
   struct Inputs {
     Channels order;
-    Rounder rounder;
+    std::vector<i64> parts;  // The channels of each that is live.
     i64 channels = 0;
     i64 rows = 0;  // Of a frequency's weights.
   };
@@ -83,15 +83,15 @@ class Winograd : public Kernel {
     i64 across, tiles;  // In a row of tiles, and in all.
     i64 pitch, width;   // A row of sums has room for `pitch` pixels, and `width` are needed.
     i64 plane_stride, line_stride;
-    float *planes, *lines, *rows, *phases, *input, *squares, *pairs, *products;
+    float *planes, *lines, *rows, *phases, *input, *unrounded, *products;
+    const int* tile_at;  // (part, tile): where its input begins in the part's line.
   };
 
   bool is_flat() const { return axes_[0].points() == 1; }
   bool is_integer() const { return products_ != Products::kFloats; }
-  // Returns the factors of line b's products: floats, or pairs followed by their units.
-  float* factors_of(const Task& task, i64 b) const {
-    return (is_integer() ? task.pairs : task.input) +
-           (by_slice_ ? b * axes_[2].points() * factor_stride_ : 0);
+  // Returns the input of line b's products: floats, or pairs followed by their units.
+  float* input_of(const Task& task, i64 b) const {
+    return task.input + (by_slice_ ? b * axes_[2].points() * input_stride_ : 0);
   }
   bool is_live(const Part& part, i64 a, i64 b, i64 c) const {
     return part.live[0][a] && part.live[1][b] && part.live[2][c];
@@ -115,15 +115,14 @@ class Winograd : public Kernel {
                       const TakeRows& take) const;
 
   template <class Visit>
-  void each_run(const Task& task, i64 first, i64 count, Visit visit) const;
+  void each_run(const Task& task, Visit visit) const;
 
   void run_block(i64 block, i64 first_slice, i64 last_slice);
   void read(const Part& part, const Task& task) const;
   void read_row(const Part& part, const Row& row, float* to, i64 to_stride, const Task& task) const;
   void to_lines(const Task& task, i64 a) const;
-  void to_input(const Task& task, i64 a, i64 b, i64 first, i64 count, float* input,
-                float* squares) const;
-  void to_factors(const Task& task, i64 a, i64 b) const;
+  void to_input(const Task& task, i64 a, i64 b) const;
+  void to_pairs(const Task& task, i64 a, i64 b) const;
   void look_ahead(const Task& task, i64 share, i64 shares, Lookahead& lookahead) const;
   void multiply_plane(const Task& task, i64 a, Lookahead& lookahead) const;
   void to_sums(const Task& task, i64 slice, float* line) const;
@@ -143,10 +142,9 @@ class Winograd : public Kernel {
   i64 input_channels_ = 0, row_stride_ = 0;
   i64 plane_inputs_ = 0, line_inputs_ = 0;  // Floats of all parts, in a plane and in a line.
   i64 line_sums_;                           // Floats of one slice in a line.
-  i64 chunk_stride_, input_stride_, factor_stride_, product_stride_;
-  i64 group_ = 0;         // Tiles that are rounded at a time.
-  bool sums_squares_;     // Whether the transform along x balances and measures them.
-  i64 units_offset_ = 0;  // In a frequency's pairs.
+  i64 chunk_stride_, input_stride_, product_stride_;
+  i64 together_;    // Tiles that are rounded at a time.
+  i64 chunks_ = 0;  // Of all parts. The units of integers follow them.
   Offsets product_at_;
   std::map<std::vector<bool>, Inputs> inputs_;  // By the parts that are live.
   std::vector<Frequency> frequencies_;

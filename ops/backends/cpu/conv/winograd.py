@@ -179,7 +179,7 @@ class Winograd:
             return False
         if self.products:
             error = self.error_growth * math.sqrt(sum(self._layer.channels))
-            return error <= _INTEGER_ERROR * self._layer.sums
+            return self._axes[2].input_unrolled and error <= _INTEGER_ERROR * self._layer.sums
         if self._machine.sixteen_bits:
             return self.error_growth <= _ROUGH_ERROR_GROWTH
         return not self.is_rough

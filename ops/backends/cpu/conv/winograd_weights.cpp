@@ -4,6 +4,7 @@
 // equal weights share them.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "conv/winograd.h"
 #include "core/pool.h"
@@ -11,12 +12,12 @@
 namespace voxwarp {
 namespace {
 
-// Counts the pairs of a piece of this many channels. Weights of zero fill its last quad.
+// Counts the pairs of a part of this many channels. Weights of zero fill its last quad.
 constexpr int padded_pairs(int channels) { return round_up((channels + 1) / 2, kQuad); }
 
 // Rounds one vector of columns, whose rows lie `stride` apart, and stores its pairs and units.
-void round_columns(const float* from, i64 stride, const Rounder& inputs, i64 channels, float* to,
-                   i64 to_stride) {
+void round_columns(const float* from, i64 stride, const std::vector<i64>& parts, i64 channels,
+                   float* to, i64 to_stride) {
   Vec peak{}, squares{};
   for (i64 row = 0; row < channels; ++row) peak = vmax(vabs(load(from + row * stride)), peak);
   const Vec inverse = peak > 1e-30f ? 1 / peak : Vec{};
@@ -29,12 +30,12 @@ void round_columns(const float* from, i64 stride, const Rounder& inputs, i64 cha
     factor[i] = std::min(kWeightLength / std::sqrt(squares[i]), 32767.0f) * inverse[i];
   }
   const auto whole = [&](const float* x) { return to_int(vround(load(x) * factor)); };
-  for (const Rounder::Piece& piece : inputs.pieces()) {
-    for (int c = 0; c < piece.channels; c += 2) {
-      const Ints second = c + 1 < piece.channels ? whole(from + (c + 1) * stride) : Ints{};
+  for (const i64 part : parts) {
+    for (int c = 0; c < part; c += 2) {
+      const Ints second = c + 1 < part ? whole(from + (c + 1) * stride) : Ints{};
       store(to + c / 2 * to_stride, (Vec)((whole(from + c * stride) & 0xffff) | second * 0x10000));
     }
-    from += piece.channels * stride, to += padded_pairs(piece.channels) * to_stride;
+    from += part * stride, to += padded_pairs(part) * to_stride;
   }
   store(to, factor > 0 ? 1 / factor : Vec{});
 }
@@ -44,32 +45,18 @@ void round_columns(const float* from, i64 stride, const Rounder& inputs, i64 cha
 // Lists the input of the frequency (a, b, c).
 Winograd::Inputs Winograd::describe(i64 a, i64 b, i64 c) const {
   std::vector<Chunk> chunks;
-  std::vector<Rounder::Piece> pieces;
-  i64 total = 0;
+  std::vector<i64> live;
   for (const Part& part : parts_) {
     if (!is_live(part, a, b, c)) continue;
-    for (int done = 0, channels = part.channels; done < channels; done += kChunk) {
+    const int items = is_integer() ? padded_pairs(part.channels) : part.channels;
+    for (int done = 0; done < items; done += kChunk) {
       const int offset = (part.first_chunk + done / kChunk) * chunk_stride_;
-      const int count = std::min(channels - done, kChunk);
-      if (!is_integer()) {
-        chunks.push_back({offset, count});
-        continue;
-      }
-      // A chunk of pairs takes two chunks of floats, if the first is full.
-      if (chunks.empty() || chunks.back().channels != kChunk / 2) {
-        chunks.push_back({int(chunks.size() * chunk_stride_), 0});
-      }
-      Chunk& pairs = chunks.back();
-      pieces.push_back(
-          {offset, pairs.offset + pairs.channels, count, int(part.first_channel + done)});
-      pairs.channels += padded_pairs(count);
+      chunks.push_back({offset, std::min(items - done, kChunk)});
     }
-    total += part.channels;
+    live.push_back(part.channels);
   }
-  Inputs inputs{
-      Channels(chunks),
-      Rounder(std::move(pieces), balance_.empty() || sums_squares_ ? nullptr : balance_.data())};
-  inputs.channels = total, inputs.rows = inputs.order.places.size() + is_integer();
+  Inputs inputs{Channels(chunks), live, std::accumulate(live.begin(), live.end(), i64{0})};
+  inputs.rows = inputs.order.places.size() + is_integer();
   return inputs;
 }
 
@@ -147,7 +134,7 @@ void Winograd::set_up() {
       each_panel(index, slice, [&](int done, int panel, float* to) {
         for (int v = 0; v < panel; ++v) {
           round_columns(gathered.data() + first_rows[index] * width + (done + v) * kLanes, width,
-                        frequency.inputs->rounder, frequency.inputs->channels, to + v * kLanes,
+                        frequency.inputs->parts, frequency.inputs->channels, to + v * kLanes,
                         panel * kLanes);
         }
       });

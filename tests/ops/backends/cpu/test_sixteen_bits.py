@@ -148,6 +148,19 @@ def test_the_largest_possible_sums_do_not_overflow(isa, algorithm, channels):
 
 
 @with_integers
+@pytest.mark.parametrize("size", [1, 1e25])
+def test_a_concatenation_of_many_odd_parts(isa, algorithm, size):
+    """The squares of the larger values are past the range of float32."""
+    g, widths = Graph(), [1, 7, 16, 17, 33, 40] * 3
+    x = g.feed(g.normal(1, 3, 9, 30) * np.float32(size))
+    parts = [g.Relu(g.conv(x, 3, n, (1, 1))) for n in widths]
+    y = g.Conv(g.Concat(*parts, axis=1), g.normal(24, sum(widths), 3, 3))
+    session = Session(model := g.model(y), precision="fp16")
+    assert error(session, model, g.feeds) < 2e-3
+    assert count_roundings(session)[0] == 1 and "1+7+16" in str(session.explain(g.feeds))
+
+
+@with_integers
 def test_channels_of_very_different_sizes(isa, algorithm):
     """As folded batch norms leave them: the small channels have the large weights."""
     g = Graph()
