@@ -23,7 +23,7 @@ from voxwarp.ops.backends.cpu.conv.direct import Direct
 
 _MOST_PRODUCTS = 4e9  # For a layer, so that it takes a tenth of a second.
 _STIFFNESS = 0.15  # What changing a constant by a factor counts, against missing a time by it.
-_NOT_TIMES = ("SET_UP_RATE", "IDLE_TASKS")  # Prices of memory and of idle threads.
+_NOT_TIMES = ("SET_UP_RATE", "WIDE_SET_UP_RATE", "IDLE_TASKS")  # Prices of memory and idle cores.
 CONSTANTS = [
     (model, name)
     for model in (costs.DirectCosts, costs.RowwiseCosts, costs.WinogradCosts)

@@ -10,7 +10,7 @@ from typing import Any
 
 PRODUCTS_A_CYCLE = 2  # Multiply-adds of whole vectors.
 READ_CYCLES, WRITE_CYCLES = 2, 3  # For each vector that goes through a Source or an Output.
-ROUND_CYCLES, SCALE_CYCLES = 2, 0.8  # To round a vector to integers, and to turn sums into floats.
+ROUND_CYCLES, SCALE_CYCLES = 1.5, 0.8  # To round a vector to integers, and to turn sums into floats.
 ENOUGH_TASKS = 32  # For a layer, so that a large machine has work for every core.
 FEW_TASKS_LOSS, WORTH_TASKS_CYCLES = 0.12, 1e6  # What is given for that, in a layer this long.
 
@@ -42,9 +42,11 @@ class WinogradCosts:
     WEIGHT_RATES = ((4e5, 30), (1e7, 14), (float("inf"), 4))
     OVERLAP_NORM = 3  # Products and fetching overlap partly: their times add as in this norm.
     CACHE_BYTES, SPILL = 600_000, 0.12  # Beyond that a block slows, by this for each doubling.
-    STEEP_SPILL = 0.3  # In place of that for AVX-512 and for DFTs, which outrun the third cache.
+    STEEP_SPILL = 0.25  # In place of that for AVX-512 and for DFTs, which outrun the third cache.
     IDLE_TASKS = 0.15
     SET_UP_RATE = 1.5  # Bytes a cycle: transformed weights cost memory, and time to make.
+    # In place of those for AVX-512, which comes with larger caches and does more in a cycle.
+    WIDE_CACHE_BYTES, WIDE_SET_UP_RATE = 1_800_000, 4
 
 
 class RowwiseCosts:

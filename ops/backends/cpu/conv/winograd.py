@@ -236,17 +236,20 @@ class Winograd:
         spread = y.stride * x.stride  # At a stride, a tile reads more pixels than it writes.
         widest = max(spread * inputs, self._vectors)  # Sums overwrite inputs.
         held = lines * x.tile * widest + x.points * (inputs + self._vectors / slices)
-        doublings = np.log2(np.maximum(4 * machine.lanes * tiles * held / Costs.CACHE_BYTES, 1))
+        wide = machine.lanes > 8
+        cache = Costs.WIDE_CACHE_BYTES if wide else Costs.CACHE_BYTES
+        doublings = np.log2(np.maximum(4 * machine.lanes * tiles * held / cache, 1))
         transforms = (self._input_cycles(block) + self._output_cycles(block) * tiles) * filled
         transforms *= Costs.NARROW_FACTOR if layer.columns < min(machine.lanes, 8) else 1
-        gentle = machine.lanes <= 8 and all(axis.unrolled for axis in self._axes)
+        gentle = not wide and all(axis.unrolled for axis in self._axes)
         spill = Costs.SPILL if gentle else Costs.STEEP_SPILL
         total = blocks * (products + transforms * (1 + spill * doublings))
         total *= 1 + Costs.IDLE_TASKS / (blocks * slices)
         total = costs.with_idle_cores(total, blocks * slices)
         plain_bytes = 4 * math.prod(layer.kernel) * sum(layer.channels) * layer.columns
         memory = (machine.memory_price - 1) * max(self.packed_bytes - plain_bytes, 0)
-        return total + (self.packed_bytes + memory) / Costs.SET_UP_RATE
+        rate = Costs.WIDE_SET_UP_RATE if wide else Costs.SET_UP_RATE
+        return total + (self.packed_bytes + memory) / rate
 
     def _busy_rows(self, tiles: Any) -> Any:
         """Count a product's rows, and those that register tiles with too few sums spend waiting."""
