@@ -31,7 +31,7 @@ from .suite_process import SAMPLE_STEP
 SINGLE, RELEASE, PORTRAIT = "voxwarp in fp32", "release", "LivePortrait"
 NAMES = (*suite_networks.NAMES, PORTRAIT)
 _SMALL_ERROR = 5e-3  # A larger one is held against that of bfloat16.
-_ROUNDS = 3
+_ROUNDS = 7
 _HEAVY_SHARE = 0.01  # Of a network's time. Such a layer should have work for 32 threads.
 
 

@@ -10,9 +10,12 @@ from typing import Any
 
 PRODUCTS_A_CYCLE = 2  # Multiply-adds of whole vectors.
 READ_CYCLES, WRITE_CYCLES = 2, 3  # For each vector that goes through a Source or an Output.
-ROUND_CYCLES, SCALE_CYCLES = 1.5, 0.8  # To round a vector to integers, and to turn sums into floats.
+ROUND_CYCLES, SCALE_CYCLES = (
+    1.5,
+    0.8,
+)  # To round a vector to integers, and to turn sums into floats.
 ENOUGH_TASKS = 32  # For a layer, so that a large machine has work for every core.
-FEW_TASKS_LOSS, WORTH_TASKS_CYCLES = 0.12, 1e6  # What is given for that, in a layer this long.
+FEW_TASKS_LOSS, WORTH_TASKS_CYCLES = 0.25, 1e6  # What is given for that, in a layer this long.
 
 
 class DirectCosts:
@@ -46,7 +49,7 @@ class WinogradCosts:
     IDLE_TASKS = 0.15
     SET_UP_RATE = 1.5  # Bytes a cycle: transformed weights cost memory, and time to make.
     # In place of those for AVX-512, which comes with larger caches and does more in a cycle.
-    WIDE_CACHE_BYTES, WIDE_SET_UP_RATE = 1_800_000, 4
+    WIDE_CACHE_BYTES, WIDE_SET_UP_RATE = 1_800_000, 2.2
 
 
 class RowwiseCosts:

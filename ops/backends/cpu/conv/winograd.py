@@ -245,11 +245,10 @@ class Winograd:
         spill = Costs.SPILL if gentle else Costs.STEEP_SPILL
         total = blocks * (products + transforms * (1 + spill * doublings))
         total *= 1 + Costs.IDLE_TASKS / (blocks * slices)
-        total = costs.with_idle_cores(total, blocks * slices)
         plain_bytes = 4 * math.prod(layer.kernel) * sum(layer.channels) * layer.columns
         memory = (machine.memory_price - 1) * max(self.packed_bytes - plain_bytes, 0)
         rate = Costs.WIDE_SET_UP_RATE if wide else Costs.SET_UP_RATE
-        return total + (self.packed_bytes + memory) / rate
+        return costs.with_idle_cores(total + (self.packed_bytes + memory) / rate, blocks * slices)
 
     def _busy_rows(self, tiles: Any) -> Any:
         """Count a product's rows, and those that register tiles with too few sums spend waiting."""
