@@ -4,7 +4,6 @@
 #pragma GCC system_header
 #include_next <immintrin.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 
@@ -36,6 +35,12 @@ inline __m512i madd(__m512i a, __m512i b) {
   return (__m512i)lanes<__v16su>(0xffff, pair);
 }
 
+inline unsigned zero_lanes(__v16si v) {
+  unsigned mask = 0;
+  for (int i = 0; i < 16; ++i) mask |= (v[i] == 0) << i;
+  return mask;
+}
+
 inline float* aligned(float* p) {
   return reinterpret_cast<std::uintptr_t>(p) % 64 ? std::abort(), p : p;
 }
@@ -54,13 +59,12 @@ inline float* aligned(float* p) {
 #define _mm512_mask_storeu_ps emulated::store
 #define _mm512_maskz_cvtepu8_epi32(k, v) (__m512i) LANES(__v16si, k, ((__v16qu)(v))[i])
 #define _mm512_maskz_cvtph_ps(k, v) LANES(__v16sf, k, _cvtsh_ss(((__v16hu)(v))[i]))
-#define _mm512_maskz_cvtps_epi32(k, v) \
-  (__m512i) LANES(__v16si, k, _mm_cvtss_si32(_mm_set_ss((v)[i])))
 #define _mm512_maskz_cvtps_ph(k, v, mode) LANES(__v16hu, k, _cvtss_sh((v)[i], mode))
-#define _mm512_maskz_cvtsepi32_epi16(k, v) \
-  (__m256i) LANES(__v16hi, k, std::clamp(((__v16si)(v))[i], -32768, 32767))
 #define _mm512_maskz_extractf32x8_ps(k, v, half) LANES(__v8sf, k, (v)[8 * (half) + i])
 #define _mm512_maskz_loadu_ps(k, p) LANES(__v16sf, k, (p)[i])
 #define _mm512_maskz_permutexvar_ps(k, at, v) LANES(__v16sf, k, (v)[((__v16si)(at))[i] & 15])
 #define _mm512_maskz_roundscale_ps(k, v, mode) LANES(__v16sf, k, __builtin_rintf((v)[i]))
+#define _mm512_permutex2var_epi16(a, at, b) \
+  __builtin_shuffle((__v32hi)(a), (__v32hi)(b), (__v32hi)(at))
 #define _mm512_stream_ps(p, v) emulated::store(emulated::aligned(p), 0xffff, v)
+#define _mm512_testn_epi32_mask(a, b) emulated::zero_lanes((__v16si)(a) & (__v16si)(b))
