@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
 import glob
 import importlib
 import os
-import signal
 import sys
 import threading
-import time
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
-from ..._common import system
 from ..._common.errors import Cancelled, UsageError, describe
 from . import console, streams
+from .signals import unwind_on_signals
 
 # Each command is a function of that name in a module here. They import their libraries only
 # when called, which keeps `--help` quick.
@@ -32,7 +29,6 @@ _MODULES = {
     "bench": "optimize",
     "doctor": "doctor",
 }
-_CLEAN_UP_SECONDS = 3
 _SHELL_LEAVES_WILDCARDS = os.name == "nt"
 
 
@@ -90,7 +86,7 @@ def _with_commands(*commands: str) -> typer.Typer:
 def _run(app: typer.Typer, program: str, argv: Sequence[str] | None) -> int:
     """Return the exit code: 0 is success, 1 a failed input, 2 a wrong call, 130 an interruption."""
     if argv is None and threading.current_thread() is threading.main_thread():
-        _unwind_on_signals()
+        unwind_on_signals()
     try:
         with streams.guarded(), console.messages():
             command = typer.main.get_command(app)
@@ -118,25 +114,3 @@ def _with_wildcards_expanded(command: Any, words: list[str]) -> list[str]:
         literal = before in valued or word.startswith("-") or os.path.lexists(word)
         expanded += ([] if literal else sorted(glob.glob(word, recursive=True))) or [word]  # noqa: PTH207
     return expanded
-
-
-def _unwind_on_signals() -> None:
-    """Have Ctrl-C, or a scheduler's or a closing terminal's signal, unwind and remove drafts.
-
-    Further signals must not cut that short. If it hangs, a later Ctrl-C ends the process at once.
-    """
-    first: float | None = None
-
-    def interrupt(number: int, _: object) -> None:
-        nonlocal first
-        if first is None:
-            first = time.monotonic()
-            # While Python shuts down it restores the default, by which Ctrl-C would kill it.
-            atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)
-            raise KeyboardInterrupt
-        if number == signal.SIGINT and time.monotonic() - first > _CLEAN_UP_SECONDS:
-            os._exit(130)
-
-    for number in (signal.SIGINT, *system.stop_signals()):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, interrupt)

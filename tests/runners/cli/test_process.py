@@ -116,6 +116,31 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
     assert (ended.returncode, ended.stdout, ended.stderr) == (130, "cleaned\n", "")
 
 
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_that_lands_in_a_finalizer_still_ends_the_command(name):
+    program = f"""
+import signal, time
+from voxwarp.models import store
+
+class Dropped:
+    def __del__(self):
+        signal.raise_signal(signal.{name})
+
+def fetch(*_, **__):
+    Dropped()
+    for _ in range(1000):
+        time.sleep(0.01)
+    print("went on")
+
+store.fetch = fetch
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{RUN}"""
+    command = [sys.executable, "-c", program, "models", "pull", "samples"]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (130, "", "")
+
+
 def test_on_windows_wildcards_name_files_but_not_in_an_options_value(tmp_path, monkeypatch):
     application, given = typer.Typer(), []
 
@@ -129,7 +154,7 @@ def test_on_windows_wildcards_name_files_but_not_in_an_options_value(tmp_path, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(app, "application", lambda: application)
     monkeypatch.setattr(app, "_SHELL_LEAVES_WILDCARDS", True)
-    monkeypatch.setattr(app, "_unwind_on_signals", lambda: None)
+    monkeypatch.setattr(app, "unwind_on_signals", lambda: None)
     line = "voxwarp segment --quiet ?_T1.nii [a]_T1.nii gone* --include *T1*"
     monkeypatch.setattr(sys, "argv", line.split())
     assert main() == 0
