@@ -118,7 +118,7 @@ void Output::prepare(const std::function<double()>& input_bound, double added) {
   double size = sums + other;
   if (!gain_bias_.empty()) {
     float bias = 0;
-    for (float each : gain_bias_) bias = std::fmax(std::abs(each), bias);
+    for (float each : gain_bias_) bias = std::max(bias, std::abs(each));
     size = other * (sums + bias) + has_offsets_ * sums;
   }
   // The bound becomes less than 2^15, which is half of the largest float16.

@@ -157,11 +157,13 @@ void Pointwise::prepare(float unit) {
 }
 
 double Pointwise::bound(double input) const {
+  // On Arm, GCC 12 crashes on a loop of std::fmax. With the largest so far first, std::max too
+  // passes over a NaN.
   double size = affine_ ? 0 : input;
   for (i64 n = 0; affine_ && n < images_; ++n) {
     const float *scale = affine_->data() + n * 2 * channels_, *shift = scale + channels_;
     for (i64 c = 0; c < channels_; ++c) {
-      size = std::fmax(size, std::abs(scale[c]) * input + std::abs(shift[c]));
+      size = std::max(size, std::abs(scale[c]) * input + std::abs(shift[c]));
     }
   }
   size = std::fmin(size, limit_);
@@ -172,7 +174,7 @@ double Pointwise::bound(double input) const {
     return std::fmax(clipped(size), clipped(-size));
   }
   float slope = std::fmax(std::abs(alpha_), 1);  // No other activation is steeper on average.
-  for (float each : repeated_slope_) slope = std::fmax(std::abs(each), slope);
+  for (float each : repeated_slope_) slope = std::max(slope, std::abs(each));
   return size * slope;
 }
 

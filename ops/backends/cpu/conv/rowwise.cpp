@@ -101,7 +101,7 @@ class Rowwise : public Kernel {
 
   void run() override {
     float largest_bias = 0;
-    for (i64 c = 0; c < outputs_; ++c) largest_bias = std::fmax(std::abs(bias(c)), largest_bias);
+    for (i64 c = 0; c < outputs_; ++c) largest_bias = std::max(largest_bias, std::abs(bias(c)));
     sources_.prepare(), output_.prepare([&] { return sources_.bound(); }, largest_bias);
     blocks_.run(1, [&](i64 block, i64, i64) { run_block(block); });
     output_.finish();
