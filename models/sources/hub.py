@@ -19,7 +19,7 @@ def download(
     repo: str, revision: str | None, member: str, target: Path, stage: str, monitor: Monitor
 ) -> None:
     """Copy the file from the user's hub cache to `target`. A damaged one is downloaded anew."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, hf_hub_url
 
     for anew in (False, True):
         try:
@@ -35,17 +35,25 @@ def download(
             raise
         except Exception as error:  # The client's errors have no common base.
             raise Unavailable(cause_of(error)) from error
-        if _has_stated_hash(Path(cached)):
+        if _has_stated_hash(Path(cached), hf_hub_url(repo, member, revision=revision)):
             shutil.copyfile(cached, target)
             monitor.step(stage, target.stat().st_size, target.stat().st_size)
             return
     raise Unavailable("the download differs from the hash that the hub states")
 
 
-def _has_stated_hash(cached: Path) -> bool:
-    """Check a large file against its SHA-256, the name to which the hub's cache links it."""
-    stated = cached.readlink().name if cached.is_symlink() else ""
-    return not re.fullmatch("[0-9a-f]{64}", stated) or sha256_of(cached) == stated
+def _has_stated_hash(cached: Path, url: str) -> bool:
+    """Check a large file against its SHA-256, the name to which the hub's cache links it.
+
+    A cache without links, as is usual on Windows, forgets that name, so the hub is asked again.
+    """
+    from huggingface_hub import get_hf_file_metadata
+
+    try:
+        stated = cached.readlink().name if cached.is_symlink() else get_hf_file_metadata(url).etag
+    except Exception:  # The cache must still serve when the hub can't be reached.
+        return True
+    return not re.fullmatch("[0-9a-f]{64}", stated or "") or sha256_of(cached) == stated
 
 
 def _progress_class(stage: str, monitor: Monitor) -> Any:

@@ -139,6 +139,14 @@ def test_a_broken_hub_transfer_is_resumed(server, on_hub, monkeypatch):
     assert [start for _, start in server.requests] == list(range(0, len(DATA), len(DATA) // 4))
 
 
+@pytest.fixture(params=["with links", "without links"])
+def either_cache(request, monkeypatch):
+    """Most Windows users may not make links, and the hub's cache then holds plain files."""
+    if request.param == "without links":
+        monkeypatch.setattr("huggingface_hub.file_download.are_symlinks_supported", lambda _: False)
+
+
+@pytest.mark.usefixtures("either_cache")
 @pytest.mark.parametrize("renamed", [False, True])
 def test_hub_files_are_checked_against_the_hubs_hash(server, on_hub, renamed):
     names = {"repo": "org/new", "formerly": "lab/net"} if renamed else {"repo": "lab/net"}
@@ -159,6 +167,7 @@ def test_a_refusal_is_final(server, request, source, path, status):
     assert len(server.refusals[path]) == 9
 
 
+@pytest.mark.usefixtures("either_cache")
 def test_the_users_hub_cache_serves_offline(server, on_hub, monkeypatch):
     from huggingface_hub import hf_hub_download
 
