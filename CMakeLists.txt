@@ -38,6 +38,8 @@ include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" VOXWARP_X86)  # the target, which need not be this machine
 if(VOXWARP_X86)
   list(APPEND instruction_sets avx2 avx512)
+  # GCC 9 parks values in MMX registers and doesn't free them, so NumPy's x87 code then gives NaNs.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-mno-mmx>)
 endif()
 set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512)
