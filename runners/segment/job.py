@@ -52,6 +52,8 @@ class SegmentJob:
         if has_no_suffix or names_folder(output) or _is_folder(target):
             return self._run_many(target)
         if study.needs_cohort or not self._is_one_scan():
+            if stray := next((path for path in inputs if not os.path.lexists(path)), None):
+                raise UsageError(f"{stray}: was taken for another scan, but does not exist")
             raise UsageError(f"{output}: a result per scan needs a folder; end its name in /")
         return self._run_one(target, preview)
 

@@ -144,6 +144,8 @@ def test_wrong_outputs(refused, bands, scan):
     assert "must end in" in refused(scan, "-m", bands, "-o", "labels.png", code=2)
     assert "not a folder" in refused(scan, "-m", bands, "-o", scan / "a.nii")
     assert "needs a folder" in refused(scan, scan, "-m", bands, "-o", "a.nii", code=2)
+    stray = refused(scan, "-m", bands, "-o", "a.nii", "--preview", "a.png", code=2)
+    assert "a.png: was taken for another scan" in stray
 
 
 def test_a_call_that_waits_its_turn_can_be_cancelled(bands):
