@@ -125,6 +125,7 @@ def liveportrait_frame(prepared):
 
 def network(name, folder):
     """Return the graph's path and an input. A graph that is in `folder` already is kept."""
+    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name.replace(' ', '_')}.onnx"
     if name in _MONAI:
         if not path.exists():
